@@ -1,0 +1,3 @@
+from ffmcli.cli import main
+
+main()

@@ -1,0 +1,111 @@
+"""Shows a job's events to a person."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from ffmcli.core.errors import printable
+from ffmcli.core.events import Epoch, Listener
+from ffmcli.formats.outputs import is_standard_output
+
+COLUMN = 16
+BAR_DELAY_SECONDS = 0.3
+
+
+def spell_metric(value: float) -> str:
+    if math.isnan(value):
+        return "undefined"
+    return f"{value:.5f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.5e}"
+
+
+def as_json(value: Any, indent: int | None = 2) -> str:
+    """JSON has no NaN, so an undefined figure becomes null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Text is aligned to the left, numbers to the right."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, str):
+            return printable(value)
+        return f"{value:.6g}" if isinstance(value, float) else f"{value:,}"
+
+    lines = [list(map(printable, header)), *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligns = [str.ljust if isinstance(value, str) else str.rjust for value in (rows or [header])[0]]
+    return "\n".join(
+        "  ".join(
+            align(text, width) for align, text, width in zip(aligns, line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+class Console(Listener):
+    """Reports go to standard output, unless one of the job's `outputs` does."""
+
+    def __init__(self, quiet: bool = False, outputs: Sequence[str | None] = ()) -> None:
+        self.quiet = quiet
+        self.reports: TextIO = sys.stderr if any(map(is_standard_output, outputs)) else sys.stdout
+        # A bar would garble data that is scrolling by on the same terminal.
+        data_on_screen = self.reports is sys.stderr and sys.stdout.isatty()
+        self.shows_bar = sys.stderr.isatty() and not quiet and not data_on_screen
+        self.bar: Any = None
+        self.stage = ""
+        self.has_header = False
+
+    def clear(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        self.bar, self.stage = None, ""
+
+    def write(self, text: str, stream: TextIO) -> None:
+        self.clear()
+        print(text, file=stream, flush=True)
+
+    def report(self, text: str) -> None:
+        if not self.quiet:
+            self.write(text, self.reports)
+
+    def note(self, message: str) -> None:
+        if not self.quiet:
+            self.write(printable(message), sys.stderr)
+
+    def warn(self, message: str) -> None:
+        self.write(f"warning: {printable(message)}", sys.stderr)
+
+    def progress(self, stage: str, rows: int, total: int | None) -> None:
+        if not self.shows_bar:
+            return
+        if stage != self.stage or rows < self.bar.n:
+            from tqdm import tqdm
+
+            self.clear()
+            self.stage = stage
+            self.bar = tqdm(
+                desc=stage, total=total, unit=" rows", unit_scale=True, leave=False,
+                delay=BAR_DELAY_SECONDS,
+            )  # fmt: skip
+        self.bar.update(rows - self.bar.n)
+
+    def epoch(self, epoch: Epoch) -> None:
+        cells = {
+            f"train_{epoch.loss_name}": spell_metric(epoch.loss),
+            **{f"valid_{name}": spell_metric(value) for name, value in epoch.validation.items()},
+            "seconds": f"{epoch.seconds:.2f}",
+        }
+        if not self.has_header:
+            self.report("epoch" + "".join(f" {name:>{COLUMN}}" for name in cells))
+            self.has_header = True
+        columns = (f" {text:>{max(COLUMN, len(name))}}" for name, text in cells.items())
+        self.report(f"{epoch.number:5}" + "".join(columns))
+
+    def kept(self, best: Epoch, stopped_early: bool) -> None:
+        name, value = next(iter(best.validation.items()))
+        self.note(
+            f"auto-stop: keeping epoch {best.number} ({name} = {spell_metric(value)})"
+            + ("" if stopped_early else "; -t ended the run, so more epochs may help")
+        )

@@ -1,0 +1,67 @@
+"""ffm cv"""
+
+import click
+
+from ffmcli.cli import console as text
+from ffmcli.cli.flags import (
+    OUTPUT,
+    PATH,
+    TRAINING,
+    argument,
+    json_option,
+    option,
+    quiet_option,
+    subcommand,
+)
+from ffmcli.cli.paths import check_paths
+from ffmcli.core.arrays import spans
+from ffmcli.core.options import VALIDATION, Options
+from ffmcli.formats.outputs import open_output
+from ffmcli.training.crossval import cross_validate
+from ffmcli.training.scoring import spell_predictions
+
+
+@subcommand(
+    "cv",
+    (name for name in TRAINING if name != "checkpoint"),
+    "ffm cv --folds 5 --metric auc tr.ffm",
+    "ffm cv --auto-stop -t 100 --predictions out-of-fold.txt tr.ffm",
+)
+@argument("data", "TRAIN")
+@option(
+    "--folds", type=click.IntRange(2), default=5, metavar="N", group=VALIDATION,
+    help="Number of folds. Default: 5.",
+)  # fmt: skip
+@option(
+    "--predictions", type=PATH, metavar="FILE", group=OUTPUT,
+    help="Write each row's out-of-fold prediction, in input order.",
+)  # fmt: skip
+@option("--raw", is_flag=True, group=OUTPUT, help="Write scores, not probabilities.")
+@json_option
+@quiet_option
+def command(
+    data: str,
+    folds: int,
+    predictions: str | None,
+    raw: bool,
+    as_json: bool,
+    quiet: bool,
+    options: Options,
+) -> None:
+    """Cross-validate: each metric's mean and standard deviation over the folds.
+
+    With --auto-stop, each fold stops on a share of its own training rows.
+    """
+    check_paths([data, options.weights], [predictions])
+    console = text.Console(quiet, [predictions])
+    result = cross_validate(data, folds, options, console, keep_scores=bool(predictions))
+    if predictions and result.scores is not None:
+        with open_output(predictions) as file:
+            for part in spans(len(result.scores), 65536):
+                file.write(spell_predictions(result.scores[part], result.task, raw))
+    summary = result.summary()
+    lines = (
+        f"{name} = {text.spell_metric(figures['mean'])} +/- {text.spell_metric(figures['std'])}"
+        for name, figures in summary.items()
+    )
+    console.write(text.as_json(summary) if as_json else "\n".join(lines), console.reports)

@@ -1,0 +1,99 @@
+"""Builds commands from the one options type, with grouped help pages."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from ffmcli.core import options as core
+from ffmcli.core.options import SPECS, Options, flag
+
+PATH = click.Path(readable=False, allow_dash=True)  # completes; the readers report faults
+OUTPUT = "Output"
+
+
+def in_groups(*groups: str, without: Iterable[str] = ()) -> tuple[str, ...]:
+    return tuple(name for name, spec in SPECS.items() if spec.group in groups and name not in without)
+
+
+TRAINING = in_groups(*core.GROUPS, without=["no_labels"])
+SCORING = ("names", "no_labels", "on_error", "threads")
+
+
+class GroupedOption(click.Option):
+    def __init__(self, *names: Any, group: str = "Options", **details: Any) -> None:
+        super().__init__(*names, **details)
+        self.group = group
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections.setdefault(getattr(parameter, "group", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
+def generated(name: str) -> GroupedOption:
+    """An option that is not typed stays None, so `Options` supplies every default."""
+    spec, default = SPECS[name], getattr(Options, name)
+    long = f"{flag(name)}/{flag('no_' + name)}" if spec.negatable else flag(name)
+    shown = default not in (None, ()) and (spec.kind is not bool or default)
+    details: dict[str, Any] = {"is_flag": True}
+    if spec.kind is not bool:
+        names_a_path = spec.metavar in ("FILE", "OLD", "PATH", "DIR")
+        details = {
+            "type": click.Choice(spec.choices) if spec.choices else PATH if names_a_path else spec.kind,
+            "multiple": spec.repeated,
+            "metavar": spec.metavar or {int: "N", float: "X"}.get(spec.kind),
+        }
+    return GroupedOption(
+        [*filter(None, [spec.short]), long, name],
+        group=spec.group,
+        default=None,
+        help=spec.help + f" Default: {'on' if default is True else default}." * bool(shown),
+        **details,
+    )
+
+
+def option(*names: str, group: str = "Options", **details: Any) -> Callable[[Any], Any]:
+    return click.option(*names, cls=GroupedOption, group=group, **details)
+
+
+def argument(name: str, metavar: str | None = None, **details: Any) -> Callable[[Any], Any]:
+    return click.argument(name, type=PATH, metavar=metavar, **details)
+
+
+def subcommand(
+    name: str, shared: Iterable[str], *examples: str
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command whose function gets the `shared` options as one `options` argument."""
+    shared = tuple(shared)
+
+    def build(function: Callable[..., None]) -> click.Command:
+        def call(**values: Any) -> None:
+            if shared:
+                given = {name: values.pop(name) for name in shared}
+                values["options"] = Options.of(**given)
+            function(**values)
+
+        own = list(reversed(getattr(function, "__click_params__", [])))
+        return Command(
+            name,
+            callback=call,
+            params=[*map(generated, shared), *own],
+            help=function.__doc__,
+            epilog="\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples),
+        )
+
+    return build
+
+
+quiet_option = option("--quiet", is_flag=True, group=OUTPUT, help="Print only warnings and errors.")
+json_option = option("--json", "as_json", is_flag=True, group=OUTPUT, help="Print JSON.")
+valid_option = option(
+    "-p", "--valid", type=PATH, metavar="FILE", group=core.VALIDATION, help="Validation data."
+)

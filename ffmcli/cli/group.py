@@ -1,0 +1,44 @@
+"""`ffm` itself. A command's module is imported only when it is used."""
+
+import importlib
+
+import click
+
+from ffmcli import __version__
+
+NAMES = ("train", "predict", "eval", "cv", "tune", "info")
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(NAMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in NAMES:
+            return None
+        command: click.Command = importlib.import_module(f"ffmcli.cli.{cmd_name}").command
+        return command
+
+
+def show_version(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        from ffmcli.core.model import kernel_name
+
+        click.echo(f"ffm {__version__} (kernel: {kernel_name()})")
+        context.exit()
+
+
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExamples:\n  ffm train -k 4 -t 15 tr.ffm model\n  ffm predict te.ffm model out",
+)
+@click.option(
+    "--version", is_flag=True, is_eager=True, expose_value=False, callback=show_version,
+    help="Show the version and the vector kernel in use.",
+)  # fmt: skip
+def ffm() -> None:
+    """Factorization machines for click prediction, ratings and other sparse data."""
+
+
+COMMANDS = {"ffm": ffm}

@@ -1,0 +1,36 @@
+"""Remembers the epochs, and logs each to a file as it ends."""
+
+from typing import BinaryIO
+
+from ffmcli.cli.console import as_json
+from ffmcli.core.events import Epoch, Listener
+from ffmcli.formats.outputs import naming, open_directly
+
+
+class History(Listener):
+    def __init__(self, path: str | None) -> None:
+        self.path = path
+        self.file: BinaryIO | None = None  # opened late, so a failed start keeps an old log
+        self.epochs: list[Epoch] = []
+
+    def epoch(self, epoch: Epoch) -> None:
+        self.epochs.append(epoch)
+        if not self.path:
+            return
+        line = {
+            "epoch": epoch.number,
+            f"train_{epoch.loss_name}": epoch.loss,
+            **{f"valid_{name}": value for name, value in epoch.validation.items()},
+            "seconds": epoch.seconds,
+        }
+        if epoch.mixing_seconds is not None:
+            line["mixing_seconds"] = epoch.mixing_seconds
+        with naming(self.path):
+            self.file = self.file or open_directly(self.path)
+            self.file.write(as_json(line, indent=None).encode() + b"\n")
+            self.file.flush()
+
+    def close(self) -> None:
+        if self.file:
+            with naming(str(self.path)):
+                self.file.close()

@@ -1,0 +1,70 @@
+"""ffm train"""
+
+import contextlib
+import sys
+
+from ffmcli.cli.console import Console
+from ffmcli.cli.flags import (
+    OUTPUT,
+    PATH,
+    TRAINING,
+    argument,
+    option,
+    quiet_option,
+    subcommand,
+    valid_option,
+)
+from ffmcli.cli.history import History
+from ffmcli.cli.paths import check_paths, default_model_path, protect_data
+from ffmcli.core.events import Audience
+from ffmcli.core.options import Options
+from ffmcli.formats.model_file import save_model
+from ffmcli.training import plots
+from ffmcli.training.trainer import train
+
+
+@subcommand(
+    "train",
+    TRAINING,
+    "ffm train -k 4 -t 15 tr.ffm model",
+    "ffm train -t 100 -p valid.ffm --auto-stop tr.ffm model",
+    "ffm train --model fm --task regression ratings.ffm model",
+    "zcat day*.gz | ffm train --init model - model",
+)
+@argument("data", "TRAIN")
+@argument("model_path", "[MODEL]", required=False)
+@valid_option
+@option("--history", type=PATH, metavar="FILE", group=OUTPUT, help="Write a JSON line an epoch.")
+@option("--plot", type=PATH, metavar="FILE", group=OUTPUT, help="Draw learning curves: png or svg.")
+@quiet_option
+def command(
+    data: str,
+    model_path: str | None,
+    valid: str | None,
+    history: str | None,
+    plot: str | None,
+    quiet: bool,
+    options: Options,
+) -> None:
+    """Train a model.
+
+    TRAIN is a file, a folder or quoted pattern of parts, or - for standard input.
+    MODEL defaults to TRAIN's base name plus .model.
+    """
+    model_path = default_model_path(data) if model_path is None else model_path
+    checkpoint = None if options.checkpoint == model_path else options.checkpoint
+    outputs = [model_path, checkpoint, history, plot]
+    check_paths([data, valid, options.weights], outputs)
+    protect_data(model_path)
+    protect_data(checkpoint)
+    if plot:
+        plots.check_path(plot)
+    console = Console(quiet, outputs)
+    validates = valid or options.valid_fraction or options.auto_stop or options.metric
+    if not validates and sys.stderr.isatty():
+        console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
+    with contextlib.closing(History(history)) as record:
+        model = train(data, valid, options, Audience([console, record]))
+    save_model(model, model_path, options.thread_count)
+    if plot:
+        plots.learning_curves(record.epochs, model.epochs, plot)

@@ -1,0 +1,1 @@
+"""Rows, vocabulary, model, options and worker threads."""

@@ -1,0 +1,31 @@
+"""Array types, and two small jobs on arrays."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Mask: TypeAlias = NDArray[np.bool_]
+U8: TypeAlias = NDArray[np.uint8]
+U16: TypeAlias = NDArray[np.uint16]
+U32: TypeAlias = NDArray[np.uint32]
+U64: TypeAlias = NDArray[np.uint64]
+I64: TypeAlias = NDArray[np.int64]
+F32: TypeAlias = NDArray[np.float32]
+F64: TypeAlias = NDArray[np.float64]
+
+UNKNOWN = 2**32 - 1  # the index of a feature or field that the vocabulary lacks
+PIECE_BYTES = 4 << 20
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    """Cut `range(count)` into slices of at most `size`."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def pieces(array: Array) -> Iterator[slice]:
+    """Slices of the first axis that are quick to copy, so that Ctrl-C and memory limits hold."""
+    return spans(len(array), PIECE_BYTES * len(array) // max(array.nbytes, 1))

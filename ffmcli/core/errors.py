@@ -1,0 +1,54 @@
+"""Errors whose message is all that a user needs."""
+
+import importlib
+from typing import Any
+
+SHOWN_CHARACTERS = 48
+
+
+class FfmError(Exception):
+    """Base of every error that ffmcli raises on purpose."""
+
+
+class DataError(FfmError, ValueError):
+    """The data cannot be read, or does not suit the model."""
+
+
+class ModelError(FfmError, ValueError):
+    """The model file cannot be read, or cannot do what was asked."""
+
+
+class OptionError(FfmError, ValueError):
+    """An option is out of range, or conflicts with another."""
+
+
+class TrainingError(FfmError):
+    """Training diverged, or does not fit in memory."""
+
+
+def printable(text: str) -> str:
+    """Escape what could move a terminal's cursor or hide in a message."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str | bytes) -> str:
+    """A short, safe spelling of a user's text."""
+    if isinstance(text, bytes):
+        text = text[: 4 * SHOWN_CHARACTERS + 4].decode(errors="backslashreplace")
+    safe = printable(text[: SHOWN_CHARACTERS + 1])
+    return f"'{safe[:SHOWN_CHARACTERS]}{'...' * (len(safe) > SHOWN_CHARACTERS)}'"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a library that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise FfmError(
+            f"this needs {module.partition('.')[0]}: run pip install 'ffmcli[{extra}]', "
+            f"or pip install '.[{extra}]' in a clone"
+        ) from error

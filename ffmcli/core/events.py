@@ -1,0 +1,60 @@
+"""What a running job reports. Tables, progress bars and history files listen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    loss_name: str
+    loss: float  # over the epoch's steps, each before its update
+    seconds: float
+    validation: dict[str, float] = field(default_factory=dict)
+    mixing_seconds: float | None = None  # on a cluster
+
+
+class Listener:
+    """Ignores every event; a subclass overrides those that it wants."""
+
+    def note(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass
+
+    def progress(self, stage: str, rows: int, total: int | None) -> None:
+        pass
+
+    def epoch(self, epoch: Epoch) -> None:
+        pass
+
+    def kept(self, best: Epoch, stopped_early: bool) -> None:
+        pass
+
+
+class Audience(Listener):
+    """Passes each event to several listeners."""
+
+    def __init__(self, listeners: Sequence[Listener]) -> None:
+        self.listeners = listeners
+
+    def note(self, message: str) -> None:
+        for listener in self.listeners:
+            listener.note(message)
+
+    def warn(self, message: str) -> None:
+        for listener in self.listeners:
+            listener.warn(message)
+
+    def progress(self, stage: str, rows: int, total: int | None) -> None:
+        for listener in self.listeners:
+            listener.progress(stage, rows, total)
+
+    def epoch(self, epoch: Epoch) -> None:
+        for listener in self.listeners:
+            listener.epoch(epoch)
+
+    def kept(self, best: Epoch, stopped_early: bool) -> None:
+        for listener in self.listeners:
+            listener.kept(best, stopped_early)

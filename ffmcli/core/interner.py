@@ -1,0 +1,102 @@
+"""Provisional indices for data whose vocabulary is not known yet."""
+
+import threading
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from ffmcli.core.arrays import I64, U32, U64, Array
+from ffmcli.core.errors import DataError
+from ffmcli.core.rows import Block, Rows
+from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of
+from ffmcli.native import packing
+from ffmcli.native.idmap import IdMap
+
+
+class Numbering:
+    """An id map that remembers what it numbered."""
+
+    def __init__(self) -> None:
+        self.map = IdMap()
+        self.lock = threading.Lock()
+        self.keys: list[U64] = [np.empty(0, np.uint64)]
+        self.ids = self.keys.copy()
+        self.names: list[bytes] = []
+
+    def number(self, keys: U64, ids: U64, names: Callable[[I64], list[bytes]]) -> U32:
+        indices, unknown = self.map.find(keys)
+        if unknown:
+            with self.lock:
+                try:
+                    new = self.map.add(keys, indices, unknown)
+                except OverflowError:
+                    raise DataError("more than 4.29 billion features, the limit") from None
+                self.keys.append(keys[new])
+                self.ids.append(self.keys[-1] if ids is keys else ids[new])
+                self.names += names(new)
+        return indices
+
+
+class Interner:
+    """Packs rows on any number of threads. Their timing decides the provisional indices,
+    so nothing that lasts may depend on those."""
+
+    def __init__(self, named: bool, per_field_ids: bool) -> None:
+        self.named, self.per_field_ids = named, per_field_ids
+        self.features, self.fields = Numbering(), Numbering()
+
+    def __len__(self) -> int:
+        return len(self.features.map)
+
+    def pack(self, rows: Rows) -> Block:
+        def words(part: int) -> Callable[[I64], list[bytes]]:
+            return lambda new: [pair[part] for pair in rows.words(new)] if rows.words else []
+
+        fields = None
+        if rows.fields is not None:
+            fields = self.fields.number(rows.fields, rows.fields, words(0))
+            check_field_count(len(self.fields.map))
+        keys = keys_of(rows.ids, rows.fields, self.per_field_ids)
+        features = self.features.number(keys, rows.ids, words(1))
+        return Block(
+            *packing.pack(
+                rows.offsets, features, fields, rows.values, rows.labels, rows.weights, None
+            )
+        )
+
+    def census(self, blocks: Iterable[Block]) -> tuple[Vocabulary, U64]:
+        """The features that the blocks use, and for each a bit mask of its first 64 fields."""
+        usage = np.zeros((len(self), 2), np.uint64)
+        first_fields = np.zeros(len(self), np.uint16)
+        ranks = np.full(len(self.fields.map), -1, np.int64)
+        for block in blocks:
+            packing.tally(
+                block.words, block.starts, usage, first_fields, ranks if len(ranks) else None
+            )
+
+        def names(numbering: Numbering) -> Array | None:
+            return np.array(numbering.names, object) if self.named else None
+
+        everything = Vocabulary(
+            np.concatenate(self.features.ids),
+            usage[:, 0].view(np.int64),
+            first_fields,
+            np.concatenate(self.fields.ids),
+            self.per_field_ids,
+            names(self.features),
+            names(self.fields),
+        )
+        used = np.flatnonzero(usage[:, 0])
+        by_first_use = np.argsort(ranks)[np.count_nonzero(ranks < 0) :]
+        return everything.take(used).take_fields(by_first_use), usage[used, 1]
+
+    def renumbering(self, vocabulary: Vocabulary) -> Callable[[Block], Block]:
+        """A function from provisional indices to the vocabulary's."""
+        features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))
+        fields = None
+        if vocabulary.has_fields and len(self.fields.map):
+            fields, _ = vocabulary.field_map.find(np.concatenate(self.fields.keys))
+        pools = vocabulary.pools
+        return lambda block: Block(
+            *packing.renumber(block.words, block.starts, features, fields, pools)
+        )

@@ -1,0 +1,75 @@
+"""How much memory training may use."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ffmcli.core.errors import OptionError
+
+UNITS = "KMGT"
+SAFE_SHARE = 0.75
+ASSUMED_MEMORY = 8 << 30  # where the system does not say
+# Ids, counts, names and the hash tables, while they grow and are sorted.
+BYTES_PER_FEATURE = 128
+BYTES_PER_READER = 12 << 20
+
+
+def parse_size(text: str) -> int:
+    """Read `512M` or `1.5G`, in powers of 1,024."""
+    match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?(?:([{UNITS}])I?)?B?", text.strip().upper())
+    size = match and int(float(match[1]) * 1024 ** (UNITS.index(match[2]) + 1 if match[2] else 0))
+    if not size:
+        raise OptionError(f"--max-memory takes a size such as 512M or 1.5G, not {text!r}")
+    return size
+
+
+def spell_size(size: float) -> str:
+    for unit in ("bytes", *(f"{unit}iB" for unit in UNITS)):
+        if size < 1024 or unit == "TiB":
+            break
+        size /= 1024
+    return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
+
+
+def container_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits of this process's control groups and their parents, v1 and v2."""
+    membership = root / "proc/self/cgroup"
+    limits = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+        for folder in (Path(group), *Path(group).parents) if name else ():
+            limit = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / str(name)
+            if os.access(limit, os.R_OK) and limit.read_text().strip().isdigit():
+                limits.append(int(limit.read_text()))
+    return limits
+
+
+def machine_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return ASSUMED_MEMORY
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *container_limits()])
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: int
+
+    @classmethod
+    def of(cls, max_memory: str | int | None) -> "Budget":
+        if max_memory is None:
+            return cls(int(machine_memory() * SAFE_SHARE))
+        return cls(parse_size(str(max_memory)))
+
+    @property
+    def reserve(self) -> int:
+        """For the interpreter, and for text on its way through the threads."""
+        return max(min(96 << 20, self.limit // 2), self.limit // 32)
+
+    def readers(self, threads: int) -> int:
+        return max(1, min(threads, self.reserve // 2 // BYTES_PER_READER))
+
+    def room(self, features: int) -> int:
+        """What is left for weights and rows."""
+        return self.limit - self.reserve - features * BYTES_PER_FEATURE

@@ -1,0 +1,95 @@
+"""A model: settings, vocabulary and weights, and how they score rows."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ffmcli.core.arrays import F32, F64, Array
+from ffmcli.core.errors import OptionError
+from ffmcli.core.rows import Block
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.native.rowloop import KERNELS, Scorer
+
+
+def kernel_name() -> str:
+    """The fastest kernel that this CPU runs, unless FFM_KERNEL names another."""
+    name = os.environ.get("FFM_KERNEL") or KERNELS[0]
+    if name not in KERNELS:
+        raise OptionError(f"FFM_KERNEL is {name!r}, but this CPU runs only {', '.join(KERNELS)}")
+    return name
+
+
+def row_loop_shape(settings: Settings) -> dict[str, object]:
+    return {
+        "kernel": kernel_name(),
+        "field_aware": settings.model == "ffm",
+        "factors": settings.factors,
+        "width": settings.width,
+        "normalise": settings.norm,
+        "has_linear": settings.linear,
+    }
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Weights, or the optimiser's accumulators for them."""
+
+    bias: F64  # outputs
+    linear: F32  # features, outputs
+    # Features, outputs, vectors, width. One accumulator a feature has the first two axes only.
+    vectors: Array
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: Settings
+    vocabulary: Vocabulary
+    weights: Weights
+    accumulators: Weights | None = None
+    epochs: int = 0
+    fingerprint: int = 0  # of the last training data, so that resuming does not count it twice
+    encoding: bytes | None = None  # how a table becomes rows; see formats/tables
+    file_format: str = ""  # of the file that it was loaded from
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def needs_fields(self) -> bool:
+        vocabulary = self.vocabulary
+        return vocabulary.has_fields and (
+            self.settings.model == "ffm" or vocabulary.per_field_ids or vocabulary.has_pools
+        )
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        vectors = self.weights.vectors
+        features, outputs, count, width = vectors.shape
+        return Scorer(
+            vectors.reshape(features * outputs, count * width).view(np.uint8),
+            self.weights.linear.reshape(-1),
+            self.weights.bias,
+            halves=vectors.dtype == np.float16,
+            **row_loop_shape(self.settings),
+        )
+
+    def scores(self, block: Block) -> F64:
+        """Raw scores, rows by outputs."""
+        scores = self.scorer.score(block.words, block.starts)
+        if self.settings.negative_rate != 1:
+            scores += self.settings.score_shift
+        return scores
+
+
+def predictions(scores: F64, task: str) -> F64:
+    """Probabilities, or the regression values."""
+    if task == "regression":
+        return scores
+    if task == "binary":
+        return 1 / (1 + np.exp(np.minimum(-scores, 700)))
+    odds: F64 = np.exp(scores - scores.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds

@@ -1,0 +1,215 @@
+"""Every option, with its default, range and help, for the command, Python and the tuner."""
+
+import difflib
+import math
+import numbers
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ffmcli.core.errors import OptionError
+from ffmcli.core.memory import Budget
+from ffmcli.core.workers import usable_cores
+
+MAX_FACTORS = 1024
+METRICS = (
+    "logloss", "auc", "accuracy", "precision", "recall", "f1", "calibration", "rmse", "mae",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: type
+    help: str
+    group: str
+    short: str = ""
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    exclusive: bool = False  # of `low`
+    repeated: bool = False
+    negatable: bool = False
+
+    def checked(self, name: str, value: Any) -> Any:
+        """Return the value as a plain Python one, or say what the option takes."""
+        if self.repeated:
+            values = value if isinstance(value, list | tuple) else [value]
+            return tuple(self.checked_one(name, each) for each in values)
+        return self.checked_one(name, value)
+
+    def checked_one(self, name: str, value: Any) -> Any:
+        if self.kind is str:
+            text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+            if not self.choices or text in self.choices:
+                return text
+            wanted = "one of " + ", ".join(self.choices)
+        elif self.kind is bool:
+            if value in (True, False):
+                return bool(value)
+            wanted = "True or False"
+        else:
+            if (
+                isinstance(value, numbers.Integral if self.kind is int else numbers.Real)
+                and abs(self.kind(value)) < math.inf
+                and self.low <= self.kind(value) <= self.high
+                and not (self.exclusive and value == self.low)
+            ):
+                return self.kind(value)
+            wanted = (
+                f"a {'whole ' * (self.kind is int)}number "
+                f"{'above' if self.exclusive else 'of at least'} {self.low:,}"
+                + (f" and at most {self.high:,}" if self.high < math.inf else "")
+            )
+        spelled = f"{self.short}/" * bool(self.short) + flag(name)
+        raise OptionError(f"{spelled} takes {wanted}, not {value!r}")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:
+    return field(default=default, metadata={"spec": Spec(kind, help, group, **details)})
+
+
+MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = GROUPS = (
+    "Model", "Learning", "Validation", "Input", "Tables", "Resources",
+)  # fmt: skip
+POSITIVE = {"low": 0, "exclusive": True}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Build one with `of`, which checks the values and remembers which ones were given.
+
+    A default of None follows the task and the data: see `training.defaults`.
+    """
+
+    model: str = option(
+        "ffm", str, MODEL, "Field-aware pairs, plain pairs, or no pairs.",
+        choices=("ffm", "fm", "linear"),
+    )  # fmt: skip
+    task: str = option(
+        "binary", str, MODEL, "Log loss, squared loss, or softmax.",
+        choices=("binary", "regression", "multiclass"),
+    )  # fmt: skip
+    factors: int = option(
+        4, int, MODEL, "Length of each vector.", short="-k", low=1, high=MAX_FACTORS
+    )
+    linear: bool = option(True, bool, MODEL, "Use a bias and linear terms.", negatable=True)
+    norm: bool | None = option(
+        None, bool, MODEL, "Scale each row to unit length. Default: on, but off for regression.",
+        negatable=True,
+    )  # fmt: skip
+    min_count: int = option(
+        1, int, MODEL, "Pool features seen fewer times, one pool a field.", low=1
+    )
+
+    epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
+    learning_rate: float | None = option(
+        None, float, LEARNING, "Step size. Default: follows the task.", short="-r", **POSITIVE
+    )
+    l2: float | None = option(
+        None, float, LEARNING, "L2 penalty on vectors. Default: follows the task and the rows.",
+        short="-l", low=0,
+    )  # fmt: skip
+    linear_l2: float | None = option(
+        None, float, LEARNING, "L2 penalty on linear terms. Default: the same as -l.", low=0
+    )
+    init_scale: float | None = option(
+        None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",
+        **POSITIVE,
+    )  # fmt: skip
+    optimizer: str = option("adagrad", str, LEARNING, "Step rule.", choices=("adagrad", "sgd"))
+    accumulators: str | None = option(
+        None, str, LEARNING,
+        "One AdaGrad accumulator a weight (exact), or a feature (faster, half the memory). "
+        "Default: feature for large models.",
+        choices=("weight", "feature"),
+    )  # fmt: skip
+    average: bool = option(
+        False, bool, LEARNING, "Keep the weights' mean over an epoch, not their last value.",
+        negatable=True,
+    )  # fmt: skip
+    weights: str | None = option(
+        None, str, LEARNING, "Row weights, one a line.", metavar="FILE"
+    )
+    pos_weight: float = option(
+        1.0, float, LEARNING, "Weight of positive rows in training.", **POSITIVE
+    )
+    negative_rate: float = option(
+        1.0, float, LEARNING, "Share of negatives that sampling kept; corrects probabilities.",
+        high=1, **POSITIVE,
+    )  # fmt: skip
+    seed: int = option(
+        0, int, LEARNING, "For starting weights, shuffling and held-out rows.", low=0, high=2**63
+    )
+    init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")
+    checkpoint: str | None = option(
+        None, str, LEARNING, "Save the model here after each epoch.", metavar="PATH"
+    )
+
+    valid_fraction: float | None = option(
+        None, float, VALIDATION, "Hold out this share of the rows.", high=0.9, **POSITIVE
+    )
+    metric: tuple[str, ...] = option(
+        (), str, VALIDATION, f"{', '.join(METRICS)}. Repeatable; the first one decides.",
+        choices=METRICS, repeated=True, metavar="NAME",
+    )  # fmt: skip
+    auto_stop: bool = option(
+        False, bool, VALIDATION, "Stop when validation no longer improves; keep the best epoch."
+    )
+    patience: int = option(
+        3, int, VALIDATION, "Epochs without improvement before --auto-stop stops.", low=1
+    )
+
+    names: bool = option(False, bool, INPUT, "Fields and ids are words, as in user:alice:1.")
+    per_field_ids: bool = option(False, bool, INPUT, "One id in two fields is two features.")
+    no_labels: bool = option(False, bool, INPUT, "No row has a label; a blank line is a row.")
+    on_error: str = option(
+        "stop", str, INPUT, "What a bad row does. Skipped rows predict nan.",
+        choices=("stop", "skip"),
+    )  # fmt: skip
+
+    threads: int | None = option(
+        None, int, RESOURCES, "Default: the cores that the process may use.",
+        short="-s", low=1, high=1024,
+    )  # fmt: skip
+    max_memory: str | None = option(
+        None, str, RESOURCES,
+        "Such as 1.5G. Rows beyond it go to disk. Default: 75% of the machine or container.",
+        metavar="SIZE",
+    )  # fmt: skip
+    tmp_dir: str | None = option(
+        None, str, RESOURCES, "Folder for temporary data. Default: the system's.", metavar="DIR"
+    )
+
+    given: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, **values: Any) -> "Options":
+        """None and empty values count as not given."""
+        for name in values.keys() - SPECS.keys():
+            close = difflib.get_close_matches(name, SPECS, 1)
+            raise OptionError(f"unknown option {name!r}" + "".join(f"; try {c!r}" for c in close))
+        given = {
+            name: SPECS[name].checked(name, value)
+            for name, value in values.items()
+            if value is not None and not (isinstance(value, list | tuple) and not value)
+        }
+        return cls(**given, given=tuple(given))
+
+    def updated(self, **values: Any) -> "Options":
+        return self.of(**{name: getattr(self, name) for name in self.given} | values)
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or usable_cores()
+
+    @property
+    def budget(self) -> Budget:
+        return Budget.of(self.max_memory)
+
+
+SPECS: dict[str, Spec] = {f.name: f.metadata["spec"] for f in fields(Options) if f.metadata}

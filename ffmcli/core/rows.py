@@ -1,0 +1,71 @@
+"""A block of rows: as a source yields it, and packed for the row loop."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask
+from ffmcli.native import packing
+
+COMPLAINTS_KEPT = 5
+
+
+@dataclass
+class Rows:
+    """Row `i` has the entries from `offsets[i]` to `offsets[i + 1]`, with the user's own ids."""
+
+    offsets: I64
+    ids: U64
+    fields: U64 | None
+    values: F32
+    labels: F64 | None = None
+    weights: F32 | None = None
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    # The field's and the feature's word for each given entry, where ids are hashed words.
+    words: Callable[[I64], list[tuple[bytes, bytes]]] | None = None
+    bad: Mask | None = None
+    complaints: list[tuple[int, str]] = field(default_factory=list)  # about the first bad rows
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def reject(self, bad: Mask, why: Callable[[int], str]) -> None:
+        """Mark rows as bad. Whoever takes the block decides whether that ends the run."""
+        fresh = bad if self.bad is None else bad & ~self.bad
+        if fresh.any():
+            self.bad = fresh if self.bad is None else fresh | self.bad
+            first = np.flatnonzero(fresh)[:COMPLAINTS_KEPT].tolist()
+            self.complaints += [(row, f"{self.place(row)}: {why(row)}") for row in first]
+            self.complaints.sort()
+
+
+class Source(Protocol):
+    """Data that can be read once, in order. The jobs may run on any thread."""
+
+    name: str
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]: ...
+
+
+@dataclass(frozen=True)
+class Block:
+    """Packed rows with dense indices; src/packed.pxd has the layout."""
+
+    words: U32
+    starts: I64
+    unseen: int = 0  # entries that the vocabulary lacked
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def take(self, which: Array | slice) -> "Block":
+        return Block(self.words, self.starts[which])
+
+    def targets(self) -> tuple[F64, F64]:
+        """Labels and weights. A row without a usable label has NaN."""
+        return packing.targets(self.words, self.starts)
+
+    def scale_weights(self, factors: F64) -> None:
+        packing.scale_weights(self.words, self.starts, factors)

@@ -1,0 +1,40 @@
+"""Which rows are held out: decided by a row's number alone, so that it works on a stream."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ffmcli.core.arrays import I64, Mask
+from ffmcli.core.options import Options
+from ffmcli.native.idmap import scoped_ids
+
+# From the numbers of usable rows, counted from 0, to the ones that are held out.
+Split = Callable[[I64], Mask]
+DEFAULT_VALID_FRACTION = 0.1
+
+
+def hashed(numbers: I64, seed: int) -> I64:
+    mixed = scoped_ids(numbers.astype(np.uint64), np.full(len(numbers), seed, np.uint64))
+    return (mixed >> np.uint64(11)).astype(np.int64)
+
+
+def holdout(fraction: float, seed: int) -> Split:
+    """One random row from each run of 1 / fraction rows, so even a small file gets its share."""
+
+    def held_out(numbers: I64) -> Mask:
+        runs = (numbers * fraction).astype(np.int64)
+        position = (runs + hashed(runs, seed) / 2**53) / fraction
+        next_position = (runs + 1 + hashed(runs + 1, seed) / 2**53) / fraction
+        return np.logical_or(np.floor(position) == numbers, np.floor(next_position) == numbers)
+
+    return held_out
+
+
+def fold_of(numbers: I64, folds: int, seed: int) -> I64:
+    """Each run of `folds` rows gives one row to every fold."""
+    return (numbers + hashed(numbers // folds, seed)) % folds
+
+
+def requested_split(options: Options, needs_validation: bool) -> Split | None:
+    fraction = options.valid_fraction or (DEFAULT_VALID_FRACTION if needs_validation else None)
+    return holdout(fraction, options.seed) if fraction else None

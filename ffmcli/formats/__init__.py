@@ -1,0 +1,1 @@
+"""Text, tables, our model file and libffm's."""

@@ -1,0 +1,191 @@
+"""Our model file. docs/model-file.md describes it."""
+
+import json
+import mmap
+import os
+import re
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+
+from ffmcli.core.arrays import UNKNOWN, Array
+from ffmcli.core.errors import ModelError
+from ffmcli.core.model import Model, Weights
+from ffmcli.core.options import SPECS
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
+from ffmcli.formats import container, libffm_model
+from ffmcli.formats.container import Content, Converted
+from ffmcli.formats.inputs import STANDARD_STREAM, display_name, open_input
+from ffmcli.formats.outputs import open_output
+
+FORMAT_VERSION = 1
+METADATA_KEY = "ffmcli"
+
+
+def joined_lines(words: Array) -> Array:
+    return np.frombuffer(b"".join(word + b"\n" for word in words), np.uint8)
+
+
+def split_lines(text: Array) -> Array:
+    return np.array(text.tobytes().split(b"\n")[:-1], object)
+
+
+def save_model(model: Model, path: str, threads: int = 1, shrunk: bool = False) -> None:
+    vocabulary, weights = model.vocabulary, model.weights
+
+    def whole(array: Array) -> Converted:
+        return Converted(array, np.uint32 if array.max(initial=0) < 2**32 else np.uint64)
+
+    tensors = {
+        "vectors": Converted(weights.vectors, np.float16 if shrunk else None),
+        "linear": Converted(weights.linear),
+        "bias": Converted(weights.bias),
+        "feature_ids": whole(vocabulary.ids),
+        "feature_counts": whole(vocabulary.counts),
+        "feature_fields": Converted(vocabulary.fields),
+        "field_ids": Converted(vocabulary.field_ids),
+        "pools": Converted(np.where(vocabulary.pools == UNKNOWN, -1, vocabulary.pools.astype(int))),
+    }
+    if model.accumulators and not shrunk:
+        for name, array in vars(model.accumulators).items():
+            tensors[f"{name}_accumulators"] = Converted(array)
+    if vocabulary.names is not None and vocabulary.field_names is not None:
+        tensors["feature_names"] = Converted(joined_lines(vocabulary.names))
+        tensors["field_names"] = Converted(joined_lines(vocabulary.field_names))
+    if model.encoding:
+        tensors["encoding"] = Converted(np.frombuffer(model.encoding, np.uint8))
+    description = {
+        "format_version": FORMAT_VERSION,
+        "epochs": model.epochs,
+        "data_fingerprint": model.fingerprint,
+        "options": asdict(model.settings) | {"per_field_ids": vocabulary.per_field_ids},
+    }
+    metadata = {METADATA_KEY: json.dumps(description, sort_keys=True)}
+    with open_output(path) as file:
+        container.write_container(file, tensors, metadata, threads)
+
+
+def read_content(path: str) -> Content:
+    """Map a plain file; read a pipe or a compressed file."""
+    if path != STANDARD_STREAM and not os.path.exists(path):
+        raise ModelError("does not exist: there is no such model file")
+    if os.path.isdir(path):
+        raise ModelError("is a folder, not a model; are the arguments swapped?")
+    with open_input(path) as file:
+        if hasattr(file, "raw") and os.path.isfile(path) and os.path.getsize(path):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        head = file.read(1024)
+        check_not_text(head)
+        return head + file.read()
+
+
+def check_not_text(head: bytes) -> None:
+    if not head:
+        raise ModelError("is empty, not a model")
+    if not re.search(rb"[\x00-\x08]", head) and len(head) >= 8:
+        raise ModelError("is text, not a model; are the arguments swapped?")
+
+
+def load_model(path: str, verify: bool = False) -> Model:
+    """Open our model file or libffm's. `verify` reads every byte, for the checksum."""
+    try:
+        return parse_model(read_content(path), verify)
+    except ModelError as error:
+        raise ModelError(f"{display_name(path)} {error}") from None
+
+
+def parse_model(content: Content, verify: bool = False) -> Model:
+    check_not_text(content[:1024])
+    if not container.looks_like_container(content):
+        if len(content) < 13:
+            raise ModelError("is truncated, or not a model")
+        return libffm_model.parse_model(content)
+    try:
+        header, start = container.read_header(content)
+        if METADATA_KEY not in header.get("__metadata__", {}):
+            raise ModelError("is a safetensors file of another program, not an ffmcli model")
+        description = json.loads(header["__metadata__"][METADATA_KEY])
+        if description["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"is from a newer release (format {int(description['format_version'])}; this "
+                f"one reads up to {FORMAT_VERSION}): upgrade ffmcli"
+            )
+        tensors = container.map_tensors(content, header, start)
+        if verify:
+            container.verify_checksum(content)
+        return assemble(description, tensors)
+    except ModelError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        raise ModelError("is damaged: its header does not describe a model") from None
+
+
+def read_settings(options: dict[str, Any]) -> Settings:
+    values = {member.name: options[member.name] for member in fields(Settings)}
+    for name, value in values.items():
+        if name in SPECS:
+            values[name] = SPECS[name].checked(name, value)
+        elif name == "classes":
+            values[name] = tuple(map(float, value))
+        elif name != "init_centred" and not 0 < value < np.inf:
+            raise ValueError(name)
+    settings = Settings(**values)
+    if (settings.task == "multiclass") != bool(settings.classes):
+        raise ValueError("classes")
+    return settings
+
+
+def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
+    """Checks every shape and index, because the compiled code trusts them."""
+
+    def tensor(name: str, shape: tuple[int, ...], *dtypes: type) -> Array:
+        if tensors[name].shape != shape or tensors[name].dtype not in dtypes:
+            raise ValueError(name)
+        return tensors[name]
+
+    settings = read_settings(description["options"])
+    features, field_count = len(tensors["feature_ids"]), len(tensors["field_ids"])
+    named = "feature_names" in tensors
+    vocabulary = Vocabulary(
+        tensor("feature_ids", (features,), np.uint32, np.uint64).astype(np.uint64, copy=False),
+        tensor("feature_counts", (features,), np.uint32, np.uint64).astype(np.int64),
+        tensor("feature_fields", (features,), np.uint16),
+        tensor("field_ids", (field_count,), np.uint64),
+        bool(description["options"]["per_field_ids"]),
+        split_lines(tensors["feature_names"]) if named else None,
+        split_lines(tensors["field_names"]) if named else None,
+    )
+    if (
+        vocabulary.fields.max(initial=0) >= max(field_count, 1)
+        or field_count > MAX_FIELDS
+        or (np.diff(np.sort(vocabulary.field_ids)) == 0).any()
+        or len(vocabulary.feature_map) != features
+        or (vocabulary.names is not None and len(vocabulary.names) != features)
+        or (vocabulary.field_names is not None and len(vocabulary.field_names) != field_count)
+    ):
+        raise ValueError("vocabulary")
+
+    shape = (features, settings.outputs, settings.vector_count(field_count), settings.width)
+
+    def weights(suffix: str, vector_shape: tuple[int, ...]) -> Weights:
+        return Weights(
+            tensor(f"bias{suffix}", shape[1:2], np.float64),
+            tensor(f"linear{suffix}", shape[:2], np.float32),
+            tensor(f"vectors{suffix}", vector_shape, np.float32, np.float16),
+        )
+
+    accumulators = None
+    if "bias_accumulators" in tensors:
+        accumulators = weights("_accumulators", shape if settings.rule == "weight" else shape[:2])
+    return Model(
+        settings,
+        vocabulary,
+        weights("", shape),
+        accumulators,
+        SPECS["seed"].checked("epochs", description["epochs"]),
+        int(description["data_fingerprint"]),
+        tensors["encoding"].tobytes() if "encoding" in tensors else None,
+        f"ffmcli {int(description['format_version'])}",
+    )

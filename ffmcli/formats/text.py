@@ -1,0 +1,101 @@
+"""libffm text, libsvm text and bare ids."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ffmcli.core.arrays import I64
+from ffmcli.core.errors import DataError
+from ffmcli.core.rows import Rows
+from ffmcli.formats.inputs import display_name, open_input
+from ffmcli.formats.text_faults import check_is_text, diagnose, token_at
+from ffmcli.formats.text_layout import Layout, guess_layout
+from ffmcli.native.parser import count_lines, parse
+
+CHUNK_BYTES = 1 << 20
+MAX_LINE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Dialect:
+    names: bool = False
+    no_labels: bool = False
+    blank_is_row: bool = False
+
+
+def parse_text(
+    text: bytes, lines: int, layout: Layout, dialect: Dialect, name: str, first_line: int
+) -> Rows:
+    offsets, ids, fields, values, labels, weights, line_of, faults, positions = parse(
+        text, lines, layout.parts, layout.labelled, dialect.names, dialect.blank_is_row
+    )
+    rows = Rows(
+        offsets, ids, fields, values, labels, weights,
+        lambda row: f"{name}:{first_line + line_of[row]}",
+    )  # fmt: skip
+    if positions is not None:
+
+        def words(entries: I64) -> list[tuple[bytes, bytes]]:
+            tokens = (token_at(text, at).split(b":") for at in positions[entries].tolist())
+            return [(parts[0], parts[layout.parts == 3]) for parts in tokens]
+
+        rows.words = words
+    if faults is not None:
+        rows.reject(faults >= 0, lambda row: diagnose(text, faults[row], layout, dialect.names))
+    return rows
+
+
+def whole_lines(
+    stream: io.BufferedIOBase, name: str, chunk_bytes: int, eager: bool
+) -> Iterator[tuple[bytes, int, int]]:
+    """Yield text that ends in a newline, its number of lines, and the first one's number.
+
+    An eager reader yields what a pipe holds now, without waiting for a whole chunk.
+    """
+    line, rest = 1, b""
+    while data := (stream.read1 if eager else stream.read)(chunk_bytes):
+        if line == 1 and not rest:
+            check_is_text(data, name)
+        end = data.rfind(b"\n") + 1
+        if len(rest) + (data.find(b"\n") if end else len(data)) > MAX_LINE_BYTES:
+            cause = "; its lines end in a lone carriage return" if b"\r" in rest else ""
+            raise DataError(
+                f"{name}:{line}: the line is over {MAX_LINE_BYTES >> 20} MiB, the limit{cause}"
+            )
+        if not end:
+            rest += data
+            continue
+        text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
+        lines = count_lines(text)
+        yield text, lines, line
+        line += lines
+    if rest:
+        yield rest + b"\n", 1, line
+
+
+class TextSource:
+    """The first rows fix the layout, and every later row of every part must follow it."""
+
+    def __init__(
+        self,
+        name: str,
+        parts: Sequence[str],
+        dialect: Dialect,
+        eager: bool = False,
+        chunk_bytes: int = CHUNK_BYTES,
+    ) -> None:
+        self.name, self.parts, self.dialect = display_name(name), parts, dialect
+        self.eager, self.chunk_bytes = eager, chunk_bytes
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]:
+        layout = None
+        for part in self.parts:
+            name, eager = display_name(part), self.eager and not os.path.isfile(part)
+            with open_input(part) as stream:
+                eager &= isinstance(stream, io.BufferedReader)
+                for text, lines, first in whole_lines(stream, name, self.chunk_bytes, eager):
+                    if not (layout and layout.settled):
+                        layout = guess_layout(text, self.dialect.no_labels, layout)
+                    yield partial(parse_text, text, lines, layout, self.dialect, name, first)

@@ -1,0 +1,1 @@
+"""The epoch loop, early stopping, metrics and tuning; scoring; explaining."""

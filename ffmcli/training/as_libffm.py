@@ -1,0 +1,81 @@
+"""libffm's label rule, model and starting weights, on our core."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ffmcli.core.errors import DataError
+from ffmcli.core.events import Listener
+from ffmcli.core.memory import spell_size
+from ffmcli.core.model import Model
+from ffmcli.core.options import Options
+from ffmcli.core.records import Layout
+from ffmcli.core.rows import Rows
+from ffmcli.core.vocabulary import MAX_FIELDS, in_training_order, merged
+from ffmcli.formats.inputs import find_parts
+from ffmcli.formats.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
+from ffmcli.formats.text import Dialect, TextSource
+from ffmcli.training.dataset import renumbered
+from ffmcli.training.engine import Engine, Plan
+from ffmcli.training.epochs import run_epochs
+from ffmcli.training.survey import review, take_survey
+from ffmcli.training.trainer import Request
+
+
+class LibffmText:
+    """A label is positive from 1 up. In prediction a blank line is a negative row."""
+
+    def __init__(self, path: str, listener: Listener, model: Model | None = None) -> None:
+        named = bool(model and model.vocabulary.names is not None)
+        dialect = Dialect(named, blank_is_row=model is not None)
+        self.text = TextSource(path, find_parts(path), dialect, eager=model is not None)
+        self.name, self.listener, self.warned = self.text.name, listener, False
+        self.binary = not model or model.settings.task == "binary"
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]:
+        return (partial(self.relabelled, job) for job in self.text.jobs())
+
+    def relabelled(self, job: Callable[[], Rows]) -> Rows:
+        rows = job()
+        if rows.labels is not None and self.binary:
+            fractions = (rows.labels > 0) & (rows.labels < 1)
+            if fractions.any() and not self.warned:
+                self.warned = True
+                self.listener.warn(
+                    f"{rows.place(int(np.argmax(fractions)))}: a label between 0 and 1 is "
+                    "negative, as in libffm; the ffm command takes it as a soft target"
+                )
+            rows.labels = (rows.labels >= 1).astype(np.float64)
+        return rows
+
+
+def train(data: str, valid: str | None, options: Options, listener: Listener) -> Model:
+    settings = replace(
+        libffm_settings(options.factors, bool(options.norm)),
+        learning_rate=options.learning_rate or 0,
+        l2=options.l2 or 0,
+    )
+    request = Request.of(options, valid is not None)
+    sources = LibffmText(data, listener), LibffmText(valid, listener) if valid else None
+    with contextlib.closing(request.read(*sources, listener)) as corpus:
+        survey = take_survey(corpus, None)
+        review(survey, corpus.name, "binary", listener)
+        seen = survey.vocabulary
+        ids, fields = int(seen.ids.max()) + 1, int(seen.field_ids.max()) + 1
+        size = ids * Layout(settings, fields).feature_bytes
+        if ids > MAX_ID + 1 or fields > MAX_FIELDS or size > options.budget.room(ids):
+            raise DataError(
+                f"libffm's model has weights for every id up to {ids - 1:,} and field up to "
+                f"{fields - 1:,}, which is too large ({spell_size(size)}); "
+                "ffm train stores only the ones that it sees"
+            )
+        # As in libffm, an unseen id below the largest keeps its starting weights.
+        vocabulary = in_training_order(merged([seen, dense_vocabulary(ids, fields)]))
+        plan = Plan(settings, vocabulary, 0, survey.entries_per_row)
+        room = request.room_beside(plan)
+        dataset = renumbered(corpus, vocabulary, None, room, options)
+    with contextlib.closing(dataset), contextlib.closing(Engine(plan, dataset, options, room)) as engine:
+        return run_epochs(engine, options, listener)[0]

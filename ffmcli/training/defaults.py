@@ -1,0 +1,107 @@
+"""Defaults that follow the task and the data. docs/models.md gives the reasons."""
+
+import math
+from dataclasses import fields, replace
+
+from ffmcli.core.errors import OptionError
+from ffmcli.core.model import Model
+from ffmcli.core.options import SPECS, Options, flag
+from ffmcli.core.records import Layout
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.training.survey import Survey
+
+# Beyond the processor's caches, half the memory traffic is worth an inexact step.
+LARGE_MODEL_BYTES = 64 << 20
+SETTING_OPTIONS = tuple(member.name for member in fields(Settings) if member.name in SPECS)
+# These shape the weights, or what they mean, so a continued model must keep them.
+FIXED_BY_OLD = (
+    "model", "task", "factors", "linear", "norm", "optimizer", "accumulators", "names",
+    "per_field_ids", "negative_rate",
+)  # fmt: skip
+
+
+def spelled(name: str, value: object) -> str:
+    """An option as it is typed."""
+    spec = SPECS[name]
+    if spec.kind is bool:
+        return flag(name) if value else flag(f"no_{name}") if spec.negatable else f"no {flag(name)}"
+    return f"{spec.short or flag(name)} {f'{value:.6g}' if spec.kind is float else value}"
+
+
+def check_combination(options: Options) -> None:
+    if options.model == "linear" and not options.linear:
+        raise OptionError("--model linear with --no-linear leaves nothing to train")
+    for name in ("pos_weight", "negative_rate"):
+        if getattr(options, name) != 1 and options.task != "binary":
+            raise OptionError(f"{flag(name)} needs --task binary")
+    if options.no_labels:
+        raise OptionError("training needs labels, so --no-labels is only for predicting")
+
+
+def continuing(options: Options, old: Model) -> Options:
+    """Take the defaults from `old`, and refuse options that conflict with it."""
+    inherited = {name: getattr(old.settings, name) for name in SETTING_OPTIONS} | {
+        "names": old.vocabulary.names is not None,
+        "per_field_ids": old.vocabulary.per_field_ids,
+    }
+    for name in FIXED_BY_OLD:
+        if name in options.given and getattr(options, name) != inherited[name]:
+            raise OptionError(
+                f"{spelled(name, getattr(options, name))} conflicts with the model being "
+                f"continued, which has {spelled(name, inherited[name])}"
+            )
+    return options.updated(**{n: value for n, value in inherited.items() if n not in options.given})
+
+
+def rounded(value: float) -> float:
+    """To two digits, so that the printed value is the one used."""
+    return float(f"{value:.2g}")
+
+
+def default_l2(task: str, norm: bool, rows: int) -> float:
+    if not norm:
+        return rounded(min(max(0.05 * (70_000 / rows) ** 0.25, 0.01), 0.05))
+    return rounded(min(max(4e-4 * (50_000 / rows), 2e-5), 4e-4))
+
+
+def choose_settings(
+    options: Options, survey: Survey, vocabulary: Vocabulary, old: Model | None = None
+) -> Settings:
+    given = {name: getattr(options, name) for name in SETTING_OPTIONS}
+    given = {name: value for name, value in given.items() if value is not None}
+    if old:
+        return replace(old.settings, **given)
+    regression, labels = options.task == "regression", survey.labels
+    norm = given.get("norm", not regression)
+    l2 = given.get("l2", default_l2(options.task, norm, labels.rows))
+    spread = labels.variance + (0 if options.linear else labels.mean**2)
+    chosen = {
+        "norm": norm,
+        "learning_rate": 0.2,
+        "l2": l2,
+        "linear_l2": l2,
+        "init_scale": 0.2,
+        "accumulators": "weight",
+        "init_centred": False,
+        "accumulator_start": 1.0,
+        "linear_rate_share": 0.25,
+        "target_scale": (math.sqrt(spread) or 1.0) if regression else 1.0,
+        "classes": survey.classes,
+    }
+    settings = Settings(**chosen | given)
+    size = Layout(settings, len(vocabulary.field_ids)).feature_bytes * len(vocabulary)
+    if options.accumulators is None and options.model != "linear" and size > LARGE_MODEL_BYTES:
+        return replace(settings, accumulators="feature")
+    return settings
+
+
+def starting_bias(settings: Settings, survey: Survey) -> float:
+    """The best constant, so that no other weight has to learn it."""
+    mean = survey.labels.mean
+    if not settings.linear or settings.task == "multiclass":
+        return 0
+    if settings.task == "regression":
+        return mean
+    prior = 1 / survey.labels.rows  # keeps the odds finite for one class
+    return math.log((mean * settings.pos_weight + prior) / (1 - mean + prior))

@@ -1,0 +1,38 @@
+"""Tells ids that restart in each field from hash collisions."""
+
+import numpy as np
+
+from ffmcli.core.arrays import U64
+from ffmcli.core.vocabulary import Vocabulary
+
+FIELDS_TRACKED = 64
+MOST = 0.5
+
+
+def ids_restart(vocabulary: Vocabulary, field_masks: U64) -> bool:
+    """Hashing spreads each field over the whole range, so chance explains what fields share.
+    Counting from 0 in each field shares far more than that, or fills each field's own range."""
+    shared = (field_masks & (field_masks - np.uint64(1))) != 0
+    if vocabulary.per_field_ids or shared.sum() < 2:
+        return False
+    id_range = float(vocabulary.ids.max() - vocabulary.ids.min()) + 1
+    if len(shared) > 100_000:  # the lowest ids tell as much, and quickly
+        lowest = vocabulary.ids <= np.partition(vocabulary.ids, 100_000)[100_000]
+        vocabulary, field_masks, shared = (
+            vocabulary.take(lowest), field_masks[lowest], shared[lowest],
+        )  # fmt: skip
+        id_range = float(vocabulary.ids.max() - vocabulary.ids.min()) + 1
+    fields = crowded = 0
+    for bit in range(FIELDS_TRACKED):
+        own = np.flatnonzero(field_masks & np.uint64(1 << bit))
+        reused = int(shared[own].sum())
+        fields += len(own) > 0
+        if reused < max(2, MOST * len(own)):
+            continue
+        chance = min((len(shared) - len(own) + reused) / id_range, 1)
+        excess = reused - chance * len(own)
+        if excess > 0.3 * len(own) and excess > 6 * (len(own) * chance * (1 - chance)) ** 0.5:
+            return True
+        ids = vocabulary.ids[own]
+        crowded += len(own) >= MOST * (float(ids.max() - ids.min()) + 1)
+    return crowded >= MOST * fields

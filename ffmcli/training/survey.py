@@ -1,0 +1,133 @@
+"""What the training rows hold: their features and labels, counted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, Mask
+from ffmcli.core.errors import DataError
+from ffmcli.core.events import Listener
+from ffmcli.core.model import Model
+from ffmcli.core.rows import Block
+from ffmcli.core.splits import Split
+from ffmcli.core.store import RowStore
+from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
+from ffmcli.training.corpus import Corpus
+from ffmcli.training.id_reuse import ids_restart
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The labels' weighted mean and spread, which add up over blocks without cancellation."""
+
+    rows: int = 0
+    weight: float = 0
+    mean: float = 0
+    squares: float = 0
+
+    @classmethod
+    def of(cls, labels: F64, weights: F64) -> "Moments":
+        weight = float(weights.sum())
+        if not weight:
+            return cls(len(labels))
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = float(labels[0] + (weights * (labels - labels[0])).sum() / weight)
+            return cls(len(labels), weight, mean, float((weights * (labels - mean) ** 2).sum()))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        gap, share = other.mean - self.mean, other.weight / weight if weight else 0
+        squares = self.squares + other.squares + gap * (gap * self.weight * share)
+        return Moments(self.rows + other.rows, weight, self.mean + gap * share, squares)
+
+    @property
+    def variance(self) -> float:
+        return self.squares / self.weight
+
+
+@dataclass(frozen=True)
+class Survey:
+    vocabulary: Vocabulary
+    labels: Moments
+    classes: tuple[float, ...]
+    ids_restart: bool
+
+    @property
+    def entries_per_row(self) -> float:
+        return int(self.vocabulary.counts.sum()) / max(self.labels.rows, 1)
+
+
+def split_blocks(store: RowStore, split: Split | None, ignored: Split | None = None) -> Iterator[tuple[Block, Mask, Mask]]:
+    """Each block, with which of its rows train and which are held out."""
+    first = 0
+    for block in store.blocks():
+        usable = ~np.isnan(block.targets()[0])
+        held = np.zeros(len(block), bool)
+        if split:
+            numbers = np.arange(first, first + int(usable.sum()))
+            held[usable], first = split(numbers), first + len(numbers)
+            if ignored:
+                usable[usable] = ~ignored(numbers)
+        yield block, usable & ~held, usable & held
+
+
+def take_survey(corpus: Corpus, split: Split | None) -> Survey:
+    labels = Moments()
+
+    def training_rows() -> Iterator[Block]:
+        nonlocal labels
+        for block, trains, _ in split_blocks(corpus.train, split):
+            block = block.take(trains)
+            labels += Moments.of(*block.targets())
+            yield block
+
+    vocabulary, field_masks = corpus.interner.census(training_rows())
+    return Survey(vocabulary, labels, corpus.classes, ids_restart(vocabulary, field_masks))
+
+
+def combined(surveys: Sequence[Survey]) -> Survey:
+    return Survey(
+        merged([survey.vocabulary for survey in surveys]),
+        sum((survey.labels for survey in surveys), Moments()),
+        tuple(sorted({label for survey in surveys for label in survey.classes})),
+        any(survey.ids_restart for survey in surveys),
+    )
+
+
+def review(survey: Survey, name: str, task: str, listener: Listener) -> None:
+    """Refuse data that nothing can be learned from, and warn of data that looks wrong."""
+    labels = survey.labels
+    if not labels.rows:
+        raise DataError(f"{name}: no rows are left to train on")
+    if not labels.weight:
+        raise DataError(f"{name}: every row has a weight of 0")
+    if not len(survey.vocabulary):
+        raise DataError(f"{name}: no row has a feature; entries look like field:id:value")
+    if not labels.variance + labels.mean * labels.mean < 1e60:
+        raise DataError(f"{name}: the labels are too large for 32-bit weights; keep them below 1e30")
+    if not labels.variance:
+        kind = "one value" if task == "regression" else "one class"
+        listener.warn(f"{name} has only {kind} of label, so there is nothing to tell apart")
+    if survey.ids_restart:
+        listener.warn(
+            f"{name} uses many ids in more than one field, too many for hash collisions. An id is "
+            "one feature in all fields; if ids restart in each field, add --per-field-ids"
+        )
+
+
+def choose_vocabulary(survey: Survey, min_count: int, old: Model | None) -> tuple[Vocabulary, int]:
+    """The model's vocabulary, and the fingerprint of the data that it was counted on."""
+    vocabulary = survey.vocabulary
+    fingerprint = vocabulary.fingerprint() ^ min_count
+    if old and old.fingerprint == fingerprint:
+        return old.vocabulary, fingerprint
+    if old:
+        if not old.vocabulary.has_fields:
+            vocabulary = replace(
+                vocabulary, fields=0 * vocabulary.fields, field_ids=old.vocabulary.field_ids,
+                field_names=old.vocabulary.field_names,
+            )  # fmt: skip
+        vocabulary = merged([old.vocabulary, vocabulary])
+    protected = len(old.vocabulary) if old else 0
+    return in_training_order(pooled(vocabulary, min_count, protected)), fingerprint

@@ -1,0 +1,121 @@
+"""From data to a trained model."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+
+from ffmcli.core.errors import DataError, OptionError, counted
+from ffmcli.core.events import Epoch, Listener
+from ffmcli.core.model import Model
+from ffmcli.core.options import Options
+from ffmcli.core.splits import Split, requested_split
+from ffmcli.formats.model_file import load_model
+from ffmcli.formats.sources import Data, Reader
+from ffmcli.training.corpus import Corpus, read_corpus
+from ffmcli.training.dataset import renumbered, room_beside_model
+from ffmcli.training.defaults import (
+    check_combination,
+    choose_settings,
+    continuing,
+    spelled,
+    starting_bias,
+)
+from ffmcli.training.engine import Engine, Plan
+from ffmcli.training.epochs import run_epochs
+from ffmcli.training.metrics import chosen_metrics
+from ffmcli.training.survey import Survey, choose_vocabulary, review, take_survey
+
+
+@dataclass(frozen=True)
+class Request:
+    """Options that have been checked against each other and against the model to continue."""
+
+    options: Options
+    old: Model | None
+    split: Split | None
+
+    @classmethod
+    def of(
+        cls, options: Options, has_valid: bool, old: Model | None = None, must_validate: bool = False
+    ) -> "Request":
+        if options.init:
+            old = load_model(options.init, verify=True)
+        if old:
+            options = continuing(options, old)
+        check_combination(options)
+        chosen_metrics(options.metric, options.task)
+        if has_valid and options.valid_fraction:
+            raise OptionError("give either -p or --valid-fraction, not both")
+        wanted = must_validate or options.auto_stop or bool(options.metric)
+        return cls(options, old, None if has_valid else requested_split(options, wanted))
+
+    def read(self, data: Data, valid: Data | None, listener: Listener) -> Corpus:
+        reader = Reader(self.options, listener, self.old)
+        return read_corpus(data, valid, reader, self.old)
+
+    def plan(self, survey: Survey, encoding: bytes | None) -> Plan:
+        vocabulary, fingerprint = choose_vocabulary(survey, self.options.min_count, self.old)
+        settings = choose_settings(self.options, survey, vocabulary, self.old)
+        bias = starting_bias(settings, survey)
+        return Plan(settings, vocabulary, bias, survey.entries_per_row, fingerprint, encoding)
+
+    def room_beside(self, plan: Plan, taken: int = 0) -> int:
+        if self.old:  # its pages count while they are copied
+            parts = filter(None, [self.old.weights, self.old.accumulators])
+            taken += sum(array.nbytes for part in parts for array in vars(part).values())
+        return room_beside_model(plan.settings, plan.vocabulary, self.options, taken)
+
+
+def describe(plan: Plan, survey: Survey, old: Model | None, listener: Listener) -> None:
+    settings, vocabulary = plan.settings, plan.vocabulary
+    features, fields = len(vocabulary), len(vocabulary.field_ids)
+    listener.note(
+        f"{counted(survey.labels.rows, 'training row')}, {counted(features, 'feature')}"
+        + (f", {counted(fields, 'field')}" if fields else "")
+    )
+    if old:
+        listener.note(
+            f"continuing after epoch {old.epochs}: added "
+            f"{counted(features - len(old.vocabulary), 'new feature')} and "
+            f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
+        )
+    shown = ["model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators"]
+    listener.note("using " + " ".join(spelled(name, getattr(settings, name)) for name in shown))
+
+
+def check_fit(model: Model, last: Epoch, survey: Survey, listener: Listener) -> None:
+    constant = math.sqrt(survey.labels.variance)
+    if model.settings.task == "regression" and last.loss > 2 * constant > 0:
+        listener.warn(
+            f"the training RMSE ({last.loss:.6g}) is far above that of always predicting the mean "
+            f"({constant:.6g}); scale large feature values to about 1, or train for more epochs"
+        )
+
+
+def train(
+    data: Data, valid: Data | None, options: Options, listener: Listener, old: Model | None = None
+) -> Model:
+    request = Request.of(options, valid is not None, old)
+    options = request.options
+    with contextlib.ExitStack() as cleanup:
+        corpus = request.read(data, valid, listener)
+        cleanup.callback(corpus.close)
+        survey = take_survey(corpus, request.split)
+        review(survey, corpus.name, options.task, listener)
+        plan = request.plan(survey, corpus.encoding)
+        room = request.room_beside(plan)
+        describe(plan, survey, request.old, listener)
+        dataset = renumbered(corpus, plan.vocabulary, request.split, room, options)
+        cleanup.callback(dataset.close)
+        corpus.close()
+        if request.split:
+            if not dataset.valid:
+                raise DataError(f"{corpus.name} has too few rows to hold some out; give -p")
+            listener.note(f"holding out {counted(len(dataset.valid), 'row')} for validation")
+        if dataset.train.spool:
+            listener.note("the rows do not fit in --max-memory; streaming them from disk")
+        engine = Engine(plan, dataset, options, room, request.old)
+        cleanup.callback(engine.close)
+        model, last = run_epochs(engine, options, listener)
+    check_fit(model, last, survey, listener)
+    return model

@@ -1,0 +1,236 @@
+"""Writes, renumbers and counts packed rows (see packed.pxd)."""
+cimport cython
+from libc.float cimport FLT_MAX
+from libc.math cimport NAN, sqrt
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport free, malloc
+
+from kernel cimport ffm_prefetch
+from packed cimport (
+    HEADER_WORDS, UNKNOWN, Header, Row, field_of, finish_row, row_at, value_of,
+)
+
+import numpy as np
+
+
+@cython.final
+cdef class Writer:
+    """Packs one block. An unknown feature joins its field's pool, or else is left out."""
+
+    cdef object words, starts
+    cdef uint32_t* first
+    cdef uint32_t* row
+    cdef int64_t* next_start
+    cdef uint16_t* fields
+    cdef float* values
+    cdef const uint32_t* pools
+    cdef bint has_fields
+    cdef size_t unseen
+
+    def __cinit__(self, size_t rows, size_t entries, size_t longest, bint has_fields):
+        self.words = np.empty(rows * (HEADER_WORDS + 1) + 5 * entries // 2 + 1, np.uint32)
+        self.starts = np.empty(rows, np.int64)
+        cdef uint32_t[::1] words = self.words
+        cdef int64_t[::1] starts = self.starts
+        self.first = self.row = &words[0]
+        self.next_start = &starts[0]
+        self.has_fields = has_fields
+        self.fields = <uint16_t*>malloc((longest + 1) * sizeof(uint16_t))
+        self.values = <float*>malloc((longest + 1) * sizeof(float))
+        if not self.fields or not self.values:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        free(self.fields)
+        free(self.values)
+
+    cdef inline uint32_t put(
+        self, uint32_t count, uint32_t feature, uint32_t field, float value
+    ) noexcept nogil:
+        """Add an entry to a row that has `count`; return how many it has now."""
+        if feature == UNKNOWN or field == UNKNOWN:
+            self.unseen += 1
+            if field == UNKNOWN or not self.pools or self.pools[field] == UNKNOWN:
+                return count
+            feature = self.pools[field]
+        self.row[HEADER_WORDS + count] = feature
+        self.fields[count], self.values[count] = <uint16_t>field, value
+        return count + 1
+
+    cdef inline void finish(
+        self, uint32_t count, double label, float weight, float inverse_length
+    ) noexcept nogil:
+        cdef Header* header = <Header*>self.row
+        header.label, header.weight, header.inverse_length = label, weight, inverse_length
+        self.next_start[0] = self.row - self.first
+        self.next_start += 1
+        self.row = finish_row(
+            self.row, count, self.fields if self.has_fields else NULL, self.values
+        )
+
+    cdef tuple result(self):
+        return self.words[:self.row - self.first], self.starts, self.unseen
+
+
+def pack(
+    const int64_t[::1] offsets,
+    const uint32_t[::1] features,
+    const uint32_t[::1] fields,
+    const float[::1] values,
+    const double[::1] labels,
+    const float[::1] weights,
+    const uint32_t[::1] pools,
+):
+    """Return words, row starts and the number of unseen entries. Zeros are no entries."""
+    cdef Py_ssize_t rows = offsets.shape[0] - 1, row
+    cdef int64_t entry, longest = 0
+    cdef uint32_t count
+    cdef double squares
+    cdef bint has_fields = fields is not None
+    for row in range(rows):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    cdef Writer writer = Writer(rows, features.shape[0], longest, has_fields)
+    if pools is not None:
+        writer.pools = &pools[0]
+    with nogil:
+        for row in range(rows):
+            count, squares = 0, 0
+            for entry in range(offsets[row], offsets[row + 1]):
+                if values[entry] != 0:
+                    squares += <double>values[entry] * values[entry]
+                    count = writer.put(
+                        count, features[entry], fields[entry] if has_fields else 0, values[entry]
+                    )
+            writer.finish(
+                count,
+                NAN if labels is None else labels[row],
+                1 if weights is None else weights[row],
+                <float>min(1 / sqrt(squares), <double>FLT_MAX) if squares else 1,
+            )
+    return writer.result()
+
+
+def renumber(
+    const uint32_t[::1] words,
+    const int64_t[::1] starts,
+    const uint32_t[::1] new_features,
+    const uint32_t[::1] new_fields,
+    const uint32_t[::1] pools,
+):
+    """Copy rows with other indices; return what `pack` does. `new_fields` may be None."""
+    cdef Py_ssize_t at
+    cdef size_t entry, entries = 0, longest = 0
+    cdef uint32_t count
+    cdef bint has_fields = new_fields is not None
+    cdef Row row
+    for at in range(starts.shape[0]):
+        row = row_at(&words[starts[at]])
+        entries, longest = entries + row.count, max(longest, row.count)
+    cdef Writer writer = Writer(starts.shape[0], entries, longest, has_fields)
+    if pools is not None:
+        writer.pools = &pools[0]
+    with nogil:
+        for at in range(starts.shape[0]):
+            row, count = row_at(&words[starts[at]]), 0
+            for entry in range(row.count):
+                count = writer.put(
+                    count,
+                    new_features[row.features[entry]],
+                    new_fields[field_of(&row, entry)] if has_fields else 0,
+                    value_of(&row, entry),
+                )
+            writer.finish(count, row.header.label, row.header.weight, row.header.inverse_length)
+    return writer.result()
+
+
+def unpack(const uint32_t[::1] words, const int64_t[::1] starts):
+    """Return the rows as offsets, features, fields, values and inverse lengths."""
+    cdef Py_ssize_t at, rows = starts.shape[0]
+    cdef int64_t[::1] offsets = np.zeros(rows + 1, np.int64)
+    for at in range(rows):
+        offsets[at + 1] = offsets[at] + row_at(&words[starts[at]]).count
+    cdef int64_t[::1] features = np.empty(offsets[rows], np.int64)
+    cdef int64_t[::1] fields = np.empty(offsets[rows], np.int64)
+    cdef double[::1] values = np.empty(offsets[rows]), inverse_lengths = np.empty(rows)
+    cdef size_t entry
+    cdef Row row
+    with nogil:
+        for at in range(rows):
+            row = row_at(&words[starts[at]])
+            inverse_lengths[at] = row.header.inverse_length
+            for entry in range(row.count):
+                features[offsets[at] + entry] = row.features[entry]
+                fields[offsets[at] + entry] = field_of(&row, entry)
+                values[offsets[at] + entry] = value_of(&row, entry)
+    return tuple(map(np.asarray, (offsets, features, fields, values, inverse_lengths)))
+
+
+def row_starts(const uint32_t[::1] words, size_t rows):
+    """Return where each of the first `rows` rows starts."""
+    result = np.empty(rows, np.int64)
+    cdef int64_t[::1] starts = result
+    cdef const uint32_t* position = &words[0]
+    cdef size_t at
+    with nogil:
+        for at in range(rows):
+            ffm_prefetch(position + 512)
+            starts[at] = position - &words[0]
+            position = row_at(position).end
+    return result
+
+
+def targets(const uint32_t[::1] words, const int64_t[::1] starts):
+    """Return the rows' labels and weights."""
+    result = np.empty((2, starts.shape[0]))
+    cdef double[:, ::1] columns = result
+    cdef const Header* header
+    cdef Py_ssize_t at
+    with nogil:
+        for at in range(starts.shape[0]):
+            header = <const Header*>&words[starts[at]]
+            columns[0, at], columns[1, at] = header.label, header.weight
+    return result[0], result[1]
+
+
+def scale_weights(uint32_t[::1] words, const int64_t[::1] starts, const double[::1] factors):
+    """Multiply each row's weight by its factor."""
+    cdef Py_ssize_t at
+    for at in range(min(starts.shape[0], factors.shape[0])):
+        (<Header*>&words[starts[at]]).weight *= <float>factors[at]
+
+
+def tally(
+    const uint32_t[::1] words,
+    const int64_t[::1] starts,
+    uint64_t[:, ::1] usage,
+    uint16_t[::1] first_fields,
+    int64_t[::1] field_ranks,
+):
+    """Count features into `usage[:, 0]`, and rank fields by first use (-1 is unused).
+
+    `usage[:, 1]` gets a bit for each of the first 64 fields that the feature occurs in.
+    `field_ranks` is None for rows without fields.
+    """
+    cdef bint has_fields = field_ranks is not None
+    cdef int64_t ranked = np.max(field_ranks, initial=-1) + 1 if has_fields else 0
+    cdef Py_ssize_t at
+    cdef size_t entry, field = 0
+    cdef uint64_t* feature
+    cdef Row row, upcoming
+    with nogil:
+        for at in range(starts.shape[0]):
+            row = row_at(&words[starts[at]])
+            upcoming = row_at(&words[starts[min(at + 1, starts.shape[0] - 1)]])
+            for entry in range(row.count):
+                if entry < upcoming.count:
+                    ffm_prefetch(&usage[upcoming.features[entry], 0])
+                feature = &usage[row.features[entry], 0]
+                if has_fields:
+                    field = field_of(&row, entry)
+                    if field_ranks[field] < 0:
+                        field_ranks[field] = ranked
+                        ranked += 1
+                if feature[0] == 0:
+                    first_fields[row.features[entry]] = <uint16_t>field
+                feature[0] += 1
+                feature[1] |= <uint64_t>(field < 64) << (field & 63)

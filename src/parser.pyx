@@ -1,0 +1,207 @@
+"""Lines of text to arrays. It finds where a line goes wrong; Python says why."""
+cimport cython
+from libc.float cimport FLT_MAX
+from libc.math cimport NAN, fabs
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memchr
+
+from hashing cimport hash_name
+from numerals cimport Text, read_decimal, read_whole
+
+import numpy as np
+
+
+def count_lines(const uint8_t[::1] text):
+    cdef Text at = &text[0], end = at + text.shape[0]
+    cdef size_t lines = 0
+    with nogil:
+        while at < end:
+            at = <Text>memchr(at, c"\n", end - at)
+            if not at:
+                break
+            at, lines = at + 1, lines + 1
+    return lines
+
+
+cdef inline bint is_blank(uint8_t byte) noexcept nogil:
+    return byte == c" " or byte == c"\t"
+
+
+cdef inline bint ends_token(uint8_t byte) noexcept nogil:
+    return byte == c" " or byte == c"\n" or byte == c"\t" or byte == c"\r"
+
+
+cdef inline bint ends_row(uint8_t byte) noexcept nogil:
+    return byte == c"\n" or byte == c"\r" or byte == c"#"
+
+
+cdef inline Text skip_blanks(Text at) noexcept nogil:
+    while is_blank(at[0]):
+        at += 1
+    return at
+
+
+cdef inline Text skip_line_end(Text at) noexcept nogil:
+    """Pass a comment and carriage returns. Stops short of the newline if text follows one."""
+    cdef Text after
+    while at[0] != c"\n" and at[0] != c"\r":
+        at += 1
+    after = at
+    while after[0] == c"\r" or is_blank(after[0]):
+        after += 1
+    return after if after[0] == c"\n" else at
+
+
+cdef inline Text read_key(Text start, bint named, uint64_t* key) noexcept nogil:
+    if not named:
+        return read_whole(start, key)
+    cdef Text at = start
+    while at[0] > c" " and at[0] != c":":
+        at += 1
+    key[0] = hash_name(start, at - start)
+    return at if at > start else NULL
+
+
+cdef inline Text read_float(Text at, float* result) noexcept nogil:
+    cdef double number
+    if at[0] == c"1" and at[1] <= c" ":
+        result[0] = 1
+        return at + 1
+    at = read_decimal(at, &number)
+    if not at or fabs(number) > FLT_MAX:
+        return NULL
+    result[0] = <float>number
+    return at
+
+
+@cython.final
+cdef class Parser:
+    """Parses `lines` whole lines, whose entries have `parts` parts: 3, 2 or 1."""
+
+    cdef Text text, fault
+    cdef int parts
+    cdef bint labelled, named, weighted
+    cdef size_t entries
+    cdef uint64_t* ids
+    cdef uint64_t* fields
+    cdef float* values
+    cdef int64_t* positions
+
+    cdef inline Text read_label(self, Text at, double* label, float* weight) noexcept nogil:
+        at = read_decimal(at, label)
+        if at and at[0] == c":" and self.parts == 3:
+            at = read_float(at + 1, weight)
+            self.weighted = True
+            if weight[0] < 0:
+                return NULL
+        return at if at and ends_token(at[0]) else NULL
+
+    cdef inline Text read_entries(self, Text at, int parts, bint named) noexcept nogil:
+        """Return the end of the row's entries, or NULL with `fault` at the bad one."""
+        cdef size_t entry = self.entries
+        cdef uint64_t* ids = self.ids
+        cdef uint64_t* fields = self.fields
+        cdef float* values = self.values
+        cdef Text start = skip_blanks(at)
+        while not ends_row(start[0]):
+            at = start
+            if parts == 3:
+                at = read_key(at, named, &fields[entry])
+                at = at + 1 if at and at[0] == c":" else NULL
+            if at:
+                at = read_key(at, named, &ids[entry])
+            if parts == 1:
+                values[entry] = 1
+            elif at:
+                at = read_float(at + 1, &values[entry]) if at[0] == c":" else NULL
+            if not at or not ends_token(at[0]):
+                self.fault = start
+                return NULL
+            if named:
+                self.positions[entry] = start - self.text
+            entry += 1
+            start = skip_blanks(at + (at[0] == c" "))
+        self.entries = entry
+        return start
+
+    cdef inline Text read_row(self, Text at, double* label, float* weight) noexcept nogil:
+        """Return the row's newline, or NULL with `fault` set."""
+        if self.labelled and not ends_row(at[0]):
+            self.fault = at
+            at = self.read_label(at, label, weight)
+            if not at:
+                return NULL
+        if self.parts == 3 and not self.named:  # constants let the compiler trim the loop
+            at = self.read_entries(at, 3, False)
+        else:
+            at = self.read_entries(at, self.parts, self.named)
+        if not at:
+            return NULL
+        self.fault = at = skip_line_end(at)
+        return at if at[0] == c"\n" else NULL
+
+
+def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint blank_is_row):
+    """Parse up to `lines` lines. A bad line becomes a row without entries.
+
+    Returns offsets, ids, fields, values, labels, weights, each row's line, each row's fault
+    (a position in the text, or -1; None if all are) and each named entry's position.
+    """
+    if not text.endswith(b"\n") or not 1 <= parts <= 3:
+        raise ValueError("the text must end in a newline, and entries have 1 to 3 parts")
+    cdef size_t room = len(text) // (2 * parts) + 1
+    keys = np.empty((3 if named else 2, room), np.uint64)
+    by_row = np.empty((3, lines + 1), np.int64)
+    values, labels = np.empty(room, np.float32), np.empty(lines)
+    weights = np.empty(lines, np.float32)
+    cdef uint64_t[:, ::1] key_view = keys
+    cdef int64_t[:, ::1] row_view = by_row
+    cdef float[::1] value_view = values, weight_view = weights
+    cdef double[::1] label_view = labels
+    cdef int64_t* offsets = &row_view[0, 0]
+    cdef int64_t* line_numbers = &row_view[1, 0]
+    cdef int64_t* faults = &row_view[2, 0]
+
+    cdef Parser parser = Parser.__new__(Parser)
+    parser.text = <Text><const char*>text
+    parser.parts, parser.labelled, parser.named = parts, labelled, named
+    parser.ids, parser.fields, parser.values = &key_view[0, 0], &key_view[1, 0], &value_view[0]
+    parser.positions = <int64_t*>&key_view[2, 0] if named else NULL
+
+    cdef Text at = parser.text, end = at + len(text), newline
+    cdef size_t line, rows = 0
+    cdef bint faulty = False, empty
+    offsets[0] = 0
+    with nogil:
+        for line in range(lines):
+            if at == end:
+                break
+            # Joined files carry their byte order marks with them.
+            if at[0] == 0xEF and at[1] == 0xBB and at[2] == 0xBF:
+                at += 3
+            at = skip_blanks(at)
+            empty = at[0] == c"#" or (ends_row(at[0]) and not blank_is_row)
+            label_view[rows], weight_view[rows], faults[rows] = 0, 1, -1
+            newline = parser.read_row(at, &label_view[rows], &weight_view[rows])
+            if not newline:
+                faulty, empty, faults[rows] = True, False, parser.fault - parser.text
+                label_view[rows], weight_view[rows], parser.entries = NAN, 1, offsets[rows]
+                newline = <Text>memchr(at, c"\n", end - at)
+            if not empty:
+                line_numbers[rows] = line
+                rows += 1
+                offsets[rows] = parser.entries
+            at = newline + 1
+
+    cdef size_t entries = parser.entries
+    return (
+        by_row[0, :rows + 1],
+        keys[0, :entries],
+        keys[1, :entries] if parts == 3 else None,
+        values[:entries],
+        labels[:rows] if labelled else None,
+        weights[:rows] if parser.weighted else None,
+        by_row[1, :rows],
+        by_row[2, :rows] if faulty else None,
+        keys[2, :entries] if named else None,
+    )

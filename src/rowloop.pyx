@@ -1,0 +1,388 @@
+"""The row loop: scores packed rows, and learns from them."""
+cimport cython
+from libc.math cimport sqrt, sqrtf
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdlib cimport calloc, free
+
+from kernel cimport (
+    FFM_FIXED, FFM_MAX_LANES, FFM_PER_FEATURE, FFM_PER_WEIGHT, ffm_config, ffm_flush_denormals,
+    ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_restore_denormals, ffm_row, ffm_term,
+)
+from losses cimport BINARY, MULTICLASS, REGRESSION, Loss, loss_and_slopes
+from packed cimport Row, field_of, row_at, value_of
+from workspace cimport Buffer, Workspace, arrange, release, reserve
+
+import numpy as np
+
+cdef enum:
+    LINE = 64
+    ROWS_AHEAD = 6
+    CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
+    MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
+
+cdef const ffm_kernel* kernels[4]
+for position in range(4):
+    kernels[position] = ffm_kernel_at(position)
+
+# The kernels that this CPU runs, fastest first.
+KERNELS = tuple([kernels[position].name.decode() for position in range(4) if kernels[position]])
+
+
+@cython.final
+cdef class Scratch:
+    """What one call needs besides the model, so that threads can share a Scorer."""
+
+    cdef Workspace* spaces
+    cdef size_t outputs
+    cdef Buffer lines
+
+    def __cinit__(self, size_t outputs):
+        self.spaces = <Workspace*>calloc(outputs, sizeof(Workspace))
+        if not self.spaces:
+            raise MemoryError()
+        self.outputs = outputs
+
+    def __dealloc__(self):
+        for output in range(self.outputs):
+            release(&self.spaces[output])
+        free(self.spaces)
+        free(self.lines.block)
+
+
+cdef class Scorer:
+    """Scores rows. `vectors` holds the bytes of one feature and output in each row."""
+
+    cdef object arrays
+    cdef const ffm_kernel* kernel
+    cdef ffm_config config
+    cdef char* vectors
+    cdef const char* linear
+    cdef double* bias
+    cdef size_t stride, linear_stride, outputs, span, tile, vector_bytes, fetched_bytes, cached
+    cdef bint field_aware, normalise, has_linear, halves, linear_apart
+    # Where the first `copied` features really are: a Learner may hold its own copies.
+    cdef char* copies
+    cdef size_t copied
+
+    def __init__(
+        self, const uint8_t[:, :] vectors, const float[:] linear, const double[::1] bias,
+        *, str kernel, bint field_aware, size_t factors, size_t width, bint normalise,
+        bint has_linear, bint halves,
+    ):
+        self.arrays = [vectors, linear, bias]
+        self.kernel = kernels[KERNELS.index(kernel)]
+        self.config.factors, self.config.width, self.config.rule = factors, width, FFM_FIXED
+        self.vectors, self.stride = <char*>&vectors[0, 0], vectors.strides[0]
+        self.linear, self.linear_stride = <const char*>&linear[0], linear.strides[0]
+        self.bias, self.outputs = <double*>&bias[0], bias.shape[0]
+        self.vector_bytes = self.fetched_bytes = vectors.shape[1]
+        self.span = self.vector_bytes // (2 if halves else 4)
+        self.tile = self.kernel.tile if width == 4 else 1
+        self.cached = CACHED_BYTES // max(self.stride * self.outputs, <size_t>4)
+        self.field_aware, self.normalise = field_aware and self.span > 0, normalise
+        self.has_linear, self.linear_apart, self.halves = has_linear, has_linear, halves
+
+    def score(self, const uint32_t[::1] words, const int64_t[::1] starts):
+        """Return an array of rows by outputs."""
+        result = np.empty((starts.shape[0], self.outputs))
+        cdef double[:, ::1] scores = result
+        cdef Scratch scratch = Scratch(self.outputs)
+        cdef Py_ssize_t at
+        cdef size_t output
+        cdef Row row
+        with nogil:
+            for at in range(starts.shape[0]):
+                row = row_at(&words[starts[at]])
+                self.look_ahead(scratch, &words[0], &starts[at], starts.shape[0] - at)
+                for output in range(self.outputs):
+                    self.forward(&scratch.spaces[output], &row, output, &scores[at, output])
+                finish_prefetch(&scratch.spaces[0].row)
+        return result
+
+    @cython.final
+    cdef inline char* record_of(self, size_t feature) noexcept nogil:
+        cdef char* table = self.copies if feature < self.copied else self.vectors
+        return table + feature * self.outputs * self.stride
+
+    @cython.final
+    cdef inline int look_ahead(
+        self, Scratch scratch, const uint32_t* words, const int64_t* start, size_t remaining
+    ) except -1 nogil:
+        """Set about fetching what the rows after `start` need."""
+        cdef Row upcoming
+        cdef const char* line
+        if remaining > ROWS_AHEAD:
+            ffm_prefetch(words + start[ROWS_AHEAD])
+            ffm_prefetch(words + start[ROWS_AHEAD] + LINE // 4 - 1)
+            upcoming = row_at(words + start[ROWS_AHEAD // 2])
+            line = <const char*>upcoming.features + LINE
+            while line < <const char*>upcoming.end + LINE - 1:
+                ffm_prefetch(line)
+                line += LINE
+        if remaining > 1:
+            upcoming = row_at(words + start[1])
+            if self.field_aware:
+                self.plan_prefetch(scratch, &upcoming)
+            if self.linear_apart or not self.field_aware:
+                self.prefetch_now(&upcoming)
+        return 0
+
+    @cython.final
+    cdef inline void prefetch_now(self, const Row* row) noexcept nogil:
+        cdef size_t entry, at, size = self.fetched_bytes
+        cdef const char* record
+        if self.linear_apart:
+            for entry in range(row.count):
+                ffm_prefetch(self.linear + row.features[entry] * self.outputs * self.linear_stride)
+        if size and not self.field_aware:
+            for entry in range(row.count):
+                record = self.record_of(row.features[entry])
+                ffm_prefetch(record)
+                ffm_prefetch(record + size - 1)
+                for at in range(1, (size + LINE - 1) // LINE):
+                    ffm_prefetch(record + at * LINE)
+
+    @cython.final
+    cdef inline int plan_prefetch(self, Scratch scratch, const Row* row) except -1 nogil:
+        """List the cache lines that a row needs, for the kernel to fetch while it computes."""
+        cdef size_t size = self.fetched_bytes, vector = self.config.width * (4 >> self.halves)
+        cdef size_t whole = (size + LINE - 1) // LINE + (self.stride % LINE != 0)
+        cdef size_t entry, other, at, cold = 0, limit = min(row.count, <size_t>MAX_LINES_AHEAD)
+        # A row with few of many fields touches only a part of each feature's vectors.
+        cdef size_t sparse = row.count * ((vector + LINE - 1) // LINE) + 1
+        cdef bint dense = whole <= sparse or self.halves
+        cdef size_t each = whole if dense else 2 * sparse
+        cdef const char** lines = <const char**>reserve(
+            &scratch.lines, (limit + MAX_LINES_AHEAD + each) * sizeof(char*)
+        )
+        cdef const char** records = lines + MAX_LINES_AHEAD + each
+        cdef const char** end = lines
+        cdef const char* record
+        for entry in range(limit):
+            records[cold] = self.record_of(row.features[entry])
+            cold += row.features[entry] >= self.cached
+        for entry in range(cold):
+            if end - lines > MAX_LINES_AHEAD:
+                break
+            record = records[entry]
+            if dense:
+                for at in range(whole):
+                    end[at] = record + at * LINE
+                end += whole
+                continue
+            end[0] = record + size - 1
+            end += 1
+            for other in range(row.count):
+                for at in range((vector + LINE - 1) // LINE):
+                    end[0] = record + field_of(row, other) * vector + at * LINE
+                    end[1] = end[0] + self.vector_bytes
+                    end += 1 + (self.config.rule == FFM_PER_WEIGHT)
+        scratch.spaces[0].row.ahead, scratch.spaces[0].row.ahead_end = lines, end
+        return 0
+
+    @cython.final
+    cdef inline int forward(
+        self, Workspace* space, const Row* row, size_t output, double* score
+    ) except -1 nogil:
+        cdef size_t at, count = row.count, width = self.config.width
+        cdef ffm_term* entries = <ffm_term*>reserve(&space.terms, 3 * count * sizeof(ffm_term))
+        cdef float scale = row.header.inverse_length if self.normalise else 1, linear = 0
+        cdef size_t shift = output * self.stride
+        for at in range(count):
+            entries[at].vectors = <float*>(self.record_of(row.features[at]) + shift)
+            entries[at].value = value_of(row, at) * scale
+        if self.linear_apart:
+            for at in range(count):
+                linear += entries[at].value * (<const float*>(
+                    self.linear + (row.features[at] * self.outputs + output) * self.linear_stride
+                ))[0]
+        elif self.has_linear:
+            shift = (self.linear - self.vectors) // sizeof(float)
+            for at in range(count):
+                linear += entries[at].value * entries[at].vectors[shift]
+        score[0] = self.bias[output] + linear
+        space.row.entries, space.row.entry_count = entries, count
+        if not self.span or not count:
+            return 0
+        if self.halves:
+            self.widen(space)
+        space.row.scratch = <float*>reserve(
+            &space.scratch, (count * FFM_MAX_LANES + width) * sizeof(float)
+        )
+        if not self.field_aware:
+            score[0] += self.kernel.score_fm(&self.config, &space.row)
+            return 0
+        for at in range(count):
+            entries[at].offset, entries[at].member = <uint32_t>(field_of(row, at) * width), -1
+        arrange(space, self.span, self.tile, not row.fields, not row.values)
+        score[0] += self.kernel.score_ffm(&self.config, &space.row)
+        return 0
+
+    @cython.final
+    cdef int widen(self, Workspace* space) except -1 nogil:
+        """Point the entries at 32-bit copies of their 16-bit vectors."""
+        cdef size_t at, count = space.row.entry_count
+        cdef float* floats = <float*>reserve(&space.widened, count * self.span * sizeof(float))
+        for at in range(count):
+            self.kernel.widen(<const uint16_t*>space.row.entries[at].vectors, floats, self.span)
+            space.row.entries[at].vectors = floats
+            floats += self.span
+        return 0
+
+
+cdef inline void finish_prefetch(ffm_row* row) noexcept nogil:
+    cdef const char** line = row.ahead
+    while line < row.ahead_end:
+        ffm_prefetch(line[0])
+        line += 1
+    row.ahead = line
+
+
+@cython.final
+cdef class Learner(Scorer):
+    """One thread's view of a model in training. Threads share the records without locks.
+
+    A record is a feature's vectors, their accumulators, its linear weight and that weight's
+    accumulator. Frequent features would bounce between the cores' caches, so a thread can
+    work on its own copy of the first `copied`, and merge one after `merge_after` uses.
+    """
+
+    cdef Loss loss
+    cdef float linear_rate, linear_l2
+    cdef double bias_rate
+    cdef double* shared_bias  # weights, then accumulators
+    cdef double* base_bias
+    cdef double* slopes
+    cdef float* bases
+    cdef int32_t* uses_left
+    cdef int32_t merge_after, rows_left
+    cdef Scratch scratch
+
+    def __init__(
+        self, float[:, ::1] records, double[:, ::1] bias, const double[::1] classes,
+        float[:, :, ::1] copies, *, size_t span, size_t linear_at, str task, str rule,
+        float rate, float l2, float linear_rate, float linear_l2, double bias_rate,
+        double positive_weight, double target_scale, int merge_after, **shape,
+    ):
+        cdef size_t outputs = bias.shape[1]
+        cdef double[:, ::1] own = np.zeros((5, outputs))
+        table = np.asarray(records)
+        Scorer.__init__(
+            self, table.view(np.uint8)[:, :4 * span], table[:, linear_at], own[0], **shape
+        )
+        cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + 1, np.int32)
+        self.arrays += [records, bias, classes, copies, own, uses_left]
+        self.vectors, self.stride = <char*>&records[0, 0], records.shape[1] * sizeof(float)
+        self.linear = self.vectors + linear_at * sizeof(float)
+        self.fetched_bytes, self.linear_apart = (linear_at + 2) * sizeof(float), False
+        self.config.rule = {
+            "fixed": FFM_FIXED, "feature": FFM_PER_FEATURE, "weight": FFM_PER_WEIGHT
+        }[rule]
+        self.config.accumulators, self.config.rate, self.config.l2 = span, rate, l2
+        self.linear_rate, self.linear_l2, self.bias_rate = linear_rate, linear_l2, bias_rate
+        self.loss.task = {
+            "binary": BINARY, "regression": REGRESSION, "multiclass": MULTICLASS
+        }[task]
+        self.loss.positive_weight, self.loss.target_scale = positive_weight, target_scale
+        self.loss.outputs, self.loss.classes = outputs, &classes[0]
+        self.shared_bias, self.base_bias, self.slopes = &bias[0, 0], &own[2, 0], &own[4, 0]
+        self.copies, self.bases = <char*>&copies[0, 0, 0], &copies[1, 0, 0]
+        self.copied, self.uses_left = uses_left.shape[0] - 1, &uses_left[0]
+        self.merge_after, self.scratch = merge_after, Scratch(outputs)
+        if not merge_after:
+            self.bias = self.shared_bias
+
+    def learn(self, const uint32_t[::1] words, const int64_t[::1] starts):
+        """Take one step for each row; return the weighted loss and the weight, both summed."""
+        cdef double loss = 0, weight = 0, row_weight
+        cdef Py_ssize_t at
+        cdef size_t output
+        cdef Row row
+        cdef Workspace* spaces = self.scratch.spaces
+        cdef unsigned denormals = ffm_flush_denormals()
+        try:
+            with nogil:
+                for at in range(starts.shape[0]):
+                    row = row_at(&words[starts[at]])
+                    self.look_ahead(self.scratch, &words[0], &starts[at], starts.shape[0] - at)
+                    row_weight = row.header.weight
+                    if row_weight == 0:
+                        continue
+                    if self.merge_after:
+                        self.merge_due(&row)
+                    for output in range(self.outputs):
+                        self.forward(&spaces[output], &row, output, &self.slopes[output])
+                    loss += row_weight * loss_and_slopes(&self.loss, row.header.label, self.slopes)
+                    weight += row_weight
+                    for output in range(self.outputs):
+                        self.backward(&spaces[output].row, output, row_weight * self.slopes[output])
+                    finish_prefetch(&spaces[0].row)
+        finally:
+            ffm_restore_denormals(denormals)
+        return loss, weight
+
+    def hand_in(self):
+        """Merge all of this thread's copies; the next use of each fetches it afresh."""
+        cdef size_t feature
+        if not self.merge_after:
+            return
+        with nogil:
+            self.merge_bias()
+            self.rows_left = 0
+            for feature in range(self.copied):
+                self.merge_feature(feature)
+                self.uses_left[feature] = 0
+
+    cdef inline void backward(self, ffm_row* row, size_t output, double slope) noexcept nogil:
+        if self.span and row.entry_count:
+            if self.field_aware:
+                self.kernel.update_ffm(&self.config, row, <float>slope)
+            else:
+                self.kernel.update_fm(&self.config, row, <float>slope)
+        if self.has_linear:
+            self.update_linear(row, <float>slope)
+            if self.config.rule != FFM_FIXED:
+                self.bias[self.outputs + output] += slope * slope
+                slope /= sqrt(self.bias[self.outputs + output])
+            self.bias[output] -= self.bias_rate * slope
+
+    cdef inline void update_linear(self, const ffm_row* row, float slope) noexcept nogil:
+        cdef size_t at, shift = (self.linear - self.vectors) // sizeof(float)
+        cdef float gradient, rate = self.linear_rate, l2 = self.linear_l2
+        cdef bint adaptive = self.config.rule != FFM_FIXED
+        cdef float* weight
+        for at in range(row.entry_count):
+            weight = row.entries[at].vectors + shift
+            gradient = slope * row.entries[at].value + l2 * weight[0]
+            if adaptive:
+                weight[1] += gradient * gradient
+                gradient /= sqrtf(weight[1])
+            weight[0] -= rate * gradient
+
+    cdef inline void merge_due(self, const Row* row) noexcept nogil:
+        cdef size_t at, feature, copied = self.copied
+        cdef int32_t* uses_left = self.uses_left
+        self.rows_left -= 1
+        if self.rows_left < 0:
+            self.merge_bias()
+            self.rows_left = self.merge_after
+        uses_left[copied] = 0x7FFFFFFF  # stands for every feature without a copy
+        for at in range(row.count):
+            feature = min(<size_t>row.features[at], copied)
+            uses_left[feature] -= 1
+            if uses_left[feature] < 0:
+                self.merge_feature(feature)
+                uses_left[feature] = self.merge_after
+
+    cdef void merge_feature(self, size_t feature) noexcept nogil:
+        cdef size_t floats = self.outputs * self.stride // sizeof(float), at = feature * floats
+        self.kernel.merge(
+            <float*>self.vectors + at, <float*>self.copies + at, self.bases + at, floats
+        )
+
+    cdef void merge_bias(self) noexcept nogil:
+        cdef size_t at
+        cdef double merged
+        for at in range(2 * self.outputs):
+            merged = self.shared_bias[at] + (self.bias[at] - self.base_bias[at])
+            self.shared_bias[at] = self.bias[at] = self.base_bias[at] = merged

@@ -1,0 +1,21 @@
+/* Registers of 16 floats. */
+typedef __m512 v16_t;
+
+FFM_INLINE v16_t v16_load(const float *p) { return _mm512_loadu_ps(p); }
+FFM_INLINE void v16_store(float *p, v16_t a) { _mm512_storeu_ps(p, a); }
+FFM_INLINE v16_t v16_all(float x) { return _mm512_set1_ps(x); }
+FFM_INLINE v16_t v16_add(v16_t a, v16_t b) { return _mm512_add_ps(a, b); }
+FFM_INLINE v16_t v16_mul(v16_t a, v16_t b) { return _mm512_mul_ps(a, b); }
+FFM_INLINE v16_t v16_fma(v16_t a, v16_t b, v16_t c) { return _mm512_fmadd_ps(a, b, c); }
+FFM_INLINE v16_t v16_rsqrt(v16_t a) { return _mm512_rsqrt14_ps(a); }
+FFM_INLINE float v16_sum(v16_t a) { return _mm512_reduce_add_ps(a); }
+FFM_INLINE void v16_transpose(v16_t *tile) {
+    const v16_t top_left = _mm512_shuffle_f32x4(tile[0], tile[1], 0x44);
+    const v16_t top_right = _mm512_shuffle_f32x4(tile[0], tile[1], 0xee);
+    const v16_t bottom_left = _mm512_shuffle_f32x4(tile[2], tile[3], 0x44);
+    const v16_t bottom_right = _mm512_shuffle_f32x4(tile[2], tile[3], 0xee);
+    tile[0] = _mm512_shuffle_f32x4(top_left, bottom_left, 0x88);
+    tile[1] = _mm512_shuffle_f32x4(top_left, bottom_left, 0xdd);
+    tile[2] = _mm512_shuffle_f32x4(top_right, bottom_right, 0x88);
+    tile[3] = _mm512_shuffle_f32x4(top_right, bottom_right, 0xdd);
+}

@@ -1,0 +1,35 @@
+"""Starting weights."""
+from libc.stdint cimport uint64_t
+
+from hashing cimport mix
+
+
+def fill_vectors(
+    float[:, :, :, :] vectors,
+    const uint64_t[::1] keys,
+    const uint64_t[::1] fields,
+    Py_ssize_t factors,
+    uint64_t seed,
+    float low,
+    float high,
+):
+    """Draw the first `factors` weights of each vector uniformly from [low, high).
+
+    A weight depends only on the seed, its feature's key and its field, so it is the same
+    whichever thread, machine or day first meets the feature.
+    """
+    cdef Py_ssize_t feature, output, field, factor
+    cdef uint64_t stream, bits = 0
+    cdef float unit = (high - low) / 65536
+    cdef float* vector
+    with nogil:
+        for feature in range(vectors.shape[0]):
+            for output in range(vectors.shape[1]):
+                stream = mix(keys[feature] ^ mix(mix(seed + 1) + output))
+                for field in range(vectors.shape[2]):
+                    vector = &vectors[feature, output, field, 0]
+                    for factor in range(factors):
+                        if factor % 4 == 0:
+                            bits = mix(stream + fields[field] * 0x9E3779B97F4A7C15ULL + factor)
+                        vector[factor] = low + unit * <int>(bits & 0xFFFF)
+                        bits >>= 16
