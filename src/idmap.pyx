@@ -9,7 +9,9 @@ from packed cimport UNKNOWN
 import numpy as np
 
 cdef enum:
-    LOOKAHEAD = 24
+    LOOKAHEAD = 32
+    BATCH = 256
+    EARLY_IDS = 32768
     CACHED_SLOTS = 4096
 
 cdef packed struct Slot:
@@ -23,17 +25,18 @@ cdef class Table:
 
     cdef object storage
     cdef Slot* slots
-    cdef uint64_t mask
+    cdef uint64_t mask, shift
 
     def __cinit__(self, size_t entries):
         cdef size_t size = 1024
+        self.shift = 54
         while size < 2 * entries:
-            size *= 2
+            size, self.shift = size * 2, self.shift - 1
         cdef unsigned char[::1] storage = np.zeros(size * sizeof(Slot), np.uint8)
         self.storage, self.slots, self.mask = storage, <Slot*>&storage[0], size - 1
 
     cdef inline uint64_t home(self, uint64_t key) noexcept nogil:
-        return ((key ^ (key >> 32)) * 0x9E3779B97F4A7C15ULL >> 30) & self.mask
+        return (key ^ (key >> 32)) * 0x9E3779B97F4A7C15ULL >> self.shift
 
     cdef inline Slot* probe(self, uint64_t key) noexcept nogil:
         """Return the key's slot, or the free one where it belongs."""
@@ -74,18 +77,31 @@ cdef class IdMap:
     def find(self, const uint64_t[::1] ids):
         """Return each id's index, or UNKNOWN, and how many were unknown."""
         cdef Table table = self.table  # stays alive here if `add` replaces it
-        cdef size_t at, total = ids.shape[0], unknown = 0
-        cdef bint large = table.mask > CACHED_SLOTS
+        cdef size_t at, total = ids.shape[0], unknown = 0, misses, batch, miss
+        cdef bint large = table.mask > CACHED_SLOTS, hit
+        cdef size_t[BATCH + 1] missed
+        cdef const Slot* slot
         cdef uint32_t number
         result = np.empty(total, np.uint32)
         cdef uint32_t[::1] indices = result
         with nogil:
-            for at in range(total):
-                if large and at + LOOKAHEAD < total:
-                    ffm_prefetch(&table.slots[table.home(ids[at + LOOKAHEAD])])
-                number = table.number_of(ids[at]) if ids[at] else self.zero_number
-                unknown += number == 0
-                indices[at] = number - 1
+            for batch in range((total + BATCH - 1) // BATCH):
+                # Most ids sit in their home slot. Trying only that, without a branch,
+                # lets the memory serve many lookups at once.
+                misses = 0
+                for at in range(batch * BATCH, min(total, (batch + 1) * BATCH)):
+                    if large and at + LOOKAHEAD < total:
+                        ffm_prefetch(&table.slots[table.home(ids[at + LOOKAHEAD])])
+                    slot = &table.slots[table.home(ids[at])]
+                    number = slot.number
+                    hit = (slot.key == ids[at]) & (ids[at] != 0) & (number != 0)
+                    indices[at], missed[misses] = number - 1, at
+                    misses += not hit
+                for miss in range(misses):
+                    at = missed[miss]
+                    number = table.number_of(ids[at]) if ids[at] else self.zero_number
+                    unknown += number == 0
+                    indices[at] = number - 1
         return result, unknown
 
     def add(self, const uint64_t[::1] ids, uint32_t[::1] indices, size_t unknown):
@@ -118,10 +134,13 @@ cdef class IdMap:
     cdef grow(self, size_t entries):
         cdef Table larger = Table(entries), old = self.table
         cdef uint64_t at
+        cdef int late
         with nogil:
-            for at in range(old.mask + 1):
-                if old.slots[at].key:
-                    larger.probe(old.slots[at].key)[0] = old.slots[at]
+            # Early ids are mostly the frequent ones, so they get their home slots first.
+            for late in range(2):
+                for at in range(old.mask + 1):
+                    if old.slots[at].key and (old.slots[at].number > EARLY_IDS) == late:
+                        larger.probe(old.slots[at].key)[0] = old.slots[at]
         self.table = larger
 
 

@@ -12,9 +12,9 @@ cdef extern from "simd/kernel.h" nogil:
         FFM_PER_WEIGHT
 
     ctypedef struct ffm_config:
-        size_t factors, width, accumulators
+        size_t factors, width, accumulators, linear
         ffm_rule rule
-        float rate, l2
+        float rate, l2, linear_rate, linear_l2
 
     ctypedef struct ffm_term:
         float* vectors
@@ -38,6 +38,7 @@ cdef extern from "simd/kernel.h" nogil:
         void (*update_ffm)(const ffm_config*, ffm_row*, float) noexcept nogil
         float (*score_fm)(const ffm_config*, ffm_row*) noexcept nogil
         void (*update_fm)(const ffm_config*, ffm_row*, float) noexcept nogil
+        void (*update_linear)(const ffm_config*, const ffm_row*, float) noexcept nogil
         void (*merge)(float*, float*, float*, size_t) noexcept nogil
         void (*widen)(const uint16_t*, float*, size_t) noexcept nogil
 

@@ -4,6 +4,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport strtod
+from libc.string cimport memcpy
 
 ctypedef const uint8_t* Text
 
@@ -30,6 +31,23 @@ cdef inline Text read_whole(Text start, uint64_t* result) noexcept nogil:
             at += 1
     result[0] = value
     return at
+
+
+cdef inline Text read_short_whole(Text start, uint64_t* result) noexcept nogil:
+    """`read_whole` without a branch for each digit. Eight bytes must be readable."""
+    cdef uint64_t word, others
+    memcpy(&word, start, 8)
+    word ^= 0x3030303030303030ULL
+    others = ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
+    if not others or others & 0x80:
+        return read_whole(start, result)
+    # The lowest flag marks the first byte that is no digit; a multiplication counts up to it.
+    cdef uint64_t length = ((others & -others) >> 7) * 0x0001020304050607ULL >> 56
+    word <<= 64 - 8 * length
+    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL
+    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL
+    result[0] = (word * 10000 + (word >> 32)) & 0xFFFFFFFFULL
+    return start + length
 
 
 cdef inline double times_power_of_ten(uint64_t digits, int64_t exponent) noexcept nogil:

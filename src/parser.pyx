@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr
 
 from hashing cimport hash_name
-from numerals cimport Text, read_decimal, read_whole
+from numerals cimport Text, read_decimal, read_short_whole, read_whole
 
 import numpy as np
 
@@ -78,7 +78,7 @@ cdef inline Text read_float(Text at, float* result) noexcept nogil:
 cdef class Parser:
     """Parses `lines` whole lines, whose entries have `parts` parts: 3, 2 or 1."""
 
-    cdef Text text, fault
+    cdef Text text, end, fault
     cdef int parts
     cdef bint labelled, named, weighted
     cdef size_t entries
@@ -96,9 +96,11 @@ cdef class Parser:
                 return NULL
         return at if at and ends_token(at[0]) else NULL
 
-    cdef inline Text read_entries(self, Text at, int parts, bint named) noexcept nogil:
+    cdef inline Text read_entries(self, Text at) noexcept nogil:
         """Return the end of the row's entries, or NULL with `fault` at the bad one."""
         cdef size_t entry = self.entries
+        cdef int parts = self.parts
+        cdef bint named = self.named
         cdef uint64_t* ids = self.ids
         cdef uint64_t* fields = self.fields
         cdef float* values = self.values
@@ -108,7 +110,9 @@ cdef class Parser:
             if parts == 3:
                 at = read_key(at, named, &fields[entry])
                 at = at + 1 if at and at[0] == c":" else NULL
-            if at:
+            if at and not named and self.end - at >= 8:
+                at = read_short_whole(at, &ids[entry])
+            elif at:
                 at = read_key(at, named, &ids[entry])
             if parts == 1:
                 values[entry] = 1
@@ -131,10 +135,7 @@ cdef class Parser:
             at = self.read_label(at, label, weight)
             if not at:
                 return NULL
-        if self.parts == 3 and not self.named:  # constants let the compiler trim the loop
-            at = self.read_entries(at, 3, False)
-        else:
-            at = self.read_entries(at, self.parts, self.named)
+        at = self.read_entries(at)
         if not at:
             return NULL
         self.fault = at = skip_line_end(at)
@@ -164,11 +165,12 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
 
     cdef Parser parser = Parser.__new__(Parser)
     parser.text = <Text><const char*>text
+    parser.end = parser.text + len(text)
     parser.parts, parser.labelled, parser.named = parts, labelled, named
     parser.ids, parser.fields, parser.values = &key_view[0, 0], &key_view[1, 0], &value_view[0]
     parser.positions = <int64_t*>&key_view[2, 0] if named else NULL
 
-    cdef Text at = parser.text, end = at + len(text), newline
+    cdef Text at = parser.text, end = parser.end, newline
     cdef size_t line, rows = 0
     cdef bint faulty = False, empty
     offsets[0] = 0

@@ -1,6 +1,6 @@
 """The row loop: scores packed rows, and learns from them."""
 cimport cython
-from libc.math cimport sqrt, sqrtf
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 
@@ -17,7 +17,7 @@ import numpy as np
 cdef enum:
     LINE = 64
     ROWS_AHEAD = 6
-    CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
+    CACHED_BYTES = 48 * 1024  # the most frequent features come first, and need no prefetch
     MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
 
 cdef const ffm_kernel* kernels[4]
@@ -26,6 +26,19 @@ for position in range(4):
 
 # The kernels that this CPU runs, fastest first.
 KERNELS = tuple([kernels[position].name.decode() for position in range(4) if kernels[position]])
+
+
+# Passed by value, so that it stays in registers through a loop.
+cdef struct Table:
+    char* shared
+    char* copies
+    size_t copied, stride
+
+
+cdef inline char* record_of(Table table, size_t feature) noexcept nogil:
+    # A mask, because a branch on whether a feature is frequent cannot be predicted.
+    cdef size_t to_copy = (table.copies - table.shared) & -<size_t>(feature < table.copied)
+    return table.shared + feature * table.stride + <Py_ssize_t>to_copy
 
 
 @cython.final
@@ -73,6 +86,7 @@ cdef class Scorer:
         self.kernel = kernels[KERNELS.index(kernel)]
         self.config.factors, self.config.width, self.config.rule = factors, width, FFM_FIXED
         self.vectors, self.stride = <char*>&vectors[0, 0], vectors.strides[0]
+        self.copies = self.vectors
         self.linear, self.linear_stride = <const char*>&linear[0], linear.strides[0]
         self.bias, self.outputs = <double*>&bias[0], bias.shape[0]
         self.vector_bytes = self.fetched_bytes = vectors.shape[1]
@@ -100,9 +114,11 @@ cdef class Scorer:
         return result
 
     @cython.final
-    cdef inline char* record_of(self, size_t feature) noexcept nogil:
-        cdef char* table = self.copies if feature < self.copied else self.vectors
-        return table + feature * self.outputs * self.stride
+    cdef inline Table table(self, size_t output) noexcept nogil:
+        cdef size_t shift = output * self.stride
+        return Table(
+            self.vectors + shift, self.copies + shift, self.copied, self.outputs * self.stride
+        )
 
     @cython.final
     cdef inline int look_ahead(
@@ -131,16 +147,18 @@ cdef class Scorer:
     cdef inline void prefetch_now(self, const Row* row) noexcept nogil:
         cdef size_t entry, at, size = self.fetched_bytes
         cdef const char* record
+        cdef Table table = self.table(0)
         if self.linear_apart:
             for entry in range(row.count):
                 ffm_prefetch(self.linear + row.features[entry] * self.outputs * self.linear_stride)
         if size and not self.field_aware:
             for entry in range(row.count):
-                record = self.record_of(row.features[entry])
+                record = record_of(table, row.features[entry])
                 ffm_prefetch(record)
                 ffm_prefetch(record + size - 1)
-                for at in range(1, (size + LINE - 1) // LINE):
-                    ffm_prefetch(record + at * LINE)
+                if size > LINE + LINE // 2:  # records start on half lines
+                    for at in range(1, (size + LINE - 1) // LINE):
+                        ffm_prefetch(record + at * LINE)
 
     @cython.final
     cdef inline int plan_prefetch(self, Scratch scratch, const Row* row) except -1 nogil:
@@ -158,8 +176,9 @@ cdef class Scorer:
         cdef const char** records = lines + MAX_LINES_AHEAD + each
         cdef const char** end = lines
         cdef const char* record
+        cdef Table table = self.table(0)
         for entry in range(limit):
-            records[cold] = self.record_of(row.features[entry])
+            records[cold] = record_of(table, row.features[entry])
             cold += row.features[entry] >= self.cached
         for entry in range(cold):
             if end - lines > MAX_LINES_AHEAD:
@@ -186,21 +205,25 @@ cdef class Scorer:
     ) except -1 nogil:
         cdef size_t at, count = row.count, width = self.config.width
         cdef ffm_term* entries = <ffm_term*>reserve(&space.terms, 3 * count * sizeof(ffm_term))
-        cdef float scale = row.header.inverse_length if self.normalise else 1, linear = 0
-        cdef size_t shift = output * self.stride
+        cdef float scale = row.header.inverse_length if self.normalise else 1
+        cdef float linear = 0, other = 0
+        cdef Table table = self.table(output)
+        cdef Row own = row[0]
         for at in range(count):
-            entries[at].vectors = <float*>(self.record_of(row.features[at]) + shift)
-            entries[at].value = value_of(row, at) * scale
+            entries[at].vectors = <float*>record_of(table, own.features[at])
+            entries[at].value = value_of(&own, at) * scale
+        # Two sums, taken in turn, halve the wait for each addition.
         if self.linear_apart:
             for at in range(count):
-                linear += entries[at].value * (<const float*>(
-                    self.linear + (row.features[at] * self.outputs + output) * self.linear_stride
+                linear, other = other, linear + entries[at].value * (<const float*>(
+                    self.linear + (own.features[at] * self.outputs + output) * self.linear_stride
                 ))[0]
         elif self.has_linear:
-            shift = (self.linear - self.vectors) // sizeof(float)
             for at in range(count):
-                linear += entries[at].value * entries[at].vectors[shift]
-        score[0] = self.bias[output] + linear
+                linear, other = other, (
+                    linear + entries[at].value * entries[at].vectors[self.config.linear]
+                )
+        score[0] = self.bias[output] + (linear + other)
         space.row.entries, space.row.entry_count = entries, count
         if not self.span or not count:
             return 0
@@ -248,7 +271,6 @@ cdef class Learner(Scorer):
     """
 
     cdef Loss loss
-    cdef float linear_rate, linear_l2
     cdef double bias_rate
     cdef double* shared_bias  # weights, then accumulators
     cdef double* base_bias
@@ -273,13 +295,13 @@ cdef class Learner(Scorer):
         cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + 1, np.int32)
         self.arrays += [records, bias, classes, copies, own, uses_left]
         self.vectors, self.stride = <char*>&records[0, 0], records.shape[1] * sizeof(float)
-        self.linear = self.vectors + linear_at * sizeof(float)
         self.fetched_bytes, self.linear_apart = (linear_at + 2) * sizeof(float), False
         self.config.rule = {
             "fixed": FFM_FIXED, "feature": FFM_PER_FEATURE, "weight": FFM_PER_WEIGHT
         }[rule]
         self.config.accumulators, self.config.rate, self.config.l2 = span, rate, l2
-        self.linear_rate, self.linear_l2, self.bias_rate = linear_rate, linear_l2, bias_rate
+        self.config.linear_rate, self.config.linear_l2 = linear_rate, linear_l2
+        self.config.linear, self.bias_rate = linear_at, bias_rate
         self.loss.task = {
             "binary": BINARY, "regression": REGRESSION, "multiclass": MULTICLASS
         }[task]
@@ -340,24 +362,11 @@ cdef class Learner(Scorer):
             else:
                 self.kernel.update_fm(&self.config, row, <float>slope)
         if self.has_linear:
-            self.update_linear(row, <float>slope)
+            self.kernel.update_linear(&self.config, row, <float>slope)
             if self.config.rule != FFM_FIXED:
                 self.bias[self.outputs + output] += slope * slope
                 slope /= sqrt(self.bias[self.outputs + output])
             self.bias[output] -= self.bias_rate * slope
-
-    cdef inline void update_linear(self, const ffm_row* row, float slope) noexcept nogil:
-        cdef size_t at, shift = (self.linear - self.vectors) // sizeof(float)
-        cdef float gradient, rate = self.linear_rate, l2 = self.linear_l2
-        cdef bint adaptive = self.config.rule != FFM_FIXED
-        cdef float* weight
-        for at in range(row.entry_count):
-            weight = row.entries[at].vectors + shift
-            gradient = slope * row.entries[at].value + l2 * weight[0]
-            if adaptive:
-                weight[1] += gradient * gradient
-                gradient /= sqrtf(weight[1])
-            weight[0] -= rate * gradient
 
     cdef inline void merge_due(self, const Row* row) noexcept nogil:
         cdef size_t at, feature, copied = self.copied

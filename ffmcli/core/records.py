@@ -10,8 +10,8 @@ from ffmcli.core.model import Model, Weights, row_loop_shape
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.core.workers import run_all
+from ffmcli.native.chance import fill_vectors
 from ffmcli.native.rowloop import Learner
-from ffmcli.native.starting import fill_vectors
 
 LINE_FLOATS = 16
 

@@ -8,14 +8,16 @@ from typing import IO
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, spans
+from ffmcli.core.arrays import I64, pieces, spans
 from ffmcli.core.errors import FfmError
 from ffmcli.core.rows import Block
 from ffmcli.core.workers import in_background
+from ffmcli.native.chance import shuffle
 from ffmcli.native.packing import row_starts
 
 PIECE_WORDS = 8 << 10  # the unit in which the spool is read
 PIECES_A_BLOCK = 32
+FIRST_WORDS = 64 << 20
 BYTES_PER_ROW = 16  # its start, in file order and shuffled
 WINDOW_BYTES = (2 << 20, 64 << 20)
 WINDOWS_ALIVE = 5  # in training, finishing, loading, and their row starts
@@ -39,7 +41,7 @@ class RowStore:
     def __init__(self, room: int, folder: str | None) -> None:
         self.room, self.folder = room, folder
         self.rows = self.words = 0
-        self.memory = bytearray()
+        self.memory = np.empty(0, np.uint32)
         self.spool: IO[bytes] | None = None
         self.reading = threading.Lock()
         self.cuts: list[I64] = []  # first word and first row of each piece
@@ -62,25 +64,35 @@ class RowStore:
             return
         first = np.flatnonzero(np.diff(block.starts // PIECE_WORDS, prepend=-1))
         self.cuts.append(np.column_stack([block.starts[first] + self.words, first + self.rows]))
-        self.rows, self.words = self.rows + len(block), self.words + len(block.words)
-        if self.bytes_in_memory > max(self.room, 0):
+        needed = 4 * (self.words + len(block.words)) + BYTES_PER_ROW * (self.rows + len(block))
+        if not self.spool and needed > self.room:
             self.spill()
-        if not self.spool:
-            self.memory += block.words.data
-            return
-        with temporary_space(self.folder):
-            self.spool.write(block.words.data)
-            self.spool.flush()
+        if self.spool:
+            with temporary_space(self.folder):
+                self.spool.write(block.words.data)
+                self.spool.flush()
+        else:
+            self.reserve(self.words + len(block.words))
+            self.memory[self.words : self.words + len(block.words)] = block.words
+        self.rows, self.words = self.rows + len(block), self.words + len(block.words)
+
+    def reserve(self, words: int) -> None:
+        """Pages cost nothing until they are written, so grow in few, large steps."""
+        if words > len(self.memory):
+            larger = np.empty(min(max(4 * words, FIRST_WORDS), self.room // 4), np.uint32)
+            for part in pieces(self.memory[: self.words]):
+                larger[part] = self.memory[part]
+            self.memory = larger
 
     def spill(self) -> None:
         with temporary_space(self.folder):
             self.spool = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
-            for part in spans(len(self.memory), WINDOW_BYTES[1]):
-                self.spool.write(memoryview(self.memory)[part])
-        self.memory = bytearray()
+            for part in pieces(self.memory[: self.words]):
+                self.spool.write(self.memory[part].data)
+        self.memory = np.empty(0, np.uint32)
 
     def close(self) -> None:
-        self.memory, self.whole, self.rows, self.words = bytearray(), None, 0, 0
+        self.memory, self.whole, self.rows, self.words = np.empty(0, np.uint32), None, 0, 0
         if self.spool:
             self.spool.close()
 
@@ -90,26 +102,30 @@ class RowStore:
         for part in spans(len(bounds) - 1, PIECES_A_BLOCK):
             yield self.load(bounds[[part.start]], bounds[[part.stop]])
 
-    def shuffled(self, random: "np.random.Generator") -> Iterator[Block]:
+    def shuffled(self, *seeds: int) -> Iterator[Block]:
         """All rows in a random order: at once from memory, or a window at a time."""
         if not self.spool:
             bounds = self.bounds()
             self.whole = self.whole or self.load(bounds[:1], bounds[-1:])
-            return iter([Block(self.whole.words, random.permutation(self.whole.starts))])
+            order = self.whole.starts.copy()
+            shuffle(order, *seeds)
+            return iter([Block(self.whole.words, order)])
         bounds = self.bounds()
-        pieces = len(bounds) - 1
-        windows = min(pieces, -(-4 * self.words // self.window_bytes))
+        count = len(bounds) - 1
+        windows = min(count, -(-4 * self.words // self.window_bytes))
         # Each run of `windows` pieces gives one to every window, so every window is an even
         # sample of the whole file, however that was sorted.
-        runs = np.arange(-(-pieces // windows) * windows).reshape(-1, windows)
+        runs = np.arange(-(-count // windows) * windows).reshape(-1, windows)
+        for number, run in enumerate(runs):
+            shuffle(run, *seeds, number)
 
         def load_window(chosen: I64) -> Block:
-            chosen = chosen[chosen < pieces]
+            chosen = chosen[chosen < count]
             window = self.load(bounds[chosen], bounds[chosen + 1])
-            random.shuffle(window.starts)
+            shuffle(window.starts, *seeds, *chosen[:1].tolist(), 0)
             return window
 
-        return in_background(load_window, random.permuted(runs, axis=1).T, threads=1, ahead=1)
+        return in_background(load_window, runs.T, threads=1, ahead=1)
 
     def bounds(self) -> I64:
         return np.concatenate([*self.cuts, [[self.words, self.rows]]])
@@ -118,7 +134,7 @@ class RowStore:
         """Read the ranges between pairs of bounds; memory is always read in one range."""
         size, rows = (ends - firsts).sum(axis=0).tolist()
         if not self.spool:
-            words = np.frombuffer(self.memory, np.uint32, size, 4 * int(firsts[0, 0]))
+            words = self.memory[firsts[0, 0] :][:size]
         else:
             words, filled = np.empty(size, np.uint32), 0
             with self.reading, temporary_space(self.folder):

@@ -85,6 +85,8 @@ def renumbered(
     train, valid = (RowStore(size, options.tmp_dir) for size in (room - valid_room, valid_room))
     if 4 * corpus.train.words > 1.2 * train.room:
         train.spill()  # filling memory first would gain nothing
+    else:
+        train.reserve(min(corpus.train.words, train.room // 4))
     for trains, held in ordered_map(both_sides, split_blocks(corpus.train, split, ignored), threads):
         train.add(trains)
         valid.add(held)

@@ -62,7 +62,7 @@ def rounded(value: float) -> float:
 def default_l2(task: str, norm: bool, rows: int) -> float:
     if not norm:
         return rounded(min(max(0.05 * (70_000 / rows) ** 0.25, 0.01), 0.05))
-    return rounded(min(max(4e-4 * (50_000 / rows), 2e-5), 4e-4))
+    return rounded(min(max(2e-4 * (100_000 / rows), 2e-5), 2e-4))
 
 
 def choose_settings(
@@ -83,7 +83,7 @@ def choose_settings(
         "linear_l2": l2,
         "init_scale": 0.2,
         "accumulators": "weight",
-        "init_centred": False,
+        "init_centred": True,
         "accumulator_start": 1.0,
         "linear_rate_share": 0.25,
         "target_scale": (math.sqrt(spread) or 1.0) if regression else 1.0,

@@ -75,11 +75,11 @@ class Engine:
         size = min(int(SLICE_NANOSECONDS / self.plan.row_nanoseconds), -(-rows // at_least))
         return (block.take(part) for block in blocks for part in spans(len(block), size))
 
-    def shuffled(self, *stream: int) -> Iterator[Block]:
+    def shuffled(self) -> Iterator[Block]:
         """The next epoch's order depends only on the seed and the epoch's number."""
-        random = np.random.default_rng([self.plan.settings.seed, self.epochs, *stream])
+        blocks = self.dataset.train.shuffled(self.plan.settings.seed, self.epochs)
         at_least = AVERAGED_POINTS if self.plan.settings.average else 2 * self.threads
-        return self.slices(self.dataset.train.shuffled(random), self.rows, at_least)
+        return self.slices(blocks, self.rows, at_least)
 
     def learn(self, slices: Iterable[Block], progress: Callable[[int], None]) -> F64:
         """Return the summed loss and weight."""

@@ -1,4 +1,4 @@
-/* The pair term of one row: its score, and one step on its vectors. */
+/* The vector work of one row: the score of its pairs, and one step on its weights. */
 #ifndef FFM_KERNEL_H
 #define FFM_KERNEL_H
 
@@ -14,7 +14,11 @@
 
 #if defined(__GNUC__)
 #define FFM_INLINE static inline __attribute__((always_inline))
-#define ffm_prefetch(address) __builtin_prefetch(address, 0, 2)
+/* Without the empty asm, GCC deletes a function that only prefetches as having no effect. */
+FFM_INLINE void ffm_prefetch(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+    __asm__ volatile("");
+}
 #elif defined(FFM_X86)
 #define FFM_INLINE static __forceinline
 #define ffm_prefetch(address) _mm_prefetch((const char *)(address), _MM_HINT_T1)
@@ -32,8 +36,9 @@ typedef struct {
     size_t factors;
     size_t width;        /* floats in one vector: 4, or a multiple of 8 */
     size_t accumulators; /* floats from a feature's first vector to its accumulators */
+    size_t linear;       /* and to its linear weight, whose accumulator follows it */
     ffm_rule rule;
-    float rate, l2;
+    float rate, l2, linear_rate, linear_l2;
 } ffm_config;
 
 /* An entry is one feature of the row. A slot is one field of the row: a copy of its only
@@ -62,6 +67,7 @@ typedef struct {
     void (*update_ffm)(const ffm_config *, ffm_row *, float slope);
     float (*score_fm)(const ffm_config *, ffm_row *);
     void (*update_fm)(const ffm_config *, ffm_row *, float slope);
+    void (*update_linear)(const ffm_config *, const ffm_row *, float slope);
     void (*merge)(float *shared, float *copy, float *base, size_t count);
     void (*widen)(const uint16_t *halves, float *floats, size_t count);
 } ffm_kernel;

@@ -187,6 +187,17 @@ static void update_fm(const ffm_config *config, ffm_row *row, float slope) {
     else update_fm_by(config, row, slope, FFM_FIXED);
 }
 
+static void update_linear(const ffm_config *shared_config, const ffm_row *row, float slope) {
+    const ffm_config config = *shared_config;
+    const ffm_term *const end = row->entries + row->entry_count;
+    for (const ffm_term *entry = row->entries; entry < end; entry++) {
+        float *const weight = entry->vectors + config.linear;
+        float gradient = slope * entry->value + config.linear_l2 * weight[0];
+        if (config.rule != FFM_FIXED) gradient *= scalar_rsqrt(weight[1] += gradient * gradient);
+        weight[0] -= config.linear_rate * gradient;
+    }
+}
+
 /* Adds what a thread's copy learned since `base` to the shared weights, and catches up. */
 static void merge(float *shared, float *copy, float *base, size_t count) {
     for (size_t at = 0; at < count; at += 4) {
@@ -201,5 +212,6 @@ static void widen(const uint16_t *halves, float *floats, size_t count) {
     for (size_t at = 0; at < count; at += 4) v4_store(floats + at, v4_load_halves(halves + at));
 }
 
-const ffm_kernel KERNEL = {KERNEL_NAME, TILE,      score_ffm, update_ffm,
-                           score_fm,    update_fm, merge,     widen};
+const ffm_kernel KERNEL = {
+    KERNEL_NAME, TILE, score_ffm, update_ffm, score_fm, update_fm, update_linear, merge, widen,
+};

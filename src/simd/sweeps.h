@@ -153,16 +153,20 @@ FFM_INLINE void V(update_member)(const ffm_config *shared_config, ffm_row *row, 
     row->ahead = ahead;
 }
 
-/* FM: half of (sum)^2 minus the sum of squares. The sum stays in scratch for the update. */
+/* FM in O(nk): each entry times the sum before it. That equals half of (sum)^2 minus the sum
+ * of squares, without the cancellation. The whole sum stays in scratch for the update. */
 FFM_INLINE float V(score_fm)(ffm_row *row, size_t width) {
+    const ffm_term *const entries = row->entries;
+    const size_t count = row->entry_count;
     V(t) pairs = V(all)(0);
     for (size_t d = 0; d < width; d += LANES) {
-        V(t) sum = V(all)(0);
-        /* Each entry times the sum before it gives the same total, with no cancellation. */
-        for (size_t e = 0; e < row->entry_count; e++) {
-            const V(t) term = V(valued)(row->entries[e].vectors + d, row->entries[e].value, 0);
-            pairs = V(fma)(term, sum, pairs);
-            sum = V(add)(sum, term);
+        V(t) sum = count % 2 ? V(valued)(entries->vectors + d, entries->value, 0) : V(all)(0);
+        for (size_t e = count % 2; e < count; e += 2) { /* two at once shorten the chain */
+            const V(t) first = V(valued)(entries[e].vectors + d, entries[e].value, 0);
+            const V(t) second = V(valued)(entries[e + 1].vectors + d, entries[e + 1].value, 0);
+            const V(t) both = V(add)(first, second);
+            pairs = V(add)(pairs, V(fma)(both, sum, V(mul)(first, second)));
+            sum = V(add)(sum, both);
         }
         V(store)(row->scratch + d, sum);
     }
@@ -177,16 +181,19 @@ FFM_INLINE void V(update_fm)(const ffm_config *shared_config, ffm_row *row, size
                              float slope, ffm_rule rule) {
     const ffm_config config = *shared_config;
     const float *const sum = row->scratch, share = 1.0f / (float)config.factors;
-    const ffm_term *const end = row->entries + row->entry_count;
-    for (const ffm_term *next = row->entries; next < end; next++) {
-        ffm_term entry = *next;
+    ffm_term *const end = row->entries + row->entry_count;
+    /* Two short loops overlap better than one whose every turn is a long chain. */
+    for (ffm_term *entry = row->entries; entry < end; entry++) {
         V(t) energy = V(all)(0);
         if (rule == FFM_PER_FEATURE)
             for (size_t d = 0; d < width; d += LANES) {
-                const V(t) others = V(others)(sum + d, entry.vectors + d, entry.value);
-                energy = V(fma)(others, others, energy);
+                const V(t) others = V(others)(sum + d, entry->vectors + d, entry->value);
+                energy = d ? V(fma)(others, others, energy) : V(mul)(others, others);
             }
-        aim(&config, &entry, slope * entry.value, V(sum)(energy) * share, rule);
+        aim(&config, entry, slope * entry->value, V(sum)(energy) * share, rule);
+    }
+    for (const ffm_term *next = row->entries; next < end; next++) {
+        const ffm_term entry = *next;
         for (size_t d = 0; d < width; d += LANES)
             V(step)(&config, &entry, d, V(others)(sum + d, entry.vectors + d, entry.value),
                     rule == FFM_PER_WEIGHT);

@@ -1,5 +1,6 @@
-from ffmcli.core.arrays import F32, U64
+from ffmcli.core.arrays import F32, I64, U64
 
 def fill_vectors(
     vectors: F32, keys: U64, fields: U64, factors: int, seed: int, low: float, high: float
 ) -> None: ...
+def shuffle(items: I64, *seeds: int) -> None: ...

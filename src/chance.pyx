@@ -1,5 +1,5 @@
-"""Starting weights."""
-from libc.stdint cimport uint64_t
+"""Seeded randomness that is the same on every platform and NumPy version."""
+from libc.stdint cimport int64_t, uint64_t
 
 from hashing cimport mix
 
@@ -33,3 +33,15 @@ def fill_vectors(
                             bits = mix(stream + fields[field] * 0x9E3779B97F4A7C15ULL + factor)
                         vector[factor] = low + unit * <int>(bits & 0xFFFF)
                         bits >>= 16
+
+
+def shuffle(int64_t[::1] items, *seeds):
+    """Shuffle in place, by Fisher and Yates."""
+    cdef uint64_t stream = 0, last, other
+    for seed in seeds:
+        stream = mix(stream + <uint64_t>seed + 1)
+    with nogil:
+        for last in range(1, <uint64_t>items.shape[0]):
+            other = <uint64_t>(<int64_t>(mix(stream + last) >> 11) / 2.0**53 * <int64_t>(last + 1))
+            other = min(other, last)
+            items[last], items[other] = items[other], items[last]
