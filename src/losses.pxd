@@ -1,5 +1,5 @@
 # A loss is a value handed to the one row loop.
-from libc.math cimport exp, fabs, log, log1p
+from libc.math cimport exp, expf, fabsf, log, logf
 
 cdef enum Task:
     BINARY
@@ -26,10 +26,14 @@ cdef inline double loss_and_slopes(const Loss* loss, double label, double* score
 
 
 cdef inline double logistic(double positive, double negative, double* score) noexcept nogil:
-    cdef double margin = score[0], tail = exp(-fabs(margin))
-    cdef double probability = (1 if margin >= 0 else tail) / (1 + tail)
+    # Single precision is all that the weights have, and is much faster on short rows.
+    cdef double margin = score[0]
+    cdef float tail = expf(-fabsf(<float>margin)), one = 1
+    cdef float probability = (one if margin >= 0 else tail) / (one + tail)
     score[0] = (positive + negative) * probability - positive
-    return (positive + negative) * log1p(tail) + margin * (negative if margin >= 0 else -positive)
+    return (positive + negative) * logf(one + tail) + negative * margin - (
+        (positive + negative) * min(margin, 0.0)
+    )
 
 
 cdef inline double softmax(const Loss* loss, double label, double* scores) noexcept nogil:

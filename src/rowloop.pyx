@@ -17,7 +17,7 @@ import numpy as np
 cdef enum:
     LINE = 64
     ROWS_AHEAD = 6
-    CACHED_BYTES = 48 * 1024  # the most frequent features come first, and need no prefetch
+    CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
     MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
 
 cdef const ffm_kernel* kernels[4]
@@ -212,6 +212,7 @@ cdef class Scorer:
         for at in range(count):
             entries[at].vectors = <float*>record_of(table, own.features[at])
             entries[at].value = value_of(&own, at) * scale
+            entries[at].offset, entries[at].member = <uint32_t>(field_of(&own, at) * width), -1
         # Two sums, taken in turn, halve the wait for each addition.
         if self.linear_apart:
             for at in range(count):
@@ -235,8 +236,6 @@ cdef class Scorer:
         if not self.field_aware:
             score[0] += self.kernel.score_fm(&self.config, &space.row)
             return 0
-        for at in range(count):
-            entries[at].offset, entries[at].member = <uint32_t>(field_of(row, at) * width), -1
         arrange(space, self.span, self.tile, not row.fields, not row.values)
         score[0] += self.kernel.score_ffm(&self.config, &space.row)
         return 0
@@ -356,17 +355,18 @@ cdef class Learner(Scorer):
                 self.uses_left[feature] = 0
 
     cdef inline void backward(self, ffm_row* row, size_t output, double slope) noexcept nogil:
+        cdef double step = self.bias_rate * slope
+        if self.has_linear:  # first, so that its slow square root overlaps the vector work
+            if self.config.rule != FFM_FIXED:
+                self.bias[self.outputs + output] += slope * slope
+                step /= sqrt(self.bias[self.outputs + output])
+            self.bias[output] -= step
+            self.kernel.update_linear(&self.config, row, <float>slope)
         if self.span and row.entry_count:
             if self.field_aware:
                 self.kernel.update_ffm(&self.config, row, <float>slope)
             else:
                 self.kernel.update_fm(&self.config, row, <float>slope)
-        if self.has_linear:
-            self.kernel.update_linear(&self.config, row, <float>slope)
-            if self.config.rule != FFM_FIXED:
-                self.bias[self.outputs + output] += slope * slope
-                slope /= sqrt(self.bias[self.outputs + output])
-            self.bias[output] -= self.bias_rate * slope
 
     cdef inline void merge_due(self, const Row* row) noexcept nogil:
         cdef size_t at, feature, copied = self.copied

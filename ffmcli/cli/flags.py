@@ -13,7 +13,9 @@ OUTPUT = "Output"
 
 
 def in_groups(*groups: str, without: Iterable[str] = ()) -> tuple[str, ...]:
-    return tuple(name for name, spec in SPECS.items() if spec.group in groups and name not in without)
+    return tuple(
+        name for name, spec in SPECS.items() if spec.group in groups and name not in without
+    )
 
 
 TRAINING = in_groups(*core.GROUPS, without=["no_labels"])
@@ -46,7 +48,11 @@ def generated(name: str) -> GroupedOption:
     if spec.kind is not bool:
         names_a_path = spec.metavar in ("FILE", "OLD", "PATH", "DIR")
         details = {
-            "type": click.Choice(spec.choices) if spec.choices else PATH if names_a_path else spec.kind,
+            "type": click.Choice(spec.choices)
+            if spec.choices
+            else PATH
+            if names_a_path
+            else spec.kind,
             "multiple": spec.repeated,
             "metavar": spec.metavar or {int: "N", float: "X"}.get(spec.kind),
         }

@@ -132,9 +132,7 @@ class Options:
         False, bool, LEARNING, "Keep the weights' mean over an epoch, not their last value.",
         negatable=True,
     )  # fmt: skip
-    weights: str | None = option(
-        None, str, LEARNING, "Row weights, one a line.", metavar="FILE"
-    )
+    weights: str | None = option(None, str, LEARNING, "Row weights, one a line.", metavar="FILE")
     pos_weight: float = option(
         1.0, float, LEARNING, "Weight of positive rows in training.", **POSITIVE
     )

@@ -75,7 +75,9 @@ def open_input(path: str) -> Iterator[io.BufferedIOBase]:
             yield file
             return
         module = importlib.import_module(name)
-        own = (getattr(module, kind) for kind in ("LZMAError", "ZstdError") if hasattr(module, kind))
+        own = (
+            getattr(module, kind) for kind in ("LZMAError", "ZstdError") if hasattr(module, kind)
+        )
         try:
             with module.open(file) as decompressed:
                 yield decompressed

@@ -78,7 +78,9 @@ def parse_model(content: Content) -> Model:
 
     weights = Weights(np.zeros(1), np.zeros((ids, 1), np.float32), separated(0, 0))
     accumulators = Weights(np.ones(1), np.ones((ids, 1), np.float32), separated(1, 1))
-    return Model(settings, dense_vocabulary(ids, fields), weights, accumulators, file_format="libffm")
+    return Model(
+        settings, dense_vocabulary(ids, fields), weights, accumulators, file_format="libffm"
+    )
 
 
 def check_expressible(model: Model) -> None:

@@ -77,5 +77,8 @@ def train(data: str, valid: str | None, options: Options, listener: Listener) ->
         plan = Plan(settings, vocabulary, 0, survey.entries_per_row)
         room = request.room_beside(plan)
         dataset = renumbered(corpus, vocabulary, None, room, options)
-    with contextlib.closing(dataset), contextlib.closing(Engine(plan, dataset, options, room)) as engine:
+    with (
+        contextlib.closing(dataset),
+        contextlib.closing(Engine(plan, dataset, options, room)) as engine,
+    ):
         return run_epochs(engine, options, listener)[0]

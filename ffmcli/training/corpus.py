@@ -61,7 +61,9 @@ def read_corpus(
     expected = Expectation(
         options.task,
         needs_labels=True,
-        needs_fields=options.model == "ffm" or options.per_field_ids or bool(old and old.needs_fields),
+        needs_fields=options.model == "ffm"
+        or options.per_field_ids
+        or bool(old and old.needs_fields),
         classes=corpus.classes,
     )
     weights = RowWeights(options.weights) if options.weights else None

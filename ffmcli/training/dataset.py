@@ -67,7 +67,12 @@ def room_beside_model(
 
 
 def renumbered(
-    corpus: Corpus, vocabulary: Vocabulary, split: Split | None, room: int, options: Options, ignored: Split | None = None,
+    corpus: Corpus,
+    vocabulary: Vocabulary,
+    split: Split | None,
+    room: int,
+    options: Options,
+    ignored: Split | None = None,
 ) -> Dataset:
     """Copy the corpus with the vocabulary's indices, into at most `room` bytes of memory.
 
@@ -87,7 +92,9 @@ def renumbered(
         train.spill()  # filling memory first would gain nothing
     else:
         train.reserve(min(corpus.train.words, train.room // 4))
-    for trains, held in ordered_map(both_sides, split_blocks(corpus.train, split, ignored), threads):
+    for trains, held in ordered_map(
+        both_sides, split_blocks(corpus.train, split, ignored), threads
+    ):
         train.add(trains)
         valid.add(held)
     if corpus.valid:

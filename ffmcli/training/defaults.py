@@ -11,8 +11,9 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.training.survey import Survey
 
-# Beyond the processor's caches, half the memory traffic is worth an inexact step.
-LARGE_MODEL_BYTES = 64 << 20
+# From these sizes on, one accumulator a feature pays: FFM outgrows the processor's caches
+# and runs faster; FM gains no speed, only memory.
+LARGE_MODEL_BYTES = {"ffm": 64 << 20, "fm": 1 << 30, "linear": math.inf}
 SETTING_OPTIONS = tuple(member.name for member in fields(Settings) if member.name in SPECS)
 # These shape the weights, or what they mean, so a continued model must keep them.
 FIXED_BY_OLD = (
@@ -59,10 +60,16 @@ def rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def default_l2(task: str, norm: bool, rows: int) -> float:
-    if not norm:
-        return rounded(min(max(0.05 * (70_000 / rows) ** 0.25, 0.01), 0.05))
-    return rounded(min(max(2e-4 * (100_000 / rows), 2e-5), 2e-4))
+def default_l2(task: str, norm: bool, survey: Survey) -> float:
+    """Every step pays the penalty, so more data needs less of it. Unit rows have gradients
+    that are smaller by the row's length, and their penalty follows."""
+    rows, entries = survey.labels.rows, max(survey.entries_per_row, 1)
+    if task == "regression":
+        rows_per_feature = rows * entries / len(survey.vocabulary)
+        l2 = min(0.2 / math.sqrt(rows_per_feature), 0.05)
+        return rounded(l2 / entries if norm else l2)
+    l2 = min(max(50 / rows, 2e-5), 2e-4)
+    return rounded(l2 if norm else l2 * entries)
 
 
 def choose_settings(
@@ -74,24 +81,25 @@ def choose_settings(
         return replace(old.settings, **given)
     regression, labels = options.task == "regression", survey.labels
     norm = given.get("norm", not regression)
-    l2 = given.get("l2", default_l2(options.task, norm, labels.rows))
+    l2 = given.get("l2", default_l2(options.task, norm, survey))
     spread = labels.variance + (0 if options.linear else labels.mean**2)
     chosen = {
         "norm": norm,
-        "learning_rate": 0.2,
+        "learning_rate": 0.2 if norm else 0.1,
         "l2": l2,
         "linear_l2": l2,
-        "init_scale": 0.2,
+        "init_scale": 0.2 if norm or not options.linear else 0.05,
         "accumulators": "weight",
-        "init_centred": True,
+        # Without a bias, vectors that start out aligned supply the mean quickly.
+        "init_centred": options.linear,
         "accumulator_start": 1.0,
-        "linear_rate_share": 0.25,
+        "linear_rate_share": 1.0 if regression or options.model == "linear" else 0.25,
         "target_scale": (math.sqrt(spread) or 1.0) if regression else 1.0,
         "classes": survey.classes,
     }
     settings = Settings(**chosen | given)
     size = Layout(settings, len(vocabulary.field_ids)).feature_bytes * len(vocabulary)
-    if options.accumulators is None and options.model != "linear" and size > LARGE_MODEL_BYTES:
+    if options.accumulators is None and size > LARGE_MODEL_BYTES[options.model]:
         return replace(settings, accumulators="feature")
     return settings
 

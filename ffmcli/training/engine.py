@@ -59,7 +59,9 @@ class Engine:
         self.records.start(plan.bias, options.thread_count)
         if old:
             self.records.inherit(old)
-        self.result = Records(plan.settings, plan.vocabulary) if plan.settings.average else self.records
+        self.result = (
+            Records(plan.settings, plan.vocabulary) if plan.settings.average else self.records
+        )
         self.learners = [self.new_learner() for _ in range(self.threads)]
         self.best: Snapshot | None = None
         self.best_epochs = 0

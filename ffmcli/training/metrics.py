@@ -59,7 +59,9 @@ def ratio(above: float, below: float) -> float:
 class Meter:
     """A soft label counts as that share of a positive row, and the rest of a negative one."""
 
-    def __init__(self, settings: Settings, names: Sequence[str], negative_weight: float = 1) -> None:
+    def __init__(
+        self, settings: Settings, names: Sequence[str], negative_weight: float = 1
+    ) -> None:
         self.task, self.classes = settings.task, np.array(settings.classes)
         self.names, self.negative_weight = tuple(names), negative_weight
         self.sums: dict[str, Any] = defaultdict(float)
@@ -86,7 +88,9 @@ class Meter:
 
     def add_binary(self, scores: F64, positive: F64, negative: F64) -> None:
         sums = self.sums
-        sums["logloss"] += ((positive + negative) * np.logaddexp(0, scores) - positive * scores).sum()
+        sums["logloss"] += (
+            (positive + negative) * np.logaddexp(0, scores) - positive * scores
+        ).sum()
         if OF_DECISIONS.intersection(self.names):
             said_yes = scores > 0
             sums["hits"] += positive[said_yes].sum()

@@ -36,7 +36,9 @@ def score_rows(model: Model, rows: Rows, expected: Expectation) -> Scored:
     if not np.isfinite(scores).all():
         rows.reject(
             ~np.isfinite(scores).all(axis=1),
-            lambda _: "the score overflows: the row's values are too large, or the model is damaged",
+            lambda _: (
+                "the score overflows: the row's values are too large, or the model is damaged"
+            ),
         )
     if rows.bad is not None:
         scores[rows.bad] = np.nan
@@ -65,7 +67,9 @@ class Scoring:
         self.meter = Meter(model.settings, metrics or [model.settings.loss_name])
         self.entries = self.unseen = self.labelled = 0
 
-    def run(self, source: Source, spell: Callable[[Scored], bytes] | None = None) -> Iterator[Scored]:
+    def run(
+        self, source: Source, spell: Callable[[Scored], bytes] | None = None
+    ) -> Iterator[Scored]:
         """Yield blocks in input order. `spell` runs on the worker threads, and fills `text`."""
 
         def score(job: Callable[[], Rows]) -> Scored:
@@ -104,7 +108,9 @@ class Scoring:
         if not self.unseen:
             return
         share = self.unseen / self.entries
-        message = f"{self.unseen:,} of {self.entries:,} entries ({share:.1%}) were unseen in training"
+        message = (
+            f"{self.unseen:,} of {self.entries:,} entries ({share:.1%}) were unseen in training"
+        )
         if share > 0.5:
             self.listener.warn(f"{message}; is this data numbered like the training data?")
         else:

@@ -58,7 +58,9 @@ class Survey:
         return int(self.vocabulary.counts.sum()) / max(self.labels.rows, 1)
 
 
-def split_blocks(store: RowStore, split: Split | None, ignored: Split | None = None) -> Iterator[tuple[Block, Mask, Mask]]:
+def split_blocks(
+    store: RowStore, split: Split | None, ignored: Split | None = None
+) -> Iterator[tuple[Block, Mask, Mask]]:
     """Each block, with which of its rows train and which are held out."""
     first = 0
     for block in store.blocks():
@@ -105,7 +107,9 @@ def review(survey: Survey, name: str, task: str, listener: Listener) -> None:
     if not len(survey.vocabulary):
         raise DataError(f"{name}: no row has a feature; entries look like field:id:value")
     if not labels.variance + labels.mean * labels.mean < 1e60:
-        raise DataError(f"{name}: the labels are too large for 32-bit weights; keep them below 1e30")
+        raise DataError(
+            f"{name}: the labels are too large for 32-bit weights; keep them below 1e30"
+        )
     if not labels.variance:
         kind = "one value" if task == "regression" else "one class"
         listener.warn(f"{name} has only {kind} of label, so there is nothing to tell apart")

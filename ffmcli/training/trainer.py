@@ -36,7 +36,11 @@ class Request:
 
     @classmethod
     def of(
-        cls, options: Options, has_valid: bool, old: Model | None = None, must_validate: bool = False
+        cls,
+        options: Options,
+        has_valid: bool,
+        old: Model | None = None,
+        must_validate: bool = False,
     ) -> "Request":
         if options.init:
             old = load_model(options.init, verify=True)

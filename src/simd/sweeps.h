@@ -36,6 +36,7 @@ FFM_INLINE float V(score_pairs)(ffm_row *row, size_t tile, size_t width, int uni
 
     for (size_t i = 0; i < tile; i++) total[i] = V(all)(0);
     for (size_t b = 0; b < end; b += tile) {
+        if (V(first_partner)(row, b, tile) == b) continue;
         for (size_t i = 0; i < tile; i++) own[i] = slots[b + i], b_energy[i] = V(all)(0);
         for (size_t a = V(first_partner)(row, b, tile); a < b; a += tile) {
             V(t) a_energy = with_energy ? V(load)(energy + a * unit) : V(all)(0);
@@ -98,6 +99,7 @@ FFM_INLINE void V(update_pairs)(const ffm_config *shared_config, ffm_row *row, s
     ffm_term own[LANES / 4], other[LANES / 4];
 
     for (size_t b = 0; b < end; b += tile) {
+        if (V(first_partner)(row, b, tile) == b) continue;
         for (size_t i = 0; i < tile; i++) own[i] = slots[b + i];
         for (size_t a = V(first_partner)(row, b, tile); a < b; a += tile) {
             for (size_t i = 0; i < tile; i++) other[i] = slots[a + i];

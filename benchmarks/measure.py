@@ -1,0 +1,74 @@
+"""Runs whole commands in turns, and reports their medians."""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+FFM = [sys.executable, "-m", "ffmcli"]
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def run(command: Sequence[object], folder: Path) -> Run:
+    """A child's peak memory starts from its parent's, so callers keep this process small."""
+    for cache in folder.glob("*.bin"):  # the peers' parsed copies of the data
+        cache.unlink()
+    words = [str(word) for word in command]
+    started = time.perf_counter()
+    with subprocess.Popen(
+        words,
+        cwd=folder,
+        env={"USER": "benchmark", **os.environ},  # xLearn crashes without it
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(words)} failed:\n{output}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Run(time.perf_counter() - started, usage.ru_maxrss * unit / 1e6, output)
+
+
+Figures = dict[str, float]
+
+
+def in_turns(jobs: dict[str, tuple[Callable[[], Figures], int]]) -> dict[str, Figures]:
+    """Run each job its number of times, spread evenly, so that drift hits all of them alike."""
+    turns = [
+        ((turn + (place + 0.5) / len(jobs)) / times, name)
+        for place, (name, (_, times)) in enumerate(jobs.items())
+        for turn in range(times)
+    ]
+    results: dict[str, list[Figures]] = {name: [] for name in jobs}
+    for _, name in sorted(turns):
+        results[name].append(jobs[name][0]())
+        print(f"  {name}: {json.dumps(results[name][-1])}", file=sys.stderr, flush=True)
+    return {
+        name: {figure: statistics.median(each[figure] for each in runs) for figure in runs[0]}
+        for name, runs in results.items()
+    }
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def hardware() -> str:
+    version = subprocess.run([*FFM, "--version"], capture_output=True, text=True, check=True)
+    return f"{version.stdout.strip()} on {platform.platform()}, {os.cpu_count()} cores"

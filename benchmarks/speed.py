@@ -1,0 +1,228 @@
+"""Times ffm beside libffm and xLearn. Prints Markdown tables; progress goes to standard error."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from measure import FFM, Figures, hardware, in_turns, print_table, run
+from trainers import Job
+
+HERE = Path(__file__).resolve().parent
+SECTIONS = ("train", "predict", "read", "shapes", "threads", "large", "drop-in")
+
+
+class Benchmark:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.args, self.folder = args, folder
+        self.data = args.data or self.generate("clicks", args.rows)
+        self.valid = args.valid or self.generate("clicks", args.rows // 5, "--seed", 1)
+        self.bars: dict[str, dict[str, float]] = {}
+
+    def generate(self, shape: str, rows: int, *flags: object) -> Path:
+        path = self.folder / f"{shape}-{rows}-{len(flags)}.ffm"
+        run([sys.executable, HERE / "synthetic.py", shape, rows, path, *flags], self.folder)
+        return path
+
+    def side_by_side(self, job: Job) -> dict[str, Figures]:
+        args, jobs = self.args, {"ffm": (job.ours, self.args.rounds)}
+        if args.libffm and job.model == "ffm":
+            jobs["libffm"] = partial(job.libffm, args.libffm / "ffm-train"), args.peer_rounds
+        if args.xlearn:
+            jobs["xLearn"] = partial(job.xlearn, args.xlearn), args.peer_rounds
+        return in_turns(jobs)
+
+    def timed(self, *command: object) -> Figures:
+        result = run(command, self.folder)
+        return {"seconds": result.seconds, "peak_mb": result.peak_mb}
+
+    def train(self) -> None:
+        rows = []
+        for model, factors in (("fm", 16), ("ffm", 4)):
+            for threads in (1, 2):
+                job = Job(self.data, self.folder, threads, 15, factors, model, self.valid)
+                results = self.side_by_side(job)
+                work = f"{model.upper()}, k = {factors}, -s {threads}"
+                self.bars[work] = {tool: each["seconds"] for tool, each in results.items()}
+                rows += [
+                    [work, tool, f"{each['seconds']:.1f}", ratio(each, results["ffm"], "seconds"),
+                     f"{each['epoch']:.2f}", f"{each['peak_mb']:,.0f}", f"{each['model_mb']:,.0f}",
+                     f"{each['loss']:.4f}"]
+                    for tool, each in results.items()
+                ]  # fmt: skip
+        header = [
+            "Work",
+            "Tool",
+            "Seconds",
+            "Ratio",
+            "An epoch",
+            "Peak MB",
+            "Model MB",
+            "Best loss",
+        ]
+        print_table(header, rows)
+
+    def predict(self) -> None:
+        job, one_row = Job(self.data, self.folder, 2, epochs=1), self.folder / "one.ffm"
+        with self.valid.open() as valid:
+            one_row.write_text(valid.readline())
+        job.ours()
+        ours = partial(self.timed, *FFM, "predict", "-s", 2)
+        jobs = {
+            "ffm predict -s 2": (partial(ours, self.data, "ffm.model", "out"), self.args.rounds),
+            "ffm predict, one row": (partial(ours, one_row, "ffm.model", "out"), 9),
+        }
+        if self.args.libffm:
+            job.libffm(self.args.libffm / "ffm-train")
+            command = self.args.libffm / "ffm-predict", self.data, "libffm.model", "out"
+            jobs["libffm's ffm-predict"] = partial(self.timed, *command), self.args.peer_rounds
+        results = in_turns(jobs)
+        print_table(
+            ["Command", "Seconds", "Ratio", "Peak MB"],
+            [
+                [name, f"{each['seconds']:.2f}", ratio(each, results["ffm predict -s 2"], "seconds"),
+                 f"{each['peak_mb']:,.0f}"]
+                for name, each in results.items()
+            ],
+        )  # fmt: skip
+
+    def read(self) -> None:
+        def rate(threads: int) -> Figures:
+            result = run([sys.executable, HERE / "reading.py", self.data, threads], self.folder)
+            return {"rate": self.data.stat().st_size / 1e6 / float(result.output)}
+
+        results = in_turns({f"-s {threads}": (partial(rate, threads), 5) for threads in (1, 2)})
+        print_table(
+            ["Reading", "MB/s"], [[name, f"{r['rate']:.0f}"] for name, r in results.items()]
+        )
+
+    def shapes(self) -> None:
+        def shaped(shape: str, rows: int, factors: int = 4) -> Job:
+            data = self.generate(shape, rows, "--ids", 100_003)
+            return Job(data, self.folder, 1, 3, factors)
+
+        rows = self.args.rows // 20
+        jobs = {
+            "k = 16": shaped("clicks", rows, 16),
+            "real-valued entries": shaped("real-valued", rows),
+            "multi-valued fields": shaped("multi-valued", 2 * rows),
+            "10 of 200 fields": shaped("few-of-many", 4 * rows),
+        }
+        jobs |= {str(path.parent.name): Job(path, self.folder, 1, 20) for path in self.args.also}
+        table = []
+        for name, job in jobs.items():
+            results = self.side_by_side(job)
+            best = min(list(results.values())[1:] or [results["ffm"]], key=lambda r: r["epoch"])
+            seconds = [f"{each['epoch']:.3f}" for each in results.values()]
+            table.append([name, *seconds, ratio(best, results["ffm"], "epoch")])
+        print_table(["Seconds an epoch, -s 1", *results, "Ratio"], table)
+
+    def threads(self) -> None:
+        table = []
+        for data, valid, epochs in [
+            (self.data, self.valid, 3),
+            *((p, None, 30) for p in self.args.also),
+        ]:
+            for model in ("ffm", "fm", "linear"):
+                counts = (1, 2, 16, 64) if valid else (1, 2)
+                results = in_turns({
+                    f"-s {count}": (
+                        Job(data, self.folder, count, epochs, model=model, valid=valid).ours,
+                        self.args.rounds if count <= 2 else 1,
+                    )
+                    for count in counts
+                })  # fmt: skip
+                table.append([
+                    f"{'clicks' if valid else data.parent.name}, {model}",
+                    *(ratio(results["-s 1"], results["-s 2"], what) for what in ("epoch", "seconds")),
+                    " / ".join(f"{each['loss']:.4f}" for each in results.values()) if valid else "",
+                ])  # fmt: skip
+        print_table(
+            ["-s 2 against -s 1", "An epoch", "Whole run", "Loss, -s 1 / 2 / 16 / 64"], table
+        )
+
+    def large(self) -> None:
+        large = self.args.large or self.generate("clicks", 10 * self.args.rows, "--seed", 2)
+        table = []
+        for data, flags in ((self.data, ()), (large, ()), (large, ("--max-memory", "1.5G"))):
+            with data.open("rb") as file:
+                rows = sum(chunk.count(b"\n") for chunk in iter(partial(file.read, 1 << 20), b""))
+            trained = Job(data, self.folder, 2, epochs=2).ours(*flags)
+            predicted = self.timed(*FFM, "predict", "-s", 2, data, "ffm.model", "out")
+            table.append([
+                f"{rows:,}", " ".join(flags), f"{trained['epoch'] / rows * 1e6:.2f}",
+                f"{trained['seconds'] / rows * 1e6:.2f}", f"{trained['peak_mb']:,.0f}",
+                f"{predicted['seconds'] / rows * 1e6:.2f}",
+                f"{predicted['peak_mb'] - trained['model_mb']:,.0f}",
+            ])  # fmt: skip
+        header = ["Rows", "Flags", "Epoch, µs a row", "Whole run, µs a row", "Peak MB"]
+        print_table([*header, "Predict, µs a row", "Predict MB beside the model"], table)
+
+    def drop_in(self) -> None:
+        job = Job(self.data, self.folder, 2, epochs=5, valid=self.valid)
+        ours = Path(shutil.which("ffm-train", path=Path(sys.executable).parent) or "ffm-train")
+        jobs = {"our ffm-train": (partial(job.libffm, ours), self.args.rounds)}
+        if self.args.libffm:
+            theirs = self.args.libffm / "ffm-train"
+            jobs["libffm's"] = partial(job.libffm, theirs), self.args.peer_rounds
+        results = in_turns(jobs)
+        print_table(
+            ["-t 5 -s 2", "Seconds", "Ratio", "An epoch", "Best loss"],
+            [
+                [name, f"{each['seconds']:.1f}", ratio(each, results["our ffm-train"], "seconds"),
+                 f"{each['epoch']:.2f}", f"{each['loss']:.4f}"]
+                for name, each in results.items()
+            ],
+        )  # fmt: skip
+
+
+def ratio(theirs: Figures, ours: Figures, figure: str) -> str:
+    return f"{theirs[figure] / ours[figure]:.2f}" if ours[figure] else "too quick to time"
+
+
+def draw_chart(bars: dict[str, dict[str, float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    for panel, (work, seconds) in zip(figure.subplots(2, 2).flat, bars.items(), strict=True):
+        colours = ["C0" if tool == "ffm" else "silver" for tool in seconds]
+        panel.bar_label(
+            panel.barh(*zip(*seconds.items(), strict=True), color=colours), fmt=" %.0f s"
+        )
+        panel.set(title=work, xticks=[], xlim=(0, 1.15 * max(seconds.values())))
+        panel.invert_yaxis()
+        panel.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.suptitle("From text to saved model, 15 epochs")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    def path(text: str) -> Path:
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--libffm", type=path, help="folder with ffm-train and ffm-predict")
+    parser.add_argument("--xlearn", type=path, help="folder with xlearn_train")
+    parser.add_argument("--data", type=path, help="training file (default: generated)")
+    parser.add_argument("--valid", type=path, help="validation file (default: generated)")
+    parser.add_argument("--large", type=path, help="file for `large` (default: generated)")
+    parser.add_argument("--also", type=path, nargs="*", default=[], help="more files to time")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="rows to generate")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peer-rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="*", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--chart", type=path, help="draw the training times")
+    args = parser.parse_args()
+    print(hardware(), end="\n\n")
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(args, Path(folder))
+        for section in args.only:
+            getattr(benchmark, section.replace("-", "_"))()
+    if args.chart and benchmark.bars:
+        draw_chart(benchmark.bars, args.chart)
+
+
+if __name__ == "__main__":
+    main()
