@@ -82,7 +82,7 @@ class Benchmark:
         print_table(
             ["Command", "Seconds", "Ratio", "Peak MB"],
             [
-                [name, f"{each['seconds']:.2f}", ratio(each, results["ffm predict -s 2"], "seconds"),
+                [name, f"{each['seconds']:.2f}", ratio(each, results[next(iter(jobs))], "seconds"),
                  f"{each['peak_mb']:,.0f}"]
                 for name, each in results.items()
             ],
@@ -136,7 +136,7 @@ class Benchmark:
                 })  # fmt: skip
                 table.append([
                     f"{'clicks' if valid else data.parent.name}, {model}",
-                    *(ratio(results["-s 1"], results["-s 2"], what) for what in ("epoch", "seconds")),
+                    *(ratio(results["-s 1"], results["-s 2"], of) for of in ("epoch", "seconds")),
                     " / ".join(f"{each['loss']:.4f}" for each in results.values()) if valid else "",
                 ])  # fmt: skip
         print_table(

@@ -53,8 +53,8 @@ class LibffmCommand(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            error.exit_code = 1
-            raise
+            error.show()
+            ctx.exit(1)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

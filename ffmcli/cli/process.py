@@ -31,13 +31,13 @@ def report(program: str, message: str) -> None:
 
 
 def status_of(load: Callable[[], "click.Command"], program: str) -> int:
+    stdout = sys.stdout
     try:
         load().main(prog_name=program)
     except SystemExit as request:
-        sys.stdout.flush()
-        # click turns a closed pipe into status 1, and leaves the cause attached.
-        if isinstance(request.__context__, BrokenPipeError):
+        if sys.stdout is not stdout:  # how click, which exits with 1, marks a closed pipe
             return BY_SIGNAL + SIGPIPE
+        sys.stdout.flush()
         return request.code if isinstance(request.code, int) else 1
     return 0
 

@@ -57,6 +57,11 @@ class Model:
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
+    @property
+    def weight_bytes(self) -> int:
+        parts = filter(None, [self.weights, self.accumulators])
+        return sum(array.nbytes for part in parts for array in vars(part).values())
+
     @cached_property
     def needs_fields(self) -> bool:
         vocabulary = self.vocabulary
@@ -89,7 +94,7 @@ def predictions(scores: F64, task: str) -> F64:
     if task == "regression":
         return scores
     if task == "binary":
-        return 1 / (1 + np.exp(np.minimum(-scores, 700)))
+        return np.asarray(1 / (1 + np.exp(np.minimum(-scores, 700))))
     odds: F64 = np.exp(scores - scores.max(axis=1, keepdims=True))
     odds /= odds.sum(axis=1, keepdims=True)
     return odds

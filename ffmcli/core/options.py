@@ -69,6 +69,15 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def typed(name: str, value: Any) -> list[str]:
+    """An option as the words of a command line."""
+    spec = SPECS[name]
+    if spec.kind is bool:
+        return [flag(name)] if value else [flag(f"no_{name}")] * spec.negatable
+    values = value if spec.repeated else [value]
+    return [word for each in values for word in (spec.short or flag(name), str(each))]
+
+
 def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:
     return field(default=default, metadata={"spec": Spec(kind, help, group, **details)})
 

@@ -25,7 +25,8 @@ def holdout(fraction: float, seed: int) -> Split:
         runs = (numbers * fraction).astype(np.int64)
         position = (runs + hashed(runs, seed) / 2**53) / fraction
         next_position = (runs + 1 + hashed(runs + 1, seed) / 2**53) / fraction
-        return np.logical_or(np.floor(position) == numbers, np.floor(next_position) == numbers)
+        held: Mask = (np.floor(position) == numbers) | (np.floor(next_position) == numbers)
+        return held
 
     return held_out
 

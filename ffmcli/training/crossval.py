@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,38 +59,46 @@ def train_without(fold: Split, corpus: Corpus, request: Request, listener: Liste
             return run_epochs(engine, options, Listener())[0]
 
 
+def measure_folds(
+    corpus: Corpus, request: Request, folds: int, listener: Listener, scores: F64 | None = None
+) -> Iterator[Meter]:
+    """Train and measure one fold at a time; fill `scores` with the out-of-fold ones."""
+    options = request.options
+    for number in range(folds):
+
+        def fold(numbers: I64, number: int = number) -> Mask:
+            return np.equal(fold_of(numbers, folds, options.seed), number)
+
+        model = train_without(fold, corpus, request, Listener() if number else listener)
+        names = chosen_metrics(options.metric, options.task)
+        meter = Meter(model.settings, names, 1 / options.negative_rate)
+        renumber, first = corpus.interner.renumbering(model.vocabulary), 0
+        for block, _, held in split_blocks(corpus.train, fold):
+            rows = renumber(block.take(held))
+            own = model.scores(rows)
+            meter.add(own, *rows.targets())
+            if scores is not None:
+                scores[first + np.flatnonzero(held)] = own
+            first += len(block)
+        del model
+        yield meter
+
+
 def cross_validate(
     data: Data, folds: int, options: Options, listener: Listener, keep_scores: bool = False
 ) -> CrossValidation:
     request = replace(Request.of(options, has_valid=False), split=None)
-    options = request.options
-    names = chosen_metrics(options.metric, options.task)
     results: list[dict[str, float]] = []
     with contextlib.closing(request.read(data, None, listener)) as corpus:
         if len(corpus.train) < folds:
             raise DataError(f"{corpus.name} has fewer rows than --folds {folds}")
         shape = (len(corpus.train), len(corpus.classes) or 1)
         out_of_fold = np.full(shape, np.nan) if keep_scores else None
-        for number in range(folds):
-
-            def fold(numbers: I64, number: int = number) -> Mask:
-                return np.equal(fold_of(numbers, folds, options.seed), number)
-
-            model = train_without(fold, corpus, request, Listener() if number else listener)
-            meter = Meter(model.settings, names, 1 / options.negative_rate)
-            renumber, first = corpus.interner.renumbering(model.vocabulary), 0
-            for block, _, held in split_blocks(corpus.train, fold):
-                rows = renumber(block.take(held))
-                scores = model.scores(rows)
-                meter.add(scores, *rows.targets())
-                if out_of_fold is not None:
-                    out_of_fold[first + np.flatnonzero(held)] = scores
-                first += len(block)
-            del model
+        for meter in measure_folds(corpus, request, folds, listener, out_of_fold):
             results.append(meter.values())
             figures = ", ".join(f"{name} = {value:.5f}" for name, value in results[-1].items())
-            listener.note(f"fold {number + 1}: {figures.replace('= nan', '= undefined')}")
-    for name in names:
+            listener.note(f"fold {len(results)}: {figures.replace('= nan', '= undefined')}")
+    for name in results[0]:
         if any(math.isnan(result[name]) for result in results):
             listener.warn(f"in some folds {why_undefined(name)}")
-    return CrossValidation(options.task, results, out_of_fold)
+    return CrossValidation(request.options.task, results, out_of_fold)

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from ffmcli.core.errors import OptionError
 from ffmcli.core.model import Model
-from ffmcli.core.options import SPECS, Options, flag
+from ffmcli.core.options import SPECS, Options, flag, typed
 from ffmcli.core.records import Layout
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
@@ -23,11 +23,7 @@ FIXED_BY_OLD = (
 
 
 def spelled(name: str, value: object) -> str:
-    """An option as it is typed."""
-    spec = SPECS[name]
-    if spec.kind is bool:
-        return flag(name) if value else flag(f"no_{name}") if spec.negatable else f"no {flag(name)}"
-    return f"{spec.short or flag(name)} {f'{value:.6g}' if spec.kind is float else value}"
+    return " ".join(typed(name, value)) or f"no {flag(name)}"
 
 
 def check_combination(options: Options) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ffmcli.core.arrays import F64, pieces, spans
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
-from ffmcli.core.records import Records
+from ffmcli.core.records import Layout, Records
 from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
@@ -36,6 +36,11 @@ class Plan:
     entries_per_row: float
     fingerprint: int = 0
     encoding: bytes | None = None
+
+    @property
+    def model_bytes(self) -> int:
+        layout = Layout(self.settings, len(self.vocabulary.field_ids))
+        return layout.feature_bytes * len(self.vocabulary)
 
     @property
     def row_nanoseconds(self) -> float:

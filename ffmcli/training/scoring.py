@@ -35,7 +35,7 @@ def score_rows(model: Model, rows: Rows, expected: Expectation) -> Scored:
     scores = model.scores(block)
     if not np.isfinite(scores).all():
         rows.reject(
-            ~np.isfinite(scores).all(axis=1),
+            ~np.isfinite(scores.sum(axis=1)),
             lambda _: (
                 "the score overflows: the row's values are too large, or the model is damaged"
             ),

@@ -65,8 +65,7 @@ class Request:
 
     def room_beside(self, plan: Plan, taken: int = 0) -> int:
         if self.old:  # its pages count while they are copied
-            parts = filter(None, [self.old.weights, self.old.accumulators])
-            taken += sum(array.nbytes for part in parts for array in vars(part).values())
+            taken += self.old.weight_bytes
         return room_beside_model(plan.settings, plan.vocabulary, self.options, taken)
 
 

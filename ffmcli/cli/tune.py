@@ -1,0 +1,74 @@
+"""ffm tune"""
+
+import shlex
+
+import click
+
+from ffmcli.cli.console import Console, spell_metric
+from ffmcli.cli.flags import TRAINING, argument, option, quiet_option, subcommand, valid_option
+from ffmcli.cli.paths import check_paths, default_model_path, protect_data
+from ffmcli.cli.process import Stopped
+from ffmcli.core.errors import counted
+from ffmcli.core.options import SPECS, Options, typed
+from ffmcli.core.splits import DEFAULT_VALID_FRACTION
+from ffmcli.formats.model_file import save_model
+from ffmcli.training.tuning import Search
+
+DEFAULT_SECONDS = 60
+
+
+def train_command(options: Options, valid: str | None, data: str, model_path: str) -> str:
+    if not valid:
+        options = options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
+    given = (name for name in SPECS if name in options.given)
+    flags = [word for name in given for word in typed(name, getattr(options, name))]
+    return shlex.join(["ffm", "train", *flags, *(["-p", valid] if valid else []), data, model_path])
+
+
+@subcommand(
+    "tune",
+    (name for name in TRAINING if name not in ("checkpoint", "init")),
+    "ffm tune -p valid.ffm --budget 60 train.ffm model",
+    "ffm tune --trials 30 --model fm --metric auc train.ffm model",
+)
+@argument("data", "TRAIN")
+@argument("model_path", "[MODEL]", required=False)
+@valid_option
+@option(
+    "--budget", type=click.FloatRange(0, 1e9, min_open=True), metavar="SECONDS", group="Search",
+    help=f"Time to search, reading included. Default: {DEFAULT_SECONDS}, unless --trials is given.",
+)  # fmt: skip
+@option("--trials", type=click.IntRange(1), metavar="N", group="Search", help="Trials to run.")
+@quiet_option
+def command(
+    data: str,
+    model_path: str | None,
+    valid: str | None,
+    budget: float | None,
+    trials: int | None,
+    quiet: bool,
+    options: Options,
+) -> None:
+    """Search for the best options, save the best model, and print the command that trains it.
+
+    Options that you give stay fixed. Ctrl-C saves the best model so far.
+    """
+    model_path = default_model_path(data) if model_path is None else model_path
+    check_paths([data, valid, options.weights], [model_path])
+    protect_data(model_path)
+    console = Console(quiet, [model_path])
+    search = Search(options, console, budget or (None if trials else DEFAULT_SECONDS))
+
+    def keep_best() -> None:
+        if best := search.winner:
+            save_model(best.model, model_path, options.thread_count)
+            figure = f"{search.metric} = {spell_metric(best.value)}"
+            console.note(f"best of {counted(search.trials, 'trial')}: {figure}")
+            console.write(train_command(best.options, valid, data, model_path), console.reports)
+
+    try:
+        search.run(data, valid, trials)
+    except Stopped:
+        keep_best()
+        raise
+    keep_best()

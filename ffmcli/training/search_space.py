@@ -1,0 +1,60 @@
+"""What the tuner tries. Rates and penalties are multiples of the data's own defaults."""
+
+from typing import Any
+
+from ffmcli.core.options import Options
+from ffmcli.training.defaults import choose_settings, rounded
+from ffmcli.training.survey import Survey
+
+FACTORS = (4, 8, 16, 32)
+MIN_COUNTS = (1, 2, 3, 5, 10, 20)
+MULTIPLES = {
+    "learning_rate": (0.1, 4),
+    "l2": (0.03, 100),
+    "linear_l2": (0.03, 300),
+    "init_scale": (0.05, 3),
+}
+DEFAULTS = {
+    "model": "ffm", "other_norm": False, "average": False, "factors": 0, "min_count": 0,
+    **dict.fromkeys(MULTIPLES, 1.0),
+}  # fmt: skip
+# The defaults come first, so tuning never does worse on the validation rows.
+OPENING_TRIALS = [
+    DEFAULTS,
+    DEFAULTS | {"average": True, "other_norm": True},
+    DEFAULTS | {"average": True, "model": "fm", "factors": 2},
+    DEFAULTS | {"average": True, "model": "fm", "factors": 2, "other_norm": True, "l2": 10.0},
+    DEFAULTS | {"average": True, "factors": 1, "min_count": 2, "l2": 3.0},
+]
+
+
+def suggest(trial: Any, options: Options, survey: Survey) -> dict[str, Any]:
+    """Values for the options that were not given."""
+    chosen: dict[str, Any] = {}
+
+    def is_open(name: str) -> bool:
+        return name not in options.given
+
+    def one_of(name: str, ladder: tuple[int, ...]) -> int:
+        return ladder[int(trial.suggest_int(name, 0, len(ladder) - 1))]
+
+    if is_open("model"):
+        has_fields = survey.vocabulary.has_fields
+        chosen["model"] = trial.suggest_categorical("model", ["ffm", "fm"]) if has_fields else "fm"
+    has_vectors = chosen.get("model", options.model) != "linear"
+    if is_open("factors") and has_vectors:
+        chosen["factors"] = one_of("factors", FACTORS)
+    if is_open("norm"):
+        other = trial.suggest_categorical("other_norm", [False, True])
+        chosen["norm"] = (options.task != "regression") != other
+    if is_open("min_count"):
+        chosen["min_count"] = one_of("min_count", MIN_COUNTS)
+    if is_open("average"):
+        chosen["average"] = trial.suggest_categorical("average", [False, True])
+    usual = choose_settings(options.updated(**chosen), survey, survey.vocabulary)
+    for name, (low, high) in MULTIPLES.items():
+        matters = {"linear_l2": options.linear, "learning_rate": True}.get(name, has_vectors)
+        if is_open(name) and matters:
+            multiple = trial.suggest_float(name, low, high, log=True)
+            chosen[name] = rounded(multiple * getattr(usual, name))
+    return chosen

@@ -1,0 +1,33 @@
+import shutil
+
+import hypothesis
+import pytest
+from helpers import SAMPLES, ffm
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def samples(tmp_path):
+    """Copies of the samples in the working directory."""
+    shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="session")
+def click_model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clicks") / "model"
+    ffm("train", "-s", 1, "-t", 5, SAMPLES / "tr.ffm", path)
+    return path

@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from ffmcli.core.events import Listener
+from ffmcli.core.options import Options
+from ffmcli.formats.sources import Reader
+from ffmcli.training import trainer
+from ffmcli.training.scoring import Scoring
+
+ROOT = Path(__file__).resolve().parent.parent
+SAMPLES = ROOT / "samples"
+SCRIPTS = Path(sys.executable).parent
+
+
+def run(program, *words, status=0, stdin=None, **details):
+    """Run an installed command; its output comes back as text."""
+    result = subprocess.run(
+        [SCRIPTS / program, *map(str, words)],
+        input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
+        capture_output=True,
+        timeout=120,
+        **details,
+    )
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def ffm(*words, **details):
+    return run("ffm", *words, **details)
+
+
+def ffm_json(*words):
+    return json.loads(ffm(*words, "--json").stdout)
+
+
+def refusal(*words, status=1, **details):
+    """The one error line of a command that must fail."""
+    lines = ffm(*words, status=status, **details).stderr.splitlines()
+    assert [line for line in lines if "error:" in line] == lines[-1:]
+    return lines[-1]
+
+
+def start(*words, **details):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([SCRIPTS / "ffm", *map(str, words)], **pipes | details)
+
+
+def numbers(text):
+    return np.loadtxt(text.splitlines(), ndmin=1)
+
+
+def write(name, content):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return str(name)
+
+
+def write_rows(name, labels, rows):
+    """A row is a list of (field, id, value)."""
+    lines = (
+        " ".join([f"{label:.17g}", *(f"{field}:{id}:{value:.9g}" for field, id, value in row)])
+        for label, row in zip(labels, rows, strict=True)
+    )
+    return write(name, "\n".join(lines) + "\n")
+
+
+def read_rows(path):
+    lines = [line.split() for line in Path(path).read_text().splitlines()]
+    entries = ([token.split(":") for token in line[1:]] for line in lines)
+    rows = [[(int(field), int(id), float(value)) for field, id, value in row] for row in entries]
+    return np.array([float(line[0]) for line in lines]), rows
+
+
+class Log(Listener):
+    def __init__(self):
+        self.notes, self.warnings, self.epochs = [], [], []
+        self.note, self.warn = self.notes.append, self.warnings.append
+        self.epoch = self.epochs.append
+
+
+def fit(data, valid=None, log=None, old=None, **options):
+    options = Options.of(**{"threads": 1} | options)
+    return trainer.train(str(data), valid and str(valid), options, log or Listener(), old)
+
+
+def scores(model, data, log=None, **options):
+    options, log = Options.of(**options), log or Listener()
+    blocks = Scoring(model, options, log).run(Reader(options, log, model).open(str(data)))
+    return np.concatenate([scored.scores for scored in blocks]).squeeze()
+
+
+def sigmoid(score):
+    return 1 / (1 + np.exp(-score))
+
+
+def log_loss(model, path):
+    score = scores(model, path)
+    return np.mean(np.logaddexp(0, score) - read_rows(path)[0] * score)

@@ -1,0 +1,157 @@
+"""Whether models learn what is there to learn."""
+
+import numpy as np
+import pytest
+from helpers import SAMPLES, Log, fit, log_loss, read_rows, scores, sigmoid, write, write_rows
+from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
+
+from ffmcli.core.errors import TrainingError
+
+
+def dense_rows(matrix):
+    return [[(at, at, value) for at, value in enumerate(row) if value] for row in matrix]
+
+
+def test_fm_fits_four_rows_exactly():
+    rows = dense_rows([[1, 0, 1], [1, 1, 0], [0, 1, 1], [1, 1, 1]])
+    data = write_rows("data", [1, 2, 3, 4], rows)
+    model = fit(data, model="fm", task="regression", factors=2, epochs=2000, l2=0)
+    np.testing.assert_allclose(scores(model, data), [1, 2, 3, 4], atol=0.01)
+
+
+def test_matrix_factorization_is_a_dot_product():
+    options = {"model": "fm", "task": "regression", "linear": False, "norm": False}
+    model = fit(SAMPLES / "ratings-tr.ffm", **options, epochs=30)
+    vectors = dict(zip(model.vocabulary.ids.tolist(), model.weights.vectors[:, 0, 0], strict=True))
+    ratings, rows = read_rows(SAMPLES / "ratings-te.ffm")
+    products = np.array([vectors[user] @ vectors[film] for (_, user, _), (_, film, _) in rows])
+    np.testing.assert_allclose(scores(model, SAMPLES / "ratings-te.ffm"), products, rtol=1e-5)
+    assert np.sqrt(np.mean((products - ratings) ** 2)) < 0.75 * ratings.std()
+
+
+def test_ffm_beats_fm_beats_linear_on_field_aware_pairs():
+    random = np.random.default_rng(0)
+    ids = random.integers(12, size=(24_000, 5)) + 12 * np.arange(5)
+    vectors = random.normal(0, 0.8, (60, 5, 2))
+    score = sum(
+        (vectors[ids[:, f], g] * vectors[ids[:, g], f]).sum(axis=1)
+        for f in range(5)
+        for g in range(f)
+    )
+    labels = random.logistic(size=len(ids)) < score
+    rows = [[(field, id, 1) for field, id in enumerate(row)] for row in ids]
+    write_rows("train", labels[:20_000], rows[:20_000])
+    write_rows("test", labels[20_000:], rows[20_000:])
+    ffm, fm, linear = (log_loss(fit("train", model=m), "test") for m in ("ffm", "fm", "linear"))
+    assert ffm + 0.02 < fm < linear - 0.02
+
+
+def test_fm_on_breast_cancer():
+    features, labels = load_breast_cancer(return_X_y=True)
+    results = []
+    for seed in range(8):
+        train, test, train_labels, test_labels = train_test_split(
+            scale(features), labels, test_size=0.1, random_state=seed
+        )
+        model = fit(write_rows("train", train_labels, dense_rows(train)), model="fm")
+        score = scores(model, write_rows("test", test_labels, dense_rows(test)))
+        results.append([np.mean((score > 0) == test_labels), roc_auc_score(test_labels, score)])
+    accuracy, auc = np.mean(results, axis=0)
+    assert accuracy >= 0.95
+    assert auc >= 0.98
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
+@pytest.mark.parametrize(("factor", "shift"), [(1e5, 3e5), (1e-6, 0), (1, 1e9)])
+def test_regression_is_the_same_at_any_scale(factor, shift, optimizer):
+    ratings, rows = read_rows(SAMPLES / "ratings-tr.ffm")
+    options = {"model": "fm", "task": "regression", "epochs": 5, "optimizer": optimizer}
+    plain = scores(fit(SAMPLES / "ratings-tr.ffm", **options), SAMPLES / "ratings-tr.ffm")
+    data = write_rows("prices", ratings * factor + shift, rows)
+    np.testing.assert_allclose(
+        (scores(fit(data, **options), data) - shift) / factor, plain, atol=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("1:1 0:1:1\n0:3 0:1:1\n", {}, 0.25),
+        ("1 0:1:1\n0 0:1:1\n", {"weights": "weights"}, 0.25),
+        ("1 0:1:1\n0 0:1:1\n", {"pos_weight": 3}, 0.75),
+        ("1 0:1:1\n0 0:1:1\n", {"negative_rate": 0.1}, 1 / 11),
+        ("0.3 0:1:1\n", {}, 0.3),
+    ],
+)
+def test_weights_move_the_probability(text, options, expected):
+    write("weights", "1\n3\n")
+    model = fit(write("data", text), epochs=1000, **options)
+    assert sigmoid(scores(model, write("row", "0:1:1\n"))) == pytest.approx(expected, abs=0.01)
+
+
+def test_multiclass_on_iris():
+    features, labels = load_iris(return_X_y=True)
+    data = write_rows("iris", 10 * labels - 10, dense_rows(scale(features)))
+    model = fit(data, task="multiclass", norm=False, epochs=50)
+    assert model.settings.classes == (-10, 0, 10)
+    assert np.mean(scores(model, data).argmax(axis=1) == labels) > 0.94
+
+
+@pytest.mark.parametrize("threads", [2, 16, 64])
+@pytest.mark.parametrize("accumulators", ["weight", "feature"])
+def test_many_threads_learn_as_well_as_one(threads, accumulators):
+    data = write("data", (SAMPLES / "tr.ffm").read_text() * 100)
+    one, many = (
+        log_loss(fit(data, epochs=1, threads=count, accumulators=accumulators), SAMPLES / "tr.ffm")
+        for count in (1, threads)
+    )
+    assert many == pytest.approx(one, abs=0.01)
+
+
+def test_auto_stop_keeps_the_best_epoch():
+    log, valid = Log(), SAMPLES / "te.ffm"
+    model = fit(SAMPLES / "tr.ffm", valid, log, auto_stop=True, epochs=100, patience=2)
+    losses = [epoch.validation["logloss"] for epoch in log.epochs]
+    assert model.epochs == np.argmin(losses) + 1 == len(losses) - 2
+    assert log_loss(model, valid) == pytest.approx(min(losses), abs=1e-9)
+
+
+def test_without_auto_stop_every_epoch_runs():
+    assert fit(SAMPLES / "tr.ffm", SAMPLES / "te.ffm", epochs=40).epochs == 40
+
+
+def test_divergence_is_an_error_with_advice():
+    with pytest.raises(TrainingError, match=r"diverged.*smaller -r"):
+        fit(SAMPLES / "tr.ffm", optimizer="sgd", learning_rate=1e4, norm=False)
+
+
+def test_large_ids_and_gaps_take_no_memory():
+    data = write("data", f"1 0:{2**64 - 1}:1 9000000:0:1\n0 0:{2**64 - 2}:1 9000000:0:1\n")
+    model = fit(data, epochs=50)
+    assert model.weights.vectors.shape == (3, 1, 2, 4)
+    first, second = scores(model, data)
+    assert first > 0 > second
+
+
+def test_unseen_features_and_fields_add_nothing():
+    model, log = fit(SAMPLES / "tr.ffm", norm=False, epochs=1), Log()
+    text = "1 0:1:1 1:31:1\n1 0:1:1 1:31:1 2:999:1 77:50:1\n1\n"
+    known, with_unseen, empty = scores(model, write("data", text), log)
+    assert known == with_unseen
+    assert empty == model.weights.bias[0]
+    assert log.notes == ["2 of 6 entries (33.3%) were unseen in training"]
+    scores(model, write("data", "1 0:777:1\n"), log)
+    assert "numbered like the training data" in log.warnings[0]
+
+
+@pytest.mark.parametrize("entry", ["0:{}:1", "{}:1"])
+def test_min_count_pools_rare_and_unseen_features(entry):
+    lines = [f"1 {entry.format(id)}\n" for id in range(10, 60)] + [f"0 {entry.format(1)}\n"] * 50
+    model = fit(write("data", "".join(lines)), model="fm", min_count=2)
+    assert len(model.vocabulary) == 2
+    rows = "".join(f"1 {entry.format(id)}\n" for id in (10, 5000, 1))
+    rare, unseen, frequent = scores(model, write("rows", rows))
+    assert rare == unseen > 0 > frequent
