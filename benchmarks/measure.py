@@ -46,6 +46,15 @@ def run(command: Sequence[object], folder: Path) -> Run:
 Figures = dict[str, float]
 
 
+def timed(folder: Path, *command: object) -> Figures:
+    result = run(command, folder)
+    return {"seconds": result.seconds, "peak_mb": result.peak_mb}
+
+
+def ratio(theirs: Figures, ours: Figures, figure: str) -> str:
+    return f"{theirs[figure] / ours[figure]:.2f}" if ours[figure] else "too quick to time"
+
+
 def in_turns(jobs: dict[str, tuple[Callable[[], Figures], int]]) -> dict[str, Figures]:
     """Run each job its number of times, spread evenly, so that drift hits all of them alike."""
     turns = [

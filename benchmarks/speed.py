@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from measure import FFM, Figures, hardware, in_turns, print_table, run
+from measure import FFM, Figures, hardware, in_turns, print_table, ratio, run, timed
 from trainers import Job
 
 HERE = Path(__file__).resolve().parent
@@ -19,6 +19,7 @@ class Benchmark:
         self.args, self.folder = args, folder
         self.data = args.data or self.generate("clicks", args.rows)
         self.valid = args.valid or self.generate("clicks", args.rows // 5, "--seed", 1)
+        self.timed = partial(timed, folder)
         self.bars: dict[str, dict[str, float]] = {}
 
     def generate(self, shape: str, rows: int, *flags: object) -> Path:
@@ -33,10 +34,6 @@ class Benchmark:
         if args.xlearn:
             jobs["xLearn"] = partial(job.xlearn, args.xlearn), args.peer_rounds
         return in_turns(jobs)
-
-    def timed(self, *command: object) -> Figures:
-        result = run(command, self.folder)
-        return {"seconds": result.seconds, "peak_mb": result.peak_mb}
 
     def train(self) -> None:
         rows = []
@@ -176,10 +173,6 @@ class Benchmark:
                 for name, each in results.items()
             ],
         )  # fmt: skip
-
-
-def ratio(theirs: Figures, ours: Figures, figure: str) -> str:
-    return f"{theirs[figure] / ours[figure]:.2f}" if ours[figure] else "too quick to time"
 
 
 def draw_chart(bars: dict[str, dict[str, float]], path: Path) -> None:

@@ -45,16 +45,18 @@ def spell_rows(
     const float[::1] values,
     const double[::1] labels,
     const float[::1] weights,
+    const int64_t[::1] chosen,
 ):
     """Return rows as libffm text that parses to the same numbers. Weights may be None."""
-    cdef Py_ssize_t row, rows = offsets.shape[0] - 1
-    cdef int64_t entry
+    cdef Py_ssize_t turn, rows = chosen.shape[0]
+    cdef int64_t row, entry
     cdef unsigned char[::1] text = np.empty((rows + ids.shape[0]) * 2 * ROOM + 1, np.uint8)
     cdef char* start = <char*>&text[0]
     cdef char* at = start
     with nogil:
-        for row in range(rows):
-            at += snprintf(at, ROOM, "%.15g ", labels[row])
+        for turn in range(rows):
+            row = chosen[turn]
+            at = spell_label(at, labels[row])
             if weights is not None:
                 at += snprintf(at - 1, ROOM, ":%.9g ", <double>weights[row]) - 1
             for entry in range(offsets[row], offsets[row + 1]):
@@ -62,6 +64,13 @@ def spell_rows(
                 at = spell_value(at, values[entry])
             (at - 1)[0] = c"\n"
     return start[:at - start]
+
+
+cdef inline char* spell_label(char* at, double label) noexcept nogil:
+    if label == 0 or label == 1:
+        return spell_whole(at, <uint64_t>label, c" ")
+    cdef int length = snprintf(at, ROOM, "%.15g ", label)
+    return at + (length if strtod(at, NULL) == label else snprintf(at, ROOM, "%.17g ", label))
 
 
 cdef inline char* spell_value(char* at, float value) noexcept nogil:

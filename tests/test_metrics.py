@@ -110,7 +110,7 @@ def test_auto_stop_holds_rows_out_of_a_pipe():
 @given(st.integers(1, 3000), st.floats(0.01, 0.9), st.integers(2, 9), st.integers(0, 2**63))
 def test_splits_are_even(rows, fraction, folds, seed):
     held = holdout(fraction, seed)(np.arange(rows))
-    assert abs(held.sum() - rows * fraction) <= 2
+    assert abs(held.sum() - rows * fraction) <= 1.01
     assert np.ptp(np.bincount(fold_of(np.arange(rows), folds, seed), minlength=folds)) <= 1
 
 

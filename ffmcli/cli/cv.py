@@ -52,7 +52,7 @@ def command(
 
     With --auto-stop, each fold stops on a share of its own training rows.
     """
-    check_paths([data, options.weights], [predictions])
+    check_paths([data, *options.input_paths], [predictions])
     console = text.Console(quiet, [predictions])
     result = cross_validate(data, folds, options, console, keep_scores=bool(predictions))
     if predictions and result.scores is not None:

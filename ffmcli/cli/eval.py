@@ -26,7 +26,7 @@ from ffmcli.training.scoring import Scoring
 
 @subcommand(
     "eval",
-    ("metric", "weights", *(name for name in SCORING if name != "no_labels")),
+    ("metric", "weights", "weight", *(name for name in SCORING if name != "no_labels")),
     "ffm eval te.ffm model",
     "ffm eval --metric auc --json te.ffm model",
     "ffm eval --plot curves.png te.ffm model",
@@ -41,7 +41,7 @@ def command(
 ) -> None:
     """Print a model's metrics on labelled data: all that suit its task, or each --metric."""
     model = load_model(model_path)
-    check_paths([data, model_path, options.weights], [plot])
+    check_paths([data, model_path, *options.input_paths], [plot])
     task = model.settings.task
     names = chosen_metrics(options.metric or TASK_METRICS[task], task)
     if plot:

@@ -19,7 +19,8 @@ def in_groups(*groups: str, without: Iterable[str] = ()) -> tuple[str, ...]:
 
 
 TRAINING = in_groups(*core.GROUPS, without=["no_labels"])
-SCORING = ("names", "no_labels", "on_error", "threads")
+TABLE_FORM = ("format", "encoding_from", "delimiter", "decimal", "header", "charset", "date_order")
+SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(core.RESOURCES))
 
 
 class GroupedOption(click.Option):

@@ -6,7 +6,7 @@ import click
 
 from ffmcli import __version__
 
-NAMES = ("train", "predict", "eval", "cv", "tune", "info")
+NAMES = ("train", "predict", "eval", "cv", "tune", "convert", "info")
 
 
 class Commands(click.Group):

@@ -6,6 +6,7 @@ from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, subcommand
 from ffmcli.core.errors import printable
 from ffmcli.formats.model_file import load_model
+from ffmcli.formats.naming import class_names, encoding_of
 
 
 @subcommand("info", (), "ffm info model", "ffm info --json model")
@@ -26,7 +27,10 @@ def command(model_path: str, as_json: bool) -> None:
     }
     classes = settings.pop("classes")
     if classes:
-        facts["classes"] = [int(label) for label in classes]
+        facts["classes"] = [
+            int(name) if name == str(int(label)) else name
+            for name, label in zip(class_names(model), classes, strict=True)
+        ]
     if ours:  # libffm's file does not say how it was trained
         facts |= {
             "epochs": model.epochs,
@@ -36,6 +40,10 @@ def command(model_path: str, as_json: bool) -> None:
             "optimizer_state": model.accumulators is not None,
             **settings,
         }
+    if model.encoding:
+        encoding = encoding_of(model)
+        facts["label"] = encoding.label
+        facts["columns"] = {column.name: column.kind for column in encoding.columns}
     if as_json:
         print(text.as_json(facts))
         return
@@ -44,4 +52,6 @@ def command(model_path: str, as_json: bool) -> None:
             value = "yes" if value else "no"
         elif isinstance(value, list):
             value = " ".join(map(str, value))
+        elif isinstance(value, dict):
+            value = ", ".join(f"{column} ({kind})" for column, kind in value.items())
         print(f"{name}: {printable(f'{value:.6g}' if isinstance(value, float) else str(value))}")

@@ -29,6 +29,7 @@ from ffmcli.training.trainer import train
     "ffm train -k 4 -t 15 tr.ffm model",
     "ffm train -t 100 -p valid.ffm --auto-stop tr.ffm model",
     "ffm train --model fm --task regression ratings.ffm model",
+    "ffm train bank.csv model --label y --ignore duration --auto-stop",
     "zcat day*.gz | ffm train --init model - model",
 )
 @argument("data", "TRAIN")
@@ -54,7 +55,7 @@ def command(
     model_path = default_model_path(data) if model_path is None else model_path
     checkpoint = None if options.checkpoint == model_path else options.checkpoint
     outputs = [model_path, checkpoint, history, plot]
-    check_paths([data, valid, options.weights], outputs)
+    check_paths([data, valid, *options.input_paths], outputs)
     protect_data(model_path)
     protect_data(checkpoint)
     if plot:

@@ -54,7 +54,7 @@ def command(
     Options that you give stay fixed. Ctrl-C saves the best model so far.
     """
     model_path = default_model_path(data) if model_path is None else model_path
-    check_paths([data, valid, options.weights], [model_path])
+    check_paths([data, valid, *options.input_paths], [model_path])
     protect_data(model_path)
     console = Console(quiet, [model_path])
     search = Search(options, console, budget or (None if trials else DEFAULT_SECONDS))

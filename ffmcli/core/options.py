@@ -86,6 +86,11 @@ MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = GROUPS = (
     "Model", "Learning", "Validation", "Input", "Tables", "Resources",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
+TABLE_MIN_COUNT = 2
+
+
+def column_list(help: str) -> Any:
+    return option((), str, TABLES, help, repeated=True, metavar="COLUMNS")
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,11 @@ class Options:
         negatable=True,
     )  # fmt: skip
     min_count: int = option(
-        1, int, MODEL, "Pool features seen fewer times, one pool a field.", low=1
+        1,
+        int,
+        MODEL,
+        f"Pool features seen fewer times, one pool a field ({TABLE_MIN_COUNT} for tables).",
+        low=1,
     )
 
     epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
@@ -179,6 +188,42 @@ class Options:
         choices=("stop", "skip"),
     )  # fmt: skip
 
+    format: str | None = option(
+        None, str, TABLES, "The data's format. Default: by its suffix.",
+        choices=("ffm", "csv", "tsv", "parquet"),
+    )  # fmt: skip
+    label: str | None = option(None, str, TABLES, "The column to predict.", metavar="COLUMN")
+    positive: str | None = option(None, str, TABLES, "The label that counts as 1.", metavar="WORD")
+    weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
+    columns: tuple[str, ...] = column_list("Use only these: names, numbers or ranges, as in 2-14.")
+    ignore: tuple[str, ...] = column_list("Leave these out.")
+    categorical: tuple[str, ...] = column_list("A feature for each value.")
+    binned: tuple[str, ...] = column_list("A feature for each quantile.")
+    numeric: tuple[str, ...] = column_list("One feature, with the standardised value.")
+    raw_numeric: tuple[str, ...] = column_list("One feature, with the value as it is.")
+    multi: tuple[str, ...] = option(
+        (), str, TABLES, "Split each cell into several features. Repeatable.",
+        repeated=True, metavar="COLUMN=SEPARATOR",
+    )  # fmt: skip
+    encoding_from: str | None = option(
+        None, str, TABLES, "Encode as this saved encoding or model does.", metavar="FILE"
+    )
+    delimiter: str | None = option(
+        None, str, TABLES, "A character, or tab. Default: detected.", metavar="CHAR"
+    )
+    decimal: str | None = option(
+        None, str, TABLES, "Decimal mark. Default: as in training, or a point.", choices=(".", ",")
+    )
+    header: bool | None = option(
+        None, bool, TABLES, "The first row names the columns. Default: detected.", negatable=True
+    )
+    charset: str | None = option(
+        None, str, TABLES, "Such as cp1252 or utf-16. Default: UTF-8.", metavar="NAME"
+    )
+    date_order: str | None = option(
+        None, str, TABLES, "For dates such as 01/02/2024.", choices=("dmy", "mdy")
+    )
+
     threads: int | None = option(
         None, int, RESOURCES, "Default: the cores that the process may use.",
         short="-s", low=1, high=1024,
@@ -213,6 +258,14 @@ class Options:
     @property
     def thread_count(self) -> int:
         return self.threads or usable_cores()
+
+    @property
+    def table_min_count(self) -> int:
+        return self.min_count if "min_count" in self.given else TABLE_MIN_COUNT
+
+    @property
+    def input_paths(self) -> list[str | None]:
+        return [self.weights, self.encoding_from]
 
     @property
     def budget(self) -> Budget:

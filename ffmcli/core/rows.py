@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class Rows:
     # The field's and the feature's word for each given entry, where ids are hashed words.
     words: Callable[[I64], list[tuple[bytes, bytes]]] | None = None
     bad: Mask | None = None
-    complaints: list[tuple[int, str]] = field(default_factory=list)  # about the first bad rows
+    # About the first bad rows. They are spelled only if shown, since finding a line takes time.
+    complaints: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -37,16 +38,23 @@ class Rows:
         if fresh.any():
             self.bad = fresh if self.bad is None else fresh | self.bad
             first = np.flatnonzero(fresh)[:COMPLAINTS_KEPT].tolist()
-            self.complaints += [(row, f"{self.place(row)}: {why(row)}") for row in first]
-            self.complaints.sort()
+            self.complaints += [(row, why) for row in first]
+            self.complaints.sort(key=lambda complaint: complaint[0])
+
+    def spell_complaints(self, count: int) -> list[str]:
+        return [f"{self.place(row)}: {why(row)}" for row, why in self.complaints[:count]]
 
 
+@runtime_checkable
 class Source(Protocol):
     """Data that can be read once, in order. The jobs may run on any thread."""
 
     name: str
 
     def jobs(self) -> Iterator[Callable[[], Rows]]: ...
+    def finish(self) -> None:
+        """Called after the last job, to report on the whole."""
+        return
 
 
 @dataclass(frozen=True)

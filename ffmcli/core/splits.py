@@ -11,6 +11,7 @@ from ffmcli.native.idmap import scoped_ids
 # From the numbers of usable rows, counted from 0, to the ones that are held out.
 Split = Callable[[I64], Mask]
 DEFAULT_VALID_FRACTION = 0.1
+MILLION = 10**6
 
 
 def hashed(numbers: I64, seed: int) -> I64:
@@ -21,12 +22,12 @@ def hashed(numbers: I64, seed: int) -> I64:
 def holdout(fraction: float, seed: int) -> Split:
     """One random row from each run of 1 / fraction rows, so even a small file gets its share."""
 
+    share = max(round(fraction * MILLION), 1)
+
     def held_out(numbers: I64) -> Mask:
-        runs = (numbers * fraction).astype(np.int64)
-        position = (runs + hashed(runs, seed) / 2**53) / fraction
-        next_position = (runs + 1 + hashed(runs + 1, seed) / 2**53) / fraction
-        held: Mask = (np.floor(position) == numbers) | (np.floor(next_position) == numbers)
-        return held
+        runs = numbers * share // MILLION
+        first, end = (-(-run * MILLION // share) for run in (runs, runs + 1))
+        return np.equal(first + hashed(runs, seed) % (end - first), numbers)
 
     return held_out
 

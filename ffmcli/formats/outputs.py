@@ -11,6 +11,8 @@ from ffmcli.core.errors import FfmError
 from ffmcli.formats.inputs import STANDARD_STREAM
 
 DESCRIPTOR_PATH = r"/dev/stdout|/dev/stderr|/(?:dev|proc/self)/fd/(\d+)"
+# What a spreadsheet would run. A sign before nothing but a number is harmless.
+FORMULA = r"^\s*(?:[=@]|[-+].*[^-+0-9.,eE ])"
 
 
 def descriptor_of(path: str) -> int | None:

@@ -8,7 +8,7 @@ from functools import partial
 
 from ffmcli.core.arrays import I64
 from ffmcli.core.errors import DataError
-from ffmcli.core.rows import Rows
+from ffmcli.core.rows import Rows, Source
 from ffmcli.formats.inputs import display_name, open_input
 from ffmcli.formats.text_faults import check_is_text, diagnose, token_at
 from ffmcli.formats.text_layout import Layout, guess_layout
@@ -75,7 +75,7 @@ def whole_lines(
         yield rest + b"\n", 1, line
 
 
-class TextSource:
+class TextSource(Source):
     """The first rows fix the layout, and every later row of every part must follow it."""
 
     def __init__(

@@ -13,7 +13,7 @@ from ffmcli.core.memory import spell_size
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.records import Layout
-from ffmcli.core.rows import Rows
+from ffmcli.core.rows import Rows, Source
 from ffmcli.core.vocabulary import MAX_FIELDS, in_training_order, merged
 from ffmcli.formats.inputs import find_parts
 from ffmcli.formats.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
@@ -25,7 +25,7 @@ from ffmcli.training.survey import review, take_survey
 from ffmcli.training.trainer import Request
 
 
-class LibffmText:
+class LibffmText(Source):
     """A label is positive from 1 up. In prediction a blank line is a negative row."""
 
     def __init__(self, path: str, listener: Listener, model: Model | None = None) -> None:

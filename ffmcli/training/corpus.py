@@ -9,9 +9,9 @@ from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Listener
 from ffmcli.core.interner import Interner
 from ffmcli.core.memory import spell_size
-from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Block, Rows, Source
+from ffmcli.core.splits import Split
 from ffmcli.core.store import RowStore
 from ffmcli.core.workers import ordered_map
 from ffmcli.formats.row_weights import RowWeights
@@ -46,12 +46,10 @@ class Corpus:
         self.interner = Interner(self.interner.named, self.interner.per_field_ids)
 
 
-def read_corpus(
-    train: Data, valid: Data | None, reader: Reader, old: Model | None = None
-) -> Corpus:
-    options, listener = reader.options, reader.listener
+def read_corpus(train: Data, valid: Data | None, reader: Reader, split: Split | None) -> Corpus:
+    options, listener, old = reader.options, reader.listener, reader.model
     room = options.budget.room(0)
-    source = reader.open(train)
+    source = reader.open_training(train, split)
     corpus = Corpus(
         source.name,
         Interner(options.names, options.per_field_ids),
@@ -131,7 +129,7 @@ def read_rows(
         store.room = min(store.room, int(room * TRAIN_SHARE))
         store.add(block)
         listener.progress("reading", screen.rows, None)
-    screen.finish(source.name)
+    screen.finish(source)
     if weights:
         weights.finish()
     if screen.rows == screen.skipped and not may_be_empty:

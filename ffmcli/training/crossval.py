@@ -48,7 +48,7 @@ def train_without(fold: Split, corpus: Corpus, request: Request, listener: Liste
 
     survey = take_survey(corpus, unused)
     review(survey, corpus.name, options.task, listener)
-    plan = request.plan(survey, None)
+    plan = request.plan(survey, corpus.encoding)
     room = request.room_beside(plan, corpus.bytes_in_memory)
     with contextlib.closing(
         renumbered(corpus, plan.vocabulary, unused, room, options, ignored=fold)

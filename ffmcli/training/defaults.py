@@ -107,5 +107,6 @@ def starting_bias(settings: Settings, survey: Survey) -> float:
         return 0
     if settings.task == "regression":
         return mean
-    prior = 1 / survey.labels.rows  # keeps the odds finite for one class
-    return math.log((mean * settings.pos_weight + prior) / (1 - mean + prior))
+    least = 0.1 / survey.labels.rows  # keeps the odds finite for one class
+    mean = min(max(mean, least), 1 - least)
+    return math.log(mean * settings.pos_weight / (1 - mean))

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError
+from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model, predictions
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Block, Rows, Source
 from ffmcli.core.workers import ordered_map
+from ffmcli.formats.naming import class_names
 from ffmcli.formats.outputs import open_output
 from ffmcli.formats.row_weights import RowWeights
 from ffmcli.native.spelling import spell_numbers
@@ -45,10 +46,17 @@ def score_rows(model: Model, rows: Rows, expected: Expectation) -> Scored:
     return Scored(rows, block, scores)
 
 
-def spell_predictions(scores: F64, task: str, raw: bool = False) -> bytes:
+def output_values(scores: F64, task: str, raw: bool) -> F64:
     values = scores if raw else predictions(scores, task)
-    digits = VALUE_DIGITS if raw or task == "regression" else PROBABILITY_DIGITS
-    return spell_numbers(np.where(np.isnan(values), np.nan, values), digits)  # never "-nan"
+    return np.where(np.isnan(values), np.nan, values)  # never "-nan"
+
+
+def output_digits(task: str, raw: bool) -> int:
+    return VALUE_DIGITS if raw or task == "regression" else PROBABILITY_DIGITS
+
+
+def spell_predictions(scores: F64, task: str, raw: bool = False) -> bytes:
+    return spell_numbers(output_values(scores, task, raw), output_digits(task, raw))
 
 
 class Scoring:
@@ -87,7 +95,7 @@ class Scoring:
                 scored.block.scale_weights(weights.take(len(scored.block)))
             self.count(scored)
             self.listener.progress("scoring", screen.rows, None)
-        screen.finish(source.name)
+        screen.finish(source)
         if weights:
             weights.finish()
         if self.expected.needs_labels and not self.labelled:
@@ -99,7 +107,7 @@ class Scoring:
         self.entries += len(rows.ids)
         self.unseen += scored.block.unseen
         if rows.labels is not None:
-            good = slice(None) if rows.bad is None else ~rows.bad
+            good = ~np.isnan(rows.labels + scored.scores[:, 0])
             labels, weights = scored.block.take(good).targets()
             self.meter.add(scored.scores[good], labels, weights)
             self.labelled += len(labels)
@@ -123,3 +131,26 @@ def write_predictions(scoring: Scoring, source: Source, path: str, raw: bool = F
         for scored in scoring.run(source, lambda done: spell_predictions(done.scores, task, raw)):
             file.write(scored.text)
             file.flush()  # a coprocess is waiting for it
+
+
+def write_table(
+    scoring: Scoring, source: Source, path: str, raw: bool, keep: Sequence[str], escape: bool
+) -> None:
+    """Predictions under a header, beside the columns to `keep`."""
+    from ffmcli.formats.tables.encoder import TableRows, TableSource
+    from ffmcli.formats.tables.writing import open_table
+
+    kept, task = [], scoring.model.settings.task
+    if isinstance(source, TableSource):
+        source.kept = kept = source.table.names.several(keep, "--keep")
+    elif keep:
+        raise OptionError(f"--keep copies a table's columns, and {source.name} is libffm text")
+    title = "score" if raw else "prediction"
+    titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
+    with open_table(
+        path, kept, titles, output_digits(task, raw), escape, scoring.listener
+    ) as write:
+        for scored in scoring.run(source):
+            batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None
+            columns = [batch.columns[name] for name in kept] if batch else []
+            write(columns, output_values(scored.scores, task, raw))

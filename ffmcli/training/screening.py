@@ -7,7 +7,7 @@ import numpy as np
 from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
-from ffmcli.core.rows import COMPLAINTS_KEPT, Rows
+from ffmcli.core.rows import COMPLAINTS_KEPT, Rows, Source
 
 CLASSES_SHOWN = 20
 
@@ -42,6 +42,9 @@ class Expectation:
                 first = 0 if rows.bad is None else int(np.argmin(rows.bad))
                 raise DataError(f"{rows.place(first)}: the row has no label, and this needs labels")
             return
+        missing = np.isnan(labels)
+        if self.needs_labels:
+            rows.reject(missing, lambda _: "the label is missing")
         if self.task == "binary":
             wrong = ((labels < 0) & (labels != -1)) | (labels > 1)
             advice = (
@@ -56,7 +59,9 @@ class Expectation:
             advice = "is not a whole number, as a class must be; did you mean --task regression?"
         else:
             return
-        rows.reject(wrong, lambda row: f"the label {labels[row]:.15g} {advice}")
+        if wrong.any():
+            shown = labels.copy()  # the caller may unlabel the rows before this is spelled
+            rows.reject(wrong & ~missing, lambda row: f"the label {shown[row]:.15g} {advice}")
 
 
 def unlabel_bad_rows(rows: Rows) -> None:
@@ -77,13 +82,14 @@ class Screen:
         if rows.bad is None:
             return
         if not self.skip:
-            raise DataError(rows.complaints[0][1])
-        for _, complaint in rows.complaints[: max(COMPLAINTS_KEPT - self.skipped, 0)]:
+            raise DataError(rows.spell_complaints(1)[0])
+        for complaint in rows.spell_complaints(max(COMPLAINTS_KEPT - self.skipped, 0)):
             self.listener.warn(f"skipped {complaint}")
         self.skipped += int(rows.bad.sum())
 
-    def finish(self, name: str) -> None:
+    def finish(self, source: Source) -> None:
+        source.finish()
         if self.skipped:
             self.listener.warn(
-                f"{name}: skipped {counted(self.skipped, 'bad row')} of {self.rows:,}"
+                f"{source.name}: skipped {counted(self.skipped, 'bad row')} of {self.rows:,}"
             )

@@ -5,45 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, Mask
+from ffmcli.core.arrays import Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
+from ffmcli.core.moments import Moments
 from ffmcli.core.rows import Block
 from ffmcli.core.splits import Split
 from ffmcli.core.store import RowStore
 from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
 from ffmcli.training.corpus import Corpus
 from ffmcli.training.id_reuse import ids_restart
-
-
-@dataclass(frozen=True)
-class Moments:
-    """The labels' weighted mean and spread, which add up over blocks without cancellation."""
-
-    rows: int = 0
-    weight: float = 0
-    mean: float = 0
-    squares: float = 0
-
-    @classmethod
-    def of(cls, labels: F64, weights: F64) -> "Moments":
-        weight = float(weights.sum())
-        if not weight:
-            return cls(len(labels))
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = float(labels[0] + (weights * (labels - labels[0])).sum() / weight)
-            return cls(len(labels), weight, mean, float((weights * (labels - mean) ** 2).sum()))
-
-    def __add__(self, other: "Moments") -> "Moments":
-        weight = self.weight + other.weight
-        gap, share = other.mean - self.mean, other.weight / weight if weight else 0
-        squares = self.squares + other.squares + gap * (gap * self.weight * share)
-        return Moments(self.rows + other.rows, weight, self.mean + gap * share, squares)
-
-    @property
-    def variance(self) -> float:
-        return self.squares / self.weight
 
 
 @dataclass(frozen=True)

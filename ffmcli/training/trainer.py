@@ -25,6 +25,8 @@ from ffmcli.training.epochs import run_epochs
 from ffmcli.training.metrics import chosen_metrics
 from ffmcli.training.survey import Survey, choose_vocabulary, review, take_survey
 
+TABLE_LIBRARY_BYTES = 160 << 20  # what DuckDB and Arrow keep after reading
+
 
 @dataclass(frozen=True)
 class Request:
@@ -55,15 +57,20 @@ class Request:
 
     def read(self, data: Data, valid: Data | None, listener: Listener) -> Corpus:
         reader = Reader(self.options, listener, self.old)
-        return read_corpus(data, valid, reader, self.old)
+        return read_corpus(data, valid, reader, self.split)
 
     def plan(self, survey: Survey, encoding: bytes | None) -> Plan:
-        vocabulary, fingerprint = choose_vocabulary(survey, self.options.min_count, self.old)
-        settings = choose_settings(self.options, survey, vocabulary, self.old)
+        options, min_count = self.options, self.options.min_count
+        if encoding:  # which has pooled the rare values already
+            options, min_count = options.updated(min_count=options.table_min_count), 1
+        vocabulary, fingerprint = choose_vocabulary(survey, min_count, self.old)
+        settings = choose_settings(options, survey, vocabulary, self.old)
         bias = starting_bias(settings, survey)
         return Plan(settings, vocabulary, bias, survey.entries_per_row, fingerprint, encoding)
 
     def room_beside(self, plan: Plan, taken: int = 0) -> int:
+        if plan.encoding:
+            taken += min(TABLE_LIBRARY_BYTES, self.options.budget.limit // 4)
         if self.old:  # its pages count while they are copied
             taken += self.old.weight_bytes
         return room_beside_model(plan.settings, plan.vocabulary, self.options, taken)

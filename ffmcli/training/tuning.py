@@ -107,6 +107,8 @@ class Search:
             self.corpus = request.read(data, valid, self.listener)
             cleanup.callback(self.corpus.close)
             cleanup.callback(self.drop_dataset)
+            if self.corpus.encoding:  # it is read once, so its rare values are pooled once
+                self.options = self.options.updated(min_count=self.options.table_min_count)
             self.survey = take_survey(self.corpus, request.split)
             review(self.survey, self.corpus.name, request.options.task, self.listener)
             study = optuna.create_study(

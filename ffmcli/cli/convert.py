@@ -1,0 +1,29 @@
+"""ffm convert"""
+
+from ffmcli.cli.console import Console
+from ffmcli.cli.flags import OUTPUT, PATH, argument, in_groups, option, quiet_option, subcommand
+from ffmcli.cli.paths import check_paths
+from ffmcli.core.options import RESOURCES, TABLES, Options
+from ffmcli.formats.outputs import open_output
+from ffmcli.training.converting import convert
+
+
+@subcommand(
+    "convert",
+    (*in_groups(TABLES), "task", "min_count", "on_error", *in_groups(RESOURCES)),
+    "ffm convert train.csv tr.ffm --label y --save-encoding enc.json",
+    "ffm convert test.csv te.ffm --encoding-from enc.json",
+)
+@argument("data", "TABLE")
+@argument("out", "[OUT]", default="-")
+@option("--save-encoding", type=PATH, metavar="FILE", group=OUTPUT, help="Write the encoding.")
+@quiet_option
+def command(data: str, out: str, save_encoding: str | None, quiet: bool, options: Options) -> None:
+    """Write a table as libffm text. OUT defaults to standard output."""
+    check_paths([data, options.encoding_from], [out, save_encoding])
+    console = Console(quiet, [out, save_encoding])
+    encoding = convert(data, out, options, console)
+    console.clear()
+    if save_encoding:
+        with open_output(save_encoding) as file:
+            file.write(encoding)

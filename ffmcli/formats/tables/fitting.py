@@ -1,0 +1,180 @@
+"""From a training table's profile to its encoding."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ffmcli.core.arrays import F64, I64
+from ffmcli.core.errors import DataError, OptionError, counted, quoted
+from ffmcli.core.events import Listener
+from ffmcli.core.options import Options
+from ffmcli.formats.encoding import Column, Encoding
+from ffmcli.formats.tables import guessing, times
+from ffmcli.formats.tables.cells import TEXT, keys_of, to_numpy
+from ffmcli.formats.tables.labels import fit_label_words
+from ffmcli.formats.tables.profile import ColumnProfile, Profile
+from ffmcli.formats.tables.roles import Roles, read_roles
+from ffmcli.formats.tables.table import Table
+
+MOST_BINS = 32
+
+
+def bin_edges(values: F64, counts: I64) -> list[float]:
+    """A bin starts at its edge. A very common value gets a bin to itself."""
+    total = int(counts.sum())
+    bins = min(MOST_BINS, max(round(math.sqrt(total) / 2), 2))
+    starts = np.flatnonzero(np.diff((np.cumsum(counts) - counts) * bins // max(total, 1))) + 1
+    common = np.flatnonzero(counts[1:] * bins >= total) + 1
+    edges: list[float] = values[np.union1d(starts, common)].tolist()
+    return edges
+
+
+def new_column(profile: ColumnProfile, new_ids: Iterator[int]) -> Column:
+    """The kind, and all that does not change when training continues."""
+    name, role = profile.name, profile.role
+    if profile.reads != "number":
+        kind = "time" if profile.reads == "time" else role.kind or "categorical"
+        return Column(name, kind, separator=role.separator)
+    values, counts = profile.numbers.result()
+    if role.kind == "categorical" or (
+        not role.kind
+        and not profile.numbers.dropped_bits
+        and guessing.are_categories(name, values, counts)
+    ):
+        return Column(name, "categorical", numbers=profile.has_values)
+    column = Column(name, role.kind or "binned", numbers=True, lenient=bool(role.kind))
+    if column.kind == "binned":
+        column.values = bin_edges(values, counts)
+    elif column.kind == "numeric" and profile.moments.weight:
+        column.mean, column.scale = profile.moments.mean, math.sqrt(profile.moments.variance) or 1.0
+        if not math.isfinite(column.mean + column.scale):
+            raise DataError(f"column {quoted(name)} has values too large for --numeric")
+    column.ids = list(itertools.islice(new_ids, len(column.values) + 1))
+    return column
+
+
+def settle_date_order(column: Column, profile: ColumnProfile, options: Options) -> None:
+    if options.date_order or not profile.depends_on_order:
+        column.date_order = options.date_order or column.date_order
+    elif len(profile.orders) == 1:
+        (column.date_order,) = profile.orders
+    elif not column.date_order:
+        raise DataError(
+            f"column {quoted(column.name)}: in {quoted(profile.depends_on_order)} either the day "
+            "or the month comes first; add --date-order dmy or --date-order mdy"
+        )
+
+
+def time_parts(column: Column, profile: ColumnProfile) -> tuple[Any, I64]:
+    stamps, counts = profile.stamps.result()
+    codes = times.part_codes(stamps.astype(np.int64), column.date_order)
+    # Training fixes the parts, and one that never varies tells nothing.
+    fixed = {times.code_of(value) // times.PART_STEP for value in column.values}
+    varies = [at for at, part in enumerate(codes.T) if len(np.unique(part[part >= 0])) > 1]
+    codes = codes[:, sorted(fixed) or varies or slice(None)]
+    distinct, groups = np.unique(codes.ravel(), return_inverse=True)
+    totals = np.bincount(groups, np.repeat(counts, codes.shape[1])).astype(np.int64)
+    spelled = [times.spell_code(code) for code in distinct[distinct >= 0].tolist()]
+    return pa.array(spelled, TEXT), totals[distinct >= 0]
+
+
+def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, int]:
+    """An Arrow array of the values, their counts, and the number of missing cells."""
+    if profile.reads == "time":
+        return *time_parts(column, profile), profile.missing
+    if profile.reads == "number":
+        numbers, counts = profile.numbers.result()
+        return pa.array(numbers), counts, profile.missing
+    values, counts = profile.text.result()
+    filled = keys_of(values) != 0
+    return values.filter(filled), counts[filled], int(counts[~filled].sum())
+
+
+def add_values(column: Column, profile: ColumnProfile, min_count: int, ids: Iterator[int]) -> I64:
+    """Give ids to the values that are common enough and have none; return all counts."""
+    counts, missing, rare = np.empty(0, np.int64), profile.missing, 0
+    if column.kind in ("categorical", "multi", "time"):
+        values, counts, missing = counted_values(column, profile)
+        new = ~to_numpy(pc.is_in(values, pa.array(column.values, values.type)))
+        common = values.filter(new & (counts >= min_count))
+        if not column.numbers:  # sorted, so that ids do not depend on the order of the rows
+            common = common.sort()
+        column.values += common.to_pylist()
+        column.ids += itertools.islice(ids, len(common))
+        rare = int(counts[new & (counts < min_count)].sum())
+        column.other_share = round(rare / max(int(counts.sum()), 1), 4)
+    if missing and column.missing is None:
+        column.missing = next(ids)
+    if rare and column.other is None:
+        column.other = next(ids)
+    return counts
+
+
+def describe(column: Column) -> str:
+    size = {
+        "binned": counted(len(column.ids), "bin"),
+        "numeric": "1 value",
+        "raw-numeric": "1 value",
+    }
+    parts = [part for part in times.PARTS if column.kind == "time" and any(
+        value.startswith(part) for value in column.values
+    )]  # fmt: skip
+    extras = [
+        word for word, id in (("missing", column.missing), ("rare", column.other)) if id is not None
+    ]
+    return (
+        f"column {column.name}: {column.kind}" + f" ({', '.join(parts)})" * bool(parts)
+        + f", {size.get(column.kind) or counted(len(column.ids), 'value')}"
+        + f", plus {' and '.join(extras)}" * bool(extras)
+    )  # fmt: skip
+
+
+def fit_encoding(
+    table: Table,
+    profile_of: Callable[[Roles], Profile],
+    options: Options,
+    listener: Listener,
+    old: Encoding | None = None,
+) -> Encoding:
+    """An `old` encoding keeps its ids, and grows."""
+    roles, decimal = read_roles(table.names, options, old), options.decimal or "."
+    profile = profile_of(roles)
+    if corrected := profile.corrected(roles):
+        profile = profile_of(corrected)
+    if old:
+        if options.positive and old.label_words and options.positive != old.label_words[-1]:
+            raise OptionError(f"the model's positive label is {quoted(old.label_words[-1])}")
+        encoding = copy.deepcopy(old)
+        encoding.label, encoding.weight = roles.label, roles.weight
+        encoding.table_columns = table.names.names
+    else:
+        words = fit_label_words(roles.label, *profile.labels.result(), options, decimal)
+        encoding = Encoding(
+            [], options.task, roles.label, words, roles.weight, table.names.names, table.header,
+            table.delimiter, decimal,
+        )  # fmt: skip
+    new_ids, warnings = itertools.count(encoding.next_id), []
+    for field, (name, counts_of) in enumerate(profile.columns.items()):
+        if field == len(encoding.columns):
+            encoding.columns.append(new_column(counts_of, new_ids))
+        column = encoding.columns[field]
+        if column.kind == "time":
+            settle_date_order(column, counts_of, options)
+        counts = add_values(column, counts_of, options.table_min_count, new_ids)
+        listener.note(describe(column))
+        if not counts_of.role.kind and counts_of.reads == "text":
+            warnings.append(guessing.numbers_as_text(name, counts_of.text.result()[0], decimal))
+        if column.kind == "categorical" and guessing.is_unique(counts):
+            warnings.append(
+                f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "
+                "from it; leave it out with --ignore"
+            )
+    for warning in filter(None, warnings):
+        listener.warn(warning)
+    return encoding

@@ -1,0 +1,144 @@
+"""One pass over a training table: what each column holds, counted on the training rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.core.arrays import Mask
+from ffmcli.core.errors import TrainingError, quoted
+from ffmcli.core.events import Listener
+from ffmcli.core.memory import spell_size
+from ffmcli.core.moments import Moments
+from ffmcli.core.options import Options
+from ffmcli.core.splits import Split
+from ffmcli.core.workers import in_background
+from ffmcli.formats.tables import times
+from ffmcli.formats.tables.cells import Cells, keys_of, read_numbers, split_cells
+from ffmcli.formats.tables.guessing import named_like_id
+from ffmcli.formats.tables.roles import Role, Roles
+from ffmcli.formats.tables.table import Batch, Table
+from ffmcli.formats.tables.tallies import NumberTally, TextTally
+from ffmcli.native.cells import Form
+
+DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14
+
+
+class ColumnProfile:
+    """A column counts as numbers until a cell says otherwise, then as times, then as text."""
+
+    def __init__(self, name: str, role: Role) -> None:
+        self.name, self.role, self.reads = name, role, role.reads or "number"
+        self.started = self.has_values = False
+        self.misjudged = False  # it turned out to be text after cells were counted otherwise
+        self.missing, self.moments, self.text = 0, Moments(), TextTally()
+        exact = role.kind == "categorical" or (not role.kind and named_like_id(name))
+        self.numbers = NumberTally(*() if exact else (DISTINCT_WHOLE, DISTINCT_FRACTIONS))
+        self.stamps, self.orders = NumberTally(), {"dmy", "mdy"}
+        self.depends_on_order = ""  # an example
+
+    def add(self, batch: Batch, trains: Mask) -> None:
+        cells = batch.cells(self.name, self.role.separator)
+        if self.reads == "number" and not self.add_numbers(cells, batch.decimal, trains):
+            self.reads = "text" if self.has_values or self.role.kind else "time"
+            self.misjudged = self.started and self.reads == "text"
+        if self.reads == "time" and not self.add_times(cells, trains):
+            self.reads, self.misjudged = "text", self.started
+        if self.reads == "text" and not self.misjudged:
+            if self.role.separator:
+                cells, rows = split_cells(cells, self.role.separator)
+                trains = trains[rows]
+            self.text.add(cells, trains)
+        self.started = True
+
+    def add_numbers(self, cells: Cells, decimal: str, trains: Mask) -> bool:
+        numbers = read_numbers(cells, decimal, self.role.kind not in ("", "categorical"))
+        if not self.role.reads and numbers.forms.max() >= Form.CODE:
+            return False
+        present = ~np.isnan(numbers.values)
+        values = numbers.values[present & trains]
+        self.has_values |= bool(present.any())
+        self.missing += int(trains.sum()) - len(values)
+        self.numbers.add(values)
+        if self.role.kind == "numeric":
+            self.moments += Moments.of(values, np.ones(len(values)))
+        return True
+
+    def add_times(self, cells: Cells, trains: Mask) -> bool:
+        if not self.role.reads and (times.read_stamps(cells[:64]) == times.UNREADABLE).any():
+            return False  # most text shows at once
+        stamps = times.read_stamps(cells)
+        self.orders &= set(times.possible_orders(stamps))
+        if not self.role.reads and ((stamps == times.UNREADABLE).any() or not self.orders):
+            return False
+        if (undecided := times.depends_on_order(stamps)).any():
+            self.depends_on_order = cells[int(np.argmax(undecided))].as_py()
+        self.has_values = True
+        self.missing += int((trains & (stamps < 0)).sum())
+        self.stamps.add(stamps[trains & (stamps >= 0)].astype(np.float64))
+        return True
+
+    def merge(self, other: "ColumnProfile") -> None:
+        readings = {each.reads for each in (self, other) if each.has_values or each.reads == "text"}
+        self.orders &= other.orders
+        agreed = len(readings) <= 1 and (self.reads == other.reads or "text" not in readings)
+        self.misjudged |= other.misjudged or not agreed
+        self.reads = "text" if self.misjudged else next(iter(readings), self.reads)
+        self.has_values |= other.has_values
+        self.depends_on_order = self.depends_on_order or other.depends_on_order
+        self.missing, self.moments = self.missing + other.missing, self.moments + other.moments
+        self.text.merge(other.text)
+        self.numbers.merge(other.numbers)
+        self.stamps.merge(other.stamps)
+
+
+@dataclass
+class Profile:
+    columns: dict[str, ColumnProfile]
+    labels: TextTally
+    rows: int = 0
+
+    def merge(self, other: "Profile") -> None:
+        self.rows += other.rows
+        self.labels.merge(other.labels)
+        for name, column in self.columns.items():
+            column.merge(other.columns[name])
+
+    def corrected(self, roles: Roles) -> Roles | None:
+        """Roles for a second pass, if the first misjudged a column."""
+        again = {
+            name: replace(column.role, reads="text")
+            for name, column in self.columns.items()
+            if column.misjudged
+        }
+        return replace(roles, features=roles.features | again) if again else None
+
+
+def take_profile(
+    table: Table, roles: Roles, split: Split | None, options: Options, listener: Listener
+) -> Profile:
+    columns = {name: ColumnProfile(name, role) for name, role in roles.features.items()}
+    profile, budget, seen = Profile(columns, TextTally()), options.budget, 0
+    for batch in in_background(lambda batch: batch, table.batches(roles.wanted), 1, 2):
+        if batch.ragged is not None and batch.ragged.any():
+            whole = {name: array.filter(~batch.ragged) for name, array in batch.columns.items()}
+            batch = replace(batch, columns=whole, size=int((~batch.ragged).sum()))
+        if not batch.size:
+            continue
+        labels = batch.cells(roles.label)
+        trains = keys_of(labels) != 0
+        if options.task != "regression" and len(profile.labels) < DISTINCT_FRACTIONS:
+            profile.labels.add(labels, trains)
+        if split:
+            numbers = np.arange(seen, seen + int(trains.sum()))
+            trains[trains], seen = ~split(numbers), seen + len(numbers)
+        for column in columns.values():
+            column.add(batch, trains)
+        profile.rows += int(trains.sum())
+        sizes = {name: len(each.text) + len(each.numbers) for name, each in columns.items()}
+        if budget.room(sum(sizes.values())) < 0:
+            raise TrainingError(
+                f"the distinct values of {table.name} do not fit in {spell_size(budget.limit)}; "
+                f"raise --max-memory, or --ignore {quoted(max(sizes, key=sizes.__getitem__))}"
+            )
+        listener.progress("fitting", profile.rows, None)
+    return profile

@@ -1,0 +1,81 @@
+"""DuckDB wants a plain UTF-8 file that it can read twice. This makes one where needed."""
+
+import contextlib
+import glob
+import io
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.options import Options
+from ffmcli.core.store import temporary_space
+from ffmcli.formats.inputs import STANDARD_STREAM, display_name, open_input
+
+
+class StagedFile:
+    """A copy has no name where the system allows that, so it is gone after any exit."""
+
+    def __init__(self, path: str, options: Options) -> None:
+        self.path, self.name, self.options = path, display_name(path), options
+        self.repeatable = path != STANDARD_STREAM and os.path.isfile(path)
+        self.copy: IO[bytes] | None = None
+        self.plain = ""
+
+    def stage(self) -> str:
+        """Return the plain file's path."""
+        if not self.plain:
+            with open_input(self.path) as stream:
+                if (
+                    self.repeatable
+                    and type(stream) is io.BufferedReader
+                    and not self.options.charset
+                ):
+                    self.plain = os.path.abspath(self.path)
+                else:
+                    self.plain = self.copied(stream)
+        return self.plain
+
+    def copied(self, stream: io.BufferedIOBase) -> str:
+        charset, nameless = self.options.charset, os.path.isdir("/proc/self/fd")
+        with temporary_space(self.options.tmp_dir):
+            create = tempfile.TemporaryFile if nameless else tempfile.NamedTemporaryFile
+            self.copy = copy = create(dir=self.options.tmp_dir)
+        try:
+            text = io.TextIOWrapper(stream, charset, newline="") if charset else None  # type: ignore[type-var]
+            while data := text.read(1 << 20).encode() if text else stream.read(1 << 20):
+                with temporary_space(self.options.tmp_dir):
+                    copy.write(data)
+                    copy.flush()
+        except LookupError:
+            raise OptionError(f"--charset: there is no charset {charset!r}") from None
+        except UnicodeError as error:
+            raise DataError(f"{self.name} is not {charset} text: {error}") from None
+        return f"/proc/self/fd/{copy.fileno()}" if nameless else copy.name
+
+    @property
+    def pattern(self) -> str:
+        """DuckDB takes every path for a pattern."""
+        return glob.escape(self.stage())
+
+    def head(self, size: int) -> bytes:
+        with open(self.stage(), "rb") as file:
+            return file.read(size)
+
+    @contextlib.contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        with open(self.stage(), encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            yield file
+
+    def release(self) -> None:
+        """Free the disk, if the copy can be made again."""
+        if self.repeatable:
+            self.close()
+
+    def close(self) -> None:
+        if self.copy:
+            self.copy.close()
+        self.copy, self.plain = None, ""
+
+    __del__ = close
