@@ -26,12 +26,19 @@ MOST_BINS = 32
 
 
 def bin_edges(values: F64, counts: I64) -> list[float]:
-    """A bin starts at its edge. A very common value gets a bin to itself."""
-    total = int(counts.sum())
-    bins = min(MOST_BINS, max(round(math.sqrt(total) / 2), 2))
-    starts = np.flatnonzero(np.diff((np.cumsum(counts) - counts) * bins // max(total, 1))) + 1
-    common = np.flatnonzero(counts[1:] * bins >= total) + 1
-    edges: list[float] = values[np.union1d(starts, common)].tolist()
+    """A bin starts at its edge. A very common value gets one bin, and the rest share the others."""
+    bins = min(MOST_BINS, max(round(math.sqrt(counts.sum()) / 2), 2))
+    if len(values) <= bins:
+        return list(values[1:].tolist())
+    common = np.zeros(len(values), bool)
+    while True:
+        share = counts[~common].sum() / (bins - common.sum())
+        if not (counts[~common] > share).any():
+            break
+        common |= counts > share
+    weights = np.minimum(counts, share)
+    starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // share)) + 1
+    edges: list[float] = values[np.union1d(starts, np.flatnonzero(common[1:]) + 1)].tolist()
     return edges
 
 
