@@ -144,25 +144,24 @@ def renumber(
 
 
 def unpack(const uint32_t[::1] words, const int64_t[::1] starts):
-    """Return the rows as offsets, features, fields, values and inverse lengths."""
-    cdef Py_ssize_t at, rows = starts.shape[0]
-    cdef int64_t[::1] offsets = np.zeros(rows + 1, np.int64)
-    for at in range(rows):
-        offsets[at + 1] = offsets[at] + row_at(&words[starts[at]]).count
-    cdef int64_t[::1] features = np.empty(offsets[rows], np.int64)
-    cdef int64_t[::1] fields = np.empty(offsets[rows], np.int64)
-    cdef double[::1] values = np.empty(offsets[rows]), inverse_lengths = np.empty(rows)
+    """Return each row's number of entries, and all entries' features, fields and values."""
+    cdef Py_ssize_t at, total = 0, filled = 0
+    cdef int64_t[::1] counts = np.empty(starts.shape[0], np.int64)
+    for at in range(starts.shape[0]):
+        counts[at] = row_at(&words[starts[at]]).count
+        total += counts[at]
+    cdef int64_t[::1] features = np.empty(total, np.int64), fields = np.empty(total, np.int64)
+    cdef double[::1] values = np.empty(total)
     cdef size_t entry
     cdef Row row
     with nogil:
-        for at in range(rows):
+        for at in range(starts.shape[0]):
             row = row_at(&words[starts[at]])
-            inverse_lengths[at] = row.header.inverse_length
             for entry in range(row.count):
-                features[offsets[at] + entry] = row.features[entry]
-                fields[offsets[at] + entry] = field_of(&row, entry)
-                values[offsets[at] + entry] = value_of(&row, entry)
-    return tuple(map(np.asarray, (offsets, features, fields, values, inverse_lengths)))
+                features[filled], fields[filled] = row.features[entry], field_of(&row, entry)
+                values[filled] = value_of(&row, entry)
+                filled += 1
+    return tuple(map(np.asarray, (counts, features, fields, values)))
 
 
 def row_starts(const uint32_t[::1] words, size_t rows):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -92,6 +93,19 @@ def scores(model, data, log=None, **options):
     options, log = Options.of(**options), log or Listener()
     blocks = Scoring(model, options, log).run(Reader(options, log, model).open(str(data)))
     return np.concatenate([scored.scores for scored in blocks]).squeeze()
+
+
+def manual_blocks(page, language):
+    """The fenced code of one page, by its path from the docs folder."""
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text())
+
+
+def manual_code(page):
+    """Run a page's Python; return the names that it defined."""
+    names = {}
+    for block in manual_blocks(page, "python"):
+        exec(block, names)
+    return names
 
 
 def sigmoid(score):

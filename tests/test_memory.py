@@ -42,7 +42,7 @@ def test_a_store_gives_back_every_row_once(sizes, room):
         store.add(Block(*packing.pack(*arrays, None, None)))
     in_order, shuffled = (
         np.concatenate([block.targets()[0] for block in blocks])
-        for blocks in (store.blocks(), store.shuffled(0, 1))
+        for blocks in (store.blocks(), store.shuffled((0, 1)))
     )
     store.close()
     assert np.array_equal(in_order, np.arange(count))

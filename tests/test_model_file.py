@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import SAMPLES, ffm, ffm_json, refusal, scores, write
+from helpers import SAMPLES, ffm, ffm_json, read_rows, refusal, scores, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +15,7 @@ from ffmcli.core.errors import FfmError
 from ffmcli.formats.model_file import parse_model
 
 TEST = SAMPLES / "te.ffm"
+FEATURES = len({id for row in read_rows(SAMPLES / "tr.ffm")[1] for _, id, _ in row})
 
 
 def test_the_safetensors_library_reads_it(click_model):
@@ -22,7 +23,7 @@ def test_the_safetensors_library_reads_it(click_model):
     with safetensors.safe_open(click_model, "numpy") as file:
         description = json.loads(file.metadata()["ffmcli"])
     assert (description["format_version"], description["epochs"]) == (1, 5)
-    assert tensors["vectors"].shape == tensors["vectors_accumulators"].shape == (60, 1, 7, 4)
+    assert tensors["vectors"].shape == tensors["vectors_accumulators"].shape == (FEATURES, 1, 7, 4)
     at = tensors["feature_ids"].tolist().index(80)
     assert (tensors["feature_counts"][at], tensors["feature_fields"][at]) == (5000, 5)
     assert tensors["crc32"].view("<u4")[0] == zlib.crc32(click_model.read_bytes()[:-4])
@@ -30,7 +31,12 @@ def test_the_safetensors_library_reads_it(click_model):
 
 def test_info(click_model):
     facts = ffm_json("info", click_model)
-    assert [facts[name] for name in ("model", "features", "fields", "epochs")] == ["ffm", 60, 7, 5]
+    assert [facts[name] for name in ("model", "features", "fields", "epochs")] == [
+        "ffm",
+        FEATURES,
+        7,
+        5,
+    ]
     assert "checksum: ok" in ffm("info", click_model).stdout
 
 

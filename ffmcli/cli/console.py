@@ -25,23 +25,15 @@ def as_json(value: Any, indent: int | None = 2) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Text is aligned to the left, numbers to the right."""
-
-    def cell(value: object) -> str:
-        if isinstance(value, str):
-            return printable(value)
-        return f"{value:.6g}" if isinstance(value, float) else f"{value:,}"
-
-    lines = [list(map(printable, header)), *([cell(value) for value in row] for row in rows)]
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], names: Sequence[int]) -> str:
+    """The columns of `names` are aligned to the left, and the others to the right."""
+    lines = [
+        [printable(cell) if isinstance(cell, str) else f"{cell:,}" for cell in row]
+        for row in (header, *rows)
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligns = [str.ljust if isinstance(value, str) else str.rjust for value in (rows or [header])[0]]
-    return "\n".join(
-        "  ".join(
-            align(text, width) for align, text, width in zip(aligns, line, widths, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    layout = "  ".join(f"{{:{'<' if at in names else '>'}{w}}}" for at, w in enumerate(widths))
+    return "\n".join(layout.format(*line) for line in lines)
 
 
 class Console(Listener):
@@ -93,9 +85,9 @@ class Console(Listener):
 
     def epoch(self, epoch: Epoch) -> None:
         cells = {
-            f"train_{epoch.loss_name}": spell_metric(epoch.loss),
-            **{f"valid_{name}": spell_metric(value) for name, value in epoch.validation.items()},
-            "seconds": f"{epoch.seconds:.2f}",
+            name: f"{value:.2f}" if name.endswith("seconds") else spell_metric(value)
+            for name, value in epoch.record().items()
+            if name != "epoch"
         }
         if not self.has_header:
             self.report("epoch" + "".join(f" {name:>{COLUMN}}" for name in cells))

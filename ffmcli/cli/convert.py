@@ -1,10 +1,10 @@
 """ffm convert"""
 
 from ffmcli.cli.console import Console
-from ffmcli.cli.flags import OUTPUT, PATH, argument, in_groups, option, quiet_option, subcommand
-from ffmcli.cli.paths import check_paths
-from ffmcli.core.options import RESOURCES, TABLES, Options
+from ffmcli.cli.flags import OUTPUT, PATH, argument, option, quiet_option, subcommand
+from ffmcli.core.options import RESOURCES, TABLES, Options, in_groups
 from ffmcli.formats.outputs import open_output
+from ffmcli.formats.paths import check_paths
 from ffmcli.training.converting import convert
 
 

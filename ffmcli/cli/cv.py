@@ -6,19 +6,19 @@ from ffmcli.cli import console as text
 from ffmcli.cli.flags import (
     OUTPUT,
     PATH,
-    TRAINING,
     argument,
     json_option,
     option,
     quiet_option,
+    raw_option,
     subcommand,
 )
-from ffmcli.cli.paths import check_paths
 from ffmcli.core.arrays import spans
-from ffmcli.core.options import VALIDATION, Options
+from ffmcli.core.options import TRAINING, VALIDATION, Options
 from ffmcli.formats.outputs import open_output
+from ffmcli.formats.paths import check_paths
 from ffmcli.training.crossval import cross_validate
-from ffmcli.training.scoring import spell_predictions
+from ffmcli.training.writing import spell_predictions
 
 
 @subcommand(
@@ -36,7 +36,7 @@ from ffmcli.training.scoring import spell_predictions
     "--predictions", type=PATH, metavar="FILE", group=OUTPUT,
     help="Write each row's out-of-fold prediction, in input order.",
 )  # fmt: skip
-@option("--raw", is_flag=True, group=OUTPUT, help="Write scores, not probabilities.")
+@raw_option
 @json_option
 @quiet_option
 def command(

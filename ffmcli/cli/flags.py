@@ -12,17 +12,6 @@ PATH = click.Path(readable=False, allow_dash=True)  # completes; the readers rep
 OUTPUT = "Output"
 
 
-def in_groups(*groups: str, without: Iterable[str] = ()) -> tuple[str, ...]:
-    return tuple(
-        name for name, spec in SPECS.items() if spec.group in groups and name not in without
-    )
-
-
-TRAINING = in_groups(*core.GROUPS, without=["no_labels"])
-TABLE_FORM = ("format", "encoding_from", "delimiter", "decimal", "header", "charset", "date_order")
-SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(core.RESOURCES))
-
-
 class GroupedOption(click.Option):
     def __init__(self, *names: Any, group: str = "Options", **details: Any) -> None:
         super().__init__(*names, **details)
@@ -99,8 +88,32 @@ def subcommand(
     return build
 
 
+def top_option(default: int) -> Callable[[Any], Any]:
+    return option(
+        "--top", type=click.IntRange(1), default=default, metavar="N", group=OUTPUT,
+        help=f"How many to list. Default: {default}.",
+    )  # fmt: skip
+
+
+def min_count_option(what: str) -> Callable[[Any], Any]:
+    return option(
+        "--min-count", type=click.IntRange(0), default=0, metavar="N", group=OUTPUT,
+        help=f"Leave out {what} seen fewer than N times in training.",
+    )  # fmt: skip
+
+
+def plot_option(what: str) -> Callable[[Any], Any]:
+    return option("--plot", type=PATH, metavar="FILE", group=OUTPUT, help=f"{what}: png or svg.")
+
+
+raw_option = option("--raw", is_flag=True, group=OUTPUT, help="Give scores, not probabilities.")
 quiet_option = option("--quiet", is_flag=True, group=OUTPUT, help="Print only warnings and errors.")
 json_option = option("--json", "as_json", is_flag=True, group=OUTPUT, help="Print JSON.")
+cluster_option = option(
+    "--cluster", metavar="ADDRESS", group=core.RESOURCES,
+    help="A Dask scheduler, or local:N for N processes here. -s and --max-memory are then each "
+    "worker's.",
+)  # fmt: skip
 valid_option = option(
     "-p", "--valid", type=PATH, metavar="FILE", group=core.VALIDATION, help="Validation data."
 )

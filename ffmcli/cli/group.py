@@ -6,7 +6,10 @@ import click
 
 from ffmcli import __version__
 
-NAMES = ("train", "predict", "eval", "cv", "tune", "convert", "info")
+NAMES = (
+    "train", "predict", "eval", "cv", "tune", "convert", "info", "explain", "recommend", "similar",
+    "export", "shrink",
+)  # fmt: skip
 
 
 class Commands(click.Group):

@@ -17,17 +17,9 @@ class History(Listener):
         self.epochs.append(epoch)
         if not self.path:
             return
-        line = {
-            "epoch": epoch.number,
-            f"train_{epoch.loss_name}": epoch.loss,
-            **{f"valid_{name}": value for name, value in epoch.validation.items()},
-            "seconds": epoch.seconds,
-        }
-        if epoch.mixing_seconds is not None:
-            line["mixing_seconds"] = epoch.mixing_seconds
         with naming(self.path):
             self.file = self.file or open_directly(self.path)
-            self.file.write(as_json(line, indent=None).encode() + b"\n")
+            self.file.write(as_json(epoch.record(), indent=None).encode() + b"\n")
             self.file.flush()
 
     def close(self) -> None:

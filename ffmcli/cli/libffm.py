@@ -6,14 +6,15 @@ import click
 
 from ffmcli.cli.console import Console
 from ffmcli.cli.flags import argument
-from ffmcli.cli.paths import check_paths, protect_data
 from ffmcli.core.errors import FfmError, OptionError
 from ffmcli.core.events import Epoch
 from ffmcli.core.options import Options
 from ffmcli.formats import libffm_model
 from ffmcli.formats.model_file import load_model
+from ffmcli.formats.paths import check_paths, protect_data
 from ffmcli.training import as_libffm
-from ffmcli.training.scoring import Scoring, write_predictions
+from ffmcli.training.scoring import Scoring
+from ffmcli.training.writing import Output, write_output
 
 COLUMN = 13
 
@@ -99,10 +100,9 @@ def predict(data: str, model_path: str, out: str) -> None:
     check_paths([data, model_path], [out])
     console = LibffmTable(False, out, False)
     scoring = Scoring(model, Options(), console)
-    write_predictions(scoring, as_libffm.LibffmText(data, console, model), out)
-    if scoring.labelled:
-        for name, value in scoring.meter.values().items():
-            console.report(f"{name} = {value:.5f}")
+    write_output(scoring, as_libffm.LibffmText(data, console, model), out, Output())
+    for name, value in scoring.tally.values().items():
+        console.report(f"{name} = {value:.5f}")
 
 
 COMMANDS = {"ffm-train": train, "ffm-predict": predict}

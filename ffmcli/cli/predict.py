@@ -1,12 +1,21 @@
 """ffm predict"""
 
 from ffmcli.cli.console import Console, spell_metric
-from ffmcli.cli.flags import OUTPUT, SCORING, argument, option, quiet_option, subcommand
-from ffmcli.cli.paths import check_paths
-from ffmcli.core.options import Options
+from ffmcli.cli.flags import (
+    OUTPUT,
+    argument,
+    cluster_option,
+    option,
+    quiet_option,
+    raw_option,
+    subcommand,
+)
+from ffmcli.core.options import SCORING, Options
 from ffmcli.formats.model_file import load_model
+from ffmcli.formats.paths import check_paths
 from ffmcli.formats.sources import Reader
-from ffmcli.training.scoring import Scoring, write_predictions, write_table
+from ffmcli.training.scoring import Scoring
+from ffmcli.training.writing import Output, write_output
 
 
 @subcommand(
@@ -15,11 +24,13 @@ from ffmcli.training.scoring import Scoring, write_predictions, write_table
     "ffm predict te.ffm model out",
     "ffm predict new.csv model scored.csv --keep id",
     "ffm predict te.ffm.zst model | paste ids - | sort -k2 -gr | head",
+    "ffm predict --cluster tcp://scheduler:8786 'clicks/part-*.ffm.gz' model scores/",
 )
 @argument("data", "TEST")
 @argument("model_path", "MODEL")
 @argument("out", "[OUT]", default="-")
-@option("--raw", is_flag=True, group=OUTPUT, help="Write the score, not the probability.")
+@cluster_option
+@raw_option
 @option(
     "--keep", multiple=True, metavar="COLUMNS", group=OUTPUT,
     help="Write a table with these columns beside the prediction: CSV, or by OUT's suffix.",
@@ -33,6 +44,7 @@ def command(
     data: str,
     model_path: str,
     out: str,
+    cluster: str | None,
     raw: bool,
     keep: tuple[str, ...],
     escape_formulas: bool,
@@ -41,18 +53,22 @@ def command(
 ) -> None:
     """Write one prediction a row, in input order.
 
-    OUT defaults to standard output. If the rows have labels, the loss is printed too.
+    OUT defaults to standard output; on a cluster it is a folder, with a file for each part.
+    If the rows have labels, the loss is printed too.
     """
-    model = load_model(model_path)
-    check_paths([data, model_path, *options.input_paths], [out])
     console = Console(quiet, [out])
-    scoring = Scoring(model, options, console)
-    source = Reader(options, console, model).open(data, eager=True)
-    if keep or out.lower().endswith(".parquet"):
-        write_table(scoring, source, out, raw, keep, escape_formulas)
+    if cluster is None:
+        model = load_model(model_path)
+        check_paths([data, model_path, *options.input_paths], [out])
+        scoring = Scoring(model, options, console)
+        source = Reader(options, console, model).open(data, eager=True)
+        write_output(scoring, source, out, Output(raw, keep, escape_formulas))
+        losses = scoring.tally.values()
     else:
-        write_predictions(scoring, source, out, raw)
-    if scoring.labelled:
-        for name, value in scoring.meter.values().items():
-            console.report(f"{name} = {spell_metric(value)}")
+        from ffmcli.cluster.predicting import Job, predict_on
+
+        job = Job(model_path, options, Output(raw, keep, escape_formulas))
+        losses = predict_on(cluster, data, job, out, console)
+    for name, value in losses.items():
+        console.report(f"{name} = {spell_metric(value)}")
     console.clear()

@@ -7,18 +7,19 @@ from ffmcli.cli.console import Console
 from ffmcli.cli.flags import (
     OUTPUT,
     PATH,
-    TRAINING,
     argument,
+    cluster_option,
     option,
+    plot_option,
     quiet_option,
     subcommand,
     valid_option,
 )
 from ffmcli.cli.history import History
-from ffmcli.cli.paths import check_paths, default_model_path, protect_data
 from ffmcli.core.events import Audience
-from ffmcli.core.options import Options
+from ffmcli.core.options import TRAINING, Options
 from ffmcli.formats.model_file import save_model
+from ffmcli.formats.paths import check_paths, default_model_path, protect_data
 from ffmcli.training import plots
 from ffmcli.training.trainer import train
 
@@ -31,17 +32,20 @@ from ffmcli.training.trainer import train
     "ffm train --model fm --task regression ratings.ffm model",
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
     "zcat day*.gz | ffm train --init model - model",
+    "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
 )
 @argument("data", "TRAIN")
 @argument("model_path", "[MODEL]", required=False)
 @valid_option
+@cluster_option
 @option("--history", type=PATH, metavar="FILE", group=OUTPUT, help="Write a JSON line an epoch.")
-@option("--plot", type=PATH, metavar="FILE", group=OUTPUT, help="Draw learning curves: png or svg.")
+@plot_option("Draw learning curves")
 @quiet_option
 def command(
     data: str,
     model_path: str | None,
     valid: str | None,
+    cluster: str | None,
     history: str | None,
     plot: str | None,
     quiet: bool,
@@ -56,8 +60,7 @@ def command(
     checkpoint = None if options.checkpoint == model_path else options.checkpoint
     outputs = [model_path, checkpoint, history, plot]
     check_paths([data, valid, *options.input_paths], outputs)
-    protect_data(model_path)
-    protect_data(checkpoint)
+    protect_data(model_path, checkpoint)
     if plot:
         plots.check_path(plot)
     console = Console(quiet, outputs)
@@ -65,7 +68,13 @@ def command(
     if not validates and sys.stderr.isatty():
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
-        model = train(data, valid, options, Audience([console, record]))
+        audience = Audience([console, record])
+        if cluster is None:
+            model = train(data, valid, options, audience)
+        else:
+            from ffmcli.cluster.training import train_on
+
+            model = train_on(cluster, data, valid, options, audience)
     save_model(model, model_path, options.thread_count)
     if plot:
         plots.learning_curves(record.epochs, model.epochs, plot)

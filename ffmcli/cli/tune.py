@@ -5,13 +5,13 @@ import shlex
 import click
 
 from ffmcli.cli.console import Console, spell_metric
-from ffmcli.cli.flags import TRAINING, argument, option, quiet_option, subcommand, valid_option
-from ffmcli.cli.paths import check_paths, default_model_path, protect_data
+from ffmcli.cli.flags import argument, option, quiet_option, subcommand, valid_option
 from ffmcli.cli.process import Stopped
 from ffmcli.core.errors import counted
-from ffmcli.core.options import SPECS, Options, typed
+from ffmcli.core.options import SPECS, TRAINING, Options, typed
 from ffmcli.core.splits import DEFAULT_VALID_FRACTION
 from ffmcli.formats.model_file import save_model
+from ffmcli.formats.paths import check_paths, default_model_path, protect_data
 from ffmcli.training.tuning import Search
 
 DEFAULT_SECONDS = 60

@@ -26,6 +26,10 @@ class TrainingError(FfmError):
     """Training diverged, or does not fit in memory."""
 
 
+class FfmWarning(UserWarning):
+    """What the command prints as a warning."""
+
+
 def printable(text: str) -> str:
     """Escape what could move a terminal's cursor or hide in a message."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -13,6 +13,16 @@ class Epoch:
     validation: dict[str, float] = field(default_factory=dict)
     mixing_seconds: float | None = None  # on a cluster
 
+    def record(self) -> dict[str, float]:
+        """As a history holds it."""
+        return {
+            "epoch": self.number,
+            f"train_{self.loss_name}": self.loss,
+            **{f"valid_{name}": value for name, value in self.validation.items()},
+            "seconds": self.seconds,
+            **({} if self.mixing_seconds is None else {"mixing_seconds": self.mixing_seconds}),
+        }
+
 
 class Listener:
     """Ignores every event; a subclass overrides those that it wants."""

@@ -1,5 +1,6 @@
 """A model: settings, vocabulary and weights, and how they score rows."""
 
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,6 +88,11 @@ class Model:
         if self.settings.negative_rate != 1:
             scores += self.settings.score_shift
         return scores
+
+
+def prediction(score: float, task: str) -> float:
+    """`predictions` for one score, which is quicker without NumPy."""
+    return score if task == "regression" else 1 / (1 + math.exp(min(-score, 700)))
 
 
 def predictions(scores: F64, task: str) -> F64:

@@ -82,7 +82,7 @@ def option(default: Any, kind: type, group: str, help: str, **details: Any) -> A
     return field(default=default, metadata={"spec": Spec(kind, help, group, **details)})
 
 
-MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = GROUPS = (
+MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = (
     "Model", "Learning", "Validation", "Input", "Tables", "Resources",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
@@ -273,3 +273,12 @@ class Options:
 
 
 SPECS: dict[str, Spec] = {f.name: f.metadata["spec"] for f in fields(Options) if f.metadata}
+
+
+def in_groups(*groups: str) -> tuple[str, ...]:
+    return tuple(name for name, spec in SPECS.items() if spec.group in groups)
+
+
+TRAINING = tuple(name for name in SPECS if name != "no_labels")
+TABLE_FORM = ("format", "encoding_from", "delimiter", "decimal", "header", "charset", "date_order")
+SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(RESOURCES))

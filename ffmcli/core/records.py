@@ -113,6 +113,12 @@ class Records:
                 else:
                     new.vectors[features[part, None], :, fields] = vectors.swapaxes(1, 2)
 
+    def scale_accumulators(self, by_feature: Array, of_bias: float) -> None:
+        if accumulators := self.accumulators:
+            self.bias[1] *= of_bias
+            for array in (accumulators.linear, accumulators.vectors):
+                array *= by_feature.reshape(-1, *[1] * (array.ndim - 1))
+
     def learner(self, copied: int = 0, merge_after: int = 0) -> Learner:
         """One thread's learner, with its own copy of the first `copied` features."""
         settings, layout = self.settings, self.layout

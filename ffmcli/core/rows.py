@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -31,6 +31,26 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def row_of(self) -> I64:
+        """Each entry's row."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def spell(self, row: int) -> str:
+        """A row's entries, each without its value where that is 1."""
+        entries = np.arange(self.offsets[row], self.offsets[row + 1])
+        keys: list[list[Any]] = [self.ids[entries].tolist()]
+        if self.fields is not None:
+            keys.insert(0, self.fields[entries].tolist())
+        if self.words:
+            pairs = self.words(entries)
+            keys = [[p[at].decode(errors="backslashreplace") for p in pairs] for at in (0, 1)][
+                -len(keys) :
+            ]
+        return " ".join(
+            ":".join(map(str, key)) + f":{value:g}" * (value != 1)
+            for *key, value in zip(*keys, self.values[entries].tolist(), strict=True)
+        )
 
     def reject(self, bad: Mask, why: Callable[[int], str]) -> None:
         """Mark rows as bad. Whoever takes the block decides whether that ends the run."""

@@ -102,17 +102,17 @@ class RowStore:
         for part in spans(len(bounds) - 1, PIECES_A_BLOCK):
             yield self.load(bounds[[part.start]], bounds[[part.stop]])
 
-    def shuffled(self, *seeds: int) -> Iterator[Block]:
-        """All rows in a random order: at once from memory, or a window at a time."""
+    def shuffled(self, seeds: tuple[int, ...], turn: int = 0, turns: int = 1) -> Iterator[Block]:
+        """All rows in a random order, or a share of that: from memory, or a window at a time."""
         if not self.spool:
             bounds = self.bounds()
             self.whole = self.whole or self.load(bounds[:1], bounds[-1:])
             order = self.whole.starts.copy()
             shuffle(order, *seeds)
-            return iter([Block(self.whole.words, order)])
+            return iter([Block(self.whole.words, np.array_split(order, turns)[turn])])
         bounds = self.bounds()
         count = len(bounds) - 1
-        windows = min(count, -(-4 * self.words // self.window_bytes))
+        windows = min(count, -(-4 * self.words // (self.window_bytes * turns)) * turns)
         # Each run of `windows` pieces gives one to every window, so every window is an even
         # sample of the whole file, however that was sorted.
         runs = np.arange(-(-count // windows) * windows).reshape(-1, windows)
@@ -125,7 +125,7 @@ class RowStore:
             shuffle(window.starts, *seeds, *chosen[:1].tolist(), 0)
             return window
 
-        return in_background(load_window, runs.T, threads=1, ahead=1)
+        return in_background(load_window, runs.T[turn::turns], threads=1, ahead=1)
 
     def bounds(self) -> I64:
         return np.concatenate([*self.cuts, [[self.words, self.rows]]])

@@ -83,13 +83,22 @@ class Vocabulary:
     def has_pools(self) -> bool:
         return bool((self.pools != UNKNOWN).any())
 
+    @property
+    def signed_pools(self) -> I64:
+        """As files hold them, with -1 for none."""
+        return np.where(self.pools == UNKNOWN, -1, self.pools.astype(np.int64))
+
+    def find(self, rows: Rows) -> U32:
+        """Each entry's feature, or UNKNOWN."""
+        fields = rows.fields if self.has_fields else None
+        return self.feature_map.find(keys_of(rows.ids, fields, self.per_field_ids))[0]
+
     def pack(self, rows: Rows) -> Block:
         fields = rows.fields if self.has_fields else None
-        features, _ = self.feature_map.find(keys_of(rows.ids, fields, self.per_field_ids))
         return Block(
             *packing.pack(
                 rows.offsets,
-                features,
+                self.find(rows),
                 None if fields is None else self.field_map.find(fields)[0],
                 rows.values,
                 rows.labels,

@@ -4,12 +4,12 @@ import json
 import mmap
 import os
 import re
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import asdict, fields, replace
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import UNKNOWN, Array
+from ffmcli.core.arrays import Array
 from ffmcli.core.errors import ModelError
 from ffmcli.core.model import Model, Weights
 from ffmcli.core.options import SPECS
@@ -22,6 +22,7 @@ from ffmcli.formats.outputs import open_output
 
 FORMAT_VERSION = 1
 METADATA_KEY = "ffmcli"
+SMALLEST_SHRUNK_SCALE = 1e-6  # vectors are about its root, and 16 bits lose digits below 6e-5
 
 
 def joined_lines(words: Array) -> Array:
@@ -32,23 +33,39 @@ def split_lines(text: Array) -> Array:
     return np.array(text.tobytes().split(b"\n")[:-1], object)
 
 
-def save_model(model: Model, path: str, threads: int = 1, shrunk: bool = False) -> None:
+def shrunk(model: Model) -> Model:
+    vectors, scale = model.weights.vectors, model.settings.target_scale
+    with np.errstate(over="ignore"):
+        halves = vectors.astype(np.float16)
+    if halves.size and (np.isinf(halves).any() or scale < SMALLEST_SHRUNK_SCALE):
+        raise ModelError(
+            "the model's vectors are outside the range of 16 bits; train on targets nearer to 1"
+        )
+    return replace(model, weights=replace(model.weights, vectors=halves), accumulators=None)
+
+
+def save_model(model: Model, path: str, threads: int = 1) -> None:
+    with open_output(path) as file:
+        write_model(model, file, threads)
+
+
+def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
     vocabulary, weights = model.vocabulary, model.weights
 
     def whole(array: Array) -> Converted:
         return Converted(array, np.uint32 if array.max(initial=0) < 2**32 else np.uint64)
 
     tensors = {
-        "vectors": Converted(weights.vectors, np.float16 if shrunk else None),
+        "vectors": Converted(weights.vectors),
         "linear": Converted(weights.linear),
         "bias": Converted(weights.bias),
         "feature_ids": whole(vocabulary.ids),
         "feature_counts": whole(vocabulary.counts),
         "feature_fields": Converted(vocabulary.fields),
         "field_ids": Converted(vocabulary.field_ids),
-        "pools": Converted(np.where(vocabulary.pools == UNKNOWN, -1, vocabulary.pools.astype(int))),
+        "pools": Converted(vocabulary.signed_pools),
     }
-    if model.accumulators and not shrunk:
+    if model.accumulators:
         for name, array in vars(model.accumulators).items():
             tensors[f"{name}_accumulators"] = Converted(array)
     if vocabulary.names is not None and vocabulary.field_names is not None:
@@ -63,8 +80,7 @@ def save_model(model: Model, path: str, threads: int = 1, shrunk: bool = False) 
         "options": asdict(model.settings) | {"per_field_ids": vocabulary.per_field_ids},
     }
     metadata = {METADATA_KEY: json.dumps(description, sort_keys=True)}
-    with open_output(path) as file:
-        container.write_container(file, tensors, metadata, threads)
+    container.write_container(file, tensors, metadata, threads)
 
 
 def read_content(path: str) -> Content:

@@ -1,7 +1,9 @@
 """A model's fields, features and classes in the user's own terms."""
 
 import calendar
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -22,6 +24,39 @@ def class_names(model: Model) -> list[str]:
     classes = [int(label) for label in model.settings.classes]
     words = dict(enumerate(encoding_of(model).label_words)) if classes and model.encoding else {}
     return [words.get(label, str(label)) for label in classes]
+
+
+def class_labels(model: Model) -> list[int | str]:
+    """Numbers where the data had numbers."""
+    pairs = zip(class_names(model), map(int, model.settings.classes), strict=True)
+    return [label if name == str(label) else name for name, label in pairs]
+
+
+def with_labels(model: Model, column: str, classes: Sequence[object]) -> Model:
+    """A model that was trained on the positions of `classes`, made to read those themselves."""
+    words = [str(label) for label in classes]
+    if model.encoding:
+        plain = [word.casefold() for word in words] in (
+            ["0", "1"],
+            ["false", "true"],
+            ["no", "yes"],
+        )
+        encoding = encoding_of(model)
+        if column in (each.name for each in encoding.columns):
+            column += "_"
+        # The columns that came apart from the frame were its last ones.
+        table = [
+            name for name in encoding.table_columns if name not in (encoding.label, encoding.weight)
+        ]
+        encoding = replace(
+            encoding, label=column, label_words=[] if plain else words, weight=None,
+            table_columns=[*table, column],
+        )  # fmt: skip
+        return replace(model, encoding=encoding.to_json())
+    numbers = tuple(float(label) for label in classes if isinstance(label, int | float))
+    if model.settings.classes and len(numbers) == len(classes):
+        return replace(model, settings=replace(model.settings, classes=numbers))
+    return model
 
 
 def spell_time_part(stored: str) -> str:
@@ -66,7 +101,10 @@ class Naming:
 
     @cached_property
     def pools(self) -> set[int]:
-        return set(self.vocabulary.pools.tolist()) - {UNKNOWN}
+        """The features that stand for rare ones, by --min-count or in a table's encoding."""
+        others = [column.other for column in self.columns if column.other is not None]
+        found, _ = self.vocabulary.feature_map.find(np.array(others, np.uint64))
+        return {*self.vocabulary.pools.tolist(), *found.tolist()} - {UNKNOWN}
 
     def field_of(self, feature: int) -> str:
         return self.fields[self.vocabulary.fields[feature]] if self.knows_fields else ""
@@ -90,9 +128,10 @@ class Naming:
 
     def find(self, spelled: str) -> list[int]:
         """The features with this spelling, or else with this value in any field."""
-        features = range(len(self.vocabulary))
-        id = spelled.rpartition(":")[2]
-        if not self.columns and self.vocabulary.names is None and id.isdecimal() and len(id) <= 20:
-            features = np.flatnonzero(self.vocabulary.ids == np.uint64(int(id) % 2**64)).tolist()  # type: ignore[assignment]
+        features: Iterable[int] = range(len(self.vocabulary))
+        if not self.columns and self.vocabulary.names is None:  # so the spelling ends in the id
+            id = re.search(r"[0-9]{0,20}$", spelled[-20:])
+            number = np.uint64(int(id[0] or 0) % 2**64 if id else 0)
+            features = np.flatnonzero(self.vocabulary.ids == number).tolist()
         exact = [feature for feature in features if self.feature(feature) == spelled]
         return exact or [feature for feature in features if self.value(feature) == spelled]

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from ffmcli.core.splits import Split
 from ffmcli.formats.encoding import Encoding
 from ffmcli.formats.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
 from ffmcli.formats.model_file import load_model
-from ffmcli.formats.text import Dialect, TextSource
+from ffmcli.formats.text import Dialect, LineSource, TextSource
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.formats.tables.encoder import Encoder, TableSource
@@ -45,7 +45,14 @@ class Parts:
     paths: Sequence[str]
 
 
-Data = str | Parts | Frame | Source
+@dataclass(frozen=True)
+class Lines:
+    """Lines of libffm text, each a str or bytes."""
+
+    content: Iterable[Any]
+
+
+Data = str | Parts | Frame | Lines | Source
 
 
 @lru_cache(maxsize=4)
@@ -97,13 +104,16 @@ class Reader:
         with open_input(path) as file:  # people do save libffm text as .csv
             return bool(self.table_options) or not re.match(TEXT_START, file.read(1 << 16))
 
-    def locate(self, data: Data) -> "Table | Source":
+    def locate(self, data: Data, some_columns: bool = False) -> "Table | Source":
+        """A table with only some of the model's columns must name them in a header."""
         if isinstance(data, str):
             data = Parts(data, find_parts(data))
         if isinstance(data, Frame):
             from ffmcli.formats.tables.frames import FrameTable
 
             return FrameTable(data.content, data.extra)
+        if isinstance(data, Lines):
+            return LineSource(data.content, self.dialect)
         if not isinstance(data, Parts):
             return data
         if not self.is_table(data):
@@ -113,7 +123,11 @@ class Reader:
         known = encoder_of(self.encoding).encoding if self.encoding else None
         if not known and self.model:
             raise no_encoding(display_name(data.name))
-        return FileTable(data.name, data.paths, self.options, self.listener, known)
+        options = self.options
+        if known and some_columns:
+            known = replace(known, header=True)
+            options = options if options.header is False else options.updated(header=True)
+        return FileTable(data.name, data.paths, options, self.listener, known)
 
     def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
         from ffmcli.formats.tables.encoder import TableSource
@@ -133,7 +147,7 @@ class Reader:
         self,
         data: Data,
         split: Split | None,
-        profile_of: "Callable[[Roles], Profile] | None" = None,
+        profile_of: "Callable[[Roles, Table], Profile] | None" = None,
     ) -> Source:
         """Fits the encoding to a table first, on the rows that `split` does not hold out."""
         options, found = self.options, self.locate(data)
@@ -150,14 +164,14 @@ class Reader:
 
             if self.model and not self.encoding:
                 raise no_encoding(found.name)
-            self.encoding = fit_encoding(
-                found,
-                profile_of
-                or (lambda roles: take_profile(found, roles, split, options, self.listener)),
-                options,
-                self.listener,
-                encoder_of(self.encoding).encoding if self.encoding else None,
-            ).to_json()
+
+            def profile(roles: "Roles") -> "Profile":
+                if profile_of:
+                    return profile_of(roles, found)
+                return take_profile(found, roles, split, options, self.listener)
+
+            old = encoder_of(self.encoding).encoding if self.encoding else None
+            self.encoding = fit_encoding(found, profile, options, self.listener, old).to_json()
         return self.encoded(found)
 
 

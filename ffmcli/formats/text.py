@@ -2,20 +2,22 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from ffmcli.core.arrays import I64
-from ffmcli.core.errors import DataError
+from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.rows import Rows, Source
 from ffmcli.formats.inputs import display_name, open_input
 from ffmcli.formats.text_faults import check_is_text, diagnose, token_at
-from ffmcli.formats.text_layout import Layout, guess_layout
+from ffmcli.formats.text_layout import Layout, guess_layout, layout_of_line
 from ffmcli.native.parser import count_lines, parse
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20
+LINES, LINES_AT_ONCE = "<lines>", 2048
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,18 @@ def whole_lines(
         yield rest + b"\n", 1, line
 
 
-class TextSource(Source):
+def parse_jobs(
+    chunks: Iterable[tuple[str, bytes, int, int]], dialect: Dialect
+) -> Iterator[Callable[[], Rows]]:
     """The first rows fix the layout, and every later row of every part must follow it."""
+    layout = None
+    for name, text, lines, first in chunks:
+        if not (layout and layout.settled):
+            layout = guess_layout(text, dialect.no_labels, layout)
+        yield partial(parse_text, text, lines, layout, dialect, name, first)
 
+
+class TextSource(Source):
     def __init__(
         self,
         name: str,
@@ -89,13 +100,47 @@ class TextSource(Source):
         self.name, self.parts, self.dialect = display_name(name), parts, dialect
         self.eager, self.chunk_bytes = eager, chunk_bytes
 
-    def jobs(self) -> Iterator[Callable[[], Rows]]:
-        layout = None
+    def chunks(self) -> Iterator[tuple[str, bytes, int, int]]:
         for part in self.parts:
             name, eager = display_name(part), self.eager and not os.path.isfile(part)
             with open_input(part) as stream:
                 eager &= isinstance(stream, io.BufferedReader)
-                for text, lines, first in whole_lines(stream, name, self.chunk_bytes, eager):
-                    if not (layout and layout.settled):
-                        layout = guess_layout(text, self.dialect.no_labels, layout)
-                    yield partial(parse_text, text, lines, layout, self.dialect, name, first)
+                for chunk in whole_lines(stream, name, self.chunk_bytes, eager):
+                    yield name, *chunk
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]:
+        return parse_jobs(self.chunks(), self.dialect)
+
+
+def one_line(line: object) -> bytes:
+    """The line's bytes, ending in its only newline."""
+    text = line.encode(errors="surrogateescape") if isinstance(line, str) else line
+    if not isinstance(text, bytes) or 0 <= text.find(b"\n") < len(text) - 1:
+        raise DataError(f"{quoted(str(line))} is not one line of text")
+    return text if text.endswith(b"\n") else text + b"\n"
+
+
+def parse_line(line: object, dialect: Dialect) -> Rows:
+    text = one_line(line)
+    rows = parse_text(text, 1, layout_of_line(text), dialect, LINES, 1)
+    if not len(rows):
+        raise DataError(f"{quoted(text)} is a comment, not a row")
+    return rows
+
+
+class LineSource(Source):
+    """Lines that a Python caller holds, read as a file with those lines would be."""
+
+    name = LINES
+
+    def __init__(self, lines: Iterable[object], dialect: Dialect) -> None:
+        self.lines, self.dialect = iter(lines), dialect
+
+    def chunks(self) -> Iterator[tuple[str, bytes, int, int]]:
+        first = 1
+        while lines := [*map(one_line, islice(self.lines, LINES_AT_ONCE))]:
+            yield self.name, b"".join(lines), len(lines), first
+            first += len(lines)
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]:
+        return parse_jobs(self.chunks(), self.dialect)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,15 +21,24 @@ class Layout(NamedTuple):
     settled: bool = True  # false until a row has had an entry
 
 
+def layout_of(tokens: Sequence[bytes | None], no_labels: bool) -> Layout:
+    colons = [token.count(b":") for token in tokens if token]
+    most = min(max(colons), 2)
+    return Layout(most + 1, (colons[0] < most or not most) and not no_labels)
+
+
+def layout_of_line(line: bytes) -> Layout:
+    match = ROW_START.match(line)
+    return layout_of(match.groups(), False) if match else Layout(3, False)
+
+
 def guess_layout(text: bytes, no_labels: bool, so_far: Layout | None = None) -> Layout:
     """The first rows vote, so that a header or one broken row is blamed, not all the others."""
     votes: Counter[Layout] = Counter()
     rows = (match.groups() for match in ROW_START.finditer(text))
     with_entries = (row for row in rows if no_labels or row[1] or b":" in row[0])
     for tokens in islice(with_entries, ROWS_ASKED):
-        colons = [min(token.count(b":"), 2) for token in tokens if token]
-        has_label = colons[0] < max(colons) or not max(colons)
-        votes[Layout(max(colons) + 1, has_label and not no_labels)] += 1
+        votes[layout_of(tokens, no_labels)] += 1
     if not votes:
         return so_far or Layout(3, not no_labels, settled=False)
     return max(votes, key=lambda layout: (votes[layout], layout.parts))

@@ -9,13 +9,12 @@ from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Listener
 from ffmcli.core.interner import Interner
 from ffmcli.core.memory import spell_size
+from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Block, Rows, Source
-from ffmcli.core.splits import Split
 from ffmcli.core.store import RowStore
 from ffmcli.core.workers import ordered_map
 from ffmcli.formats.row_weights import RowWeights
-from ffmcli.formats.sources import Data, Reader
 from ffmcli.training.screening import Expectation, Screen, spell_classes, unlabel_bad_rows
 
 MAX_CLASSES = 1024
@@ -46,42 +45,47 @@ class Corpus:
         self.interner = Interner(self.interner.named, self.interner.per_field_ids)
 
 
-def read_corpus(train: Data, valid: Data | None, reader: Reader, split: Split | None) -> Corpus:
-    options, listener, old = reader.options, reader.listener, reader.model
-    room = options.budget.room(0)
-    source = reader.open_training(train, split)
-    corpus = Corpus(
-        source.name,
-        Interner(options.names, options.per_field_ids),
-        RowStore(int(room * TRAIN_SHARE), options.tmp_dir),
-        classes=old.settings.classes if old else (),
-    )
-    expected = Expectation(
-        options.task,
-        needs_labels=True,
-        needs_fields=options.model == "ffm"
-        or options.per_field_ids
-        or bool(old and old.needs_fields),
-        classes=corpus.classes,
-    )
+def expectation(
+    options: Options, old: Model | None, classes: tuple[float, ...] = ()
+) -> Expectation:
+    needs_fields = options.model == "ffm" or options.per_field_ids or bool(old and old.needs_fields)
+    return Expectation(options.task, True, needs_fields, old.settings.classes if old else classes)
+
+
+def read_training(
+    source: Source,
+    expected: Expectation,
+    options: Options,
+    listener: Listener,
+    may_be_empty: bool = False,
+) -> Corpus:
+    store = RowStore(int(options.budget.room(0) * TRAIN_SHARE), options.tmp_dir)
+    interner = Interner(options.names, options.per_field_ids)
+    corpus = Corpus(source.name, interner, store, classes=expected.classes)
     weights = RowWeights(options.weights) if options.weights else None
-    read_rows(source, corpus, corpus.train, expected, options, listener, weights)
-    corpus.encoding = reader.encoding
+    read_rows(source, corpus, store, expected, options, listener, weights, may_be_empty)
     if corpus.binary_labels >= {-1, 0}:
         listener.warn(
             f"{source.name} has both -1 and 0 as labels, and both count as negative; "
             "for three classes, use --task multiclass"
         )
-    if valid is not None:
-        corpus.valid = RowStore(int(room * VALID_SHARE), options.tmp_dir)
-        expected = replace(
-            expected,
-            classes=corpus.classes,
-            needs_fields=expected.needs_fields
-            or (options.min_count > 1 and len(corpus.interner.fields.map) > 0),
-        )
-        read_rows(reader.open(valid), corpus, corpus.valid, expected, options, listener)
     return corpus
+
+
+def read_validation(
+    source: Source,
+    corpus: Corpus,
+    expected: Expectation,
+    options: Options,
+    listener: Listener,
+    may_be_empty: bool = False,
+) -> None:
+    corpus.valid = RowStore(int(options.budget.room(0) * VALID_SHARE), options.tmp_dir)
+    has_pools = options.min_count > 1 and len(corpus.interner.fields.map) > 0
+    expected = replace(
+        expected, classes=corpus.classes, needs_fields=expected.needs_fields or has_pools
+    )
+    read_rows(source, corpus, corpus.valid, expected, options, listener, None, may_be_empty)
 
 
 def read_rows(
@@ -91,8 +95,8 @@ def read_rows(
     expected: Expectation,
     options: Options,
     listener: Listener,
-    weights: RowWeights | None = None,
-    may_be_empty: bool = False,
+    weights: RowWeights | None,
+    may_be_empty: bool,
 ) -> None:
     def pack(job: Callable[[], Rows]) -> tuple[Rows, Block, list[float]]:
         rows = job()

@@ -37,6 +37,12 @@ class Plan:
     fingerprint: int = 0
     encoding: bytes | None = None
 
+    def model(self, records: Records, epochs: int) -> Model:
+        return Model(
+            self.settings, self.vocabulary, records.weights, records.accumulators, epochs,
+            self.fingerprint, self.encoding,
+        )  # fmt: skip
+
     @property
     def model_bytes(self) -> int:
         layout = Layout(self.settings, len(self.vocabulary.field_ids))
@@ -82,9 +88,9 @@ class Engine:
         size = min(int(SLICE_NANOSECONDS / self.plan.row_nanoseconds), -(-rows // at_least))
         return (block.take(part) for block in blocks for part in spans(len(block), size))
 
-    def shuffled(self) -> Iterator[Block]:
-        """The next epoch's order depends only on the seed and the epoch's number."""
-        blocks = self.dataset.train.shuffled(self.plan.settings.seed, self.epochs)
+    def shuffled(self, turn: int = 0, turns: int = 1) -> Iterator[Block]:
+        """One of `turns` shares of the next epoch, whose order follows from its number and seed."""
+        blocks = self.dataset.train.shuffled((self.plan.settings.seed, self.epochs), turn, turns)
         at_least = AVERAGED_POINTS if self.plan.settings.average else 2 * self.threads
         return self.slices(blocks, self.rows, at_least)
 
@@ -163,11 +169,7 @@ class Engine:
             self.epochs = self.best_epochs
 
     def model(self) -> Model:
-        plan, result = self.plan, self.result
-        return Model(
-            plan.settings, plan.vocabulary, result.weights, result.accumulators, self.epochs,
-            plan.fingerprint, plan.encoding,
-        )  # fmt: skip
+        return self.plan.model(self.result, self.epochs)
 
     def close(self) -> None:
         if self.best:

@@ -11,7 +11,7 @@ from ffmcli.core.options import Options
 from ffmcli.core.splits import Split, requested_split
 from ffmcli.formats.model_file import load_model
 from ffmcli.formats.sources import Data, Reader
-from ffmcli.training.corpus import Corpus, read_corpus
+from ffmcli.training.corpus import Corpus, expectation, read_training, read_validation
 from ffmcli.training.dataset import renumbered, room_beside_model
 from ffmcli.training.defaults import (
     check_combination,
@@ -55,9 +55,16 @@ class Request:
         wanted = must_validate or options.auto_stop or bool(options.metric)
         return cls(options, old, None if has_valid else requested_split(options, wanted))
 
-    def read(self, data: Data, valid: Data | None, listener: Listener) -> Corpus:
-        reader = Reader(self.options, listener, self.old)
-        return read_corpus(data, valid, reader, self.split)
+    def read(
+        self, data: Data, valid: Data | None, listener: Listener, classes: tuple[float, ...] = ()
+    ) -> Corpus:
+        options, expected = self.options, expectation(self.options, self.old, classes)
+        reader = Reader(options, listener, self.old)
+        corpus = read_training(reader.open_training(data, self.split), expected, options, listener)
+        corpus.encoding = reader.encoding
+        if valid is not None:
+            read_validation(reader.open(valid), corpus, expected, options, listener)
+        return corpus
 
     def plan(self, survey: Survey, encoding: bytes | None) -> Plan:
         options, min_count = self.options, self.options.min_count
@@ -103,12 +110,18 @@ def check_fit(model: Model, last: Epoch, survey: Survey, listener: Listener) -> 
 
 
 def train(
-    data: Data, valid: Data | None, options: Options, listener: Listener, old: Model | None = None
+    data: Data,
+    valid: Data | None,
+    options: Options,
+    listener: Listener,
+    old: Model | None = None,
+    classes: tuple[float, ...] = (),
 ) -> Model:
+    """`classes` may list more classes than the data has."""
     request = Request.of(options, valid is not None, old)
     options = request.options
     with contextlib.ExitStack() as cleanup:
-        corpus = request.read(data, valid, listener)
+        corpus = request.read(data, valid, listener, classes)
         cleanup.callback(corpus.close)
         survey = take_survey(corpus, request.split)
         review(survey, corpus.name, options.task, listener)

@@ -89,6 +89,13 @@ def read_numbers(cells: Cells, decimal: str, lenient: bool = False) -> Numbers:
     return Numbers(values, forms)
 
 
+def value_keys(cells: Cells, decimal: str) -> U64:
+    """`keys_of`, but the same for 260 and 260.0."""
+    numbers = read_numbers(cells, decimal)
+    spelled_anyhow = numbers.values.view(np.uint64) + np.uint64(1)  # so that 0 is not blank
+    return np.where(numbers.forms == Form.NUMBER, spelled_anyhow, keys_of(cells))
+
+
 def split_cells(cells: Cells, separator: str) -> tuple[Cells, I64]:
     """The parts of all cells, and the row of each. A cell without any gets one blank part."""
     lists = pc.split_pattern(cells, separator)

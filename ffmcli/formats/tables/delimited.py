@@ -96,7 +96,7 @@ def first_fault(file: StagedFile, form: Form, reported: str) -> DataError:
     for count, record in enumerate(records(file, form), 1):
         check_charset(file, record)
         line, cells = record
-        if line >= form.first_line and cells and len(cells) != len(form.names):
+        if line >= form.first_line and is_filled(cells) and len(cells) != len(form.names):
             return ragged(file, record, len(form.names))
         if number and count == int(number[1]):
             too_long = "line size" in reported
@@ -104,7 +104,7 @@ def first_fault(file: StagedFile, form: Form, reported: str) -> DataError:
                 "is over 2 MB, the limit" if too_long else "has a quote that is open or misplaced"
             )
             return DataError(f"{file.name}:{line}: the row {cause}")
-    return DataError(f"{file.name}: the lines end in a mixture of CRLF and LF, or a quote is open")
+    return DataError(f"{file.name}: a quote is open or misplaced")
 
 
 def sniff(database: Any, file: StagedFile, **known: object) -> dict[str, Any]:

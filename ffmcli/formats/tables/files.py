@@ -113,23 +113,31 @@ class Part:
             return f"{self.file.name}:{delimited.line_of(self.file, self.form, first + row)}"
         return f"{self.file.name}: row {first + row + 1}"
 
+    def arrow_batches(self, positions: Sequence[int], first: int) -> Iterator[Any]:
+        query, parameters = self.query(positions)
+        parameters["path"] = self.file.pattern
+        with connect(self.options) as database:
+            for name, value in parameters.items():  # a query with parameters would not stream
+                database.execute(f'SET VARIABLE "{name}" = ?', [value])
+            result = database.sql(query + f" OFFSET {first}" * bool(first))
+            yield from result.to_arrow_reader(batch_rows(len(positions)))
+
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         positions, first = positions_of(self.names, wanted), 0
-        query, parameters = self.query(list(positions.values()))
-        parameters["path"] = self.file.pattern
-        try:
-            with connect(self.options) as database:
-                for name, value in parameters.items():  # a query with parameters would not stream
-                    database.execute(f'SET VARIABLE "{name}" = ?', [value])
-                for batch in database.sql(query).to_arrow_reader(batch_rows(len(positions))):
+        while True:
+            try:
+                for batch in self.arrow_batches(list(positions.values()), first):
                     *columns, ragged = batch.columns
                     yield Batch(
                         dict(zip(positions, columns, strict=True)), len(batch),
                         partial(self.place, first), self.decimal, to_numpy(ragged),
                     )  # fmt: skip
                     first += len(batch)
-        except FAULTS as error:
-            raise self.fault(error) from None
+                return
+            except FAULTS as error:
+                if not self.form or self.file.is_tidy:
+                    raise self.fault(error) from None
+            self.file.tidy()
 
 
 class FileTable:

@@ -167,10 +167,14 @@ def fit_encoding(
             table.delimiter, decimal,
         )  # fmt: skip
     new_ids, warnings = itertools.count(encoding.next_id), []
-    for field, (name, counts_of) in enumerate(profile.columns.items()):
-        if field == len(encoding.columns):
-            encoding.columns.append(new_column(counts_of, new_ids))
-        column = encoding.columns[field]
+    known = {column.name: column for column in encoding.columns}
+    for name, counts_of in profile.columns.items():
+        if counts_of.reads == "number" and not (counts_of.has_values or counts_of.role.kind):
+            listener.note(f"column {name}: empty, left out")  # as after a separator that ends lines
+            continue
+        column = known.get(name) or new_column(counts_of, new_ids)
+        if name not in known:
+            encoding.columns.append(column)
         if column.kind == "time":
             settle_date_order(column, counts_of, options)
         counts = add_values(column, counts_of, options.table_min_count, new_ids)
@@ -182,6 +186,11 @@ def fit_encoding(
                 f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "
                 "from it; leave it out with --ignore"
             )
+    if not encoding.columns:
+        cause = (
+            "every column but the label is" if profile.rows else "there are no labelled rows: it is"
+        )
+        raise DataError(f"{table.name}: {cause} empty")
     for warning in filter(None, warnings):
         listener.warn(warning)
     return encoding

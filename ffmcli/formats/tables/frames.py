@@ -23,7 +23,7 @@ class FrameTable:
 
     def __init__(self, frame: Any, extra: Mapping[str, Any]) -> None:
         """`extra` holds further columns, such as labels that came apart from the frame."""
-        if hasattr(frame, "iloc"):
+        if hasattr(frame, "items"):
             columns = list(frame.items())
         elif isinstance(frame, Sequence):
             names = dict.fromkeys(name for record in frame for name in record)

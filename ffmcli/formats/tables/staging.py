@@ -4,14 +4,17 @@ import contextlib
 import glob
 import io
 import os
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import Options
 from ffmcli.core.store import temporary_space
 from ffmcli.formats.inputs import STANDARD_STREAM, display_name, open_input
+
+CHUNK = 1 << 20
 
 
 class StagedFile:
@@ -20,8 +23,8 @@ class StagedFile:
     def __init__(self, path: str, options: Options) -> None:
         self.path, self.name, self.options = path, display_name(path), options
         self.repeatable = path != STANDARD_STREAM and os.path.isfile(path)
-        self.copy: IO[bytes] | None = None
-        self.plain = ""
+        self.copies: list[IO[bytes]] = []
+        self.plain, self.is_tidy = "", False
 
     def stage(self) -> str:
         """Return the plain file's path."""
@@ -38,21 +41,37 @@ class StagedFile:
         return self.plain
 
     def copied(self, stream: io.BufferedIOBase) -> str:
-        charset, nameless = self.options.charset, os.path.isdir("/proc/self/fd")
-        with temporary_space(self.options.tmp_dir):
-            create = tempfile.TemporaryFile if nameless else tempfile.NamedTemporaryFile
-            self.copy = copy = create(dir=self.options.tmp_dir)
+        charset = self.options.charset
         try:
             text = io.TextIOWrapper(stream, charset, newline="") if charset else None  # type: ignore[type-var]
-            while data := text.read(1 << 20).encode() if text else stream.read(1 << 20):
-                with temporary_space(self.options.tmp_dir):
-                    copy.write(data)
-                    copy.flush()
+            return self.keep(lambda: text.read(CHUNK).encode() if text else stream.read(CHUNK))
         except LookupError:
             raise OptionError(f"--charset: there is no charset {charset!r}") from None
         except UnicodeError as error:
             raise DataError(f"{self.name} is not {charset} text: {error}") from None
+
+    def keep(self, read: Callable[[], bytes]) -> str:
+        """Write a new copy, and return its path."""
+        nameless = os.path.isdir("/proc/self/fd")
+        with temporary_space(self.options.tmp_dir):
+            create = tempfile.TemporaryFile if nameless else tempfile.NamedTemporaryFile
+            copy = create(dir=self.options.tmp_dir)
+        self.copies.append(copy)
+        while data := read():
+            with temporary_space(self.options.tmp_dir):
+                copy.write(data)
+                copy.flush()
         return f"/proc/self/fd/{copy.fileno()}" if nameless else copy.name
+
+    def tidy(self) -> None:
+        """DuckDB refuses mixed line ends, and lines of spaces. Lines keep their numbers."""
+        with open(self.stage(), encoding="latin-1") as file:  # so the bytes stay as they are
+            self.plain = self.keep(
+                lambda: re.sub(r"(?m)^[ \t]+$", "", "".join(file.readlines(CHUNK))).encode(
+                    "latin-1"
+                )
+            )
+        self.is_tidy = True
 
     @property
     def pattern(self) -> str:
@@ -74,8 +93,8 @@ class StagedFile:
             self.close()
 
     def close(self) -> None:
-        if self.copy:
-            self.copy.close()
-        self.copy, self.plain = None, ""
+        for copy in self.copies:
+            copy.close()
+        self.copies, self.plain, self.is_tidy = [], "", False
 
     __del__ = close

@@ -36,6 +36,10 @@ class Batch:
                 "which is neither text nor a number; leave it out with --ignore"
             ) from None
 
+    def cell(self, name: str, row: int) -> str:
+        value = self.columns[name][row].as_py()
+        return "" if value is None else str(value)
+
     def reject(self, rows: Rows, name: str, bad: Mask, why: str) -> None:
         def complaint(row: int) -> str:
             return f"column {quoted(name)}: {quoted(self.cells(name)[row].as_py())} {why}"

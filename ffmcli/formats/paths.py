@@ -1,4 +1,4 @@
-"""Checks a command's paths before it does any work."""
+"""Checks a job's paths before it does any work."""
 
 import os
 import re
@@ -33,13 +33,15 @@ def default_model_path(train: str) -> str:
     return os.path.basename(os.path.abspath(train)) + ".model"
 
 
-def protect_data(model_path: str | None) -> None:
+def protect_data(*model_paths: str | None) -> None:
     """Two data files in a row, as from an unquoted pattern, must not cost the second one."""
-    if model_path and os.path.isfile(model_path) and not is_stream(model_path):
-        with open_input(model_path) as file:
+    for path in model_paths:
+        if not path or not os.path.isfile(path) or is_stream(path):
+            continue
+        with open_input(path) as file:
             head = file.read(1024)
         if re.search(DATA_START, head) and (b"\0" not in head or head.startswith(b"PAR1")):
             raise FfmError(
-                f"{model_path} holds data, and would be replaced by the model; check the order "
-                "of the arguments, and quote a pattern that stands for several files"
+                f"{path} holds data, and would be replaced by the model; check the order of the "
+                "arguments, and quote a pattern that stands for several files"
             )

@@ -1,0 +1,123 @@
+"""A trained model, for Python."""
+
+import io
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ffmcli.api.inputs import as_data
+from ffmcli.api.reporting import Reporter
+from ffmcli.core import model as core
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.options import SCORING, Options
+from ffmcli.core.rows import Source
+from ffmcli.core.workers import usable_cores
+from ffmcli.formats.facts import facts_of
+from ffmcli.formats.model_file import load_model, parse_model, save_model, write_model
+from ffmcli.formats.naming import class_labels, encoding_of
+from ffmcli.formats.sources import Reader
+from ffmcli.formats.text import Dialect, parse_line
+from ffmcli.training.scoring import Scoring, evaluate, score_rows
+from ffmcli.training.screening import Expectation
+
+Path = str | os.PathLike[str]
+
+
+def scoring_options(given: dict[str, Any], *also: str) -> Options:
+    options = Options.of(**given)
+    for name in set(options.given) - {*SCORING, *also}:
+        raise OptionError(f"{name} is not an option for scoring; the model holds what it needs")
+    return options
+
+
+class Model:
+    """Comes from `load` or `train`. It never changes, so threads and forks may share it."""
+
+    def __init__(self, trained: core.Model, history: Sequence[dict[str, float]] = ()) -> None:
+        self._model, self._expected = trained, Expectation.of(trained, needs_labels=False)
+        self._dialect = Dialect(names=trained.vocabulary.names is not None, blank_is_row=True)
+        self.history = list(history)  # an entry for each epoch of `train`, as --history writes
+        # Built now: a lazy member takes a lock, which a fork could inherit while it is held.
+        _ = trained.scorer, trained.vocabulary.has_pools, trained.vocabulary.field_map
+
+    def __repr__(self) -> str:
+        settings, features = self._model.settings, len(self._model.vocabulary)
+        return f"<ffmcli.Model: {settings.model}, {settings.task}, {features:,} features>"
+
+    def __getstate__(self) -> tuple[bytes, list[dict[str, float]]]:
+        """The model file's bytes, which every later release reads."""
+        file = io.BytesIO()
+        write_model(self._model, file)
+        return file.getvalue(), self.history
+
+    def __setstate__(self, state: tuple[bytes, list[dict[str, float]]]) -> None:
+        Model.__init__(self, parse_model(state[0]), state[1])
+
+    @property
+    def classes(self) -> list[int | str]:
+        """A multiclass model's classes, in the order of its columns; else empty."""
+        return class_labels(self._model)
+
+    def info(self) -> dict[str, Any]:
+        """What `ffm info --json` says of the model itself."""
+        return facts_of(self._model)
+
+    def save(self, path: Path) -> None:
+        """Write the model file, whole or not at all."""
+        save_model(self._model, os.fspath(path), usable_cores())
+
+    def predict(self, data: Any, *, raw: bool = False, fields: Any = None, **options: Any) -> F64:
+        """One value a row; for a multiclass model, one row of probabilities.
+
+        `data` is a path, lines of libffm text, a matrix, a data frame or a list of dicts.
+        `options` are those of `ffm predict`, such as `threads=2` or `on_error="skip"`.
+        """
+        model, chosen = self._model, scoring_options(options)
+        blocks = Scoring(model, chosen, Reporter()).run(self._open(data, chosen, fields))
+        nothing = np.empty((0, model.settings.outputs))
+        return self._shaped(np.concatenate([nothing, *(block.scores for block in blocks)]), raw)
+
+    def predict_line(self, line: str | bytes, *, raw: bool = False) -> Any:
+        """The quick way for one line of libffm text: a float, or a multiclass model's array."""
+        rows = parse_line(line, self._dialect)
+        scores = score_rows(self._model, rows, self._expected).scores
+        if rows.bad is not None:
+            raise DataError(rows.spell_complaints(1)[0])
+        if self._model.settings.classes:
+            return self._shaped(scores, raw)[0]
+        return scores.item() if raw else core.prediction(scores.item(), self._expected.task)
+
+    def evaluate(
+        self, data: Any, *, labels: Any = None, fields: Any = None, **options: Any
+    ) -> dict[str, float]:
+        """What `ffm eval` prints: every metric that suits the task, or those in `metric=`."""
+        chosen = scoring_options(options, "metric", "weights", "weight")
+        source = self._open(data, chosen, fields, labels)
+        return evaluate(self._model, source, chosen, Reporter())[0]
+
+    def _open(self, data: Any, options: Options, fields: Any, labels: Any = None) -> Source:
+        model = self._model
+        if (
+            isinstance(data, str)
+            and re.search(r"\S:\S+:[-+.\d]", data)
+            and not os.path.exists(data)
+        ):
+            raise DataError(
+                "a string is taken for a path; pass a list of lines, or use predict_line"
+            )
+        label = encoding_of(model).label if model.encoding and labels is not None else ""
+        found = as_data(data, model, fields, labels, columns=(label, ""))
+        return Reader(options, Reporter(), model).open(found)
+
+    def _shaped(self, scores: F64, raw: bool) -> F64:
+        values = scores if raw else core.predictions(scores, self._model.settings.task)
+        return values if self._model.settings.classes else values[:, 0]
+
+
+def load(path: Path) -> Model:
+    """Open a model file of ours or of libffm's. Ours is mapped, so processes share its memory."""
+    return Model(load_model(os.fspath(path)))

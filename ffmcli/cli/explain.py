@@ -1,0 +1,129 @@
+"""ffm explain"""
+
+import math
+from dataclasses import asdict
+
+import click
+
+from ffmcli.cli import console as text
+from ffmcli.cli.flags import (
+    OUTPUT,
+    argument,
+    json_option,
+    option,
+    plot_option,
+    quiet_option,
+    subcommand,
+    top_option,
+)
+from ffmcli.core.errors import counted
+from ffmcli.core.options import SCORING, Options
+from ffmcli.formats.model_file import load_model
+from ffmcli.formats.paths import check_paths
+from ffmcli.insight import pictures
+from ffmcli.insight.explaining import Breakdown, Explainer, Finding
+from ffmcli.training import plots
+
+EVERYTHING = 2**62
+
+
+def decimals(largest: float) -> int:
+    """Enough for four digits of the largest figure, so that a column lines up."""
+    return max(3 - math.floor(math.log10(largest)), 0) if largest else 0
+
+
+def spell_ranking(findings: list[Finding], by: str) -> str:
+    """A field's mean is about 0 by construction, so its range carries the sign."""
+    shown = ("lowest", "highest") if by.startswith("field") else ("mean",)
+    places = decimals(findings[0].strength if findings else 0)
+    rows = [
+        [each.title, f"{each.strength:.{places}f}",
+         *(f"{getattr(each, name):+.{places}f}" for name in shown), each.rows]
+        for each in findings
+    ]  # fmt: skip
+    return text.table([by.replace("-", " "), "strength", *shown, "rows"], rows, [0])
+
+
+def spell_parts(parts: list[tuple[str, float]], breakdown: Breakdown) -> str:
+    places = decimals(max(abs(value) for _, value in parts)) + 2
+    rows = [[name, f"{value:+.{places}f}"] for name, value in parts]
+    rows.append(["= score", f"{breakdown.score:+.{places}f}"])
+    if breakdown.prediction != breakdown.score:
+        rows.append(["probability", f"{breakdown.prediction:.6g}"])
+    return text.table(["part", "contribution"], rows, [0])
+
+
+def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
+    rest = [part.contribution for part in breakdown.parts[top:]]
+    return [
+        ("(baseline)", breakdown.baseline),
+        *((part.title, part.contribution) for part in breakdown.parts[:top]),
+        *[(f"({counted(len(rest), 'smaller part')})", sum(rest))] * bool(rest),
+    ]
+
+
+@subcommand(
+    "explain",
+    SCORING,
+    "ffm explain te.ffm model --by field-pair --plot pairs.png",
+    "ffm explain ratings.csv model --by feature-pair --top 20",
+    "ffm explain ratings.csv model --row 17",
+)
+@argument("data", "DATA")
+@argument("model_path", "MODEL")
+@option(
+    "--by", type=click.Choice(["field", "field-pair", "feature", "feature-pair"]),
+    default="feature", group=OUTPUT, help="What to rank. Default: feature.",
+)  # fmt: skip
+@top_option(20)
+@option(
+    "--row", type=click.IntRange(1), metavar="N", group=OUTPUT,
+    help="Break the score of row N, from 1, into parts that add up to it.",
+)  # fmt: skip
+@option("--class", "class_name", metavar="NAME", group=OUTPUT, help="For a multiclass model.")
+@option(
+    "--sample", type=click.IntRange(1), metavar="N", group=OUTPUT,
+    help="Use at most N rows. Default: as many as take a few seconds.",
+)  # fmt: skip
+@plot_option("Draw bars, or a heat map of field pairs")
+@json_option
+@quiet_option
+def command(
+    data: str,
+    model_path: str,
+    by: str,
+    top: int,
+    row: int | None,
+    class_name: str | None,
+    sample: int | None,
+    plot: str | None,
+    as_json: bool,
+    quiet: bool,
+    options: Options,
+) -> None:
+    """Rank fields, features or their pairs by what they add to the scores of real rows.
+
+    Contributions are centred, so a pair shows only what its two members do not explain alone.
+    Strength is the root mean square over all rows.
+    """
+    model = load_model(model_path)
+    check_paths([data, model_path, *options.input_paths], [plot])
+    if plot:
+        plots.check_path(plot)
+    console = text.Console(quiet)
+    explainer = Explainer(model, data, options, console, by, sample, row, class_name)
+    if row:
+        breakdown = explainer.breakdown()
+        parts = summary(breakdown, top)
+        result, report = asdict(breakdown), spell_parts(parts, breakdown)
+    else:
+        findings = explainer.ranking(EVERYTHING if by == "field-pair" else top)
+        result = {"by": by, "rows": len(explainer.rows), "top": [*map(asdict, findings[:top])]}
+        report = spell_ranking(findings[:top], by)
+    console.write(text.as_json(result) if as_json else report, console.reports)
+    if plot and row:
+        pictures.bars(
+            parts[1:], f"row {row}: contribution, from a baseline of {parts[0][1]:.4g}", plot
+        )
+    elif plot:
+        pictures.draw_ranking(findings, by, plot)

@@ -1,0 +1,17 @@
+"""ffm shrink"""
+
+from ffmcli.cli.flags import argument, subcommand
+from ffmcli.core.workers import usable_cores
+from ffmcli.formats.model_file import load_model, save_model, shrunk
+from ffmcli.formats.paths import check_paths, protect_data
+
+
+@subcommand("shrink", (), "ffm shrink model small.model")
+@argument("model_path", "MODEL")
+@argument("out", "OUT")
+def command(model_path: str, out: str) -> None:
+    """Write a model for deployment: 16-bit vectors, and no optimiser state."""
+    model = load_model(model_path, verify=True)
+    check_paths([model_path], [out])
+    protect_data(out)
+    save_model(shrunk(model), out, usable_cores())

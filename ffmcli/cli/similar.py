@@ -1,0 +1,31 @@
+"""ffm similar"""
+
+from dataclasses import asdict, astuple
+
+import click
+
+from ffmcli.cli import console as text
+from ffmcli.cli.flags import argument, json_option, min_count_option, subcommand, top_option
+from ffmcli.formats.model_file import load_model
+from ffmcli.insight.neighbours import similar
+
+
+@subcommand(
+    "similar", (), "ffm similar model 1:205", "ffm similar model 'film=Silent Orbit' --min-count 20"
+)
+@argument("model_path", "MODEL")
+@click.argument("feature")
+@min_count_option("features")
+@top_option(10)
+@json_option
+def command(model_path: str, feature: str, min_count: int, top: int, as_json: bool) -> None:
+    """List the features of FEATURE's field whose vectors are nearest to its own, by cosine.
+
+    FEATURE is field:id, column=value, or just the id or value.
+    """
+    found = similar(load_model(model_path), feature, top, min_count)
+    if as_json:
+        print(text.as_json([*map(asdict, found)]))
+        return
+    rows = [[name, f"{cosine:.4f}", count] for name, cosine, count in map(astuple, found)]
+    print(text.table(["feature", "similarity", "count"], rows, names=[0]))

@@ -1,0 +1,112 @@
+"""Reads the two sides of a recommendation: contexts and candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, UNKNOWN, Mask
+from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.model import Model
+from ffmcli.core.rows import Rows, Source
+from ffmcli.formats.sources import Reader, encoder_of
+from ffmcli.insight.unpacked import Unpacked
+from ffmcli.training.scoring import Scoring
+
+if TYPE_CHECKING:
+    from ffmcli.formats.tables.table import Table
+
+Description = str | dict[str, str]  # a row's entries, or its cells
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    rows: Unpacked
+    linear: F64  # each row's own parts of the score, before normalising
+    pairs: F64
+    has_unseen: Mask
+    originals: Sequence[Rows]  # the blocks as they were read, bad rows included
+    columns: Sequence[str] | None  # of a table
+
+    def take(self, rows: Mask) -> "Side":
+        arrays = {name: getattr(self, name)[rows] for name in ("linear", "pairs", "has_unseen")}
+        return replace(self, rows=self.rows.take(rows), **arrays)
+
+    @cached_property
+    def block_ends(self) -> Any:
+        return np.cumsum([len(block) for block in self.originals])
+
+    def describe(self, number: int) -> Description:
+        at = int(np.searchsorted(self.block_ends, number, "right"))
+        block: Any = self.originals[at]
+        row = int(number - self.block_ends[at] + len(block))
+        if self.columns is None:
+            return str(block.spell(row))
+        return {name: block.batch.cell(name, row) for name in self.columns}
+
+
+def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
+    """Each of the model's columns must be in exactly one of the two tables."""
+    contexts, candidates = tables
+    fields: tuple[list[int], list[int]] = [], []
+    for field, column in enumerate(encoder_of(reader.encoding).encoding.columns):
+        owners = [
+            at for at, table in enumerate(tables) if table.names.find(column.name) is not None
+        ]
+        if len(owners) != 1:
+            cause = f"both {contexts.name} and" if owners else f"neither {contexts.name} nor"
+            raise DataError(
+                f"the model's column {quoted(column.name)} is in {cause} {candidates.name}; "
+                "it must be in exactly one"
+            )
+        fields[owners[0]].append(field)
+    sources: list[Source] = []
+    for table, own in zip(tables, fields, strict=True):
+        if not own:
+            raise DataError(f"{table.name} has none of the model's columns")
+        source = reader.encoded(table, own)
+        source.labelled, source.weight, source.kept = False, None, table.names.names
+        sources.append(source)
+    return sources
+
+
+def read_side(source: Source, reader: Reader, model: Model) -> Side:
+    # Without a bias, linear terms or normalising, the score is the row's own pairs.
+    pairs_only = replace(
+        model,
+        settings=replace(model.settings, norm=False, linear=False, negative_rate=1),
+        weights=replace(model.weights, bias=np.zeros(1)),
+    )
+    scoring = Scoring(pairs_only, reader.options, reader.listener, reads_labels=False)
+    blocks, first = list(scoring.run(source)), 0
+    parts, has_unseen = [], []
+    for scored in blocks:
+        block = scored.rows
+        parts.append(Unpacked.of(scored, model.vocabulary, first))
+        unseen = (model.vocabulary.find(block) == UNKNOWN) & (block.values != 0)
+        has_unseen.append(np.bincount(block.row_of(), unseen, len(block)) > 0)
+        first += len(block)
+    if not sum(map(len, parts)):
+        raise DataError(f"{source.name}: it is empty: there are no rows")
+    rows = Unpacked.joined(parts)
+    return Side(
+        source.name,
+        rows,
+        rows.row_sums(rows.values * model.weights.linear[rows.features, 0]),
+        np.concatenate([scored.scores[:, 0] for scored in blocks])[rows.numbers],
+        np.concatenate(has_unseen)[rows.numbers],
+        [scored.rows for scored in blocks],
+        getattr(source, "kept", None),
+    )
+
+
+def read_sides(reader: Reader, model: Model, contexts: str, candidates: str) -> list[Side]:
+    found = [reader.locate(path, some_columns=True) for path in (contexts, candidates)]
+    sources = [each for each in found if isinstance(each, Source)]
+    if len(sources) == 1:
+        raise DataError("--for and --from must both be tables, or both be libffm text")
+    tables = [each for each in found if not isinstance(each, Source)]
+    return [read_side(each, reader, model) for each in sources or table_sources(reader, tables)]

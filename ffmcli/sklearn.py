@@ -1,0 +1,247 @@
+"""scikit-learn estimators (the extra `sklearn`), over the same trainer as the command."""
+
+import numbers
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import numpy as np
+
+from ffmcli.api.inputs import LABEL_COLUMN, Columns, as_data, is_frame
+from ffmcli.api.model import Model, Path
+from ffmcli.api.reporting import Reporter
+from ffmcli.core.arrays import F64, Array
+from ffmcli.core.errors import DataError, OptionError, import_extra
+from ffmcli.core.events import Listener
+from ffmcli.core.model import predictions
+from ffmcli.core.options import Options
+from ffmcli.core.workers import usable_cores
+from ffmcli.formats.naming import with_labels
+from ffmcli.training import trainer
+
+import_extra("sklearn", "sklearn")
+
+from sklearn.utils import check_array, check_random_state, validation  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+
+if TYPE_CHECKING:  # scikit-learn has no type information
+
+    class BaseEstimator:
+        def __getattr__(self, name: str) -> Any: ...
+        def __sklearn_tags__(self) -> Any: ...
+
+    class ClassifierMixin: ...
+
+    class RegressorMixin: ...
+else:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+__all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
+
+Self = TypeVar("Self", bound="_Machine")
+SAME_AS_OPTIONS = (
+    "factors", "epochs", "learning_rate", "l2", "linear_l2", "linear", "norm", "min_count",
+    "average", "patience",
+)  # fmt: skip
+# Names for the columns that join a data frame; no frame has them.
+TARGETS, WEIGHTS = "\0y", "\0sample_weight"
+
+
+def are_floats(frame: Any) -> bool:
+    return all(str(kind).lower().startswith("float") for kind in getattr(frame, "dtypes", [None]))
+
+
+class _Machine(BaseEstimator):
+    """Parameters named like the command's flags mean the same, and None takes its default.
+
+    `fields` has a number for each column of a matrix; without it, each column is a field. A
+    data frame is encoded as a table, but keeps its values if all are floats. `options` holds
+    other flags of `ffm train`, such as `{"multi": "genres=|"}`. `model_` is an `ffmcli.Model`.
+    """
+
+    _kind: ClassVar[str]
+    model_: Model
+
+    def __init__(
+        self,
+        factors: int = 4,
+        *,
+        epochs: int = 15,
+        learning_rate: float | None = None,
+        l2: float | None = None,
+        linear_l2: float | None = None,
+        linear: bool = True,
+        norm: bool | None = None,
+        min_count: int | None = None,
+        average: bool = False,
+        fields: Any = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        patience: int = 3,
+        options: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.factors, self.epochs, self.learning_rate = factors, epochs, learning_rate
+        self.l2, self.linear_l2, self.linear, self.norm = l2, linear_l2, linear, norm
+        self.min_count, self.average, self.fields = min_count, average, fields
+        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
+        self.patience, self.options = patience, options
+        self.n_jobs, self.random_state = n_jobs, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _threads(self) -> int:
+        jobs = self.n_jobs or 1
+        return jobs if jobs > 0 else max(usable_cores() + 1 + jobs, 1)
+
+    def _checked(self, X: Any, first: bool) -> tuple[Any, Any]:
+        """X in the form of the first fit, and a matrix's fields."""
+        if first:
+            self._is_table = is_frame(X) and self.fields is None
+        if not self._is_table:
+            X = validation.validate_data(self, X, reset=first, accept_sparse="csr")
+            own_fields = np.arange(X.shape[1]) if self._kind == "ffm" else None
+            return X, own_fields if self.fields is None else self.fields
+        if not is_frame(X):
+            X = check_array(X, dtype=None, ensure_all_finite=False)
+        validation.validate_data(self, X, reset=first, skip_check_array=True)
+        if first:
+            self._columns = list(getattr(X, "column_names", X.columns))
+        if not is_frame(X):
+            X = Columns(zip(self._columns, X.T, strict=True))
+        return X, None
+
+    def _train(
+        self: Self, X: Any, y: Array, weights: Any, task: str, classes: int, partial: bool
+    ) -> Self:
+        old = self.model_._model if partial and hasattr(self, "model_") else None
+        X, fields = self._checked(X, first=old is None)
+        validation.check_consistent_length(X, y, weights)
+        if weights is not None:
+            weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+            if weights.ndim != 1 or not weights.any():
+                raise DataError("sample_weight must be one weight a row, and not all zero")
+        if partial and self.early_stopping:
+            raise OptionError("early_stopping works only with fit, not partial_fit")
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = old.settings.seed if old else check_random_state(seed).randint(2**31 - 1)
+        given = {name: getattr(self, name) for name in SAME_AS_OPTIONS} | (self.options or {})
+        given |= {"model": self._kind, "task": task, "seed": seed, "threads": self._threads}
+        given |= {"epochs": 1} if partial else {}
+        if self.early_stopping:
+            given |= {"auto_stop": True, "valid_fraction": self.validation_fraction}
+        if self._is_table:
+            given |= {"label": TARGETS, "weight": None if weights is None else WEIGHTS}
+            if not (old or self.options) and are_floats(X):  # as from a scaler, so like a matrix
+                given["raw_numeric"] = f"1-{self.n_features_in_}"
+            old = old and with_labels(old, TARGETS, [])
+        reporter, labels = Reporter(), tuple(map(float, range(classes)))
+        data = as_data(X, None, fields, y, weights, (TARGETS, WEIGHTS))
+        # One batch says little about the data, so it is not warned of.
+        listener = Listener() if partial else reporter
+        trained = trainer.train(data, None, Options.of(**given), listener, old, labels)
+        self.model_, self.n_iter_ = Model(trained, reporter.history), trained.epochs
+        return self
+
+    def _scores(self, X: Any) -> F64:
+        validation.check_is_fitted(self)
+        X, fields = self._checked(X, first=False)
+        return self.model_.predict(X, raw=True, fields=fields, threads=self._threads)
+
+    def _targets(self, y: Any) -> Array:
+        if y is None:
+            raise DataError("this estimator requires y to be passed, but the target y is None")
+        name = getattr(y, "name", None)
+        self._label = name if isinstance(name, str) else LABEL_COLUMN
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        return np.asarray(validation.column_or_1d(y, warn=True))
+
+    def save(self, path: Path) -> None:
+        """Write a model file for the command. Column j of a matrix is the feature with id j."""
+        validation.check_is_fitted(self)
+        classes = self.classes_.tolist() if hasattr(self, "classes_") else []
+        Model(with_labels(self.model_._model, self._label, classes)).save(path)
+
+
+class _Classifier(ClassifierMixin, _Machine):
+    def _learn(self: Self, X: Any, y: Any, weights: Any, classes: Any, partial: bool) -> Self:
+        y = self._targets(y)
+        check_classification_targets(y)
+        classes = np.unique(y if classes is None else classes)
+        if len(classes) < 2:
+            raise DataError("y has only one class, and a classifier needs at least two")
+        if not np.isin(y, classes).all():
+            raise DataError(f"y has labels that are not among the classes, {classes}")
+        task, outputs = ("binary", 0) if len(classes) == 2 else ("multiclass", len(classes))
+        self._train(X, np.searchsorted(classes, y), weights, task, outputs, partial)
+        self.classes_ = classes
+        return self
+
+    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._learn(X, y, sample_weight, None, partial=False)
+        return self
+
+    def partial_fit(
+        self: Self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """One more epoch, on these rows. The first call must list all `classes`."""
+        known = getattr(self, "classes_", classes)
+        if known is None:
+            raise OptionError("classes must be passed on the first call to partial_fit")
+        if classes is not None and not np.array_equal(np.unique(classes), np.unique(known)):
+            raise OptionError(f"classes must stay as in the first call to partial_fit: {known}")
+        self._learn(X, y, sample_weight, known, partial=True)
+        return self
+
+    def decision_function(self, X: Any) -> F64:
+        return self._scores(X)
+
+    def predict_proba(self, X: Any) -> F64:
+        scores = self._scores(X)
+        if scores.ndim == 1:
+            return predictions(np.column_stack([-scores, scores]), "binary")
+        return predictions(scores, "multiclass")
+
+    def predict(self, X: Any) -> Array:
+        scores = self._scores(X)
+        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+
+class _Regressor(RegressorMixin, _Machine):
+    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._train(X, self._targets(y).astype(float), sample_weight, "regression", 0, False)
+
+    def partial_fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One more epoch, on these rows."""
+        return self._train(X, self._targets(y).astype(float), sample_weight, "regression", 0, True)
+
+    def predict(self, X: Any) -> F64:
+        return self._scores(X)
+
+
+class FMClassifier(_Classifier):
+    __doc__ = f"A factorization machine for two or more classes.\n\n    {_Machine.__doc__}"
+    _kind = "fm"
+
+
+class FFMClassifier(_Classifier):
+    __doc__ = f"A field-aware machine for two or more classes.\n\n    {_Machine.__doc__}"
+    _kind = "ffm"
+
+
+class FMRegressor(_Regressor):
+    __doc__ = f"A factorization machine for squared loss.\n\n    {_Machine.__doc__}"
+    _kind = "fm"
+
+
+class FFMRegressor(_Regressor):
+    __doc__ = f"A field-aware machine for squared loss.\n\n    {_Machine.__doc__}"
+    _kind = "ffm"

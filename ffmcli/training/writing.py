@@ -1,0 +1,69 @@
+"""Writes predictions: a value a line, or a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import OptionError
+from ffmcli.core.model import predictions
+from ffmcli.core.rows import Source
+from ffmcli.formats.naming import class_names
+from ffmcli.formats.outputs import open_output
+from ffmcli.native.spelling import spell_numbers
+from ffmcli.training.scoring import Scoring
+
+PROBABILITY_DIGITS, VALUE_DIGITS = 6, 10
+
+
+@dataclass(frozen=True)
+class Output:
+    raw: bool = False
+    keep: tuple[str, ...] = ()
+    escape_formulas: bool = False
+
+
+def output_values(scores: F64, task: str, raw: bool) -> F64:
+    values = scores if raw else predictions(scores, task)
+    return np.where(np.isnan(values), np.nan, values)  # never "-nan"
+
+
+def output_digits(task: str, raw: bool) -> int:
+    return VALUE_DIGITS if raw or task == "regression" else PROBABILITY_DIGITS
+
+
+def spell_predictions(scores: F64, task: str, raw: bool = False) -> bytes:
+    return spell_numbers(output_values(scores, task, raw), output_digits(task, raw))
+
+
+def write_output(scoring: Scoring, source: Source, path: str, output: Output) -> None:
+    if output.keep or path.lower().endswith(".parquet"):
+        write_table(scoring, source, path, output)
+        return
+    task, raw = scoring.model.settings.task, output.raw
+    with open_output(path) as file:
+        for scored in scoring.run(source, lambda done: spell_predictions(done.scores, task, raw)):
+            file.write(scored.text)
+            file.flush()  # a coprocess is waiting for it
+
+
+def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> None:
+    """Predictions under a header, beside the columns to keep."""
+    from ffmcli.formats.tables.encoder import TableRows, TableSource
+    from ffmcli.formats.tables.writing import open_table
+
+    raw, keep, escape = output.raw, output.keep, output.escape_formulas
+    kept, task = [], scoring.model.settings.task
+    if isinstance(source, TableSource):
+        source.kept = kept = source.table.names.several(keep, "--keep")
+    elif keep:
+        raise OptionError(f"--keep copies a table's columns, and {source.name} is libffm text")
+    title = "score" if raw else "prediction"
+    titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
+    with open_table(
+        path, kept, titles, output_digits(task, raw), escape, scoring.listener
+    ) as write:
+        for scored in scoring.run(source):
+            batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None
+            columns = [batch.columns[name] for name in kept] if batch else []
+            write(columns, output_values(scored.scores, task, raw))

@@ -1,0 +1,136 @@
+"""ffm explain: planted pairs surface, main effects do not pose as pairs, and parts add up."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+from helpers import SAMPLES, ffm, ffm_json, fit, refusal, scores, write, write_rows
+
+from ffmcli.core.events import Listener
+from ffmcli.core.options import Options
+from ffmcli.insight.explaining import Explainer
+
+SIZES = [6, 8, 5, 7, 4]
+
+
+def planted_rows(count=30_000):
+    """Strong main effects; the last field is a coarser copy of the second."""
+    random = np.random.default_rng(0)
+    values = random.integers(SIZES, size=(count, len(SIZES)))
+    values[:, 4] = values[:, 1] // 2
+    score = sum(random.normal(0, 1.2, size)[values[:, at]] for at, size in enumerate(SIZES))
+    score += 2.5 * ((values[:, 0] == 2) & (values[:, 2] == 1))
+    score -= 2.5 * ((values[:, 1] == 5) & (values[:, 3] == 4))
+    rows = [[(at, 10 * at + value, 1) for at, value in enumerate(row)] for row in values.tolist()]
+    return score, rows, random
+
+
+def explainer(model, data, by, **details):
+    return Explainer(model, str(data), Options.of(), Listener(), by, **details)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-linear"], ["--model", "fm", "-k", 8]])
+def test_two_planted_pairs_come_first(flags):
+    score, rows, random = planted_rows()
+    write_rows("data", random.logistic(size=len(rows)) < score, rows)
+    ffm("train", "-s", 1, *flags, "data", "model")
+    by_field = ffm_json("explain", "data", "model", "--by", "field-pair")["top"]
+    assert sorted(each["names"] for each in by_field[:2]) == [["0", "2"], ["1", "3"]]
+    assert next(each for each in by_field if each["names"] == ["1", "4"])["strength"] < 1e-6
+    pairs = ffm_json("explain", "data", "model", "--by", "feature-pair", "--top", 2)["top"]
+    found = {tuple(each["names"]): (np.sign(each["mean"]), each["rows"]) for each in pairs}
+    assert found == {
+        ("0:2", "2:21"): (1, sum(row[0][1] == 2 and row[2][1] == 21 for row in rows)),
+        ("1:15", "3:34"): (-1, sum(row[1][1] == 15 and row[3][1] == 34 for row in rows)),
+    }
+
+
+def test_interactions_equal_the_residuals_of_a_least_squares_fit():
+    score, rows, _ = planted_rows(3000)
+    model = fit(write_rows("data", score, rows), task="regression")
+    index = {id: at for at, id in enumerate(model.vocabulary.ids.tolist())}
+    vectors = reference.Parameters.of(model.weights, 4).vectors
+    left, right = (np.array([index[row[field][1]] for row in rows]) for field in (0, 2))
+    terms = (vectors[left, 2] * vectors[right, 0]).sum(axis=1)
+    one_hot = np.eye(len(index))[left] + np.eye(len(index))[right]
+    residuals = terms - one_hot @ np.linalg.lstsq(one_hot, terms, rcond=None)[0]
+    findings = explainer(model, "data", "field-pair").ranking(10)
+    found = next(each for each in findings if each.names == ("0", "2"))
+    assert found.strength == pytest.approx(residuals.std(), rel=1e-3)
+    assert found.highest == pytest.approx(residuals.max(), rel=1e-2)
+
+
+def test_a_linear_models_features_are_its_centred_weights():
+    score, rows, _ = planted_rows(2000)
+    model = fit(write_rows("data", score, rows), task="regression", model="linear")
+    weights = dict(zip(model.vocabulary.ids.tolist(), model.weights.linear[:, 0], strict=True))
+    centre = np.mean([weights[row[3][1]] for row in rows])
+    found = {each.names: each.mean for each in explainer(model, "data", "feature").ranking(99)}
+    assert found["3:31",] == pytest.approx(weights[31] - centre, abs=1e-6)
+
+
+def test_a_pair_of_flags_that_most_rows_lack():
+    random = np.random.default_rng(0)
+    flags = random.random((8000, 6)) < 0.3
+    targets = flags @ random.normal(0, 3, 6) + 2 * (flags[:, 1] & flags[:, 4])
+    rows = [[(at, at, 1) for at in np.flatnonzero(row)] for row in flags]
+    model = fit(write_rows("data", targets, rows), task="regression", l2=0)
+    first, second = explainer(model, "data", "feature-pair").ranking(2)
+    assert first.names == ("1:1", "4:4")
+    assert first.mean == pytest.approx(2 * 0.7**2, rel=0.1)
+    assert second.strength < first.strength / 5
+
+
+def test_a_pair_in_rows_without_fields():
+    score, rows, _ = planted_rows(10_000)
+    lines = (
+        f"{y} " + " ".join(f"{id}:1" for _, id, _ in row)
+        for y, row in zip(score, rows, strict=True)
+    )
+    model = fit(write("data", "\n".join(lines)), task="regression", model="fm", factors=8)
+    found = explainer(model, "data", "feature-pair").ranking(2)
+    assert sorted(each.names for each in found) == [("15", "34"), ("2", "21")]
+
+
+@pytest.mark.parametrize("by", ["field", "field-pair", "feature", "feature-pair"])
+@pytest.mark.parametrize("options", [{}, {"model": "fm", "norm": False, "negative_rate": 0.2}])
+def test_a_rows_parts_add_up_to_its_score(by, options):
+    """The sample has multi-valued, missing and real-valued fields."""
+    model = fit(SAMPLES / "tr.ffm", epochs=3, **options)
+    expected = scores(model, SAMPLES / "te.ffm")
+    for row in (1, 2, 3, 4, 1000):
+        parts = explainer(model, SAMPLES / "te.ffm", by, row=row, sample_size=50).breakdown()
+        total = parts.baseline + sum(part.contribution for part in parts.parts)
+        assert total == pytest.approx(expected[row - 1], abs=1e-5)
+
+
+def test_tables_classes_and_pictures(samples):
+    ffm("train", "ratings.csv", "model", "--label", "rating", "--task", "regression", "-s", 1)
+    report = ffm("explain", "ratings.csv", "model", "--by", "feature-pair", "--plot", "bars.svg")
+    assert report.stdout.splitlines()[1].startswith("age=child with genre=Horror")
+    ffm("explain", "ratings.csv", "model", "--by", "field-pair", "--plot", "map.png")
+    assert Path("map.png").read_bytes().startswith(b"\x89PNG")
+    assert "genre=Horror" in Path("bars.svg").read_text()
+    lines = ffm("explain", "ratings.csv", "model", "--row", 7, "--top", 2).stdout.splitlines()
+    *parts, score = (float(line.split()[-1]) for line in lines[1:])
+    assert (len(parts), sum(parts)) == (4, pytest.approx(score, abs=1e-4))
+    assert "using 100 of 5,000" in ffm("explain", "ratings.csv", "model", "--sample", 100).stderr
+    assert "--row 5001" in refusal("explain", "ratings.csv", "model", "--row", 5001, status=2)
+
+    ffm("train", "ratings.csv", "model", "--label", "age", "--task", "multiclass", "-t", 2)
+    assert "adult, child, senior" in refusal("explain", "ratings.csv", "model", status=2)
+    parts = ffm_json("explain", "ratings.csv", "model", "--class", "child", "--row", 1)
+    expected = ffm("predict", "ratings.csv", "model", "--raw").stdout.split()[1]
+    total = parts["baseline"] + sum(part["contribution"] for part in parts["parts"])
+    assert total == pytest.approx(float(expected), abs=1e-5)
+
+
+def test_what_cannot_be_explained(click_model):
+    wide = write("wide", "1 " + " ".join(["0:1:1"] * 3000))
+    assert "limit" in refusal("explain", wide, click_model)
+    assert "no rows" in refusal("explain", write("empty", ""), click_model)
+    assert "no feature" in refusal("explain", write("other", "1 0:999:1"), click_model)
+    ffm("train", "--model", "linear", write("plain", "1 1:1\n0 2:1\n"), "model")
+    assert "needs fields" in refusal("explain", "plain", "model", "--by", "field")
+    assert "needs pairs" in refusal("explain", "plain", "model", "--by", "feature-pair")
