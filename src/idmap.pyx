@@ -13,6 +13,8 @@ cdef enum:
     BATCH = 256
     EARLY_IDS = 32768
     CACHED_SLOTS = 4096
+    SMALL_IDS = 1 << 21
+    DIRECT_SPARSENESS = 6  # ids in the range for each one in use: as much memory as hashing takes
 
 cdef packed struct Slot:
     uint64_t key  # 0 marks a free slot, so the id 0 is kept outside the table
@@ -21,19 +23,42 @@ cdef packed struct Slot:
 
 @cython.final
 cdef class Table:
-    """Open addressing, at most half full."""
+    """Small ids index an array, which stays in the cache. Others use open addressing."""
 
     cdef object storage
-    cdef Slot* slots
+    cdef Slot* slots  # at most half full
+    cdef uint32_t* direct  # each id's number, up to `mask`, and then a 0 for all larger ids
+    cdef uint32_t zero_number
     cdef uint64_t mask, shift
 
-    def __cinit__(self, size_t entries):
+    def __cinit__(self, size_t entries, uint64_t largest):
+        cdef bint is_direct = largest < max(<uint64_t>SMALL_IDS, DIRECT_SPARSENESS * entries)
         cdef size_t size = 1024
         self.shift = 54
-        while size < 2 * entries:
+        while size < (largest + 1 if is_direct else 2 * entries):
             size, self.shift = size * 2, self.shift - 1
-        cdef unsigned char[::1] storage = np.zeros(size * sizeof(Slot), np.uint8)
-        self.storage, self.slots, self.mask = storage, <Slot*>&storage[0], size - 1
+        cdef unsigned char[::1] storage = np.zeros(
+            (size + 1) * (sizeof(uint32_t) if is_direct else sizeof(Slot)), np.uint8
+        )
+        self.storage, self.mask = storage, size - 1
+        if is_direct:
+            self.direct = <uint32_t*>&storage[0]
+        else:
+            self.slots = <Slot*>&storage[0]
+
+    cdef inline uint32_t put(self, uint64_t key, uint32_t number) noexcept nogil:
+        """Give the key this number, unless it has one; return the one that it has now."""
+        cdef Slot* slot
+        cdef uint32_t* own
+        if self.direct or key == 0:
+            own = &self.direct[key] if self.direct else &self.zero_number
+            if own[0] == 0:
+                own[0] = number
+            return own[0]
+        slot = self.probe(key)
+        if slot.number == 0:
+            slot.key, slot.number = key, number
+        return slot.number
 
     cdef inline uint64_t home(self, uint64_t key) noexcept nogil:
         return (key ^ (key >> 32)) * 0x9E3779B97F4A7C15ULL >> self.shift
@@ -65,11 +90,11 @@ cdef class IdMap:
     """
 
     cdef Table table
-    cdef uint32_t zero_number
     cdef size_t count
+    cdef uint64_t largest
 
-    def __cinit__(self, size_t expected=0):
-        self.table = Table(expected)
+    def __cinit__(self):
+        self.table = Table(0, 0)
 
     def __len__(self):
         return self.count
@@ -84,8 +109,13 @@ cdef class IdMap:
         cdef uint32_t number
         result = np.empty(total, np.uint32)
         cdef uint32_t[::1] indices = result
+        cdef const uint32_t* direct = table.direct
+        cdef uint64_t beyond = table.mask + 1
         with nogil:
-            for batch in range((total + BATCH - 1) // BATCH):
+            for at in range(total if direct else 0):
+                number = direct[min(ids[at], beyond)]
+                indices[at], unknown = number - 1, unknown + (number == 0)
+            for batch in range(0 if direct else (total + BATCH - 1) // BATCH):
                 # Most ids sit in their home slot. Trying only that, without a branch,
                 # lets the memory serve many lookups at once.
                 misses = 0
@@ -99,7 +129,7 @@ cdef class IdMap:
                     misses += not hit
                 for miss in range(misses):
                     at = missed[miss]
-                    number = table.number_of(ids[at]) if ids[at] else self.zero_number
+                    number = table.number_of(ids[at]) if ids[at] else table.zero_number
                     unknown += number == 0
                     indices[at] = number - 1
         return result, unknown
@@ -110,37 +140,43 @@ cdef class IdMap:
             raise ValueError("ids and indices differ in length")
         if self.count + unknown >= UNKNOWN:
             raise OverflowError("too many ids")
-        if 2 * (self.count + unknown) > self.table.mask + 1:
-            self.grow(self.count + unknown)
         result = np.empty(unknown, np.int64)
         cdef int64_t[::1] positions = result
-        cdef size_t at, added = 0
-        cdef Slot zero = Slot(0, self.zero_number)
-        cdef Slot* slot
+        cdef size_t at, turn, waiting = 0, added = 0
+        cdef uint64_t largest = self.largest
+        cdef uint32_t number
         with nogil:
             for at in range(<size_t>ids.shape[0]):
-                if indices[at] != UNKNOWN:
-                    continue
-                slot = self.table.probe(ids[at]) if ids[at] else &zero
-                if slot.number == 0 and added < unknown:
-                    positions[added] = at
-                    added += 1
-                    slot.key, slot.number = ids[at], <uint32_t>(self.count + added)
-                indices[at] = slot.number - 1
+                if waiting < unknown:
+                    positions[waiting] = at
+                    waiting += indices[at] == UNKNOWN
+            for turn in range(waiting):
+                largest = max(largest, ids[positions[turn]])
+        self.largest = largest
+        if (largest if self.table.direct else 2 * (self.count + waiting)) > self.table.mask:
+            self.grow(self.count + waiting)
+        with nogil:
+            for turn in range(waiting):
+                at = positions[turn]
+                number = self.table.put(ids[at], <uint32_t>(self.count + added + 1))
+                indices[at], positions[added] = number - 1, at
+                added += number == self.count + added + 1
         self.count += added
-        self.zero_number = zero.number
         return result[:added]
 
     cdef grow(self, size_t entries):
-        cdef Table larger = Table(entries), old = self.table
+        cdef Table larger = Table(entries + 1, self.largest), old = self.table
         cdef uint64_t at
+        cdef uint32_t number
         cdef int late
         with nogil:
+            larger.put(0, old.zero_number)
             # Early ids are mostly the frequent ones, so they get their home slots first.
             for late in range(2):
                 for at in range(old.mask + 1):
-                    if old.slots[at].key and (old.slots[at].number > EARLY_IDS) == late:
-                        larger.probe(old.slots[at].key)[0] = old.slots[at]
+                    number = old.direct[at] if old.direct else old.slots[at].number
+                    if number and (number > EARLY_IDS) == late:
+                        larger.put(at if old.direct else old.slots[at].key, number)
         self.table = larger
 
 

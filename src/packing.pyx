@@ -143,6 +143,18 @@ def renumber(
     return writer.result()
 
 
+def renumber_in_place(uint32_t[::1] words, const int64_t[::1] starts, const uint32_t[::1] new):
+    """`renumber`, where the fields stay as they are and every feature is known."""
+    cdef Py_ssize_t at
+    cdef size_t entry
+    cdef uint32_t* features
+    with nogil:
+        for at in range(starts.shape[0]):
+            features = &words[starts[at] + HEADER_WORDS]
+            for entry in range(row_at(&words[starts[at]]).count):
+                features[entry] = new[features[entry]]
+
+
 def unpack(const uint32_t[::1] words, const int64_t[::1] starts):
     """Return each row's number of entries, and all entries' features, fields and values."""
     cdef Py_ssize_t at, total = 0, filled = 0

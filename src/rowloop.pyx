@@ -212,6 +212,7 @@ cdef class Scorer:
         for at in range(count):
             entries[at].vectors = <float*>record_of(table, own.features[at])
             entries[at].value = value_of(&own, at) * scale
+        for at in range(count if self.field_aware else 0):
             entries[at].offset, entries[at].member = <uint32_t>(field_of(&own, at) * width), -1
         # Two sums, taken in turn, halve the wait for each addition.
         if self.linear_apart:

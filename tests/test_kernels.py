@@ -16,7 +16,7 @@ from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.formats.libffm_model import libffm_settings
 from ffmcli.native.rowloop import KERNELS
 
-FEATURES, FIELDS = 30, 14
+FEATURES, FIELDS = 40, 23
 RULES = [("adagrad", "weight"), ("adagrad", "feature"), ("sgd", "weight")]
 
 
@@ -30,7 +30,8 @@ def generated_rows(random):
     everything = np.arange(FIELDS)
     shapes = [
         everything, everything[3:12], np.delete(everything, [4, 9]), random.permutation(FIELDS),
-        random.integers(FIELDS, size=20), np.repeat(everything[2:11], [1, 3, 1, 1, 2, 1, 1, 1, 1]),
+        random.integers(FIELDS, size=20), everything[2:], np.repeat(everything[1:], [1, 2] * 11),
+        np.repeat(everything[2:11], [1, 3, 1, 1, 2, 1, 1, 1, 1]),
         np.full(4, 5), random.choice(FIELDS, 3, replace=False), everything[:1], everything[:0],
     ]  # fmt: skip
     for fields in shapes:

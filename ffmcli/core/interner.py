@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U32, U64, Array
+from ffmcli.core.arrays import I64, U32, U64, UNKNOWN, Array
 from ffmcli.core.errors import DataError
 from ffmcli.core.rows import Block, Rows
 from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of
@@ -90,13 +91,32 @@ class Interner:
         by_first_use = np.argsort(ranks)[np.count_nonzero(ranks < 0) :]
         return everything.take(used).take_fields(by_first_use), usage[used, 1]
 
-    def renumbering(self, vocabulary: Vocabulary) -> Callable[[Block], Block]:
-        """A function from provisional indices to the vocabulary's."""
+    def renumbering(self, vocabulary: Vocabulary) -> "Renumbering":
         features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))
         fields = None
         if vocabulary.has_fields and len(self.fields.map):
             fields, _ = vocabulary.field_map.find(np.concatenate(self.fields.keys))
-        pools = vocabulary.pools
-        return lambda block: Block(
-            *packing.renumber(block.words, block.starts, features, fields, pools)
-        )
+        return Renumbering(features, fields, vocabulary.pools)
+
+
+@dataclass(frozen=True)
+class Renumbering:
+    """From provisional indices to a vocabulary's."""
+
+    features: U32
+    fields: U32 | None
+    pools: U32
+
+    def __call__(self, block: Block) -> Block:
+        arrays = self.features, self.fields, self.pools
+        return Block(*packing.renumber(block.words, block.starts, *arrays))
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether rows that the vocabulary was counted on change only in their features."""
+        fields = self.fields
+        same_fields = fields is None or (fields == np.arange(len(fields))).all()
+        return bool(same_fields and (self.pools == UNKNOWN).all())
+
+    def in_place(self, block: Block) -> None:
+        packing.renumber_in_place(block.words, block.starts, self.features)

@@ -19,7 +19,7 @@ POOL_SEED = 0x6F6F6C5F72617265  # a pool's id is this, hashed with its field
 
 def numbered(keys: U64) -> tuple[IdMap, U32, I64]:
     """Number keys by first appearance: the map, each key's index, each index's first key."""
-    numbering = IdMap(len(keys))
+    numbering = IdMap()
     indices = np.full(len(keys), UNKNOWN, np.uint32)
     return numbering, indices, numbering.add(keys, indices, len(keys))
 

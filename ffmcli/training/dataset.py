@@ -1,6 +1,5 @@
 """A corpus made ready for one model: its rows renumbered, within the memory budget."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ffmcli.core.arrays import Mask
@@ -13,7 +12,7 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.splits import Split
 from ffmcli.core.store import WINDOW_BYTES, WINDOWS_ALIVE, RowStore
 from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.core.workers import ordered_map
+from ffmcli.core.workers import ordered_map, run_all
 from ffmcli.training.corpus import Corpus
 from ffmcli.training.survey import split_blocks
 
@@ -73,12 +72,14 @@ def renumbered(
     room: int,
     options: Options,
     ignored: Split | None = None,
+    may_take: bool = False,
 ) -> Dataset:
     """Copy the corpus with the vocabulary's indices, into at most `room` bytes of memory.
 
-    Held-out rows validate, unless they are also `ignored`.
+    Held-out rows validate, unless they are also `ignored`. If nobody needs the corpus again,
+    `may_take` lets its training rows be changed where they are.
     """
-    renumber: Callable[[Block], Block] = corpus.interner.renumbering(vocabulary)
+    renumber = corpus.interner.renumbering(vocabulary)
     threads = options.budget.readers(options.thread_count)
     room = min(room, options.budget.room(len(corpus.interner)) - corpus.bytes_in_memory)
 
@@ -88,7 +89,11 @@ def renumbered(
 
     valid_room = room // 5 if split or corpus.valid else 0
     train, valid = (RowStore(size, options.tmp_dir) for size in (room - valid_room, valid_room))
-    if 4 * corpus.train.words > 1.2 * train.room:
+    fits = 0 < corpus.train.bytes_in_memory <= train.room
+    if may_take and fits and not split and renumber.keeps_shape:
+        train, corpus.train = corpus.train, train
+        run_all(renumber.in_place, train.blocks(), threads)
+    elif 4 * corpus.train.words > 1.2 * train.room:
         train.spill()  # filling memory first would gain nothing
     else:
         train.reserve(min(corpus.train.words, train.room // 4))

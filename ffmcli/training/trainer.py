@@ -128,7 +128,8 @@ def train(
         plan = request.plan(survey, corpus.encoding)
         room = request.room_beside(plan)
         describe(plan, survey, request.old, listener)
-        dataset = renumbered(corpus, plan.vocabulary, request.split, room, options)
+        whole = survey.labels.rows == len(corpus.train)  # no row is skipped or held out
+        dataset = renumbered(corpus, plan.vocabulary, request.split, room, options, may_take=whole)
         cleanup.callback(dataset.close)
         corpus.close()
         if request.split:

@@ -56,6 +56,7 @@ typedef struct {
     size_t entry_count, slot_count;
     size_t tiled;   /* this many leading slots form runs of `tile` consecutive fields */
     int uniform;    /* no slot is a sum, and all values are equal */
+    int masked;     /* the kernel's own */
     float *scratch; /* FFM: FFM_MAX_LANES floats a slot, and one vector. FM: one vector. */
     const char **ahead, **ahead_end; /* the next row's cache lines, fetched during this one */
 } ffm_row;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #define TILE (WIDEST / 4)
+#define HAS_MASKS (WIDEST == 16)
 #define JOIN_(lanes, name) v##lanes##_##name
 #define JOIN(lanes, name) JOIN_(lanes, name)
 #define V(name) JOIN(LANES, name)
@@ -35,6 +36,9 @@ FFM_INLINE void aim(const ffm_config *config, ffm_term *term, float slope, float
 #if WIDEST >= 16
 #define LANES 16
 #include "sweeps.h"
+#endif
+#if HAS_MASKS
+#include "edges.h"
 #endif
 
 /* Runs SWEEP(function, tile, width) with the widest registers that cover the row. */
@@ -82,6 +86,14 @@ static float score_within(const ffm_row *row, const ffm_term *sum, size_t width)
 FFM_INLINE float score_slots(ffm_row *row, size_t width, int uniform, int with_energy) {
     float total = 0;
 #define SWEEP(sweep, tile, width) total += sweep(row, tile, width, uniform, with_energy)
+#if HAS_MASKS
+    if (row->masked) {
+        const size_t last = last_run(row);
+        SWEEP(WIDE(score_pairs), TILE, 4);
+        if (row->tiled + last < row->slot_count) SWEEP(v4_score_pairs, 1, 4);
+        return total + score_edges(row, last, uniform, with_energy);
+    }
+#endif
     COVER(score_pairs, width)
 #undef SWEEP
     return total;
@@ -91,6 +103,9 @@ static float score_ffm(const ffm_config *config, ffm_row *row) {
     const size_t width = config->width;
     const int with_energy = config->rule == FFM_PER_FEATURE;
     float total = 0;
+#if HAS_MASKS
+    row->masked = masks_pay(config, row);
+#endif
     if (with_energy) memset(row->scratch, 0, row->slot_count * energy_unit(width) * sizeof(float));
     if (row->uniform) {
         total = with_energy ? score_slots(row, width, 1, 1) : score_slots(row, width, 1, 0);
@@ -151,7 +166,15 @@ FFM_INLINE void update_slots(const ffm_config *config, ffm_row *row, float slope
             slot->gain = energy;
     }
 #define SWEEP(sweep, tile, width) sweep(config, row, tile, width, uniform, rule == FFM_PER_WEIGHT)
-    COVER(update_pairs, width)
+#if HAS_MASKS
+    if (rule != FFM_PER_WEIGHT && row->masked) {
+        const size_t last = last_run(row);
+        SWEEP(WIDE(update_pairs), TILE, 4);
+        if (row->tiled + last < count) SWEEP(v4_update_pairs, 1, 4);
+        update_edges(row, last, uniform);
+    } else
+#endif
+        COVER(update_pairs, width)
 #undef SWEEP
     if (count < row->entry_count)
         for (const ffm_term *sum = row->slots; sum < row->slots + count; sum++)

@@ -15,9 +15,10 @@ FFM_INLINE void V(line_up)(V(t) *partners, size_t tile) {
 #endif
 }
 
-/* Tiles leave the pairs inside a tile, and those with an untiled slot, to the narrow sweep. */
+/* Tiles leave the pairs with an untiled slot to the narrow sweep, and also those inside a tile,
+ * unless edges.h takes them. */
 FFM_INLINE size_t V(first_partner)(const ffm_row *row, size_t b, size_t tile) {
-    return tile == 1 && b < row->tiled ? b - b % TILE : 0;
+    return tile == 1 && b < row->tiled ? (row->masked ? b : b - b % TILE) : 0;
 }
 
 FFM_INLINE V(t) V(valued)(const float *vector, float value, int uniform) {
