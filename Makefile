@@ -2,27 +2,68 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 NATIVE := $(wildcard src/*.pyx src/*.pxd src/simd/*)
+FUZZ_SECONDS ?= 600
+FUZZERS := fuzz-text fuzz-model fuzz-libffm
 
-.PHONY: demo test lint
+.PHONY: demo test lint pytest check-wheel check-installs check-arm check-old-x86 fuzz $(FUZZERS)
 
 $(VENV)/ready: pyproject.toml setup.py $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/dev-ready: $(VENV)/ready
+$(VENV)/dev-ready: pyproject.toml setup.py $(NATIVE)
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	touch $(VENV)/ready $@
 
 demo: $(VENV)/ready
 	cd samples && $(BIN)/ffm train -k 4 -t 15 tr.ffm model
 	cd samples && $(BIN)/ffm predict te.ffm model out && head -3 out
 
-test: lint
-	$(BIN)/pytest
+test: lint pytest check-wheel
 
 lint: $(VENV)/dev-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint src/*.pyx src/*.pxd
 	$(BIN)/mypy
+
+pytest: $(VENV)/dev-ready
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+check-wheel: $(VENV)/dev-ready
+	tests/check_installs.sh $(BIN)/python wheel
+
+check-installs: $(VENV)/dev-ready
+	tests/check_installs.sh $(BIN)/python wheel sdist git
+
+# Needs Debian's gcc-aarch64-linux-gnu and qemu-user.
+check-arm:
+	mkdir -p build
+	aarch64-linux-gnu-gcc -O3 -Wall -static -Isrc/simd tests/native/check_kernels.c src/simd/*.c \
+		-lm -o build/check-arm
+	qemu-aarch64 build/check-arm neon
+
+# Needs qemu-user. Nehalem has no AVX.
+OLD_X86 := qemu-x86_64 -cpu Nehalem $(BIN)/python -m ffmcli
+check-old-x86: $(VENV)/ready
+	mkdir -p build
+	$(OLD_X86) --version | grep 'kernel: portable'
+	$(OLD_X86) train --quiet -k 4 -t 15 samples/tr.ffm build/old-x86.model
+	$(OLD_X86) predict samples/te.ffm build/old-x86.model build/old-x86.out | grep 'logloss = 0\.4'
+
+# Needs Debian's clang and libclang-rt-dev. Findings are saved in build/fuzz.
+SANITIZE := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-wrapv -O1 -g
+build/fuzz/ready: $(VENV)/dev-ready $(shell find ffmcli -name '*.py')
+	$(BIN)/pip install --quiet atheris
+	CC=clang LDSHARED='clang -shared' FFM_CFLAGS='$(SANITIZE)' \
+		$(BIN)/python setup.py --quiet build --build-base build/fuzz --build-lib build/fuzz/lib
+	touch $@
+
+fuzz: $(FUZZERS)
+
+$(FUZZERS): fuzz-%: build/fuzz/ready
+	cd build/fuzz && PYTHONPATH=lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
+		$(BIN)/python ../../tests/native/fuzz.py $* -max_total_time=$(FUZZ_SECONDS) -timeout=20

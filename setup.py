@@ -1,5 +1,6 @@
 """Builds the Cython core. The project's metadata is in pyproject.toml."""
 
+import os
 import sys
 from glob import glob
 from pathlib import Path
@@ -9,6 +10,7 @@ from setuptools import Extension, setup
 
 # No -march=native: each kernel names its own instructions, and is picked at run time.
 FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno"]
+FLAGS += os.environ.get("FFM_CFLAGS", "").split()  # last, so that `make fuzz` can override
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,

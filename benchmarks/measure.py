@@ -25,6 +25,11 @@ def run(command: Sequence[object], folder: Path) -> Run:
     """A child's peak memory starts from its parent's, so callers keep this process small."""
     for cache in folder.glob("*.bin"):  # the peers' parsed copies of the data
         cache.unlink()
+    for word in command[1:]:  # so that every tool finds its data in the page cache
+        if isinstance(word, Path) and word.is_file():
+            with word.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
     words = [str(word) for word in command]
     started = time.perf_counter()
     with subprocess.Popen(

@@ -1,7 +1,10 @@
 """Prints the seconds that it takes to read a file into packed rows."""
 
+import os
 import sys
 import time
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command does
 
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options

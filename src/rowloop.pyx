@@ -16,7 +16,8 @@ import numpy as np
 
 cdef enum:
     LINE = 64
-    ROWS_AHEAD = 6
+    ROWS_AHEAD = 10
+    BATCH = 64
     CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
     MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
 
@@ -135,25 +136,30 @@ cdef class Scorer:
             while line < <const char*>upcoming.end + LINE - 1:
                 ffm_prefetch(line)
                 line += LINE
-        if remaining > 1:
+        if remaining > 1 and self.field_aware:
             upcoming = row_at(words + start[1])
-            if self.field_aware:
-                self.plan_prefetch(scratch, &upcoming)
-            if self.linear_apart or not self.field_aware:
-                self.prefetch_now(&upcoming)
+            self.plan_prefetch(scratch, &upcoming)
+        if remaining > 2 and (self.linear_apart or not self.field_aware):
+            upcoming = row_at(words + start[2])
+            self.prefetch_now(&upcoming)
         return 0
 
     @cython.final
     cdef inline void prefetch_now(self, const Row* row) noexcept nogil:
-        cdef size_t entry, at, size = self.fetched_bytes
+        """Records as small as FM's are fetched at once, not spread over the kernel's work."""
+        cdef size_t batch, entry, at, count, size = self.fetched_bytes, cached = 2 * self.cached
+        cdef uint32_t[BATCH] cold
         cdef const char* record
         cdef Table table = self.table(0)
-        if self.linear_apart:
-            for entry in range(row.count):
-                ffm_prefetch(self.linear + row.features[entry] * self.outputs * self.linear_stride)
-        if size and not self.field_aware:
-            for entry in range(row.count):
-                record = record_of(table, row.features[entry])
+        for batch in range((row.count + BATCH - 1) // BATCH):
+            count = 0
+            for entry in range(batch * BATCH, min(row.count, (batch + 1) * BATCH)):
+                cold[count] = row.features[entry]
+                count += row.features[entry] >= cached
+            for entry in range(count if self.linear_apart else 0):
+                ffm_prefetch(self.linear + cold[entry] * self.outputs * self.linear_stride)
+            for entry in range(count if size and not self.field_aware else 0):
+                record = record_of(table, cold[entry])
                 ffm_prefetch(record)
                 ffm_prefetch(record + size - 1)
                 if size > LINE + LINE // 2:  # records start on half lines

@@ -21,7 +21,7 @@ from ffmcli.training.snapshot import Snapshot
 
 SLICE_NANOSECONDS = 20e6  # short enough for progress and Ctrl-C
 THREAD_NANOSECONDS = 3e6  # less work than this an epoch does not pay for a thread
-COPY_BYTES = 1 << 20
+COPY_BYTES = 512 << 10
 UNMERGED_STEPS = 256  # for one feature, over all threads; many more make training unstable
 AVERAGED_POINTS = 16
 

@@ -1,0 +1,119 @@
+/* Checks every kernel against plain doubles, without Python, so that it runs under an emulator.
+ * The argument names the kernel that the CPU must choose. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+enum { FIELDS = 7, EXTRA = 2, ENTRIES = FIELDS + EXTRA, MAX_SPAN = FIELDS * 40 };
+enum { RECORD = 2 * MAX_SPAN + 2 };
+typedef enum { ONES, REAL_VALUES, MULTI_VALUED, WITHOUT_FIELDS } shape;
+
+static float records[ENTRIES][RECORD], before[ENTRIES][RECORD], sums[MAX_SPAN];
+static float scratch[ENTRIES * FFM_MAX_LANES + MAX_SPAN];
+static double gradient[ENTRIES][MAX_SPAN];
+static int used[ENTRIES][MAX_SPAN], checks, failures;
+
+static float uniform(void) { return (float)rand() / (float)RAND_MAX; }
+
+static void expect(const char *what, size_t factors, double found, double wanted) {
+    checks++;
+    if (fabs(found - wanted) <= 2e-4 * (1 + fabs(wanted))) return;
+    if (failures++ < 10) printf("%s, k = %zu: %.7g should be %.7g\n", what, factors, found, wanted);
+}
+
+static double reference_score(const ffm_config *config, const ffm_term *entries, size_t count) {
+    double score = 0;
+    memset(gradient, 0, sizeof gradient), memset(used, 0, sizeof used);
+    for (size_t a = 0; a < count; a++)
+        for (size_t b = 0; b < count; b++)
+            for (size_t d = 0; a != b && d < config->factors; d++) {
+                const size_t at = entries[b].offset + d;
+                const double partner = (double)before[b][entries[a].offset + d] * entries[b].value;
+                score += before[a][at] * entries[a].value * partner / 2;
+                gradient[a][at] += entries[a].value * partner, used[a][at] = 1;
+            }
+    return score;
+}
+
+static void check_step(const ffm_config *config, size_t entry, double value, double slope) {
+    const size_t span = config->accumulators, linear = config->linear;
+    double energy = 0, weights = 0;
+    for (size_t at = 0; at < span; at++)
+        energy += pow(slope * gradient[entry][at], 2), weights += used[entry][at];
+    for (size_t at = 0; at < span; at++) {
+        const double old = before[entry][at];
+        double step = used[entry][at] * (slope * gradient[entry][at] + config->l2 * old);
+        if (config->rule == FFM_PER_WEIGHT) step /= sqrt(1 + step * step);
+        if (config->rule == FFM_PER_FEATURE) step /= sqrt(1 + energy / weights);
+        expect("a vector", config->factors, records[entry][at], old - config->rate * step);
+    }
+    double step = slope * value + config->linear_l2 * before[entry][linear];
+    if (config->rule != FFM_FIXED) step /= sqrt(1 + step * step);
+    expect("a linear weight", config->factors, records[entry][linear],
+           before[entry][linear] - config->linear_rate * step);
+}
+
+static void check_row(const ffm_kernel *kernel, size_t factors, ffm_rule rule, shape form) {
+    const size_t width = factors <= 4 ? 4 : (factors + 7) / 8 * 8;
+    const size_t span = (form == WITHOUT_FIELDS ? 1 : FIELDS) * width;
+    const size_t count = form == MULTI_VALUED ? ENTRIES : FIELDS;
+    const ffm_config config = {factors, width, span, 2 * span, rule, 0.2f, 0.05f, 0.1f, 0.02f};
+    const float slope = 0.375f;
+    ffm_term entries[ENTRIES], slots[FIELDS];
+    for (size_t e = 0; e < count; e++) {
+        const size_t field = form == WITHOUT_FIELDS || e >= FIELDS ? 0 : e;
+        for (size_t at = 0; at < RECORD; at++)
+            records[e][at] = at >= span ? 1 : at % width < factors ? uniform() - 0.5f : 0;
+        const float value = form == ONES ? 0.5f : 2 * uniform() - 1;
+        entries[e] = (ffm_term){records[e], value, (uint32_t)(field * width), -1, 0, 0};
+    }
+    memcpy(before, records, sizeof before), memcpy(slots, entries, sizeof slots);
+    if (form == MULTI_VALUED) { /* the first field has the extra entries too */
+        slots[0] = (ffm_term){sums, 1, 0, 0, 0, 0};
+        entries[0].member = FIELDS, entries[FIELDS].member = FIELDS + 1;
+    }
+    ffm_row row = {
+        .entries = entries, .slots = slots, .entry_count = count, .slot_count = FIELDS,
+        .tiled = width == 4 && kernel->tile > 1 ? FIELDS - FIELDS % kernel->tile : 0,
+        .uniform = form == ONES, .scratch = scratch,
+    };
+    const int fm = form == WITHOUT_FIELDS;
+    expect("the score", factors, (fm ? kernel->score_fm : kernel->score_ffm)(&config, &row),
+           reference_score(&config, entries, count));
+    kernel->update_linear(&config, &row, slope);
+    (fm ? kernel->update_fm : kernel->update_ffm)(&config, &row, slope);
+    for (size_t e = 0; e < count; e++) check_step(&config, e, entries[e].value, slope);
+}
+
+static void check_helpers(const ffm_kernel *kernel) {
+    const uint16_t halves[4] = {0x3c00, 0xc100, 0x7bff, 0x0001};
+    const double wide[4] = {1, -2.5, 65504, 0x1p-24};
+    float floats[4], shared[4] = {1, 2, 3, 4}, copy[4] = {2, 2, 2, 2}, base[4] = {1, 2, 3, 5};
+    kernel->widen(halves, floats, 4);
+    kernel->merge(shared, copy, base, 4);
+    for (int i = 0; i < 4; i++) {
+        expect("a widened half", 0, floats[i] / wide[i], 1);
+        expect("a merged weight", 0, shared[i] + copy[i] + base[i], i < 3 ? 6 : 3);
+    }
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], ffm_kernel_at(0)->name)) {
+        printf("the CPU chose %s, not %s\n", ffm_kernel_at(0)->name, argv[1]);
+        return 1;
+    }
+    const ffm_kernel *kernel;
+    for (size_t position = 0; (kernel = ffm_kernel_at(position)); position++) {
+        checks = 0;
+        for (size_t factors = 1; factors <= 33; factors++)
+            for (int rule = FFM_FIXED; rule <= FFM_PER_WEIGHT; rule++)
+                for (int form = ONES; form <= WITHOUT_FIELDS; form++)
+                    check_row(kernel, factors, (ffm_rule)rule, (shape)form);
+        check_helpers(kernel);
+        printf("%s: %d checks, %d failures\n", kernel->name, checks, failures);
+    }
+    return failures > 0;
+}

@@ -1,0 +1,86 @@
+"""Coverage-guided fuzzing of one reader: text, model or libffm. `make fuzz` runs it."""
+
+import contextlib
+import io
+import struct
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["ffmcli.formats", "ffmcli.core.vocabulary"]):
+    import ffmcli
+    from ffmcli.api import Model
+    from ffmcli.core.interner import Interner
+    from ffmcli.formats import libffm_model, model_file, text
+    from ffmcli.formats.exports import write_tsv
+
+ROWS = ["1 0:1:1 1:2:0.5 1:3:1 2:9:-2e0", "0 2:4:1 0:1:1", "1:2 1:18446744073709551615:1", "0"]
+TEXTS = ["\n".join(ROWS), "+1 3:.5 7:1e-3\r\n-1\t4:1 # x", "\ufeff1 2 3\n\n0 4", "1 u:ann:1 i:up:2"]
+MODELS = [
+    {}, {"model": "fm", "factors": 9}, {"model": "linear"}, {"task": "multiclass", "min_count": 2},
+    {"names": True, "per_field_ids": True, "accumulators": "feature"},
+]  # fmt: skip
+
+
+def read_text(content):
+    """The first byte picks the dialect and the size of the chunks."""
+    choice, stream = content[0] if content else 0, io.BytesIO(content[1:])
+    dialect = text.Dialect(bool(choice & 1), bool(choice & 2), bool(choice & 2))
+    chunks = text.whole_lines(stream, "data", 4 << (choice >> 5) * 2, False)
+    interner = Interner(dialect.names, bool(choice & 4))
+    for job in text.parse_jobs((("data", *chunk) for chunk in chunks), dialect):
+        rows = job()
+        rows.spell_complaints(5)
+        block = interner.pack(rows)
+        interner.renumbering(interner.census([block])[0])(block)
+
+
+def read_model(content):
+    model = model_file.parse_model(content)
+    Model(model).info()
+    write_tsv(model, io.BytesIO())
+    Model(model).predict([row[1:].removeprefix(":2") for row in ROWS[:3]], threads=1)
+
+
+def read_libffm(content):
+    """Random bytes seldom have the size that their header calls for, so also try them padded."""
+    with contextlib.suppress(ffmcli.FfmError):
+        read_model(content)
+    if len(content) >= libffm_model.HEADER.size:
+        size = libffm_model.file_size(*libffm_model.HEADER.unpack_from(content)[:3])
+        if 0 < size < 1 << 16:
+            read_model((content * (size // len(content) + 1))[:size])
+
+
+def seeds(reader):
+    if reader == "text":
+        return [bytes([choice]) + each.encode() for each in TEXTS for choice in (0, 225, 6)]
+    if reader == "libffm":
+        return [struct.pack("<iiiB", 5, 3, k, 1) + b"\0\0\0?" * 120 * -(-k // 4) for k in (4, 5)]
+    models = [ffmcli.train(ROWS, epochs=1, **options)._model for options in MODELS]
+    table = [{"y": at % 2, "a": "xy"[at % 2], "b": at / 2, "c": "2024-01-31"} for at in range(4)]
+    models += [model_file.shrunk(models[0]), ffmcli.train(table, label="y", epochs=1)._model]
+    return [Model(model).__getstate__()[0] for model in models]
+
+
+def main():
+    program, reader, *flags = sys.argv
+    read = {"text": read_text, "model": read_model, "libffm": read_libffm}[reader]
+    warnings.simplefilter("ignore")
+
+    def attempt(content):
+        with contextlib.suppress(ffmcli.FfmError):
+            read(content)
+
+    corpus = Path(tempfile.mkdtemp(prefix=f"{reader}-", dir="."))
+    for number, seed in enumerate(seeds(reader)):
+        (corpus / str(number)).write_bytes(seed)
+    atheris.Setup([program, str(corpus), *flags], attempt)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
