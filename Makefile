@@ -45,8 +45,8 @@ check-arm:
 		-lm -o build/check-arm
 	qemu-aarch64 build/check-arm neon
 
-# Needs qemu-user. Nehalem has no AVX.
-OLD_X86 := qemu-x86_64 -cpu Nehalem $(BIN)/python -m ffmcli
+# Needs qemu-user. Nehalem has no AVX, so NumPy's BLAS must be left to choose its own code.
+OLD_X86 := env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu Nehalem $(BIN)/python -m ffmcli
 check-old-x86: $(VENV)/ready
 	mkdir -p build
 	$(OLD_X86) --version | grep 'kernel: portable'
@@ -55,7 +55,7 @@ check-old-x86: $(VENV)/ready
 
 # Needs Debian's clang and libclang-rt-dev. Findings are saved in build/fuzz.
 SANITIZE := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-wrapv -O1 -g
-build/fuzz/ready: $(VENV)/dev-ready $(shell find ffmcli -name '*.py')
+build/fuzz/ready: $(VENV)/dev-ready $(NATIVE) $(shell find ffmcli -name '*.py')
 	$(BIN)/pip install --quiet atheris
 	CC=clang LDSHARED='clang -shared' FFM_CFLAGS='$(SANITIZE)' \
 		$(BIN)/python setup.py --quiet build --build-base build/fuzz --build-lib build/fuzz/lib

@@ -93,7 +93,7 @@ cdef class IdMap:
     cdef size_t count
     cdef uint64_t largest
 
-    def __cinit__(self):
+    def __init__(self):
         self.table = Table(0, 0)
 
     def __len__(self):

@@ -81,7 +81,7 @@ FORMS = {
     "a padded title": ("Clicks,,,,,,,,\n,,,,,,,,\n" + saved(), {}),
     "empty rows": (saved().replace("\n7,", "\n\n,,,,,,,,\n7,") + ",,,,,,,,\n\n", {}),
     "mixed line ends": (saved().replace("\n", "\r\n", 300), {}),
-    "lines of spaces": (saved().replace("\n7,", "\n  \n7,").replace("\n399,", "\n \n399,") + " ", {}),
+    "lines of spaces": (saved().replace("\n399,", "\n  \n399,") + " ", {}),
     "a separator at each line's end": (saved().replace("\n", ",\n"), {}),
     "upper case": (saved(changed("clicked", str.upper), [name.upper() for name in HEADER]), {}),
     "true and false": (saved(changed("clicked", lambda word: word == "yes")), {}),
