@@ -48,8 +48,9 @@ def command(
     quiet: bool,
     options: Options,
 ) -> None:
-    """Cross-validate: each metric's mean and standard deviation over the folds.
+    """Cross-validate.
 
+    Prints each metric's mean and standard deviation over the folds.
     With --auto-stop, each fold stops on a share of its own training rows.
     """
     check_paths([data, *options.input_paths], [predictions])

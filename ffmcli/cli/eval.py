@@ -26,7 +26,10 @@ from ffmcli.training.scoring import evaluate
 def command(
     data: str, model_path: str, as_json: bool, plot: str | None, quiet: bool, options: Options
 ) -> None:
-    """Print a model's metrics on labelled data: all that suit its task, or each --metric."""
+    """Measure a model on labelled data.
+
+    Prints every metric that suits the task, or each --metric.
+    """
     model = load_model(model_path)
     check_paths([data, model_path, *options.input_paths], [plot])
     if plot:

@@ -83,7 +83,7 @@ def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
 @option("--class", "class_name", metavar="NAME", group=OUTPUT, help="For a multiclass model.")
 @option(
     "--sample", type=click.IntRange(1), metavar="N", group=OUTPUT,
-    help="Use at most N rows. Default: as many as take a few seconds.",
+    help="Use at most N rows. Default: as many as have 20 million pairs.",
 )  # fmt: skip
 @plot_option("Draw bars, or a heat map of field pairs")
 @json_option
@@ -101,8 +101,9 @@ def command(
     quiet: bool,
     options: Options,
 ) -> None:
-    """Rank fields, features or their pairs by what they add to the scores of real rows.
+    """Show which fields, features and pairs matter.
 
+    They are ranked by what they add to the scores of DATA's rows.
     Contributions are centred, so a pair shows only what its two members do not explain alone.
     Strength is the root mean square over all rows.
     """

@@ -22,9 +22,10 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                sections.setdefault(getattr(parameter, "group", "Options"), []).append(record)
-        for title, records in sections.items():
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                flags, text = record[0], parameter.help or ""  # without click's ranges
+                sections.setdefault(getattr(parameter, "group", "Options"), []).append((flags, text))
+        for title, records in sorted(sections.items(), key=lambda item: item[0] == "Options"):
             with formatter.section(title):
                 formatter.write_dl(records)
 

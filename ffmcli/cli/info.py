@@ -11,7 +11,7 @@ from ffmcli.formats.model_file import load_model
 @argument("model_path", "MODEL")
 @json_option
 def command(model_path: str, as_json: bool) -> None:
-    """Describe a model, ours or libffm's, and verify its checksum."""
+    """Describe a model, and verify its checksum."""
     model = load_model(model_path, verify=True)
     checksum = "none in this format" if model.file_format == "libffm" else "ok"
     facts = {"format": model.file_format, "checksum": checksum, **facts_of(model)}

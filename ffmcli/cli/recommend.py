@@ -66,7 +66,10 @@ def command(
     quiet: bool,
     options: Options,
 ) -> None:
-    """Rank the candidates for each context, by the prediction for the two rows joined."""
+    """Rank candidates for each context.
+
+    A candidate's rank follows from the prediction for its row joined to the context's.
+    """
     model = load_model(model_path)
     check_paths([model_path, contexts, candidates, exclude, *options.input_paths], [])
     console = text.Console(quiet)

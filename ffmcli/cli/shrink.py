@@ -10,7 +10,10 @@ from ffmcli.formats.paths import check_paths, protect_data
 @argument("model_path", "MODEL")
 @argument("out", "OUT")
 def command(model_path: str, out: str) -> None:
-    """Write a model for deployment: 16-bit vectors, and no optimiser state."""
+    """Write a smaller model, for deployment.
+
+    It has 16-bit vectors, and no optimiser state.
+    """
     model = load_model(model_path, verify=True)
     check_paths([model_path], [out])
     protect_data(out)

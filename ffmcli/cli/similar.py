@@ -19,8 +19,9 @@ from ffmcli.insight.neighbours import similar
 @top_option(10)
 @json_option
 def command(model_path: str, feature: str, min_count: int, top: int, as_json: bool) -> None:
-    """List the features of FEATURE's field whose vectors are nearest to its own, by cosine.
+    """Find a feature's neighbours in its field.
 
+    They are ranked by the cosine of their vectors.
     FEATURE is field:id, column=value, or just the id or value.
     """
     found = similar(load_model(model_path), feature, top, min_count)

@@ -49,8 +49,9 @@ def command(
     quiet: bool,
     options: Options,
 ) -> None:
-    """Search for the best options, save the best model, and print the command that trains it.
+    """Search for the best options.
 
+    Saves the best model, and prints the command that trains it.
     Options that you give stay fixed. Ctrl-C saves the best model so far.
     """
     model_path = default_model_path(data) if model_path is None else model_path

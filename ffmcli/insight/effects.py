@@ -1,4 +1,4 @@
-"""Splits scores into main effects and interactions. docs/explain.md gives the reasoning.
+"""Splits scores into main effects and interactions. docs/explaining.md gives the reasoning.
 
 A pair's term <v_a, v_b> holds a constant and two main effects besides the interaction. Those
 are moved to the features, so the parts of a row still add up to its score.

@@ -9,7 +9,7 @@ from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.splits import hashed
 from ffmcli.insight.unpacked import Unpacked
 
-PAIRS = 30e6
+PAIRS = 20e6
 # Without fields all pairs are in memory together, not a field's at a time.
 UNGROUPED_COST = 6
 MOST_ENTRIES = 2000

@@ -1,0 +1,51 @@
+"""The manual's examples run, and its links and flags exist."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from helpers import ROOT, SCRIPTS, ffm, manual_blocks, manual_code
+
+import ffmcli
+import ffmcli.sklearn
+from ffmcli.cli.group import NAMES, Commands
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NUMBER = r"[-+]?\d+\.\d+"
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "tables.md"])
+def test_shell_examples_print_what_the_page_shows(samples, page):
+    environment = os.environ | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
+    script = "".join(manual_blocks(page, "sh"))
+    printed = subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
+    for shown in manual_blocks(page, "text"):
+        first_lines = "\n".join(shown.splitlines()[:2])  # kernels differ in their last digits
+        assert re.sub(rf"{NUMBER}|\s", "", first_lines) in re.sub(rf"{NUMBER}|\s", "", printed)
+
+
+def test_python_examples(samples):
+    assert len(manual_code("python.md")["probabilities"]) == 1000
+    assert "rmse = 0." in ffm("predict", "ratings.csv", "films.model", "out").stdout
+    page = (ROOT / "docs/python.md").read_text()
+    members = [name for name in dir(ffmcli.Model) if not name.startswith("_")]
+    for name in [*ffmcli.__all__, *ffmcli.sklearn.__all__, *members]:
+        assert re.search(rf"`(ffmcli\.)?{name}\b", page)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / path).exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / path).read_text())
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", ["commands", "formats", "models", "tables", "explaining"])
+def test_flags_exist(page):
+    parameters = [each for name in NAMES for each in Commands().get_command(None, name).params]
+    known = {flag for each in parameters for flag in (*each.opts, *each.secondary_opts)}
+    mentioned = re.findall(r"--[a-z][-a-z0-9]+", (ROOT / f"docs/{page}.md").read_text())
+    assert set(mentioned) - known <= {"--help"}
