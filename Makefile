@@ -66,4 +66,5 @@ fuzz: $(FUZZERS)
 $(FUZZERS): fuzz-%: build/fuzz/ready
 	cd build/fuzz && PYTHONPATH=lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
-		$(BIN)/python ../../tests/native/fuzz.py $* -max_total_time=$(FUZZ_SECONDS) -timeout=20
+		$(BIN)/python ../../tests/native/fuzz.py $* -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+		-len_control=20 -detect_leaks=0

@@ -266,6 +266,14 @@ def test_numbers_read_as_text_get_advice_that_works(cell, advice, options):
     assert ({edge % 1 for edge in edges}, log.warnings) == ({0.5}, [])
 
 
+@pytest.mark.parametrize("other", ["CAF\xc9", "cafe\u0301", "caf\xe9."])
+def test_values_that_look_alike_stay_apart_with_a_warning(other):
+    log = Log()
+    model = fit(write("a.csv", "y,a\n" + f"1,caf\xe9\n0,{other}\n" * 2), log=log, label="y")
+    assert features(model) == {"a=caf\xe9", f"a={other}"}
+    assert ["count as two values" in warning for warning in log.warnings] == [True]
+
+
 def test_word_labels_and_weights():
     data = write("data.csv", "y,a,w\n>50K,x,1\n<=50K,x,3\n")
     with pytest.raises(DataError, match=r"'>50K', '<=50K'.*--positive"):

@@ -24,7 +24,9 @@ class Command(click.Command):
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 flags, text = record[0], parameter.help or ""  # without click's ranges
-                sections.setdefault(getattr(parameter, "group", "Options"), []).append((flags, text))
+                sections.setdefault(getattr(parameter, "group", "Options"), []).append(
+                    (flags, text)
+                )
         for title, records in sorted(sections.items(), key=lambda item: item[0] == "Options"):
             with formatter.section(title):
                 formatter.write_dl(records)
@@ -107,11 +109,22 @@ def plot_option(what: str) -> Callable[[Any], Any]:
     return option("--plot", type=PATH, metavar="FILE", group=OUTPUT, help=f"{what}: png or svg.")
 
 
+def silence_dask(
+    _context: click.Context, _parameter: click.Parameter, cluster: str | None
+) -> str | None:
+    """Dask logs tracebacks for faults that we report in a line."""
+    if cluster is not None:
+        import logging
+
+        logging.disable(logging.ERROR)
+    return cluster
+
+
 raw_option = option("--raw", is_flag=True, group=OUTPUT, help="Give scores, not probabilities.")
 quiet_option = option("--quiet", is_flag=True, group=OUTPUT, help="Print only warnings and errors.")
 json_option = option("--json", "as_json", is_flag=True, group=OUTPUT, help="Print JSON.")
 cluster_option = option(
-    "--cluster", metavar="ADDRESS", group=core.RESOURCES,
+    "--cluster", metavar="ADDRESS", group=core.RESOURCES, callback=silence_dask,
     help="A Dask scheduler, or local:N for N processes here. -s and --max-memory are then each "
     "worker's.",
 )  # fmt: skip

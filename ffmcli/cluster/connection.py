@@ -148,7 +148,16 @@ def connect(cluster: Any, options: Options, listener: Listener) -> Iterator[tupl
         check_releases(client)
         if options.encoding_from:
             options = replace(options, encoding_from=os.path.abspath(options.encoding_from))
-        yield client, options
+        try:
+            yield client, options
+        except Exception as error:
+            if isinstance(error, FfmError) or not scheduler_is_gone(client, error):
+                raise
+            raise FfmError("lost the connection to the cluster's scheduler") from error
+
+
+def scheduler_is_gone(client: Any, error: Exception) -> bool:
+    return client.status != "running" or isinstance(error, distributed.comm.CommClosedError)
 
 
 def check_releases(client: Any) -> None:

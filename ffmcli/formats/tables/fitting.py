@@ -180,7 +180,9 @@ def fit_encoding(
         counts = add_values(column, counts_of, options.table_min_count, new_ids)
         listener.note(describe(column))
         if not counts_of.role.kind and counts_of.reads == "text":
-            warnings.append(guessing.numbers_as_text(name, counts_of.text.result()[0], decimal))
+            values = counts_of.text.result()[0]
+            warnings.append(guessing.numbers_as_text(name, values, decimal))
+            warnings.append(guessing.spelled_twice(name, values))
         if column.kind == "categorical" and guessing.is_unique(counts):
             warnings.append(
                 f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "

@@ -1,7 +1,8 @@
-"""Whether numbers are quantities or names, and whether text was meant as numbers."""
+"""Whether numbers are quantities or names, and whether text says what was meant."""
 
 import re
 import shlex
+import unicodedata
 
 import numpy as np
 
@@ -15,7 +16,7 @@ ID_WORDS = {
     "id", "ids", "uid", "key", "code", "zip", "zipcode", "postcode", "sku", "user", "item",
     "userid", "itemid", "movieid", "productid",
 }  # fmt: skip
-UNIQUE_FROM_ROWS = 20
+UNIQUE_FROM_ROWS, MOST_COMPARED = 20, 10_000
 
 
 def named_like_id(name: str) -> bool:
@@ -48,9 +49,24 @@ def is_unique(counts: I64) -> bool:
     return bool(counts.sum() >= UNIQUE_FROM_ROWS and np.count_nonzero(counts) > 0.98 * counts.sum())
 
 
+def spelled_twice(name: str, values: Cells) -> str | None:
+    """Say so, if two values look like one. Among very many, that may be chance."""
+    if len(values) > MOST_COMPARED:
+        return None
+    first: dict[str, str] = {}
+    for value in values.to_pylist():
+        plain = unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+        if first.setdefault(plain, value) != value:
+            return (
+                f"column {quoted(name)} has both {quoted(first[plain])} and {quoted(value)}, which "
+                "differ only in case, Unicode form or a full stop, and count as two values"
+            )
+    return None
+
+
 def numbers_as_text(name: str, values: Cells, decimal: str) -> str | None:
     """Say so, if a column of text looks like numbers that could not be read."""
-    values = values[:10_000]
+    values = values[:MOST_COMPARED]
     forms = read_numbers(values, decimal).forms
     odd, dressed = forms == Form.OTHER, matches(values, DRESSED_NUMBER)
     numberlike = dressed | (forms == Form.NUMBER)
