@@ -127,7 +127,7 @@ class Benchmark:
                 results = in_turns({
                     f"-s {count}": (
                         Job(data, self.folder, count, epochs, model=model, valid=valid).ours,
-                        self.args.rounds if count <= 2 else 1,
+                        1 if count > 2 else self.args.rounds * (1 if valid else 3),
                     )
                     for count in counts
                 })  # fmt: skip

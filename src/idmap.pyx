@@ -113,6 +113,8 @@ cdef class IdMap:
         cdef uint64_t beyond = table.mask + 1
         with nogil:
             for at in range(total if direct else 0):
+                if large and at + LOOKAHEAD < total:
+                    ffm_prefetch(&direct[min(ids[at + LOOKAHEAD], beyond)])
                 number = direct[min(ids[at], beyond)]
                 indices[at], unknown = number - 1, unknown + (number == 0)
             for batch in range(0 if direct else (total + BATCH - 1) // BATCH):

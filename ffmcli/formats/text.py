@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from ffmcli.core.arrays import I64
 from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.rows import Rows, Source
@@ -101,6 +103,9 @@ class TextSource(Source):
         self.eager, self.chunk_bytes = eager, chunk_bytes
 
     def chunks(self) -> Iterator[tuple[str, bytes, int, int]]:
+        # After freeing a block this large, glibc keeps the chunks' memory between them, and does
+        # not have the system clear it again for each.
+        np.empty(12 * CHUNK_BYTES, np.uint8)
         for part in self.parts:
             name, eager = display_name(part), self.eager and not os.path.isfile(part)
             with open_input(part) as stream:
