@@ -11,7 +11,7 @@ from measure import FFM, Figures, hardware, in_turns, print_table, ratio, run, t
 from trainers import Job
 
 HERE = Path(__file__).resolve().parent
-SECTIONS = ("train", "predict", "read", "shapes", "threads", "large", "drop-in")
+SECTIONS = ("ffm", "fm", "predict", "read", "shapes", "threads", "large", "drop-in")
 
 
 class Benchmark:
@@ -35,31 +35,27 @@ class Benchmark:
             jobs["xLearn"] = partial(job.xlearn, args.xlearn), args.peer_rounds
         return in_turns(jobs)
 
-    def train(self) -> None:
+    def ffm(self) -> None:
+        self.train("ffm", 4)
+
+    def fm(self) -> None:
+        self.train("fm", 16)
+
+    def train(self, model: str, factors: int) -> None:
         rows = []
-        for model, factors in (("fm", 16), ("ffm", 4)):
-            for threads in (1, 2):
-                job = Job(self.data, self.folder, threads, 15, factors, model, self.valid)
-                results = self.side_by_side(job)
-                work = f"{model.upper()}, k = {factors}, -s {threads}"
-                self.bars[work] = {tool: each["seconds"] for tool, each in results.items()}
-                rows += [
-                    [work, tool, f"{each['seconds']:.1f}", ratio(each, results["ffm"], "seconds"),
-                     f"{each['epoch']:.2f}", f"{each['peak_mb']:,.0f}", f"{each['model_mb']:,.0f}",
-                     f"{each['loss']:.4f}"]
-                    for tool, each in results.items()
-                ]  # fmt: skip
-        header = [
-            "Work",
-            "Tool",
-            "Seconds",
-            "Ratio",
-            "An epoch",
-            "Peak MB",
-            "Model MB",
-            "Best loss",
-        ]
-        print_table(header, rows)
+        for threads in (1, 2):
+            job = Job(self.data, self.folder, threads, 15, factors, model, self.valid)
+            results = self.side_by_side(job)
+            work = f"{model.upper()}, k = {factors}, -s {threads}"
+            self.bars[work] = {tool: each["seconds"] for tool, each in results.items()}
+            rows += [
+                [work, tool, f"{each['seconds']:.1f}", ratio(each, results["ffm"], "seconds"),
+                 f"{each['epoch']:.2f}", f"{each['peak_mb']:,.0f}", f"{each['model_mb']:,.0f}",
+                 f"{each['loss']:.4f}"]
+                for tool, each in results.items()
+            ]  # fmt: skip
+        figures = ["Seconds", "Ratio", "An epoch", "Peak MB", "Model MB", "Best loss"]
+        print_table(["Work", "Tool", *figures], rows)
 
     def predict(self) -> None:
         job, one_row = Job(self.data, self.folder, 2, epochs=1), self.folder / "one.ffm"
@@ -178,8 +174,8 @@ class Benchmark:
 def draw_chart(bars: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    for panel, (work, seconds) in zip(figure.subplots(2, 2).flat, bars.items(), strict=True):
+    figure = Figure(figsize=(9, len(bars)), layout="constrained")
+    for panel, (work, seconds) in zip(figure.subplots(len(bars) // 2, 2).flat, bars.items(), strict=True):
         colours = ["C0" if tool == "ffm" else "silver" for tool in seconds]
         panel.bar_label(
             panel.barh(*zip(*seconds.items(), strict=True), color=colours), fmt=" %.0f s"

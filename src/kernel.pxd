@@ -15,6 +15,7 @@ cdef extern from "simd/kernel.h" nogil:
         size_t factors, width, accumulators, linear
         ffm_rule rule
         float rate, l2, linear_rate, linear_l2
+        bint has_linear
 
     ctypedef struct ffm_term:
         float* vectors

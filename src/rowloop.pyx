@@ -73,7 +73,7 @@ cdef class Scorer:
     cdef const char* linear
     cdef double* bias
     cdef size_t stride, linear_stride, outputs, span, tile, vector_bytes, fetched_bytes, cached
-    cdef bint field_aware, normalise, has_linear, halves, linear_apart
+    cdef bint field_aware, normalise, halves, linear_apart
     # Where the first `copied` features really are: a Learner may hold its own copies.
     cdef char* copies
     cdef size_t copied
@@ -95,7 +95,7 @@ cdef class Scorer:
         self.tile = self.kernel.tile if width == 4 else 1
         self.cached = CACHED_BYTES // max(self.stride * self.outputs, <size_t>4)
         self.field_aware, self.normalise = field_aware and self.span > 0, normalise
-        self.has_linear, self.linear_apart, self.halves = has_linear, has_linear, halves
+        self.config.has_linear, self.linear_apart, self.halves = has_linear, has_linear, halves
 
     def score(self, const uint32_t[::1] words, const int64_t[::1] starts):
         """Return an array of rows by outputs."""
@@ -215,9 +215,14 @@ cdef class Scorer:
         cdef float linear = 0, other = 0
         cdef Table table = self.table(output)
         cdef Row own = row[0]
-        for at in range(count):
-            entries[at].vectors = <float*>record_of(table, own.features[at])
-            entries[at].value = value_of(&own, at) * scale
+        if table.copied or own.values:
+            for at in range(count):
+                entries[at].vectors = <float*>record_of(table, own.features[at])
+                entries[at].value = value_of(&own, at) * scale
+        else:  # the same, in half the instructions
+            for at in range(count):
+                entries[at].vectors = <float*>(table.shared + own.features[at] * table.stride)
+                entries[at].value = scale
         for at in range(count if self.field_aware else 0):
             entries[at].offset, entries[at].member = <uint32_t>(field_of(&own, at) * width), -1
         # Two sums, taken in turn, halve the wait for each addition.
@@ -226,7 +231,7 @@ cdef class Scorer:
                 linear, other = other, linear + entries[at].value * (<const float*>(
                     self.linear + (own.features[at] * self.outputs + output) * self.linear_stride
                 ))[0]
-        elif self.has_linear:
+        elif self.config.has_linear:
             for at in range(count):
                 linear, other = other, (
                     linear + entries[at].value * entries[at].vectors[self.config.linear]
@@ -363,12 +368,13 @@ cdef class Learner(Scorer):
 
     cdef inline void backward(self, ffm_row* row, size_t output, double slope) noexcept nogil:
         cdef double step = self.bias_rate * slope
-        if self.has_linear:  # first, so that its slow square root overlaps the vector work
+        if self.config.has_linear:  # first, so that its slow square root overlaps the vector work
             if self.config.rule != FFM_FIXED:
                 self.bias[self.outputs + output] += slope * slope
                 step /= sqrt(self.bias[self.outputs + output])
             self.bias[output] -= step
-            self.kernel.update_linear(&self.config, row, <float>slope)
+            if self.field_aware or not self.span:
+                self.kernel.update_linear(&self.config, row, <float>slope)
         if self.span and row.entry_count:
             if self.field_aware:
                 self.kernel.update_ffm(&self.config, row, <float>slope)

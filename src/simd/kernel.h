@@ -39,6 +39,7 @@ typedef struct {
     size_t linear;       /* and to its linear weight, whose accumulator follows it */
     ffm_rule rule;
     float rate, l2, linear_rate, linear_l2;
+    int has_linear;
 } ffm_config;
 
 /* An entry is one feature of the row. A slot is one field of the row: a copy of its only
@@ -67,7 +68,7 @@ typedef struct {
     float (*score_ffm)(const ffm_config *, ffm_row *);
     void (*update_ffm)(const ffm_config *, ffm_row *, float slope);
     float (*score_fm)(const ffm_config *, ffm_row *);
-    void (*update_fm)(const ffm_config *, ffm_row *, float slope);
+    void (*update_fm)(const ffm_config *, ffm_row *, float slope); /* linear weights too */
     void (*update_linear)(const ffm_config *, const ffm_row *, float slope);
     void (*merge)(float *shared, float *copy, float *base, size_t count);
     void (*widen)(const uint16_t *halves, float *floats, size_t count);

@@ -24,6 +24,14 @@ FFM_INLINE void aim(const ffm_config *config, ffm_term *term, float slope, float
     term->decay = 1 - rate * config->l2;
 }
 
+FFM_INLINE void step_linear(const ffm_config *config, const ffm_term *entry, float slope,
+                            ffm_rule rule) {
+    float *const weight = entry->vectors + config->linear;
+    float gradient = slope + config->linear_l2 * weight[0];
+    if (rule != FFM_FIXED) gradient *= scalar_rsqrt(weight[1] += gradient * gradient);
+    weight[0] -= config->linear_rate * gradient;
+}
+
 #define LANES 4
 #include "sweeps.h"
 #if WIDEST >= 8
@@ -213,12 +221,8 @@ static void update_fm(const ffm_config *config, ffm_row *row, float slope) {
 static void update_linear(const ffm_config *shared_config, const ffm_row *row, float slope) {
     const ffm_config config = *shared_config;
     const ffm_term *const end = row->entries + row->entry_count;
-    for (const ffm_term *entry = row->entries; entry < end; entry++) {
-        float *const weight = entry->vectors + config.linear;
-        float gradient = slope * entry->value + config.linear_l2 * weight[0];
-        if (config.rule != FFM_FIXED) gradient *= scalar_rsqrt(weight[1] += gradient * gradient);
-        weight[0] -= config.linear_rate * gradient;
-    }
+    for (const ffm_term *entry = row->entries; entry < end; entry++)
+        step_linear(&config, entry, slope * entry->value, config.rule);
 }
 
 /* Adds what a thread's copy learned since `base` to the shared weights, and catches up. */

@@ -185,21 +185,22 @@ FFM_INLINE void V(update_fm)(const ffm_config *shared_config, ffm_row *row, size
     const ffm_config config = *shared_config;
     const float *const sum = row->scratch, share = 1.0f / (float)config.factors;
     ffm_term *const end = row->entries + row->entry_count;
-    /* Two short loops overlap better than one whose every turn is a long chain. */
-    for (ffm_term *entry = row->entries; entry < end; entry++) {
+    /* With one accumulator a feature, two short loops overlap better than one long chain. */
+    for (ffm_term *entry = row->entries; rule == FFM_PER_FEATURE && entry < end; entry++) {
         V(t) energy = V(all)(0);
-        if (rule == FFM_PER_FEATURE)
-            for (size_t d = 0; d < width; d += LANES) {
-                const V(t) others = V(others)(sum + d, entry->vectors + d, entry->value);
-                energy = d ? V(fma)(others, others, energy) : V(mul)(others, others);
-            }
+        for (size_t d = 0; d < width; d += LANES) {
+            const V(t) others = V(others)(sum + d, entry->vectors + d, entry->value);
+            energy = d ? V(fma)(others, others, energy) : V(mul)(others, others);
+        }
         aim(&config, entry, slope * entry->value, V(sum)(energy) * share, rule);
     }
     for (const ffm_term *next = row->entries; next < end; next++) {
-        const ffm_term entry = *next;
+        ffm_term entry = *next;
+        if (rule != FFM_PER_FEATURE) aim(&config, &entry, slope * entry.value, 0, rule);
         for (size_t d = 0; d < width; d += LANES)
             V(step)(&config, &entry, d, V(others)(sum + d, entry.vectors + d, entry.value),
                     rule == FFM_PER_WEIGHT);
+        if (config.has_linear) step_linear(&config, &entry, slope * entry.value, rule);
     }
 }
 

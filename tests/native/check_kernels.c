@@ -60,7 +60,7 @@ static void check_row(const ffm_kernel *kernel, size_t factors, ffm_rule rule, s
     const size_t width = factors <= 4 ? 4 : (factors + 7) / 8 * 8;
     const size_t span = (form == WITHOUT_FIELDS ? 1 : FIELDS) * width;
     const size_t count = form == MULTI_VALUED ? ENTRIES : FIELDS;
-    const ffm_config config = {factors, width, span, 2 * span, rule, 0.2f, 0.05f, 0.1f, 0.02f};
+    const ffm_config config = {factors, width, span, 2 * span, rule, 0.2f, 0.05f, 0.1f, 0.02f, 1};
     const float slope = 0.375f;
     ffm_term entries[ENTRIES], slots[FIELDS];
     for (size_t e = 0; e < count; e++) {
@@ -83,7 +83,7 @@ static void check_row(const ffm_kernel *kernel, size_t factors, ffm_rule rule, s
     const int fm = form == WITHOUT_FIELDS;
     expect("the score", factors, (fm ? kernel->score_fm : kernel->score_ffm)(&config, &row),
            reference_score(&config, entries, count));
-    kernel->update_linear(&config, &row, slope);
+    if (!fm) kernel->update_linear(&config, &row, slope);
     (fm ? kernel->update_fm : kernel->update_ffm)(&config, &row, slope);
     for (size_t e = 0; e < count; e++) check_step(&config, e, entries[e].value, slope);
 }
