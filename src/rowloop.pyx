@@ -18,6 +18,7 @@ cdef enum:
     LINE = 64
     ROWS_AHEAD = 10
     BATCH = 64
+    SPARES = 8
     CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
     MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
 
@@ -303,7 +304,7 @@ cdef class Learner(Scorer):
         Scorer.__init__(
             self, table.view(np.uint8)[:, :4 * span], table[:, linear_at], own[0], **shape
         )
-        cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + 1, np.int32)
+        cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + SPARES, np.int32)
         self.arrays += [records, bias, classes, copies, own, uses_left]
         self.vectors, self.stride = <char*>&records[0, 0], records.shape[1] * sizeof(float)
         self.fetched_bytes, self.linear_apart = (linear_at + 2) * sizeof(float), False
@@ -320,7 +321,7 @@ cdef class Learner(Scorer):
         self.loss.outputs, self.loss.classes = outputs, &classes[0]
         self.shared_bias, self.base_bias, self.slopes = &bias[0, 0], &own[2, 0], &own[4, 0]
         self.copies, self.bases = <char*>&copies[0, 0, 0], &copies[1, 0, 0]
-        self.copied, self.uses_left = uses_left.shape[0] - 1, &uses_left[0]
+        self.copied, self.uses_left = uses_left.shape[0] - SPARES, &uses_left[0]
         self.merge_after, self.scratch = merge_after, Scratch(outputs)
         if not merge_after:
             self.bias = self.shared_bias
@@ -388,9 +389,11 @@ cdef class Learner(Scorer):
         if self.rows_left < 0:
             self.merge_bias()
             self.rows_left = self.merge_after
-        uses_left[copied] = 0x7FFFFFFF  # stands for every feature without a copy
+        # Features without a copy count down spares, in turn, so that none waits for the last.
+        for at in range(SPARES):
+            uses_left[copied + at] = 0x7FFFFFFF
         for at in range(row.count):
-            feature = min(<size_t>row.features[at], copied)
+            feature = min(<size_t>row.features[at], copied + at % SPARES)
             uses_left[feature] -= 1
             if uses_left[feature] < 0:
                 self.merge_feature(feature)

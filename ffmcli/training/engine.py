@@ -19,7 +19,7 @@ from ffmcli.training.dataset import Dataset
 from ffmcli.training.metrics import Meter
 from ffmcli.training.snapshot import Snapshot
 
-SLICE_NANOSECONDS = 20e6  # short enough for progress and Ctrl-C
+SLICE_NANOSECONDS = 10e6  # short enough for Ctrl-C, and for the threads to finish together
 THREAD_NANOSECONDS = 3e6  # less work than this an epoch does not pay for a thread
 COPY_BYTES = 512 << 10
 UNMERGED_STEPS = 256  # for one feature, over all threads; many more make training unstable

@@ -88,9 +88,8 @@ class Meter:
 
     def add_binary(self, scores: F64, positive: F64, negative: F64) -> None:
         sums = self.sums
-        sums["logloss"] += (
-            (positive + negative) * np.logaddexp(0, scores) - positive * scores
-        ).sum()
+        softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))  # logaddexp is slower
+        sums["logloss"] += ((positive + negative) * softplus - positive * scores).sum()
         if OF_DECISIONS.intersection(self.names):
             said_yes = scores > 0
             sums["hits"] += positive[said_yes].sum()
