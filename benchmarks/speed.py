@@ -175,7 +175,9 @@ def draw_chart(bars: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, len(bars)), layout="constrained")
-    for panel, (work, seconds) in zip(figure.subplots(len(bars) // 2, 2).flat, bars.items(), strict=True):
+    for panel, (work, seconds) in zip(
+        figure.subplots(len(bars) // 2, 2).flat, bars.items(), strict=True
+    ):
         colours = ["C0" if tool == "ffm" else "silver" for tool in seconds]
         panel.bar_label(
             panel.barh(*zip(*seconds.items(), strict=True), color=colours), fmt=" %.0f s"

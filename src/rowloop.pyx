@@ -390,7 +390,7 @@ cdef class Learner(Scorer):
             self.merge_bias()
             self.rows_left = self.merge_after
         # Features without a copy count down spares, in turn, so that none waits for the last.
-        for at in range(SPARES):
+        for at in range(<size_t>SPARES):
             uses_left[copied + at] = 0x7FFFFFFF
         for at in range(row.count):
             feature = min(<size_t>row.features[at], copied + at % SPARES)
