@@ -26,7 +26,7 @@ test: lint pytest check-wheel
 lint: $(VENV)/dev-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src/*.pyx src/*.pxd
+	PATH="$(BIN):$$PATH" $(BIN)/cython-lint src/*.pyx src/*.pxd
 	$(BIN)/mypy
 
 pytest: $(VENV)/dev-ready
