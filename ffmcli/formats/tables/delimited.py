@@ -45,7 +45,8 @@ def records(file: StagedFile, form: Form) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     with file.text() as text:
         reader = csv.reader(
-            iter(lambda: text.readline(MAX_ROW_BYTES + 2), ""),
+            # Python 3.10's reader refuses NUL, so it goes as a byte that is not UTF-8.
+            iter(lambda: text.readline(MAX_ROW_BYTES + 2).replace("\0", "\udc80"), ""),
             delimiter=form.delimiter,
             quoting=csv.QUOTE_MINIMAL if form.quote else csv.QUOTE_NONE,
             escapechar="\\" if form.escape == "\\" else None,
@@ -83,7 +84,7 @@ def ragged(file: StagedFile, record: Record, width: int) -> DataError:
 
 
 def check_charset(file: StagedFile, record: Record) -> None:
-    if re.search("[\udc80-\udcff\0]", "".join(record[1])):
+    if re.search("[\udc80-\udcff]", "".join(record[1])):
         raise DataError(
             f"{file.name}:{record[0]}: this is not UTF-8 text; name its charset, as in "
             "--charset cp1252 or --charset utf-16"
