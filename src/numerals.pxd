@@ -6,6 +6,21 @@ from libc.stdio cimport snprintf
 from libc.stdlib cimport strtod
 from libc.string cimport memcpy
 
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define ffm_trailing_zeros(word) __builtin_ctzll(word)
+    #else
+    #include <intrin.h>
+    static __inline unsigned ffm_trailing_zeros(unsigned long long word) {
+        unsigned long position;
+        _BitScanForward64(&position, word);
+        return position;
+    }
+    #endif
+    """
+    unsigned trailing_zeros "ffm_trailing_zeros" (uint64_t word) nogil
+
 ctypedef const uint8_t* Text
 
 
@@ -41,8 +56,7 @@ cdef inline Text read_short_whole(Text start, uint64_t* result) noexcept nogil:
     others = ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
     if not others or others & 0x80:
         return read_whole(start, result)
-    # The lowest flag marks the first byte that is no digit; a multiplication counts up to it.
-    cdef uint64_t length = ((others & -others) >> 7) * 0x0001020304050607ULL >> 56
+    cdef uint64_t length = trailing_zeros(others) >> 3  # up to the first byte that is no digit
     word <<= 64 - 8 * length
     word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL
     word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL

@@ -6,9 +6,12 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr
 
 from hashing cimport hash_name
-from numerals cimport Text, read_decimal, read_short_whole, read_whole
+from numerals cimport Text, is_digit, read_decimal, read_short_whole, read_whole
 
 import numpy as np
+
+cdef enum:
+    PLAIN_BYTES = 11  # what `read_plain_entry` may look at, past a newline too
 
 
 def count_lines(const uint8_t[::1] text):
@@ -62,6 +65,18 @@ cdef inline Text read_key(Text start, bint named, uint64_t* key) noexcept nogil:
     return at if at > start else NULL
 
 
+cdef inline Text read_plain_entry(Text at, uint64_t* field, uint64_t* key) noexcept nogil:
+    """Read the usual kind of entry, as in `12:345678:1 `, with few branches; else return NULL."""
+    if not is_digit(at[0]):
+        return NULL
+    field[0] = at[0] - c"0"
+    if is_digit(at[1]):
+        field[0] = field[0] * 10 + (at[1] - c"0")
+        at += 1
+    at = read_short_whole(at + 2, key) if at[1] == c":" else NULL
+    return at + 3 if at and at[0] == c":" and at[1] == c"1" and at[2] == c" " else NULL
+
+
 cdef inline Text read_float(Text at, float* result) noexcept nogil:
     cdef double number
     if at[0] == c"1" and at[1] <= c" ":
@@ -104,13 +119,20 @@ cdef class Parser:
         cdef uint64_t* ids = self.ids
         cdef uint64_t* fields = self.fields
         cdef float* values = self.values
-        cdef Text start = skip_blanks(at)
+        cdef Text start = skip_blanks(at), end = self.end
+        while parts == 3 and not named and end - start >= PLAIN_BYTES:
+            at = read_plain_entry(start, &fields[entry], &ids[entry])
+            if not at:
+                break
+            values[entry] = 1
+            entry, start = entry + 1, at
+        start = skip_blanks(start)
         while not ends_row(start[0]):
             at = start
             if parts == 3:
                 at = read_key(at, named, &fields[entry])
                 at = at + 1 if at and at[0] == c":" else NULL
-            if at and not named and self.end - at >= 8:
+            if at and not named and end - at >= 8:
                 at = read_short_whole(at, &ids[entry])
             elif at:
                 at = read_key(at, named, &ids[entry])

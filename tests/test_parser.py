@@ -61,7 +61,8 @@ reals = st.one_of(
     st.floats(-1e6, 1e6).map(repr),
     st.from_regex(r"-?[0-9]{1,25}\.[0-9]{0,25}", fullmatch=True),
 )
-entries = st.tuples(wholes, wholes, reals).map(":".join)
+plain = st.from_regex(r"[0-9]{1,3}:[0-9]{1,9}:1", fullmatch=True)  # the parser's short cut
+entries = st.one_of(plain, st.tuples(wholes, wholes, reals).map(":".join))
 junk = st.text("0123456789:.-+eE,naif#", min_size=1, max_size=8)
 labels = st.one_of(reals, st.tuples(reals, reals).map(":".join))
 blanks = st.sampled_from([" ", " ", "\t", "  ", " \t"])
@@ -87,6 +88,21 @@ def test_parser_agrees_with_a_simple_one(lines, last_newline, chunk_bytes, threa
         if row:
             assert row[1][0] == pytest.approx(expected[1][0], rel=1e-15, abs=1e-300)
             assert row[1][1:] == pytest.approx(expected[1][1:], rel=1.2e-7, abs=1e-44)
+
+
+def test_each_small_change_to_a_plain_entry_is_seen():
+    entry = "12:345:1 "
+    changed = [
+        entry[:at] + char + entry[at + cut :]
+        for at in range(len(entry))
+        for cut in (0, 1)
+        for char in ["", *"07:/. \t"]
+    ]
+    text = "".join(f"1 3:4:1 {each}5:6:1 7:8:1\n" for each in changed)
+    ours, simple = list(our_parse(text, 1 << 16, 1)), simple_parse(text)
+    assert [row and row[0] for _, row in ours] == [row and row[0] for _, row in simple]
+    for (_, row), (_, expected) in zip(ours, simple, strict=True):
+        assert not row or row[1] == pytest.approx(expected[1])
 
 
 CLEAN = "".join((SAMPLES / "tr.ffm").read_text().splitlines(keepends=True)[:200])

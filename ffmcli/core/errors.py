@@ -32,6 +32,8 @@ class FfmWarning(UserWarning):
 
 def printable(text: str) -> str:
     """Escape what could move a terminal's cursor or hide in a message."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

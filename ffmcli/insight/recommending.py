@@ -59,7 +59,7 @@ class Ranker:
     ) -> None:
         self.model, self.contexts, self.candidates, self.seen = model, contexts, candidates, seen
         self.slots = [
-            np.unique(side.rows.fields)
+            np.flatnonzero(np.bincount(side.rows.fields))
             if model.settings.model == "ffm"
             else np.arange(model.settings.vector_count(0))
             for side in (contexts, candidates)
