@@ -57,6 +57,23 @@ cdef class Writer:
         self.fields[count], self.values[count] = <uint16_t>field, value
         return count + 1
 
+    cdef inline bint put_ones(
+        self, size_t count, const uint32_t* features, const uint32_t* fields, const float* values
+    ) noexcept nogil:
+        """Fill a row whose entries are all known and 1, in loops that the compiler vectorises."""
+        cdef uint32_t* own_features = self.row + HEADER_WORDS
+        cdef uint16_t* own_fields = self.fields
+        cdef float* own_values = self.values
+        cdef int unusual = 0
+        cdef size_t at
+        for at in range(count):
+            own_features[at], own_values[at] = features[at], 1
+            unusual |= (features[at] == UNKNOWN) | (values[at] != 1)
+        for at in range(count if fields else 0):
+            own_fields[at] = <uint16_t>fields[at]
+            unusual |= fields[at] == UNKNOWN
+        return not unusual
+
     cdef inline void finish(
         self, uint32_t count, double label, float weight, float inverse_length
     ) noexcept nogil:
@@ -83,7 +100,7 @@ def pack(
 ):
     """Return words, row starts and the number of unseen entries. Zeros are no entries."""
     cdef Py_ssize_t rows = offsets.shape[0] - 1, row
-    cdef int64_t entry, longest = 0
+    cdef int64_t entry, first, end, longest = 0
     cdef uint32_t count
     cdef double squares
     cdef bint has_fields = fields is not None
@@ -94,8 +111,14 @@ def pack(
         writer.pools = &pools[0]
     with nogil:
         for row in range(rows):
+            first, end = offsets[row], offsets[row + 1]
             count, squares = 0, 0
-            for entry in range(offsets[row], offsets[row + 1]):
+            if writer.put_ones(
+                end - first, &features[first], &fields[first] if has_fields else NULL,
+                &values[first],
+            ):
+                count, squares, first = <uint32_t>(end - first), end - first, end
+            for entry in range(first, end):
                 if values[entry] != 0:
                     squares += <double>values[entry] * values[entry]
                     count = writer.put(
