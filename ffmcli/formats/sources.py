@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
-TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+[ \t\r]*)+$"
+TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
 
 
 @dataclass(frozen=True)
