@@ -107,6 +107,22 @@ def test_forms_give_the_same_result(clean, form):
     assert ["title line" in warning for warning in log.warnings] == [True] * ("title" in form)
 
 
+@pytest.mark.parametrize("start", ["", "\ufeff", "# made today\n\n"])
+@pytest.mark.parametrize("ending", ["\n", " \r\n"])
+def test_libffm_text_saved_as_csv_is_still_text(start, ending):
+    lines = (SAMPLES / "tr.ffm").read_text().splitlines()[:50]
+    plain = write("rows.ffm", "\n".join(lines))
+    misnamed = write("rows.csv", start + ending.join(lines))
+    model = fit(misnamed, epochs=2)
+    assert not model.encoding
+    assert np.array_equal(scores(model, misnamed), scores(fit(plain, epochs=2), plain))
+
+
+def test_a_table_whose_first_row_has_a_time_of_day_is_still_a_table():
+    model = fit(write("times.csv", "1,12:30:45\n0,08:15:00\n" * 20), label="1", header=False)
+    assert list(kinds(model)) == ["2"]
+
+
 def test_typed_files_give_the_same_features(clean):
     model, expected = clean
     frame = pd.read_csv(write("clean.csv", saved()), parse_dates=["time"])
