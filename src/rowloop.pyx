@@ -265,6 +265,13 @@ cdef class Scorer:
         return 0
 
 
+cdef inline size_t hold_back_prefetch(ffm_row* row) noexcept nogil:
+    """Leave most lines for the update: all at once, they stall the scoring's own loads."""
+    cdef size_t held_back = (row.ahead_end - row.ahead) * 2 // 3
+    row.ahead_end -= held_back
+    return held_back
+
+
 cdef inline void finish_prefetch(ffm_row* row) noexcept nogil:
     cdef const char** line = row.ahead
     while line < row.ahead_end:
@@ -330,7 +337,7 @@ cdef class Learner(Scorer):
         """Take one step for each row; return the weighted loss and the weight, both summed."""
         cdef double loss = 0, weight = 0, row_weight
         cdef Py_ssize_t at
-        cdef size_t output
+        cdef size_t output, held_back
         cdef Row row
         cdef Workspace* spaces = self.scratch.spaces
         cdef unsigned denormals = ffm_flush_denormals()
@@ -344,8 +351,10 @@ cdef class Learner(Scorer):
                         continue
                     if self.merge_after:
                         self.merge_due(&row)
+                    held_back = hold_back_prefetch(&spaces[0].row)
                     for output in range(self.outputs):
                         self.forward(&spaces[output], &row, output, &self.slopes[output])
+                    spaces[0].row.ahead_end += held_back
                     loss += row_weight * loss_and_slopes(&self.loss, row.header.label, self.slopes)
                     weight += row_weight
                     for output in range(self.outputs):
