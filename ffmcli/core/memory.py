@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ffmcli.core.errors import OptionError
+from ffmcli.core.errors import FfmError, OptionError
 
 UNITS = "KMGT"
 SAFE_SHARE = 0.75
@@ -73,3 +73,13 @@ class Budget:
     def room(self, features: int) -> int:
         """What is left for weights and rows."""
         return self.limit - self.reserve - features * BYTES_PER_FEATURE
+
+    def claim(self, needed: int, what: str, advice: str = "") -> int:
+        """Return the room that is left beside `needed` bytes, or refuse in words."""
+        if needed > self.room(0):
+            raise FfmError(
+                f"{what} would take {spell_size(needed + self.reserve)} with the program itself, "
+                f"and the limit is {spell_size(self.limit)}; raise --max-memory"
+                + f", or {advice}" * bool(advice)
+            )
+        return self.room(0) - needed

@@ -14,6 +14,8 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native.rowloop import KERNELS, Scorer
 
+BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
+
 
 def kernel_name() -> str:
     """The fastest kernel that this CPU runs, unless FFM_KERNEL names another."""
@@ -62,6 +64,11 @@ class Model:
     def weight_bytes(self) -> int:
         parts = filter(None, [self.weights, self.accumulators])
         return sum(array.nbytes for part in parts for array in vars(part).values())
+
+    @property
+    def resident_bytes(self) -> int:
+        """What the model counts against --max-memory."""
+        return self.weight_bytes + len(self.vocabulary) * BYTES_PER_KNOWN_FEATURE
 
     @cached_property
     def needs_fields(self) -> bool:
