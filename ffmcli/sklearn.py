@@ -142,12 +142,17 @@ class _Machine(BaseEstimator):
             if not (old or self.options) and are_floats(X):  # as from a scaler, so like a matrix
                 given["raw_numeric"] = f"1-{self.n_features_in_}"
             old = old and with_labels(old, TARGETS, [])
+        # A batch's weights count against those of all batches, not only against each other.
+        own = (len(y), len(y)) if weights is None else (weights.sum(), np.count_nonzero(weights))
+        sums = np.add(own, getattr(self, "_weight_sums", 0) if old else 0)
+        unit = float(sums[0] / sums[1]) if old else None
         reporter, labels = Reporter(), tuple(map(float, range(classes)))
         data = as_data(X, None, fields, y, weights, (TARGETS, WEIGHTS))
         # One batch says little about the data, so it is not warned of.
         listener = Listener() if partial else reporter
-        trained = trainer.train(data, None, Options.of(**given), listener, old, labels)
+        trained = trainer.train(data, None, Options.of(**given), listener, old, labels, unit)
         self.model_, self.n_iter_ = Model(trained, reporter.history), trained.epochs
+        self._weight_sums = sums
         return self
 
     def _scores(self, X: Any) -> F64:

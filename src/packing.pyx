@@ -1,7 +1,7 @@
 """Writes, renumbers and counts packed rows (see packed.pxd)."""
 cimport cython
 from libc.float cimport FLT_MAX
-from libc.math cimport NAN, sqrt
+from libc.math cimport NAN, fabs, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 
@@ -11,6 +11,17 @@ from packed cimport (
 )
 
 import numpy as np
+
+# In a renumbering: the entry is dropped, and unlike an unknown one does not count in the length.
+cdef uint32_t ABSENT_INDEX = UNKNOWN - 1
+ABSENT = ABSENT_INDEX
+
+
+cdef inline int check_index(size_t index, size_t count) except -1 nogil:
+    if index >= count:
+        with gil:
+            raise IndexError("a row has an index from another numbering")
+    return 0
 
 
 @cython.final
@@ -25,7 +36,7 @@ cdef class Writer:
     cdef float* values
     cdef const uint32_t* pools
     cdef bint has_fields
-    cdef size_t unseen
+    cdef size_t pool_count, unseen
 
     def __cinit__(self, size_t rows, size_t entries, size_t longest, bint has_fields):
         self.words = np.empty(rows * (HEADER_WORDS + 1) + 5 * entries // 2 + 1, np.uint32)
@@ -44,13 +55,17 @@ cdef class Writer:
         free(self.fields)
         free(self.values)
 
+    cdef use_pools(self, const uint32_t[::1] pools):
+        if pools is not None:
+            self.pools, self.pool_count = &pools[0], pools.shape[0]
+
     cdef inline uint32_t put(
         self, uint32_t count, uint32_t feature, uint32_t field, float value
     ) noexcept nogil:
         """Add an entry to a row that has `count`; return how many it has now."""
         if feature == UNKNOWN or field == UNKNOWN:
             self.unseen += 1
-            if field == UNKNOWN or not self.pools or self.pools[field] == UNKNOWN:
+            if field >= self.pool_count or self.pools[field] == UNKNOWN:
                 return count
             feature = self.pools[field]
         self.row[HEADER_WORDS + count] = feature
@@ -104,11 +119,20 @@ def pack(
     cdef uint32_t count
     cdef double squares
     cdef bint has_fields = fields is not None
+    if (
+        rows < 0 or offsets[0] < 0 or offsets[rows] > features.shape[0]
+        or values.shape[0] != features.shape[0]
+        or (has_fields and fields.shape[0] != features.shape[0])
+        or (labels is not None and labels.shape[0] != rows)
+        or (weights is not None and weights.shape[0] != rows)
+    ):
+        raise ValueError("the rows' arrays differ in length")
     for row in range(rows):
+        if offsets[row + 1] < offsets[row]:
+            raise ValueError("the rows' offsets must not fall")
         longest = max(longest, offsets[row + 1] - offsets[row])
     cdef Writer writer = Writer(rows, features.shape[0], longest, has_fields)
-    if pools is not None:
-        writer.pools = &pools[0]
+    writer.use_pools(pools)
     with nogil:
         for row in range(rows):
             first, end = offsets[row], offsets[row + 1]
@@ -143,26 +167,35 @@ def renumber(
     """Copy rows with other indices; return what `pack` does. `new_fields` may be None."""
     cdef Py_ssize_t at
     cdef size_t entry, entries = 0, longest = 0
-    cdef uint32_t count
+    cdef size_t features = new_features.shape[0], field
+    cdef uint32_t count, feature
+    cdef double kept, dropped
+    cdef float value, inverse_length
     cdef bint has_fields = new_fields is not None
     cdef Row row
     for at in range(starts.shape[0]):
         row = row_at(&words[starts[at]])
         entries, longest = entries + row.count, max(longest, row.count)
     cdef Writer writer = Writer(starts.shape[0], entries, longest, has_fields)
-    if pools is not None:
-        writer.pools = &pools[0]
+    writer.use_pools(pools)
     with nogil:
         for at in range(starts.shape[0]):
-            row, count = row_at(&words[starts[at]]), 0
+            row, count, dropped = row_at(&words[starts[at]]), 0, 0
             for entry in range(row.count):
-                count = writer.put(
-                    count,
-                    new_features[row.features[entry]],
-                    new_fields[field_of(&row, entry)] if has_fields else 0,
-                    value_of(&row, entry),
-                )
-            writer.finish(count, row.header.label, row.header.weight, row.header.inverse_length)
+                field, value = field_of(&row, entry), value_of(&row, entry)
+                check_index(row.features[entry], features)
+                if has_fields:
+                    check_index(field, new_fields.shape[0])
+                feature = new_features[row.features[entry]]
+                if feature == ABSENT_INDEX:
+                    dropped += <double>value * value
+                    continue
+                count = writer.put(count, feature, new_fields[field] if has_fields else 0, value)
+            inverse_length = row.header.inverse_length
+            if dropped:
+                kept = 1 / (<double>inverse_length * inverse_length) - dropped
+                inverse_length = <float>(1 / sqrt(kept)) if kept > 0 else 1
+            writer.finish(count, row.header.label, row.header.weight, inverse_length)
     return writer.result()
 
 
@@ -175,6 +208,7 @@ def renumber_in_place(uint32_t[::1] words, const int64_t[::1] starts, const uint
         for at in range(starts.shape[0]):
             features = &words[starts[at] + HEADER_WORDS]
             for entry in range(row_at(&words[starts[at]]).count):
+                check_index(features[entry], new.shape[0])
                 features[entry] = new[features[entry]]
 
 
@@ -204,12 +238,14 @@ def row_starts(const uint32_t[::1] words, size_t rows):
     result = np.empty(rows, np.int64)
     cdef int64_t[::1] starts = result
     cdef const uint32_t* position = &words[0]
-    cdef size_t at
+    cdef size_t at, limit = words.shape[0] + 1
     with nogil:
         for at in range(rows):
             ffm_prefetch(position + 512)
             starts[at] = position - &words[0]
+            check_index(starts[at] + HEADER_WORDS, limit)
             position = row_at(position).end
+        check_index(position - &words[0], limit)
     return result
 
 
@@ -238,13 +274,18 @@ def tally(
     const int64_t[::1] starts,
     uint64_t[:, ::1] usage,
     uint16_t[::1] first_fields,
+    double[::1] excess,
     int64_t[::1] field_ranks,
 ):
     """Count features into `usage[:, 0]`, and rank fields by first use (-1 is unused).
 
     `usage[:, 1]` gets a bit for each of the first 64 fields that the feature occurs in.
+    `excess` sums |value| - 1, so that rows of ones need not touch it.
     `field_ranks` is None for rows without fields.
     """
+    cdef size_t features = min(usage.shape[0], first_fields.shape[0], excess.shape[0])
+    if usage.shape[1] != 2:
+        raise ValueError("usage needs two columns")
     cdef bint has_fields = field_ranks is not None
     cdef int64_t ranked = np.max(field_ranks, initial=-1) + 1 if has_fields else 0
     cdef Py_ssize_t at
@@ -258,9 +299,13 @@ def tally(
             for entry in range(row.count):
                 if entry < upcoming.count:
                     ffm_prefetch(&usage[upcoming.features[entry], 0])
+                check_index(row.features[entry], features)
                 feature = &usage[row.features[entry], 0]
+                if row.values:
+                    excess[row.features[entry]] += fabs(row.values[entry]) - 1
                 if has_fields:
                     field = field_of(&row, entry)
+                    check_index(field, field_ranks.shape[0])
                     if field_ranks[field] < 0:
                         field_ranks[field] = ranked
                         ranked += 1

@@ -84,6 +84,13 @@ cdef class Scorer:
         *, str kernel, bint field_aware, size_t factors, size_t width, bint normalise,
         bint has_linear, bint halves,
     ):
+        cdef size_t vector = width * (2 if halves else 4)
+        if (
+            not 0 < factors <= width or (width != 4 and width % 8) or vectors.shape[1] % vector
+            or (vectors.shape[1] > 1 and vectors.strides[1] != 1) or not bias.shape[0]
+            or linear.shape[0] != vectors.shape[0] or linear.shape[0] % bias.shape[0]
+        ):
+            raise ValueError("the weights' shapes do not agree")
         self.arrays = [vectors, linear, bias]
         self.kernel = kernels[KERNELS.index(kernel)]
         self.config.factors, self.config.width, self.config.rule = factors, width, FFM_FIXED
@@ -286,26 +293,35 @@ cdef class Learner(Scorer):
 
     A record is a feature's vectors, their accumulators, its linear weight and that weight's
     accumulator. Frequent features would bounce between the cores' caches, so a thread can
-    work on its own copy of the first `copied`, and merge one after `merge_after` uses.
+    work on its own copies of the first few: see `use_copies`.
     """
 
     cdef Loss loss
-    cdef double bias_rate
+    cdef double bias_rate, weight_unit
     cdef double* shared_bias  # weights, then accumulators
+    cdef double* own_bias
     cdef double* base_bias
     cdef double* slopes
     cdef float* bases
     cdef int32_t* uses_left
-    cdef int32_t merge_after, rows_left
+    cdef const int32_t[::1] intervals
+    cdef int32_t bias_interval, rows_left
+    cdef size_t capacity
     cdef Scratch scratch
 
     def __init__(
         self, float[:, ::1] records, double[:, ::1] bias, const double[::1] classes,
         float[:, :, ::1] copies, *, size_t span, size_t linear_at, str task, str rule,
         float rate, float l2, float linear_rate, float linear_l2, double bias_rate,
-        double positive_weight, double target_scale, int merge_after, **shape,
+        double positive_weight, double target_scale, double weight_unit, **shape,
     ):
         cdef size_t outputs = bias.shape[1]
+        if (
+            bias.shape[0] != 2 or <size_t>classes.shape[0] != outputs or copies.shape[0] != 2
+            or copies.shape[1] > records.shape[0] or copies.shape[2] != records.shape[1]
+            or not span <= linear_at <= <size_t>records.shape[1] - 2
+        ):
+            raise ValueError("the records' shapes do not agree")
         cdef double[:, ::1] own = np.zeros((5, outputs))
         table = np.asarray(records)
         Scorer.__init__(
@@ -328,10 +344,38 @@ cdef class Learner(Scorer):
         self.loss.outputs, self.loss.classes = outputs, &classes[0]
         self.shared_bias, self.base_bias, self.slopes = &bias[0, 0], &own[2, 0], &own[4, 0]
         self.copies, self.bases = <char*>&copies[0, 0, 0], &copies[1, 0, 0]
-        self.copied, self.uses_left = uses_left.shape[0] - SPARES, &uses_left[0]
-        self.merge_after, self.scratch = merge_after, Scratch(outputs)
-        if not merge_after:
-            self.bias = self.shared_bias
+        self.capacity, self.uses_left = uses_left.shape[0] - SPARES, &uses_left[0]
+        self.own_bias, self.bias = self.bias, self.shared_bias
+        self.weight_unit, self.scratch = weight_unit, Scratch(outputs)
+
+    def use_copies(self, int32_t bias_interval, const int32_t[::1] intervals):
+        """Until the next `hand_in`, work on copies of the bias and of the first features.
+
+        Each copy is merged with the shared weights after its interval's number of uses.
+        """
+        if bias_interval < 1 or <size_t>intervals.shape[0] > self.capacity:
+            raise ValueError("more copies than there is room for, or no interval")
+        self.hand_in()
+        self.intervals, self.copied = intervals, intervals.shape[0]
+        self.bias, self.bias_interval, self.rows_left = self.own_bias, bias_interval, 0
+        for feature in range(self.copied):
+            self.uses_left[feature] = 0  # so the first use fetches it
+
+    def gradients(self, const uint32_t[::1] words, const int64_t[::1] starts):
+        """Return the weighted loss's derivative by each score: rows by outputs."""
+        result = self.score(words, starts)
+        cdef double[:, ::1] scores = result
+        cdef Row row
+        for at in range(starts.shape[0]):
+            row = row_at(&words[starts[at]])
+            loss_and_slopes(&self.loss, row.header.label, &scores[at, 0])
+            for output in range(self.outputs):
+                scores[at, output] *= self.weight_of(&row)
+        return result
+
+    cdef inline double weight_of(self, const Row* row) noexcept nogil:
+        # Rounded, so that equal weights of any size are exactly 1.
+        return <float>(row.header.weight / self.weight_unit)
 
     def learn(self, const uint32_t[::1] words, const int64_t[::1] starts):
         """Take one step for each row; return the weighted loss and the weight, both summed."""
@@ -346,10 +390,10 @@ cdef class Learner(Scorer):
                 for at in range(starts.shape[0]):
                     row = row_at(&words[starts[at]])
                     self.look_ahead(self.scratch, &words[0], &starts[at], starts.shape[0] - at)
-                    row_weight = row.header.weight
+                    row_weight = self.weight_of(&row)
                     if row_weight == 0:
                         continue
-                    if self.merge_after:
+                    if self.bias_interval:
                         self.merge_due(&row)
                     held_back = hold_back_prefetch(&spaces[0].row)
                     for output in range(self.outputs):
@@ -365,16 +409,15 @@ cdef class Learner(Scorer):
         return loss, weight
 
     def hand_in(self):
-        """Merge all of this thread's copies; the next use of each fetches it afresh."""
+        """Merge all of this thread's copies, and go back to the shared weights."""
         cdef size_t feature
-        if not self.merge_after:
+        if not self.bias_interval:
             return
         with nogil:
             self.merge_bias()
-            self.rows_left = 0
             for feature in range(self.copied):
                 self.merge_feature(feature)
-                self.uses_left[feature] = 0
+        self.bias, self.bias_interval, self.copied = self.shared_bias, 0, 0
 
     cdef inline void backward(self, ffm_row* row, size_t output, double slope) noexcept nogil:
         cdef double step = self.bias_rate * slope
@@ -397,7 +440,7 @@ cdef class Learner(Scorer):
         self.rows_left -= 1
         if self.rows_left < 0:
             self.merge_bias()
-            self.rows_left = self.merge_after
+            self.rows_left = self.bias_interval - 1
         # Features without a copy count down spares, in turn, so that none waits for the last.
         for at in range(<size_t>SPARES):
             uses_left[copied + at] = 0x7FFFFFFF
@@ -406,7 +449,7 @@ cdef class Learner(Scorer):
             uses_left[feature] -= 1
             if uses_left[feature] < 0:
                 self.merge_feature(feature)
-                uses_left[feature] = self.merge_after
+                uses_left[feature] = self.intervals[feature] - 1
 
     cdef void merge_feature(self, size_t feature) noexcept nogil:
         cdef size_t floats = self.outputs * self.stride // sizeof(float), at = feature * floats
@@ -420,3 +463,27 @@ cdef class Learner(Scorer):
         for at in range(2 * self.outputs):
             merged = self.shared_bias[at] + (self.bias[at] - self.base_bias[at])
             self.shared_bias[at] = self.bias[at] = self.base_bias[at] = merged
+
+
+def group_means(
+    const float[:, ::1] table, const int64_t[::1] groups, const int64_t[::1] counts, size_t size
+):
+    """Return the mean of each group's rows, weighted by `counts`. Group -1 is left out."""
+    if not table.shape[0] == groups.shape[0] == counts.shape[0]:
+        raise ValueError("the arrays differ in length")
+    result, weights = np.zeros((size, table.shape[1])), np.zeros(size)
+    cdef double[:, ::1] sums = result
+    cdef double[::1] totals = weights
+    cdef Py_ssize_t row, column
+    cdef const float* values
+    cdef double* own
+    cdef double count
+    with nogil:
+        for row in range(table.shape[0]):
+            if <size_t>groups[row] < size:
+                own, values, count = &sums[groups[row], 0], &table[row, 0], counts[row]
+                totals[groups[row]] += count
+                for column in range(table.shape[1]):
+                    own[column] += count * values[column]
+    result /= np.maximum(weights, 1)[:, None]
+    return result

@@ -4,12 +4,14 @@ import os
 import resource
 import shutil
 import signal
+import struct
 from pathlib import Path
 
 import pytest
 from helpers import SAMPLES, ffm, refusal, start, write
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
+OLD = struct.pack("<iiiB", 1, 1, 4, 1) + bytes(32)  # the smallest libffm model
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
 
@@ -19,14 +21,14 @@ def visible_files():
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_in_training_keeps_the_old_model(number):
-    write("model", b"\0old")
+    write("model", OLD)
     with start("train", "-t", 10**6, TRAIN, "model") as process:
         process.stdout.readline()
         process.send_signal(number)
         _, errors = process.communicate(timeout=30)
     assert process.returncode in (128 + number, -number)
     assert b"Traceback" not in errors
-    assert (os.listdir(), Path("model").read_bytes()) == (["model"], b"\0old")
+    assert (os.listdir(), Path("model").read_bytes()) == (["model"], OLD)
 
 
 @pytest.mark.parametrize("number", SIGNALS)
@@ -47,9 +49,9 @@ def test_a_full_disk_keeps_the_old_file(click_model, command):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     inputs = [TRAIN] if command == "train" else [TEST, click_model]
-    message = refusal(command, *inputs, write("old", b"\0old"), preexec_fn=limit_files)
+    message = refusal(command, *inputs, write("old", OLD), preexec_fn=limit_files)
     assert "cannot write old" in message
-    assert (os.listdir(), Path("old").read_bytes()) == (["old"], b"\0old")
+    assert (os.listdir(), Path("old").read_bytes()) == (["old"], OLD)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ffmcli.core.errors import OptionError
-from ffmcli.core.memory import container_limits, parse_size
+from ffmcli.core.cgroups import memory_limits
+from ffmcli.core.memory import parse_size
 from ffmcli.core.rows import Block
 from ffmcli.core.store import RowStore
 from ffmcli.native import packing
@@ -98,4 +99,4 @@ def test_a_parent_groups_limit_counts(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         write(name, text)
-    assert container_limits(tmp_path) == [1000]
+    assert memory_limits(tmp_path) == [1000]

@@ -10,7 +10,7 @@ from ffmcli.core.errors import OptionError
 from ffmcli.core.options import Options
 from ffmcli.formats.model_file import load_model
 from ffmcli.formats.naming import encoding_of
-from ffmcli.formats.paths import check_paths, protect_data
+from ffmcli.formats.paths import check_paths
 from ffmcli.formats.sources import Frame
 from ffmcli.training import trainer
 from ffmcli.training.writing import Output
@@ -38,8 +38,7 @@ def train(
     chosen, reporter = Options.of(**options), Reporter()
     target = None if path is None else os.fspath(path)
     files = [os.fspath(each) for each in (data, valid) if is_path(each)]
-    check_paths([*files, *chosen.input_paths], {target, chosen.checkpoint})
-    protect_data(target, chosen.checkpoint)
+    check_paths([*files, *chosen.input_paths], [], {target, chosen.checkpoint})
     old = None
     if init is not None:
         old = init._model if isinstance(init, Model) else load_model(os.fspath(init), verify=True)

@@ -19,6 +19,7 @@ from ffmcli.core.workers import usable_cores
 from ffmcli.formats.facts import facts_of
 from ffmcli.formats.model_file import load_model, parse_model, save_model, write_model
 from ffmcli.formats.naming import class_labels, encoding_of
+from ffmcli.formats.paths import check_replaceable
 from ffmcli.formats.sources import Reader
 from ffmcli.formats.text import Dialect, parse_line
 from ffmcli.training.scoring import Scoring, evaluate, score_rows
@@ -68,6 +69,7 @@ class Model:
 
     def save(self, path: Path) -> None:
         """Write the model file, whole or not at all."""
+        check_replaceable(os.fspath(path))
         save_model(self._model, os.fspath(path), usable_cores())
 
     def predict(self, data: Any, *, raw: bool = False, fields: Any = None, **options: Any) -> F64:
@@ -118,6 +120,10 @@ class Model:
         return values if self._model.settings.classes else values[:, 0]
 
 
-def load(path: Path) -> Model:
-    """Open a model file of ours or of libffm's. Ours is mapped, so processes share its memory."""
-    return Model(load_model(os.fspath(path)))
+def load(path: Path, *, mmap: bool = False) -> Model:
+    """Read a model file of ours or of libffm's.
+
+    With `mmap`, ours is mapped, so processes share its memory. The file may then be replaced by a
+    rename, but never be written to.
+    """
+    return Model(load_model(os.fspath(path), mapped=mmap))

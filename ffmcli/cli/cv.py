@@ -53,12 +53,12 @@ def command(
     Prints each metric's mean and standard deviation over the folds.
     With --auto-stop, each fold stops on a share of its own training rows.
     """
-    check_paths([data, *options.input_paths], [predictions])
+    check_paths([data, *options.input_paths], [predictions], init=options.init)
     console = text.Console(quiet, [predictions])
     result = cross_validate(data, folds, options, console, keep_scores=bool(predictions))
     if predictions and result.scores is not None:
         with open_output(predictions) as file:
-            for part in spans(len(result.scores), 65536):
+            for part in spans(len(result.scores), 65536 // result.scores.shape[1]):
                 file.write(spell_predictions(result.scores[part], result.task, raw))
     summary = result.summary()
     lines = (

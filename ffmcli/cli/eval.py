@@ -4,7 +4,7 @@ from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, plot_option, quiet_option, subcommand
 from ffmcli.core.errors import OptionError
 from ffmcli.core.options import SCORING, Options
-from ffmcli.formats.model_file import load_model
+from ffmcli.formats.model_file import load_for_scoring
 from ffmcli.formats.paths import check_paths
 from ffmcli.formats.sources import Reader
 from ffmcli.training import plots
@@ -30,7 +30,7 @@ def command(
 
     Prints every metric that suits the task, or each --metric.
     """
-    model = load_model(model_path)
+    model = load_for_scoring(model_path, options.budget)
     check_paths([data, model_path, *options.input_paths], [plot])
     if plot:
         plots.check_path(plot)

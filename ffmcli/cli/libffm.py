@@ -10,8 +10,8 @@ from ffmcli.core.errors import FfmError, OptionError
 from ffmcli.core.events import Epoch
 from ffmcli.core.options import Options
 from ffmcli.formats import libffm_model
-from ffmcli.formats.model_file import load_model
-from ffmcli.formats.paths import check_paths, protect_data
+from ffmcli.formats.model_file import load_for_scoring
+from ffmcli.formats.paths import check_paths
 from ffmcli.training import as_libffm
 from ffmcli.training.scoring import Scoring
 from ffmcli.training.writing import Output, write_output
@@ -84,8 +84,7 @@ def train(
     if options.auto_stop and not valid:
         raise OptionError("--auto-stop needs a validation set: give -p")
     model_path = model_path or os.path.basename(os.path.abspath(data)) + ".model"
-    check_paths([data, valid], [model_path])
-    protect_data(model_path)
+    check_paths([data, valid], [], [model_path])
     model = as_libffm.train(data, valid, options, LibffmTable(quiet, model_path, options.auto_stop))
     libffm_model.save_model(model, model_path, options.thread_count)
 
@@ -96,7 +95,7 @@ def train(
 @argument("out", "OUT")
 def predict(data: str, model_path: str, out: str) -> None:
     """Write one probability a line, as libffm does, and print the log loss."""
-    model = load_model(model_path)
+    model = load_for_scoring(model_path, Options().budget)
     check_paths([data, model_path], [out])
     console = LibffmTable(False, out, False)
     scoring = Scoring(model, Options(), console)

@@ -1,5 +1,7 @@
 """ffm predict"""
 
+import os
+
 from ffmcli.cli.console import Console, spell_metric
 from ffmcli.cli.flags import (
     OUTPUT,
@@ -10,12 +12,19 @@ from ffmcli.cli.flags import (
     raw_option,
     subcommand,
 )
-from ffmcli.core.options import SCORING, Options
-from ffmcli.formats.model_file import load_model
+from ffmcli.core.options import RESOURCES, SCORING, Options
+from ffmcli.formats.model_file import load_for_scoring
 from ffmcli.formats.paths import check_paths
 from ffmcli.formats.sources import Reader
 from ffmcli.training.scoring import Scoring
 from ffmcli.training.writing import Output, write_output
+
+BRIEF_BYTES = 64 << 10
+
+
+def is_brief(data: str, options: Options) -> bool:
+    """Whether scoring is over sooner than copying the model would be, so mapping is as safe."""
+    return not options.max_memory and os.path.isfile(data) and os.path.getsize(data) < BRIEF_BYTES
 
 
 @subcommand(
@@ -39,6 +48,10 @@ from ffmcli.training.writing import Output, write_output
     "--escape-formulas", is_flag=True, group=OUTPUT,
     help="Put ' before a kept cell that a spreadsheet would run.",
 )  # fmt: skip
+@option(
+    "--mmap", is_flag=True, group=RESOURCES,
+    help="Map the model, so that processes share it. Never write to its file meanwhile.",
+)  # fmt: skip
 @quiet_option
 def command(
     data: str,
@@ -48,6 +61,7 @@ def command(
     raw: bool,
     keep: tuple[str, ...],
     escape_formulas: bool,
+    mmap: bool,
     quiet: bool,
     options: Options,
 ) -> None:
@@ -58,7 +72,7 @@ def command(
     """
     console = Console(quiet, [out])
     if cluster is None:
-        model = load_model(model_path)
+        model = load_for_scoring(model_path, options.budget, mmap or is_brief(data, options))
         check_paths([data, model_path, *options.input_paths], [out])
         scoring = Scoring(model, options, console)
         source = Reader(options, console, model).open(data, eager=True)

@@ -3,7 +3,7 @@
 from ffmcli.cli.flags import argument, subcommand
 from ffmcli.core.workers import usable_cores
 from ffmcli.formats.model_file import load_model, save_model, shrunk
-from ffmcli.formats.paths import check_paths, protect_data
+from ffmcli.formats.paths import check_paths
 
 
 @subcommand("shrink", (), "ffm shrink model small.model")
@@ -15,6 +15,5 @@ def command(model_path: str, out: str) -> None:
     It has 16-bit vectors, and no optimiser state.
     """
     model = load_model(model_path, verify=True)
-    check_paths([model_path], [out])
-    protect_data(out)
+    check_paths([model_path], [], [out])
     save_model(shrunk(model), out, usable_cores())

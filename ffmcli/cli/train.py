@@ -19,7 +19,7 @@ from ffmcli.cli.history import History
 from ffmcli.core.events import Audience
 from ffmcli.core.options import TRAINING, Options
 from ffmcli.formats.model_file import save_model
-from ffmcli.formats.paths import check_paths, default_model_path, protect_data
+from ffmcli.formats.paths import check_paths, default_model_path
 from ffmcli.training import plots
 from ffmcli.training.trainer import train
 
@@ -59,8 +59,7 @@ def command(
     model_path = default_model_path(data) if model_path is None else model_path
     checkpoint = None if options.checkpoint == model_path else options.checkpoint
     outputs = [model_path, checkpoint, history, plot]
-    check_paths([data, valid, *options.input_paths], outputs)
-    protect_data(model_path, checkpoint)
+    check_paths([data, valid, *options.input_paths], outputs[2:], outputs[:2], options.init)
     if plot:
         plots.check_path(plot)
     console = Console(quiet, outputs)

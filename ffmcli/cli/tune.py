@@ -11,7 +11,7 @@ from ffmcli.core.errors import counted
 from ffmcli.core.options import SPECS, TRAINING, Options, typed
 from ffmcli.core.splits import DEFAULT_VALID_FRACTION
 from ffmcli.formats.model_file import save_model
-from ffmcli.formats.paths import check_paths, default_model_path, protect_data
+from ffmcli.formats.paths import check_paths, default_model_path
 from ffmcli.training.tuning import Search
 
 DEFAULT_SECONDS = 60
@@ -55,8 +55,7 @@ def command(
     Options that you give stay fixed. Ctrl-C saves the best model so far.
     """
     model_path = default_model_path(data) if model_path is None else model_path
-    check_paths([data, valid, *options.input_paths], [model_path])
-    protect_data(model_path)
+    check_paths([data, valid, *options.input_paths], [], [model_path])
     console = Console(quiet, [model_path])
     search = Search(options, console, budget or (None if trials else DEFAULT_SECONDS))
 

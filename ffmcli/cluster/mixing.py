@@ -19,9 +19,10 @@ from ffmcli.cluster.crew import Crew
 from ffmcli.cluster.shard import WAVE_BYTES, Mixture, Shard
 from ffmcli.core.arrays import F32, spans
 from ffmcli.core.model import Model
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.records import Records
-from ffmcli.training.engine import Plan
 from ffmcli.training.metrics import Meter
+from ffmcli.training.plan import Plan
 
 CLIENT_BYTES = 32 << 20  # pass through the scheduler at a time
 MOST_ROUNDS = 8
@@ -39,14 +40,23 @@ class ClusterEngine:
     """A `Trainable`. Every shard keeps the start of its round, so a loss only repeats that."""
 
     def __init__(
-        self, crew: Crew, plan: Plan, old: Model | None, read: Callable[[Sequence[int]], None]
+        self,
+        crew: Crew,
+        plan: Plan,
+        old: Model | None,
+        read: Callable[[Sequence[int]], None],
+        metrics: Sequence[str],
     ) -> None:
+        self.metrics = metrics
+        self.incoming: Meter | None = None
         self.crew, self.plan, self.old, self.read = crew, plan, old, read
         self.epochs = self.first_epoch = old.epochs if old else 0
         self.round, self.mixing_seconds = 0, 0.0
         self.best: Model | None = None
         rate = plan.settings.learning_rate * min(math.sqrt(len(crew.everyone)), MOST_HASTE)
-        self.shard_plan = replace(plan, settings=replace(plan.settings, learning_rate=rate))
+        self.shard_plan = replace(
+            plan, settings=replace(plan.settings, learning_rate=rate), rare=RareCounts()
+        )
         crew.persist(self.begin, partial(read, crew.everyone))
 
     def begin(self) -> None:
@@ -74,12 +84,20 @@ class ClusterEngine:
             records = Records(self.plan.settings, self.plan.vocabulary)
             records.start(self.plan.bias, 1)
             records.inherit(self.old)
+            if self.plan.as_incoming and not self.incoming:
+                self.send(records)
+                crew.run(crew.everyone, partial(Shard.arrive, round=-1, bias=records.bias))
+                self.incoming = self.merged(partial(Shard.measure_incoming, metrics=self.metrics))
+            records.resume(self.old)
             records.scale_accumulators(1 / self.mixture.spreads, 1 / self.mixture.shards)
-            for part in self.slices(CLIENT_BYTES):
-                write = partial(Shard.write_slice, features=part)
-                crew.run(crew.everyone, write, crew.send(records.table[part]))
+            self.send(records)
             self.bias = records.bias
         crew.run(crew.everyone, partial(Shard.arrive, round=0, bias=self.bias))
+
+    def send(self, records: Records) -> None:
+        for part in self.slices(CLIENT_BYTES):
+            write = partial(Shard.write_slice, features=part)
+            self.crew.run(self.crew.everyone, write, self.crew.send(records.table[part]))
 
     def slices(self, size: int) -> Iterator[slice]:
         features = len(self.plan.vocabulary)
@@ -145,12 +163,19 @@ class ClusterEngine:
     def validates(self) -> bool:
         return self.valid_rows > 0
 
+    def merged(self, measure: Callable[[Shard], Meter]) -> Meter:
+        first, *others = self.crew.ask(self.crew.everyone, measure)
+        meter: Meter = self.crew.answer(first)
+        for future in others:
+            meter.merge(self.crew.answer(future))
+        return meter
+
     def measure(self, metrics: Sequence[str]) -> Meter:
-        crew, measure = self.crew, partial(Shard.measure, metrics=metrics)
-        meters: list[Meter] = crew.persist(lambda: crew.run(crew.everyone, measure), self.mend)
-        for other in meters[1:]:
-            meters[0].merge(other)
-        return meters[0]
+        measure = partial(Shard.measure, metrics=metrics)
+        return self.crew.persist(lambda: self.merged(measure), self.mend)
+
+    def measure_training_sample(self) -> Meter:
+        return self.crew.persist(lambda: self.merged(Shard.measure_training_sample), self.mend)
 
     def gather(self) -> Model:
         records = Records(self.plan.settings, self.plan.vocabulary)

@@ -18,8 +18,9 @@ from ffmcli.formats.sources import Parts, Reader
 from ffmcli.native import packing
 from ffmcli.training.corpus import read_training, read_validation
 from ffmcli.training.dataset import renumbered, room_beside_model
-from ffmcli.training.engine import Engine, Plan
+from ffmcli.training.engine import Engine
 from ffmcli.training.metrics import Meter
+from ffmcli.training.plan import Plan
 from ffmcli.training.screening import Expectation
 from ffmcli.training.snapshot import Snapshot
 from ffmcli.training.survey import Survey, take_survey
@@ -98,9 +99,9 @@ class Shard:
         self.dataset = renumbered(corpus, plan.vocabulary, self.split, self.room, options)
         corpus.close()
         usage = np.zeros((len(plan.vocabulary), 2), np.uint64)
-        unused_fields = np.zeros(len(usage), np.uint16)
+        unused = np.zeros(len(usage), np.uint16), np.zeros(len(usage)), None
         for block in self.dataset.train.blocks():
-            packing.tally(block.words, block.starts, usage, unused_fields, None)
+            packing.tally(block.words, block.starts, usage, *unused)
         self.counts = usage[:, 0].copy()
         return len(self.dataset.train), len(self.dataset.valid or ()), self.counts
 
@@ -112,7 +113,7 @@ class Shard:
         self.shares = np.where(
             mixture.totals > 0, self.counts / np.maximum(mixture.totals, 1), 1 / mixture.shards
         ).astype(np.float32)
-        self.checkpoint = Snapshot(self.engine.records, self.engine.room, options.tmp_dir)
+        self.checkpoint = Snapshot([self.engine.records], self.engine.room, options.tmp_dir)
         return self.engine.records.bias.copy()
 
     def rewind(self, round: int) -> bool:
@@ -132,7 +133,17 @@ class Shard:
         return engine.learn(slices, lambda _: None), engine.records.bias.copy()
 
     def measure(self, metrics: Sequence[str]) -> Meter:
-        return self.engine.measure(metrics)
+        meter = self.engine.measure(metrics)
+        _ = self.engine.records  # the checkpoint holds them directly
+        return meter
+
+    def measure_incoming(self, metrics: Sequence[str]) -> Meter:
+        return self.engine.measure_incoming(metrics)
+
+    def measure_training_sample(self) -> Meter:
+        meter = self.engine.measure_training_sample()
+        _ = self.engine.records
+        return meter
 
     def read_slice(self, features: slice) -> F32:
         return self.engine.records.table[features].copy()

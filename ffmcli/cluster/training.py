@@ -17,8 +17,9 @@ from ffmcli.core.options import Options, flag
 from ffmcli.formats.sources import Parts, Reader
 from ffmcli.training.corpus import expectation
 from ffmcli.training.epochs import run_epochs
+from ffmcli.training.metrics import chosen_metrics
 from ffmcli.training.survey import Survey, combined, review
-from ffmcli.training.trainer import Request, check_fit, describe
+from ffmcli.training.trainer import Request, describe
 
 if TYPE_CHECKING:
     from ffmcli.formats.tables.profile import Profile
@@ -99,7 +100,8 @@ def train_on(
             )
         crew = Crew(client, assignments, listener)
         cleanup.callback(crew.close)
-        encoding = fit_encoding(crew, Reader(options, listener, old), train)
+        reader = Reader(options, listener, old)
+        encoding = fit_encoding(crew, reader, train)
         reading = partial(Shard.read, expected=expectation(options, old))
 
         def read(numbers: Sequence[int]) -> list[Any]:
@@ -118,15 +120,15 @@ def train_on(
 
         survey = crew.persist(surveyed)
         review(survey, data, options.task, listener)
-        plan = request.plan(survey, encoding)
+        plan = request.plan(survey, encoding, reader.table_counts)
         describe(plan, survey, old, listener)
-        engine = ClusterEngine(crew, plan, old, read_again)
+        engine = ClusterEngine(
+            crew, plan, old, read_again, chosen_metrics(options.metric, options.task)
+        )
         if (valid or request.split) and not engine.validates:
             raise DataError(f"{valid or data} has no rows to validate on")
         listener.note(
             f"{counted(len(assignments), 'worker')}, mixing "
             f"{counted(engine.rounds_an_epoch, 'time')} an epoch"
         )
-        model, last = run_epochs(engine, options, listener)
-    check_fit(model, last, survey, listener)
-    return model
+        return run_epochs(engine, options, listener)

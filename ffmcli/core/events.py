@@ -12,6 +12,7 @@ class Epoch:
     seconds: float
     validation: dict[str, float] = field(default_factory=dict)
     mixing_seconds: float | None = None  # on a cluster
+    warning: str | None = None  # for whoever keeps this epoch's model
 
     def record(self) -> dict[str, float]:
         """As a history holds it."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U32, U64, UNKNOWN, Array
+from ffmcli.core.arrays import F64, I64, U32, U64, UNKNOWN, Array
 from ffmcli.core.errors import DataError
 from ffmcli.core.rows import Block, Rows
-from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of
+from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of, name_bytes
 from ffmcli.native import packing
 from ffmcli.native.idmap import IdMap
 
@@ -23,6 +23,7 @@ class Numbering:
         self.keys: list[U64] = [np.empty(0, np.uint64)]
         self.ids = self.keys.copy()
         self.names: list[bytes] = []
+        self.name_bytes = 0
 
     def number(self, keys: U64, ids: U64, names: Callable[[I64], list[bytes]]) -> U32:
         indices, unknown = self.map.find(keys)
@@ -34,7 +35,9 @@ class Numbering:
                     raise DataError("more than 4.29 billion features, the limit") from None
                 self.keys.append(keys[new])
                 self.ids.append(self.keys[-1] if ids is keys else ids[new])
-                self.names += names(new)
+                words = names(new)
+                self.names += words
+                self.name_bytes += name_bytes(words)
         return indices
 
 
@@ -65,15 +68,15 @@ class Interner:
             )
         )
 
-    def census(self, blocks: Iterable[Block]) -> tuple[Vocabulary, U64]:
-        """The features that the blocks use, and for each a bit mask of its first 64 fields."""
+    def census(self, blocks: Iterable[Block]) -> tuple[Vocabulary, U64, F64]:
+        """The features that the blocks use, each with a bit mask of its first 64 fields, and
+        with the sum of its values' magnitudes."""
         usage = np.zeros((len(self), 2), np.uint64)
         first_fields = np.zeros(len(self), np.uint16)
-        ranks = np.full(len(self.fields.map), -1, np.int64)
+        excess, ranks = np.zeros(len(self)), np.full(len(self.fields.map), -1, np.int64)
+        counters = usage, first_fields, excess, ranks if len(ranks) else None
         for block in blocks:
-            packing.tally(
-                block.words, block.starts, usage, first_fields, ranks if len(ranks) else None
-            )
+            packing.tally(block.words, block.starts, *counters)
 
         def names(numbering: Numbering) -> Array | None:
             return np.array(numbering.names, object) if self.named else None
@@ -89,7 +92,8 @@ class Interner:
         )
         used = np.flatnonzero(usage[:, 0])
         by_first_use = np.argsort(ranks)[np.count_nonzero(ranks < 0) :]
-        return everything.take(used).take_fields(by_first_use), usage[used, 1]
+        vocabulary = everything.take(used).take_fields(by_first_use)
+        return vocabulary, usage[used, 1], excess[used] + vocabulary.counts
 
     def renumbering(self, vocabulary: Vocabulary) -> "Renumbering":
         features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))
@@ -116,7 +120,7 @@ class Renumbering:
         """Whether rows that the vocabulary was counted on change only in their features."""
         fields = self.fields
         same_fields = fields is None or (fields == np.arange(len(fields))).all()
-        return bool(same_fields and (self.pools == UNKNOWN).all())
+        return bool(same_fields and UNKNOWN not in self.features)
 
     def in_place(self, block: Block) -> None:
         packing.renumber_in_place(block.words, block.starts, self.features)

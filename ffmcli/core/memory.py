@@ -3,8 +3,9 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
 
+from ffmcli.core.cgroups import memory_limits
 from ffmcli.core.errors import FfmError, OptionError
 
 UNITS = "KMGT"
@@ -32,24 +33,11 @@ def spell_size(size: float) -> str:
     return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
 
 
-def container_limits(root: Path = Path("/")) -> list[int]:
-    """The memory limits of this process's control groups and their parents, v1 and v2."""
-    membership = root / "proc/self/cgroup"
-    limits = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
-        for folder in (Path(group), *Path(group).parents) if name else ():
-            limit = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / str(name)
-            if os.access(limit, os.R_OK) and limit.read_text().strip().isdigit():
-                limits.append(int(limit.read_text()))
-    return limits
-
-
+@cache
 def machine_memory() -> int:
     if not hasattr(os, "sysconf"):
         return ASSUMED_MEMORY
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *container_limits()])
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits()])
 
 
 @dataclass(frozen=True)
@@ -67,8 +55,9 @@ class Budget:
         """For the interpreter, and for text on its way through the threads."""
         return max(min(96 << 20, self.limit // 2), self.limit // 32)
 
-    def readers(self, threads: int) -> int:
-        return max(1, min(threads, self.reserve // 2 // BYTES_PER_READER))
+    def readers(self, threads: int, spare: int = 0) -> int:
+        """How many threads may each hold a block of rows, given room that nothing else needs."""
+        return max(1, min(threads, (self.reserve + max(spare, 0)) // 2 // BYTES_PER_READER))
 
     def room(self, features: int) -> int:
         """What is left for weights and rows."""
@@ -80,6 +69,7 @@ class Budget:
             raise FfmError(
                 f"{what} would take {spell_size(needed + self.reserve)} with the program itself, "
                 f"and the limit is {spell_size(self.limit)}; raise --max-memory"
-                + f", or {advice}" * bool(advice)
+                + f", or {advice}"
+                * bool(advice)
             )
         return self.room(0) - needed

@@ -2,13 +2,15 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, Array
+from ffmcli.core.arrays import F32, F64, U32, Array
 from ffmcli.core.errors import OptionError
+from ffmcli.core.moments import Moments
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
@@ -47,6 +49,15 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class ResumeWeights:
+    """Training's own weights for the features where the model predicts with others: all of them
+    with --average, and else the pools."""
+
+    features: U32
+    weights: Weights
+
+
+@dataclass(frozen=True)
 class Model:
     settings: Settings
     vocabulary: Vocabulary
@@ -56,19 +67,27 @@ class Model:
     fingerprint: int = 0  # of the last training data, so that resuming does not count it twice
     encoding: bytes | None = None  # how a table becomes rows; see formats/tables
     file_format: str = ""  # of the file that it was loaded from
+    resume: ResumeWeights | None = None
+    rare: RareCounts = field(default_factory=RareCounts)
+    labels: Moments | None = None  # of all the data so far; the first release did not keep this
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @property
     def weight_bytes(self) -> int:
-        parts = filter(None, [self.weights, self.accumulators])
+        parts = filter(None, [self.weights, self.accumulators, self.resume and self.resume.weights])
         return sum(array.nbytes for part in parts for array in vars(part).values())
 
     @property
     def resident_bytes(self) -> int:
         """What the model counts against --max-memory."""
-        return self.weight_bytes + len(self.vocabulary) * BYTES_PER_KNOWN_FEATURE
+        ids = len(self.vocabulary) * BYTES_PER_KNOWN_FEATURE + self.vocabulary.name_bytes
+        return self.weight_bytes + ids + self.rare.keys.nbytes + self.rare.counts.nbytes
+
+    def for_scoring(self) -> "Model":
+        """Without what only further training needs."""
+        return replace(self, accumulators=None, resume=None, rare=RareCounts())
 
     @cached_property
     def needs_fields(self) -> bool:

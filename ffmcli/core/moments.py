@@ -29,6 +29,9 @@ class Moments:
         squares = self.squares + other.squares + gap * (gap * self.weight * share)
         return Moments(self.rows + other.rows, weight, self.mean + gap * share, squares)
 
+    def in_units_of(self, weight: float) -> "Moments":
+        return Moments(self.rows, self.weight / weight, self.mean, self.squares / weight)
+
     @property
     def variance(self) -> float:
         return self.squares / self.weight

@@ -123,6 +123,12 @@ class Options:
         f"Pool features seen fewer times, one pool a field ({TABLE_MIN_COUNT} for tables).",
         low=1,
     )
+    unseen: str | None = option(
+        None, str, MODEL,
+        "Where a field has a pool, predict an unseen value as the field's mean, or as its rare "
+        "values. Default: mean.",
+        choices=("mean", "pool"),
+    )  # fmt: skip
 
     epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
     learning_rate: float | None = option(

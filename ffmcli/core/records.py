@@ -1,17 +1,18 @@
 """A model's weights as training keeps them: all that a feature needs, side by side."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, UNKNOWN, Array, pieces
-from ffmcli.core.model import Model, Weights, row_loop_shape
+from ffmcli.core.arrays import F32, U32, Array, pieces
+from ffmcli.core.model import Model, ResumeWeights, Weights, row_loop_shape
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.core.workers import run_all
 from ffmcli.native.chance import fill_vectors
-from ffmcli.native.rowloop import Learner
+from ffmcli.native.rowloop import Learner, group_means
 
 LINE_FLOATS = 16
 
@@ -48,6 +49,17 @@ class Layout:
     @property
     def feature_bytes(self) -> int:
         return 4 * self.stride * self.settings.outputs
+
+
+def raw_weight_squared(model: Model) -> float:
+    """The first release did not divide row weights by their mean, so heavy ones left accumulators
+    that would freeze the model now. The bias's shows it: a weight of 1 adds under 1 a step."""
+    if model.labels or not (model.accumulators and model.epochs):
+        return 1
+    vocabulary = model.vocabulary
+    steps = model.epochs * max(np.bincount(vocabulary.fields, vocabulary.counts).max(), 1)
+    added = float(model.accumulators.bias.max()) - model.settings.accumulator_start
+    return max(float(added / steps) / max(model.settings.pos_weight, 1) ** 2, 1)
 
 
 class Records:
@@ -95,23 +107,71 @@ class Records:
         run_all(fill, pieces(self.table), threads)
 
     def inherit(self, old: Model) -> None:
-        """Take over what `old` learned. The vocabulary includes all of its features."""
-        features, _ = self.vocabulary.feature_map.find(old.vocabulary.keys)
-        assert UNKNOWN not in features
+        """Take the weights that `old` predicts with. The vocabulary has all of its features."""
+        old_scale, scale = old.settings.target_scale, self.settings.target_scale
+        if old.labels and not old.labels.squares and scale < old_scale:
+            return  # one value of label gave no scale, so these weights are only noise
+        self.copy_from(old, slice(None), old.weights, self.weights)
+        if old.accumulators and self.accumulators:
+            start = self.settings.accumulator_start
+            factor = (old_scale / scale) ** 2 / raw_weight_squared(old)
+
+            def rescaled(sums: Array, per_unit: bool) -> Array:
+                """As if the earlier gradients had been in the present units."""
+                if factor == 1:
+                    return sums
+                before, now = (start * old_scale, start * scale) if per_unit else (start, start)
+                return np.asarray(now + np.maximum(sums - before, 0) * factor)
+
+            self.copy_from(old, slice(None), old.accumulators, self.accumulators, rescaled)
+
+    def resume(self, old: Model) -> None:
+        """After `inherit`, go on from where the training of `old` stood."""
+        if old.resume:
+            self.copy_from(old, old.resume.features, old.resume.weights, self.weights)
+
+    def copy_from(
+        self,
+        old: Model,
+        which: Array | slice,
+        source: Weights,
+        target: Weights,
+        convert: Callable[[Array, bool], Array] = lambda values, _: values,
+    ) -> None:
+        """`source` holds `which` of the features of `old`, with its order of fields."""
+        features, _ = self.vocabulary.feature_map.find(old.vocabulary.keys[which])
         fields: Array = np.arange(self.settings.vector_count(0))
         if self.settings.model == "ffm":
             fields, _ = self.vocabulary.field_map.find(old.vocabulary.field_ids)
-        for new, known in ((self.weights, old.weights), (self.accumulators, old.accumulators)):
-            if not (new and known):
-                continue
-            new.bias[:] = known.bias
-            new.linear[features] = known.linear
-            for part in pieces(known.vectors):
-                vectors = known.vectors[part]
-                if vectors.ndim == 2:
-                    new.vectors[features[part]] = vectors
-                else:
-                    new.vectors[features[part, None], :, fields] = vectors.swapaxes(1, 2)
+        target.bias[:] = convert(source.bias, False)
+        for part in pieces(source.linear):
+            target.linear[features[part]] = convert(source.linear[part], False)
+        for part in pieces(source.vectors):
+            vectors = convert(source.vectors[part], True)
+            if vectors.ndim == 2:
+                target.vectors[features[part]] = vectors
+            else:
+                target.vectors[features[part, None], :, fields] = vectors.swapaxes(1, 2)
+
+    def take(self, features: U32) -> ResumeWeights:
+        own = self.weights
+        copies = Weights(own.bias.copy(), own.linear[features], own.vectors[features])
+        return ResumeWeights(features, copies)
+
+    def put(self, taken: ResumeWeights) -> None:
+        self.weights.linear[taken.features] = taken.weights.linear
+        self.weights.vectors[taken.features] = taken.weights.vectors
+
+    def set_to_field_means(self, features: U32) -> None:
+        """Give features, one a field at most, the mean weights of their fields' entries."""
+        vocabulary, layout = self.vocabulary, self.layout
+        slots = np.full(max(layout.fields, 1), -1, np.int64)
+        slots[vocabulary.fields[features]] = np.arange(len(features))
+        table = self.table.reshape(len(self.table), -1)
+        means = group_means(table, slots[vocabulary.fields], vocabulary.counts, len(features))
+        means = means.reshape(-1, *self.table.shape[1:])
+        self.table[features, :, : layout.span] = means[:, :, : layout.span]
+        self.table[features, :, layout.linear_at] = means[:, :, layout.linear_at]
 
     def scale_accumulators(self, by_feature: Array, of_bias: float) -> None:
         if accumulators := self.accumulators:
@@ -119,8 +179,8 @@ class Records:
             for array in (accumulators.linear, accumulators.vectors):
                 array *= by_feature.reshape(-1, *[1] * (array.ndim - 1))
 
-    def learner(self, copied: int = 0, merge_after: int = 0) -> Learner:
-        """One thread's learner, with its own copy of the first `copied` features."""
+    def learner(self, copied: int = 0, weight_unit: float = 1) -> Learner:
+        """One thread's learner, with room to copy `copied` features."""
         settings, layout = self.settings, self.layout
         # These factors make the steps those of a target of scale 1, in the target's own units.
         scale, adaptive = settings.target_scale, settings.rule != "fixed"
@@ -141,7 +201,7 @@ class Records:
             bias_rate=linear_rate,
             positive_weight=settings.pos_weight,
             target_scale=scale,
-            merge_after=merge_after,
+            weight_unit=weight_unit,
             halves=False,
             **row_loop_shape(settings),
         )

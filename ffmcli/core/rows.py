@@ -1,8 +1,9 @@
 """A block of rows: as a source yields it, and packed for the row loop."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask
 from ffmcli.native import packing
 
 COMPLAINTS_KEPT = 5
+Self = TypeVar("Self", bound="Rows")
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Rows:
     bad: Mask | None = None
     # About the first bad rows. They are spelled only if shown, since finding a line takes time.
     complaints: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
+    first: int = 0  # see `take`
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -35,6 +38,29 @@ class Rows:
     def row_of(self) -> I64:
         """Each entry's row."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def take(self: Self, part: slice) -> Self:
+        """Consecutive rows, which remember where in the whole they began."""
+        first, entries = part.start, slice(*self.offsets[[part.start, part.stop]])
+        words, bad = self.words, None if self.bad is None else self.bad[part]
+        return replace(
+            self,
+            offsets=self.offsets[first : part.stop + 1] - entries.start,
+            ids=self.ids[entries],
+            fields=None if self.fields is None else self.fields[entries],
+            values=self.values[entries],
+            labels=None if self.labels is None else self.labels[part],
+            weights=None if self.weights is None else self.weights[part],
+            place=lambda row: self.place(first + row),
+            words=words and (lambda chosen: words(entries.start + chosen)),
+            bad=bad if bad is not None and bad.any() else None,
+            complaints=[
+                (row - first, partial(lambda why, at: why(first + at), why))
+                for row, why in self.complaints
+                if first <= row < part.stop
+            ],
+            first=self.first + first,
+        )
 
     def spell(self, row: int) -> str:
         """A row's entries, each without its value where that is 1."""

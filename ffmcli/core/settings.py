@@ -29,6 +29,7 @@ class Settings:
     linear_rate_share: float  # of the learning rate, for the bias and linear terms
     target_scale: float  # regression steps as if the target had been divided by this
     classes: tuple[float, ...]
+    unseen: str = "pool"
 
     @property
     def outputs(self) -> int:

@@ -1,13 +1,13 @@
 """Which features and fields a model knows, and their dense indices."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U16, U32, U64, UNKNOWN, Array
+from ffmcli.core.arrays import I64, U16, U32, U64, UNKNOWN, Array, Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.rows import Block, Rows
 from ffmcli.native import packing
@@ -26,6 +26,11 @@ def numbered(keys: U64) -> tuple[IdMap, U32, I64]:
 
 def keys_of(ids: U64, fields: U64 | None, per_field_ids: bool) -> U64:
     return scoped_ids(ids, fields) if per_field_ids and fields is not None else ids
+
+
+def name_bytes(names: Iterable[bytes]) -> int:
+    """As Python objects, and twice more while they are saved or loaded."""
+    return sum(3 * len(name) + 96 for name in names)
 
 
 def check_field_count(count: int) -> None:
@@ -53,6 +58,10 @@ class Vocabulary:
     @property
     def has_fields(self) -> bool:
         return len(self.field_ids) > 0
+
+    @cached_property
+    def name_bytes(self) -> int:
+        return 0 if self.names is None else name_bytes(self.names)
 
     @cached_property
     def keys(self) -> U64:
@@ -165,10 +174,8 @@ def merged(parts: Sequence[Vocabulary]) -> Vocabulary:
     )
 
 
-def pooled(vocabulary: Vocabulary, min_count: int, protected: int = 0) -> Vocabulary:
-    """Replace rare features, other than the first `protected`, with one pool a field."""
-    rare = vocabulary.counts < min_count
-    rare[:protected] = False
+def pooled(vocabulary: Vocabulary, rare: Mask) -> Vocabulary:
+    """Replace the rare features with one pool a field."""
     if not rare.any():
         return vocabulary
     counts = np.bincount(vocabulary.fields[rare], vocabulary.counts[rare]).astype(np.int64)

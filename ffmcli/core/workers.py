@@ -5,23 +5,23 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from functools import cache
 from typing import Any, TypeVar
+
+from ffmcli.core.cgroups import cpu_quotas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+quotas = cache(cpu_quotas)
+END = object()
 WAKE_SECONDS = 0.2  # Windows delivers Ctrl-C only between waits
 
 
 def usable_cores() -> int:
     """The cores that this process may use, by its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as limit:
-            quota, period = map(int, limit.read().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return min(cores or 1, -(-quota // period))
+    return min([cores or 1, *quotas()])
 
 
 def ordered_map(
@@ -33,7 +33,8 @@ def ordered_map(
     next item is blocked on a pipe. They are daemons for the same reason.
     """
     if threads <= 1:
-        yield from map(work, items)
+        for item in items:  # `map` would take a job's StopIteration for the end of the items
+            yield work(item)
     else:
         yield from in_background(work, items, threads, 2 * threads)
 
@@ -53,8 +54,10 @@ def in_background(
             try:
                 with drawing:
                     number, drawn = drawn, drawn + 1
-                    item = next(source)
-                done.put((number, work(item), None))
+                    item: Any = next(source, END)
+                done.put((number, END if item is END else work(item), None))
+                if item is END:
+                    return
                 del item
             except BaseException as error:
                 done.put((number, None, error))
@@ -73,10 +76,10 @@ def in_background(
                 except queue.Empty:
                     continue
             result, error = waiting.pop(wanted)
-            if isinstance(error, StopIteration):
-                return
             if error:
                 raise error
+            if result is END:
+                return
             wanted += 1
             room.release()
             yield result

@@ -9,7 +9,7 @@ import json
 import math
 import mmap
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -24,7 +24,7 @@ DTYPES = {
 }  # fmt: skip
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 100_000_000
-Content = bytes | mmap.mmap
+Content = bytes | memoryview | mmap.mmap
 
 
 class Converted:
@@ -72,7 +72,9 @@ def write_container(
 
 
 def looks_like_container(content: Content) -> bool:
-    return content[8:10] == b'{"' and int.from_bytes(content[:8], "little") <= MAX_HEADER_BYTES
+    return (
+        bytes(content[8:10]) == b'{"' and int.from_bytes(content[:8], "little") <= MAX_HEADER_BYTES
+    )
 
 
 def read_header(content: Content) -> tuple[dict[str, Any], int]:
@@ -80,7 +82,17 @@ def read_header(content: Content) -> tuple[dict[str, Any], int]:
     start = 8 + int.from_bytes(content[:8], "little")
     if start > len(content):
         raise ModelError("is truncated: it ends inside its header")
-    return json.loads(content[8:start]), start
+    return json.loads(bytes(content[8:start])), start
+
+
+def byte_ranges(head: bytes, names: Iterable[str]) -> list[range]:
+    """Where these tensors are. A header that is damaged has none, and is reported later."""
+    try:
+        header, start = read_header(head)
+        offsets = (header[name]["data_offsets"] for name in names if name in header)
+        return [range(start + low, start + high) for low, high in offsets]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return []
 
 
 def map_tensors(content: Content, header: Mapping[str, Any], start: int) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -28,6 +29,10 @@ class Column:
     date_order: str | None = None
     mean: float = 0.0
     scale: float = 1.0
+
+    @property
+    def time_parts(self) -> set[str]:
+        return {value.split()[0] for value in self.values} if self.kind == "time" else set()
 
     def check(self) -> None:
         count = {"binned": len(self.values) + 1, "numeric": 1, "raw-numeric": 1}
@@ -65,6 +70,13 @@ class Encoding:
     def next_id(self) -> int:
         groups = ([*column.ids, column.missing, column.other] for column in self.columns)
         return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)
+
+    def reserve(self, trained: Container[int]) -> None:
+        """A column without a pool gives unknown values the id `next_id` plus its position. If
+        training has used that id, as it does with a borrowed encoding, it is the column's pool."""
+        for id, column in enumerate(self.columns, self.next_id):
+            if column.other is None and id in trained:
+                column.other = id
 
     def to_json(self) -> bytes:
         plain = Column("", "")

@@ -48,9 +48,18 @@ def dense_vocabulary(ids: int, fields: int) -> Vocabulary:
     )
 
 
+def declared_size(head: Content) -> int | None:
+    """The file's size by its header, or None if that is not libffm's."""
+    if len(head) < HEADER.size:
+        return None
+    ids, fields, factors, norm = HEADER.unpack_from(head)
+    valid = ids > 0 and 0 < fields <= MAX_FIELDS and 0 < factors <= MAX_FACTORS and norm <= 1
+    return file_size(ids, fields, factors) if valid else None
+
+
 def parse_model(content: Content) -> Model:
     ids, fields, factors, norm = HEADER.unpack_from(content)
-    if not (ids > 0 and 0 < fields <= MAX_FIELDS and 0 < factors <= MAX_FACTORS and norm <= 1):
+    if not declared_size(content):
         raise ModelError("is not a model of ffmcli or libffm")
     if file_size(ids, fields, factors) != len(content):
         raise ModelError(

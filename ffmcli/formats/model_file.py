@@ -1,9 +1,7 @@
 """Our model file. docs/model-file.md describes it."""
 
 import json
-import mmap
 import os
-import re
 from dataclasses import asdict, fields, replace
 from typing import Any, BinaryIO
 
@@ -11,17 +9,22 @@ import numpy as np
 
 from ffmcli.core.arrays import Array
 from ffmcli.core.errors import ModelError
-from ffmcli.core.model import Model, Weights
+from ffmcli.core.memory import Budget
+from ffmcli.core.model import Model, ResumeWeights, Weights
+from ffmcli.core.moments import Moments
 from ffmcli.core.options import SPECS
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.formats import container, libffm_model
 from ffmcli.formats.container import Content, Converted
-from ffmcli.formats.inputs import STANDARD_STREAM, display_name, open_input
+from ffmcli.formats.inputs import display_name, open_input
+from ffmcli.formats.model_bytes import check_not_text, naming_model, read_content
 from ffmcli.formats.outputs import open_output
 
 FORMAT_VERSION = 1
 METADATA_KEY = "ffmcli"
+TRAINING_TENSORS = ("vectors_accumulators", "vectors_resume", "rare_keys", "rare_counts")
 SMALLEST_SHRUNK_SCALE = 1e-6  # vectors are about its root, and 16 bits lose digits below 6e-5
 
 
@@ -41,7 +44,7 @@ def shrunk(model: Model) -> Model:
         raise ModelError(
             "the model's vectors are outside the range of 16 bits; train on targets nearer to 1"
         )
-    return replace(model, weights=replace(model.weights, vectors=halves), accumulators=None)
+    return replace(model.for_scoring(), weights=replace(model.weights, vectors=halves))
 
 
 def save_model(model: Model, path: str, threads: int = 1) -> None:
@@ -68,6 +71,13 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
     if model.accumulators:
         for name, array in vars(model.accumulators).items():
             tensors[f"{name}_accumulators"] = Converted(array)
+    if model.resume:
+        tensors["resume_features"] = Converted(model.resume.features)
+        for name, array in vars(model.resume.weights).items():
+            tensors[f"{name}_resume"] = Converted(array)
+    if len(model.rare):
+        tensors["rare_keys"] = Converted(model.rare.keys)
+        tensors["rare_counts"] = Converted(model.rare.counts)
     if vocabulary.names is not None and vocabulary.field_names is not None:
         tensors["feature_names"] = Converted(joined_lines(vocabulary.names))
         tensors["field_names"] = Converted(joined_lines(vocabulary.field_names))
@@ -79,41 +89,46 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
         "data_fingerprint": model.fingerprint,
         "options": asdict(model.settings) | {"per_field_ids": vocabulary.per_field_ids},
     }
+    if model.labels:
+        description["labels"] = asdict(model.labels)
+    if model.rare.table_fingerprint:
+        description["table_fingerprint"] = model.rare.table_fingerprint
     metadata = {METADATA_KEY: json.dumps(description, sort_keys=True)}
     container.write_container(file, tensors, metadata, threads)
 
 
-def read_content(path: str) -> Content:
-    """Map a plain file; read a pipe or a compressed file."""
-    if path != STANDARD_STREAM and not os.path.exists(path):
-        raise ModelError("does not exist: there is no such model file")
-    if os.path.isdir(path):
-        raise ModelError("is a folder, not a model; are the arguments swapped?")
+def is_model_or_empty(path: str) -> bool:
+    """Ours shows by its header, even if it is cut off. libffm's has only its size to show."""
     with open_input(path) as file:
-        if hasattr(file, "raw") and os.path.isfile(path) and os.path.getsize(path):
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        head = file.read(1024)
-        check_not_text(head)
-        return head + file.read()
+        head, plain = file.read(1 << 16), hasattr(file, "raw")
+    if container.looks_like_container(head):
+        return b'"__metadata__"' in head and f'"{METADATA_KEY}"'.encode() in head
+    size = libffm_model.declared_size(head)
+    return not head or size == os.path.getsize(path) or (size is not None and not plain)
 
 
-def check_not_text(head: bytes) -> None:
-    if not head:
-        raise ModelError("is empty, not a model")
-    if not re.search(rb"[\x00-\x08]", head) and len(head) >= 8:
-        raise ModelError("is text, not a model; are the arguments swapped?")
-
-
-def load_model(path: str, verify: bool = False) -> Model:
+def load_model(path: str, verify: bool = False, mapped: bool = False) -> Model:
     """Open our model file or libffm's. `verify` reads every byte, for the checksum."""
-    try:
-        return parse_model(read_content(path), verify)
-    except ModelError as error:
-        raise ModelError(f"{display_name(path)} {error}") from None
+    with naming_model(path):
+        return parse_model(read_content(path, mapped), verify)
+
+
+def load_for_scoring(path: str, budget: Budget, mapped: bool = False) -> Model:
+    """Leaves on the disk what only training needs."""
+
+    def unneeded(head: bytes, size: int) -> list[range]:
+        skipped = container.byte_ranges(head, TRAINING_TENSORS)
+        # libffm's weights are copied once more, to part them from its accumulators.
+        needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
+        budget.claim(needed, display_name(path), "use ffm shrink, or predict --mmap")
+        return skipped
+
+    with naming_model(path):
+        return parse_model(read_content(path, mapped, unneeded)).for_scoring()
 
 
 def parse_model(content: Content, verify: bool = False) -> Model:
-    check_not_text(content[:1024])
+    check_not_text(bytes(content[:1024]))
     if not container.looks_like_container(content):
         if len(content) < 13:
             raise ModelError("is truncated, or not a model")
@@ -139,6 +154,7 @@ def parse_model(content: Content, verify: bool = False) -> Model:
 
 
 def read_settings(options: dict[str, Any]) -> Settings:
+    options = {"unseen": "pool"} | options
     values = {member.name: options[member.name] for member in fields(Settings)}
     for name, value in values.items():
         if name in SPECS:
@@ -188,13 +204,32 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
     def weights(suffix: str, vector_shape: tuple[int, ...]) -> Weights:
         return Weights(
             tensor(f"bias{suffix}", shape[1:2], np.float64),
-            tensor(f"linear{suffix}", shape[:2], np.float32),
+            tensor(f"linear{suffix}", vector_shape[:2], np.float32),
             tensor(f"vectors{suffix}", vector_shape, np.float32, np.float16),
         )
 
     accumulators = None
     if "bias_accumulators" in tensors:
         accumulators = weights("_accumulators", shape if settings.rule == "weight" else shape[:2])
+    resume, rare, labels = None, RareCounts(), None
+    if "resume_features" in tensors:
+        which = tensor("resume_features", (tensors["resume_features"].size,), np.uint32)
+        if which.max(initial=0) >= features:
+            raise ValueError("resume_features")
+        resume = ResumeWeights(which, weights("_resume", (len(which), *shape[1:])))
+    if "rare_keys" in tensors:
+        size = (tensors["rare_keys"].size,)
+        rare = RareCounts(
+            tensor("rare_keys", size, np.uint64), tensor("rare_counts", size, np.uint32)
+        )
+    if "labels" in description:
+        labels = Moments(**description["labels"])
+        if not (
+            labels.weight > 0
+            and 0 <= labels.variance + labels.mean**2 + labels.rows < np.inf
+            and labels.squares >= 0
+        ):
+            raise ValueError("labels")
     return Model(
         settings,
         vocabulary,
@@ -204,4 +239,7 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         int(description["data_fingerprint"]),
         tensors["encoding"].tobytes() if "encoding" in tensors else None,
         f"ffmcli {int(description['format_version'])}",
+        resume,
+        replace(rare, table_fingerprint=int(description.get("table_fingerprint", 0))),
+        labels,
     )

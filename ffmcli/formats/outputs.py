@@ -80,9 +80,11 @@ def open_output(path: str) -> Iterator[BinaryIO]:
             return
         with partial_file(path) as (file, partial):
             yield file
-            file.close()
-            if os.path.exists(path):
+            if os.path.exists(path):  # else a power cut could leave neither file whole
+                file.flush()
+                os.fsync(file.fileno())
                 os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
+            file.close()
             os.replace(partial, os.path.realpath(path))
 
 

@@ -1,27 +1,34 @@
 """Checks a job's paths before it does any work."""
 
 import os
-import re
 from collections.abc import Iterable
 
 from ffmcli.core.errors import FfmError, OptionError
-from ffmcli.formats.inputs import STANDARD_STREAM, find_parts, open_input
+from ffmcli.formats.inputs import STANDARD_STREAM, find_parts
+from ffmcli.formats.model_file import is_model_or_empty
 from ffmcli.formats.outputs import check_output, is_standard_output, is_stream
 
-DATA_START = rb"(?m)^[-+]?[\d.]+[ \t]+[^\s:]+:\S+|\APAR1|\A(.*[,;\t].*\n){2}"
 
-
-def check_paths(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:
-    arguments = [path for path in inputs if path is not None]
-    targets = [path for path in outputs if path is not None]
-    if arguments.count(STANDARD_STREAM) > 1:
+def check_paths(
+    inputs: Iterable[str | None],
+    outputs: Iterable[str | None],
+    models: Iterable[str | None] = (),
+    init: str | None = None,
+) -> None:
+    """No output may be an input, but the `models` to write may replace the model `init`."""
+    arguments, others, saved = (
+        [path for path in paths if path is not None] for paths in (inputs, outputs, models)
+    )
+    targets = saved + others
+    if [*arguments, init].count(STANDARD_STREAM) > 1:
         raise OptionError("only one input can come from standard input")
     files = [os.path.realpath(path) for path in targets if not is_stream(path)]
     if len(set(files)) < len(files) or sum(map(is_standard_output, targets)) > 1:
         raise OptionError("two outputs have the same path")
     parts = [part for argument in arguments for part in find_parts(argument)]
     for path in targets:
-        check_output(path, parts)
+        check_output(path, [*parts, init] if init and path in others else parts)
+    check_replaceable(*saved)
 
 
 def default_model_path(train: str) -> str:
@@ -33,15 +40,12 @@ def default_model_path(train: str) -> str:
     return os.path.basename(os.path.abspath(train)) + ".model"
 
 
-def protect_data(*model_paths: str | None) -> None:
+def check_replaceable(*model_paths: str) -> None:
     """Two data files in a row, as from an unquoted pattern, must not cost the second one."""
     for path in model_paths:
-        if not path or not os.path.isfile(path) or is_stream(path):
-            continue
-        with open_input(path) as file:
-            head = file.read(1024)
-        if re.search(DATA_START, head) and (b"\0" not in head or head.startswith(b"PAR1")):
+        if os.path.isfile(path) and not is_stream(path) and not is_model_or_empty(path):
             raise FfmError(
-                f"{path} holds data, and would be replaced by the model; check the order of the "
-                "arguments, and quote a pattern that stands for several files"
+                f"{path} holds data, or something else that is not a model, and would be "
+                "replaced; check the order of the arguments, quote a pattern that stands for "
+                "several files, or remove the file"
             )

@@ -11,6 +11,7 @@ from ffmcli.core.errors import DataError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import SPECS, TABLES, Options, flag
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Source
 from ffmcli.core.splits import Split
 from ffmcli.formats.encoding import Encoding
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.formats.tables.roles import Roles
     from ffmcli.formats.tables.table import Table
 
+LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
 TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
@@ -68,7 +70,7 @@ def load_encoding(path: str) -> bytes:
         head = file.read(16)
         if b"\0" not in head:
             return Encoding.from_json(head + file.read(), path).to_json()
-    if encoding := load_model(path).encoding:
+    if encoding := load_model(path, mapped=True).encoding:
         return encoding
     raise ModelError(f"{path} was not trained on a table, so it has no encoding")
 
@@ -79,6 +81,7 @@ class Reader:
     def __init__(self, options: Options, listener: Listener, model: Model | None = None) -> None:
         self.options, self.listener, self.model = options, listener, model
         self.encoding = model.encoding if model else None
+        self.table_counts: RareCounts | None = None  # once an encoding has been fitted
         if options.encoding_from:
             given = load_encoding(options.encoding_from)
             if self.encoding not in (None, given):
@@ -117,7 +120,8 @@ class Reader:
         if not isinstance(data, Parts):
             return data
         if not self.is_table(data):
-            return TextSource(data.name, data.paths, self.dialect)
+            longest = self.options.budget.limit // LIMIT_PER_LINE_BYTE
+            return TextSource(data.name, data.paths, self.dialect, max_line_bytes=longest)
         from ffmcli.formats.tables.files import FileTable
 
         known = encoder_of(self.encoding).encoding if self.encoding else None
@@ -170,8 +174,10 @@ class Reader:
                     return profile_of(roles, found)
                 return take_profile(found, roles, split, options, self.listener)
 
-            old = encoder_of(self.encoding).encoding if self.encoding else None
-            self.encoding = fit_encoding(found, profile, options, self.listener, old).to_json()
+            encoding, self.table_counts = fit_encoding(
+                found, profile, options, self.listener, self.model
+            )
+            self.encoding = encoding.to_json()
         return self.encoded(found)
 
 

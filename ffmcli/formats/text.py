@@ -19,6 +19,7 @@ from ffmcli.native.parser import count_lines, parse
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20
+MOST_LINES = 1 << 14
 LINES, LINES_AT_ONCE = "<lines>", 2048
 
 
@@ -51,8 +52,23 @@ def parse_text(
     return rows
 
 
+def few_lines(text: bytes) -> Iterator[tuple[bytes, int]]:
+    """Halve the text while it has many lines, because each row takes far more than its bytes."""
+    lines = count_lines(text)
+    if lines <= MOST_LINES:
+        yield text, lines
+        return
+    middle = text.rfind(b"\n", 0, len(text) // 2) + 1 or text.find(b"\n") + 1
+    yield from few_lines(text[:middle])
+    yield from few_lines(text[middle:])
+
+
 def whole_lines(
-    stream: io.BufferedIOBase, name: str, chunk_bytes: int, eager: bool
+    stream: io.BufferedIOBase,
+    name: str,
+    chunk_bytes: int,
+    eager: bool,
+    max_line_bytes: int = MAX_LINE_BYTES,
 ) -> Iterator[tuple[bytes, int, int]]:
     """Yield text that ends in a newline, its number of lines, and the first one's number.
 
@@ -63,18 +79,19 @@ def whole_lines(
         if line == 1 and not rest:
             check_is_text(data, name)
         end = data.rfind(b"\n") + 1
-        if len(rest) + (data.find(b"\n") if end else len(data)) > MAX_LINE_BYTES:
+        if len(rest) + (data.find(b"\n") if end else len(data)) > max_line_bytes:
             cause = "; its lines end in a lone carriage return" if b"\r" in rest else ""
+            cause = " within --max-memory" * (max_line_bytes < MAX_LINE_BYTES) + cause
             raise DataError(
-                f"{name}:{line}: the line is over {MAX_LINE_BYTES >> 20} MiB, the limit{cause}"
+                f"{name}:{line}: the line is over {max_line_bytes >> 20} MiB, the limit{cause}"
             )
         if not end:
             rest += data
             continue
         text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
-        lines = count_lines(text)
-        yield text, lines, line
-        line += lines
+        for piece, lines in few_lines(text):
+            yield piece, lines, line
+            line += lines
     if rest:
         yield rest + b"\n", 1, line
 
@@ -98,9 +115,11 @@ class TextSource(Source):
         dialect: Dialect,
         eager: bool = False,
         chunk_bytes: int = CHUNK_BYTES,
+        max_line_bytes: int = MAX_LINE_BYTES,
     ) -> None:
         self.name, self.parts, self.dialect = display_name(name), parts, dialect
         self.eager, self.chunk_bytes = eager, chunk_bytes
+        self.max_line_bytes = min(max(max_line_bytes, CHUNK_BYTES), MAX_LINE_BYTES)
 
     def chunks(self) -> Iterator[tuple[str, bytes, int, int]]:
         # After freeing a block this large, glibc keeps the chunks' memory between them, and does
@@ -110,7 +129,9 @@ class TextSource(Source):
             name, eager = display_name(part), self.eager and not os.path.isfile(part)
             with open_input(part) as stream:
                 eager &= isinstance(stream, io.BufferedReader)
-                for chunk in whole_lines(stream, name, self.chunk_bytes, eager):
+                for chunk in whole_lines(
+                    stream, name, self.chunk_bytes, eager, self.max_line_bytes
+                ):
                     yield name, *chunk
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:

@@ -1,5 +1,7 @@
 from ffmcli.core.arrays import F32, F64, I64, U16, U32, U64
 
+ABSENT: int
+
 def pack(
     offsets: I64,
     features: U32,
@@ -18,5 +20,5 @@ def row_starts(words: U32, rows: int) -> I64: ...
 def targets(words: U32, starts: I64) -> tuple[F64, F64]: ...
 def scale_weights(words: U32, starts: I64, factors: F64) -> None: ...
 def tally(
-    words: U32, starts: I64, usage: U64, first_fields: U16, field_ranks: I64 | None
+    words: U32, starts: I64, usage: U64, first_fields: U16, excess: F64, field_ranks: I64 | None
 ) -> None: ...

@@ -19,10 +19,11 @@ from ffmcli.formats.inputs import find_parts
 from ffmcli.formats.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
 from ffmcli.formats.text import Dialect, TextSource
 from ffmcli.training.dataset import renumbered
-from ffmcli.training.engine import Engine, Plan
+from ffmcli.training.engine import Engine
 from ffmcli.training.epochs import run_epochs
+from ffmcli.training.plan import Plan
 from ffmcli.training.survey import review, take_survey
-from ffmcli.training.trainer import Request
+from ffmcli.training.trainer import Request, warn_of_large_values
 
 
 class LibffmText(Source):
@@ -74,11 +75,12 @@ def train(data: str, valid: str | None, options: Options, listener: Listener) ->
             )
         # As in libffm, an unseen id below the largest keeps its starting weights.
         vocabulary = in_training_order(merged([seen, dense_vocabulary(ids, fields)]))
-        plan = Plan(settings, vocabulary, 0, survey.entries_per_row)
+        plan = Plan(settings, vocabulary, 0, survey.entries_per_row, survey.mean_weight)
+        warn_of_large_values(plan, survey, listener)
         room = request.room_beside(plan)
         dataset = renumbered(corpus, vocabulary, None, room, options)
     with (
         contextlib.closing(dataset),
         contextlib.closing(Engine(plan, dataset, options, room)) as engine,
     ):
-        return run_epochs(engine, options, listener)[0]
+        return run_epochs(engine, options, listener)

@@ -8,9 +8,10 @@ import numpy as np
 from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Listener
 from ffmcli.core.interner import Interner
-from ffmcli.core.memory import spell_size
+from ffmcli.core.memory import Budget, spell_size
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block, Rows, Source
 from ffmcli.core.store import RowStore
 from ffmcli.core.workers import ordered_map
@@ -30,19 +31,32 @@ class Corpus:
     interner: Interner
     train: RowStore
     valid: RowStore | None = None
+    # Its own, because validation rows may have fields where training rows have none, or not.
+    valid_interner: Interner | None = None
     classes: tuple[float, ...] = ()
     encoding: bytes | None = None
+    table_counts: RareCounts | None = None
     binary_labels: set[float] = field(default_factory=set)
 
     @property
     def bytes_in_memory(self) -> int:
         return self.train.bytes_in_memory + (self.valid.bytes_in_memory if self.valid else 0)
 
+    @property
+    def features(self) -> int:
+        return len(self.interner) + len(self.valid_interner or ())
+
+    def room(self, budget: Budget) -> int:
+        """What the ids and names leave for weights and rows."""
+        interners = filter(None, [self.interner, self.valid_interner])
+        return budget.room(self.features) - sum(each.features.name_bytes for each in interners)
+
     def close(self) -> None:
         self.train.close()
         if self.valid:
             self.valid.close()
         self.interner = Interner(self.interner.named, self.interner.per_field_ids)
+        self.valid_interner = None
 
 
 def expectation(
@@ -63,7 +77,7 @@ def read_training(
     interner = Interner(options.names, options.per_field_ids)
     corpus = Corpus(source.name, interner, store, classes=expected.classes)
     weights = RowWeights(options.weights) if options.weights else None
-    read_rows(source, corpus, store, expected, options, listener, weights, may_be_empty)
+    read_rows(source, corpus, store, interner, expected, options, listener, weights, may_be_empty)
     if corpus.binary_labels >= {-1, 0}:
         listener.warn(
             f"{source.name} has both -1 and 0 as labels, and both count as negative; "
@@ -85,13 +99,17 @@ def read_validation(
     expected = replace(
         expected, classes=corpus.classes, needs_fields=expected.needs_fields or has_pools
     )
-    read_rows(source, corpus, corpus.valid, expected, options, listener, None, may_be_empty)
+    corpus.valid_interner = interner = Interner(options.names, options.per_field_ids)
+    read_rows(
+        source, corpus, corpus.valid, interner, expected, options, listener, None, may_be_empty
+    )
 
 
 def read_rows(
     source: Source,
     corpus: Corpus,
     store: RowStore,
+    interner: Interner,
     expected: Expectation,
     options: Options,
     listener: Listener,
@@ -108,7 +126,7 @@ def read_rows(
             rows.labels = np.maximum(rows.labels, 0)
         elif rows.labels is not None and expected.task == "multiclass":
             seen = np.unique(rows.labels[~np.isnan(rows.labels)]).tolist()
-        return rows, corpus.interner.pack(rows), seen
+        return rows, interner.pack(rows), seen
 
     budget, screen = options.budget, Screen(options.on_error, listener)
     for rows, block, seen in ordered_map(pack, source.jobs(), budget.readers(options.thread_count)):
@@ -124,10 +142,10 @@ def read_rows(
                 f"{source.name} has more than {MAX_CLASSES:,} classes, the limit "
                 f"({spell_classes(corpus.classes)}); did you mean --task regression?"
             )
-        room = budget.room(len(corpus.interner))
+        room = corpus.room(budget)
         if room < 0:
             raise TrainingError(
-                f"the ids of {len(corpus.interner):,} features, and more to come, do not fit in "
+                f"the ids of {corpus.features:,} features, and more to come, do not fit in "
                 f"{spell_size(budget.limit)}; raise --max-memory, or hash ids into a smaller range"
             )
         store.room = min(store.room, int(room * TRAIN_SHARE))

@@ -45,7 +45,7 @@ def room_beside_model(
         return Layout(settings, len(vocabulary.field_ids)).feature_bytes * len(vocabulary) * copies
 
     budget, size = options.budget, size_with(settings)
-    room = budget.room(len(vocabulary)) - taken - size
+    room = budget.room(len(vocabulary)) - vocabulary.name_bytes - taken - size
     if room >= 0:
         return room
     remedies = {
@@ -81,7 +81,7 @@ def renumbered(
     """
     renumber = corpus.interner.renumbering(vocabulary)
     threads = options.budget.readers(options.thread_count)
-    room = min(room, options.budget.room(len(corpus.interner)) - corpus.bytes_in_memory)
+    room = min(room, corpus.room(options.budget) - corpus.bytes_in_memory)
 
     def both_sides(job: tuple[Block, Mask, Mask]) -> tuple[Block, Block]:
         block, trains, held = job
@@ -102,7 +102,8 @@ def renumbered(
     ):
         train.add(trains)
         valid.add(held)
-    if corpus.valid:
+    if corpus.valid and corpus.valid_interner is not None:
+        renumber = corpus.valid_interner.renumbering(vocabulary)
         for usable, _ in ordered_map(both_sides, split_blocks(corpus.valid, None), threads):
             valid.add(usable)
     return Dataset(train, valid if len(valid) else None, held_out=split is not None)

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from ffmcli.core.errors import OptionError
 from ffmcli.core.model import Model
+from ffmcli.core.moments import Moments
 from ffmcli.core.options import SPECS, Options, flag, typed
 from ffmcli.core.records import Layout
 from ffmcli.core.settings import Settings
@@ -71,14 +72,14 @@ def default_l2(task: str, norm: bool, survey: Survey) -> float:
 def choose_settings(
     options: Options, survey: Survey, vocabulary: Vocabulary, old: Model | None = None
 ) -> Settings:
+    """The target's scale is left to `target_scale`."""
     given = {name: getattr(options, name) for name in SETTING_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
     if old:
         return replace(old.settings, **given)
-    regression, labels = options.task == "regression", survey.labels
+    regression = options.task == "regression"
     norm = given.get("norm", not regression)
     l2 = given.get("l2", default_l2(options.task, norm, survey))
-    spread = labels.variance + (0 if options.linear else labels.mean**2)
     chosen = {
         "norm": norm,
         "learning_rate": 0.2 if norm else 0.1,
@@ -90,7 +91,9 @@ def choose_settings(
         "init_centred": options.linear,
         "accumulator_start": 1.0,
         "linear_rate_share": 1.0 if regression or options.model == "linear" else 0.25,
-        "target_scale": (math.sqrt(spread) or 1.0) if regression else 1.0,
+        "target_scale": 1.0,
+        # A borrowed encoding's pools hold common values too, and will meet them again.
+        "unseen": "pool" if options.encoding_from else "mean",
         "classes": survey.classes,
     }
     settings = Settings(**chosen | given)
@@ -98,6 +101,10 @@ def choose_settings(
     if options.accumulators is None and size > LARGE_MODEL_BYTES[options.model]:
         return replace(settings, accumulators="feature")
     return settings
+
+
+def target_scale(labels: Moments, has_bias: bool) -> float:
+    return math.sqrt(labels.variance + (0 if has_bias else labels.mean**2)) or 1.0
 
 
 def starting_bias(settings: Settings, survey: Survey) -> float:

@@ -2,120 +2,128 @@
 
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ffmcli.core.arrays import F64, pieces, spans
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
-from ffmcli.core.records import Layout, Records
+from ffmcli.core.records import Records
 from ffmcli.core.rows import Block
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.core.workers import ordered_map
 from ffmcli.native.rowloop import Learner
+from ffmcli.training.concurrency import PROBE_ROWS, Sharing, probe
 from ffmcli.training.dataset import Dataset
-from ffmcli.training.metrics import Meter
+from ffmcli.training.metrics import SCORES_AT_ONCE, Meter, chosen_metrics
+from ffmcli.training.plan import Plan
 from ffmcli.training.snapshot import Snapshot
 
 SLICE_NANOSECONDS = 10e6  # short enough for Ctrl-C, and for the threads to finish together
-THREAD_NANOSECONDS = 3e6  # less work than this an epoch does not pay for a thread
+THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 COPY_BYTES = 512 << 10
-UNMERGED_STEPS = 256  # for one feature, over all threads; many more make training unstable
 AVERAGED_POINTS = 16
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Everything about a new model but its rows."""
-
-    settings: Settings
-    vocabulary: Vocabulary
-    bias: float
-    entries_per_row: float
-    fingerprint: int = 0
-    encoding: bytes | None = None
-
-    def model(self, records: Records, epochs: int) -> Model:
-        return Model(
-            self.settings, self.vocabulary, records.weights, records.accumulators, epochs,
-            self.fingerprint, self.encoding,
-        )  # fmt: skip
-
-    @property
-    def model_bytes(self) -> int:
-        layout = Layout(self.settings, len(self.vocabulary.field_ids))
-        return layout.feature_bytes * len(self.vocabulary)
-
-    @property
-    def row_nanoseconds(self) -> float:
-        """A rough cost, good enough to size slices."""
-        settings, entries = self.settings, self.entries_per_row
-        vectors = min(settings.vector_count(len(self.vocabulary.field_ids)), entries)
-        return 40 + entries * settings.outputs * (4 + vectors * settings.width / 4)
+SAMPLE_ROWS = 20_000
 
 
 class Engine:
     def __init__(
         self, plan: Plan, dataset: Dataset, options: Options, room: int, old: Model | None = None
     ) -> None:
-        self.plan, self.dataset, self.options = plan, dataset, options
+        self.plan, self.dataset, self.options, self.old = plan, dataset, options, old
         self.epochs = old.epochs if old else 0
         self.rows = len(dataset.train)
         self.room = room - dataset.bytes_needed
-        work = self.rows * plan.row_nanoseconds
-        self.threads = max(1, min(options.thread_count, int(work / THREAD_NANOSECONDS)))
-        self.records = Records(plan.settings, plan.vocabulary)
+        self.threads = self.threads_for(self.rows, options.thread_count)
+        self.served: Model | None = None
+        self._records = Records(plan.settings, plan.vocabulary)
         self.records.start(plan.bias, options.thread_count)
+        self.incoming: Meter | None = None
         if old:
             self.records.inherit(old)
-        self.result = (
-            Records(plan.settings, plan.vocabulary) if plan.settings.average else self.records
-        )
-        self.learners = [self.new_learner() for _ in range(self.threads)]
+            if plan.as_incoming:
+                self.incoming = self.measure_incoming(chosen_metrics(options.metric, options.task))
+            self.records.resume(old)
+        self.average = Records(plan.settings, plan.vocabulary) if plan.settings.average else None
+
+        allowed = min(COPY_BYTES, options.budget.reserve // 8 // self.threads) * (self.threads > 1)
+        counts = plan.vocabulary.counts
+        common = counts[: allowed // self.records.layout.feature_bytes]
+        self.frequencies = common * plan.entries_per_row / max(int(counts.sum()), 1)
+        self.learners = [
+            self.records.learner(len(common), plan.weight_unit) for _ in range(self.threads)
+        ]
+        self.sharing = Sharing.within(1, 1, self.frequencies)
+        self.learned = self.next_probe = 0  # in rows of this run
         self.best: Snapshot | None = None
         self.best_epochs = 0
 
-    def new_learner(self) -> Learner:
-        if self.threads == 1:
-            return self.records.learner()
-        allowed = min(COPY_BYTES, self.options.budget.reserve // 8 // self.threads)
-        copied = min(allowed // self.records.layout.feature_bytes, len(self.plan.vocabulary))
-        return self.records.learner(copied, max(UNMERGED_STEPS // self.threads, 1))
+    @property
+    def records(self) -> Records:
+        """Training's own weights. Using them spoils the model that `model` last returned."""
+        if self.served and self.served.resume and not self.average:
+            self._records.put(self.served.resume)
+        self.served = None
+        return self._records
 
-    def slices(self, blocks: Iterable[Block], rows: int, at_least: int) -> Iterator[Block]:
-        size = min(int(SLICE_NANOSECONDS / self.plan.row_nanoseconds), -(-rows // at_least))
+    def threads_for(self, rows: int, most: int) -> int:
+        return max(1, min(most, int(rows * self.plan.row_nanoseconds / THREAD_NANOSECONDS)))
+
+    def slices(self, blocks: Iterable[Block], most_rows: int) -> Iterator[Block]:
+        size = min(int(SLICE_NANOSECONDS / self.plan.row_nanoseconds), most_rows)
         return (block.take(part) for block in blocks for part in spans(len(block), size))
 
     def shuffled(self, turn: int = 0, turns: int = 1) -> Iterator[Block]:
         """One of `turns` shares of the next epoch, whose order follows from its number and seed."""
-        blocks = self.dataset.train.shuffled((self.plan.settings.seed, self.epochs), turn, turns)
-        at_least = AVERAGED_POINTS if self.plan.settings.average else 2 * self.threads
-        return self.slices(blocks, self.rows, at_least)
+        return self.dataset.train.shuffled((self.plan.settings.seed, self.epochs), turn, turns)
 
-    def learn(self, slices: Iterable[Block], progress: Callable[[int], None]) -> F64:
+    def learn(self, blocks: Iterable[Block], progress: Callable[[int], None]) -> F64:
         """Return the summed loss and weight."""
+        _ = self.records
+        done, totals = 0, np.zeros(2)
+        for block in blocks:
+            for rows, sums in self.learn_block(block):
+                done, totals = done + rows, totals + sums
+                if not np.isfinite(totals[0]):
+                    return totals
+                progress(done)
+        return totals
+
+    def learn_block(self, block: Block) -> Iterator[tuple[int, F64]]:
+        """Steps shrink as training goes on, so probe again whenever its rows have doubled."""
+        while len(block):
+            count, due = len(block), self.next_probe - self.learned
+            if self.threads > 1 and due <= 0 and count >= PROBE_ROWS[0]:
+                count, sums, tolerance = probe(self.learners[0], block)
+                self.next_probe = 2 * self.learned + 4 * count
+                threads = self.threads_for(self.next_probe - self.learned, self.threads)
+                self.sharing = Sharing.within(tolerance, threads, self.frequencies)
+                yield count, sums
+            else:
+                count = min(count, due) if due > 0 else count
+                yield from self.learn_on_threads(block.take(slice(count)))
+            block, self.learned = block.take(slice(count, None)), self.learned + count
+
+    def learn_on_threads(self, block: Block) -> Iterator[tuple[int, F64]]:
+        """Hogwild: the threads update the shared weights without locks."""
+        sharing, learners = self.sharing, self.learners[: self.sharing.threads]
         idle: queue.SimpleQueue[Learner] = queue.SimpleQueue()
-        for learner in self.learners:
+        for learner in learners:
+            if sharing.threads > 1:
+                learner.use_copies(sharing.bias_interval, sharing.intervals)
             idle.put(learner)
 
-        def learn_slice(block: Block) -> tuple[int, tuple[float, float]]:
+        def learn_slice(rows: Block) -> tuple[int, F64]:
             learner = idle.get()
             try:
-                return len(block), learner.learn(block.words, block.starts)
+                return len(rows), np.array(learner.learn(rows.words, rows.starts))
             finally:
                 idle.put(learner)
 
-        done, totals = 0, np.zeros(2)
-        for rows, sums in ordered_map(learn_slice, slices, self.threads):
-            done, totals = done + rows, totals + sums
-            if not np.isfinite(totals[0]):
-                return totals
-            progress(done)
-        for learner in self.learners:
+        size = -(-len(block) // (2 * sharing.threads))
+        size = min(size, -(-self.rows // AVERAGED_POINTS)) if self.average else size
+        yield from ordered_map(learn_slice, self.slices([block], size), sharing.threads)
+        for learner in learners:
             learner.hand_in()
-        return totals
 
     def epoch(self, progress: Callable[[int], None]) -> float:
         """Return the mean loss."""
@@ -123,54 +131,81 @@ class Engine:
 
         def advance(done: int) -> None:
             nonlocal points
-            if self.result is not self.records and done * AVERAGED_POINTS > points * self.rows:
+            if self.average and done * AVERAGED_POINTS > points * self.rows:
                 points += 1
-                self.add_to_average(1 / points)
+                add_to_average(self.average, self.records, points)
             progress(done)
 
         loss, weight = self.learn(self.shuffled(), advance)
+        if self.average:
+            self.plan.serve_pools(self.average)
         self.epochs += 1
         return float(loss / weight)
 
-    def add_to_average(self, share: float) -> None:
-        mean, now = self.result, self.records
+    def score(self, model: Model, blocks: Iterable[Block], rows: int, meter: Meter) -> Meter:
+        threads = self.options.budget.readers(self.threads, self.room)
+        size = min(-(-rows // threads), SCORES_AT_ONCE // model.settings.outputs)
         with np.errstate(all="ignore"):
-            mean.bias += share * (now.bias - mean.bias)
-            for part in pieces(now.table):
-                mean.table[part] += np.float32(share) * (now.table[part] - mean.table[part])
-
-    def validation_scores(self) -> Iterator[tuple[F64, F64, F64]]:
-        """Scores, labels and weights of the validation rows, in order."""
-        valid, model = self.dataset.valid, self.model()
-        slices = self.slices(valid.blocks(), len(valid), self.threads) if valid else ()
-        return ordered_map(lambda part: (model.scores(part), *part.targets()), slices, self.threads)
-
-    def measure(self, metrics: Sequence[str]) -> Meter:
-        settings = self.plan.settings
-        # Held-out rows had their negatives sampled like the training rows.
-        meter = Meter(settings, metrics, 1 / settings.negative_rate if self.dataset.held_out else 1)
-        with np.errstate(all="ignore"):
-            for scored in self.validation_scores():
+            for scored in ordered_map(
+                lambda part: (model.scores(part), *part.targets()),
+                self.slices(blocks, size),
+                threads,
+            ):
                 meter.add(*scored)
         return meter
+
+    def meter(self, metrics: Sequence[str], sampled: bool) -> Meter:
+        """Rows of the training data had their negatives `sampled`; those of -p did not."""
+        settings = self.plan.settings
+        return Meter(settings, metrics, 1 / settings.negative_rate if sampled else 1, self.options)
+
+    def measure(self, metrics: Sequence[str]) -> Meter:
+        valid, meter = self.dataset.valid, self.meter(metrics, self.dataset.held_out)
+        return self.score(self.model(), valid.blocks(), len(valid), meter) if valid else meter
+
+    def measure_incoming(self, metrics: Sequence[str]) -> Meter:
+        """The records must hold just what they inherited."""
+        plan, valid = self.plan, self.dataset.valid
+        meter = self.meter(metrics, self.dataset.held_out)
+        if not (valid and plan.as_incoming):
+            return meter
+        model = Model(plan.settings, plan.vocabulary, self.records.weights)
+        return self.score(model, map(plan.as_incoming, valid.blocks()), len(valid), meter)
+
+    def measure_training_sample(self) -> Meter:
+        sample = next(self.dataset.train.shuffled((0,)), None) if self.rows else None
+        blocks = [sample.take(slice(SAMPLE_ROWS))] if sample else []
+        return self.score(self.model(), blocks, SAMPLE_ROWS, self.meter((), True))
 
     @property
     def validates(self) -> bool:
         return self.dataset.valid is not None
 
     def remember(self) -> None:
-        self.best = self.best or Snapshot(self.result, self.room, self.options.tmp_dir)
+        tables = [self.records, *filter(None, [self.average])]
+        self.best = self.best or Snapshot(tables, self.room, self.options.tmp_dir)
         self.best.take()
         self.best_epochs = self.epochs
 
     def restore(self) -> None:
         if self.best:
+            _ = self.records
             self.best.restore()
             self.epochs = self.best_epochs
 
     def model(self) -> Model:
-        return self.plan.model(self.result, self.epochs)
+        self.served = self.served or self.plan.model(self.records, self.epochs, self.average)
+        return self.served
 
     def close(self) -> None:
         if self.best:
             self.best.close()
+
+
+def add_to_average(mean: Records, now: Records, points: int) -> None:
+    """The first point is a copy, so that no rounding carries over from the epoch before."""
+    with np.errstate(all="ignore"):
+        for total, values in ((mean.bias, now.bias), (mean.table, now.table)):
+            for part in pieces(values):
+                step = (values[part] - total[part]) / points
+                total[part] = total[part] + step if points > 1 else values[part]

@@ -14,11 +14,13 @@ from ffmcli.core.events import Epoch, Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.formats.model_file import save_model
-from ffmcli.training.engine import Plan
 from ffmcli.training.metrics import Meter, badness, chosen_metrics, why_undefined
+from ffmcli.training.plan import Plan
 
 # More training cannot define these, because only the labels decide.
 UNDEFINED_FOR_GOOD = ("auc", "recall", "calibration", "logloss", "rmse", "mae", "accuracy")
+FEWEST_JUDGED_ROWS = 50
+LEAST_GAIN = 0.002  # as a share of the constant's loss
 
 
 class Trainable(Protocol):
@@ -27,11 +29,14 @@ class Trainable(Protocol):
     plan: Plan
     epochs: int
     rows: int
+    old: Model | None
+    incoming: Meter | None  # how `old` does on the validation rows, if it is the one to beat
 
     @property
     def validates(self) -> bool: ...
     def epoch(self, progress: Callable[[int], None]) -> float: ...
     def measure(self, metrics: Sequence[str]) -> Meter: ...
+    def measure_training_sample(self) -> Meter: ...
     def remember(self) -> None: ...
     def restore(self) -> None: ...
     def model(self) -> Model: ...
@@ -51,19 +56,38 @@ def diverged(engine: Trainable, what: str) -> TrainingError:
 def finite_model(engine: Trainable) -> Model:
     """An accumulator that overflowed has frozen its weight, so those count too."""
     model = engine.model()
-    for weights in filter(None, [model.weights, model.accumulators]):
+    for weights in filter(
+        None, [model.weights, model.accumulators, model.resume and model.resume.weights]
+    ):
         for array in vars(weights).values():
             if not all(np.isfinite(array[part]).all() for part in pieces(array)):
                 raise diverged(engine, "a weight")
     return model
 
 
-def run_epochs(engine: Trainable, options: Options, listener: Listener) -> tuple[Model, Epoch]:
-    """Return the model, and the report of the epoch that it is from."""
+def no_gain_warning(meter: Meter, validated: bool) -> str | None:
+    loss, constant = meter.against_constant()
+    if not (meter.rows >= FEWEST_JUDGED_ROWS and loss > (1 - LEAST_GAIN) * constant > 0):
+        return None
+    rows, advice = (
+        ("validation", "--auto-stop or a larger -l") if validated else ("training", "another -r")
+    )
+    return (
+        f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, and "
+        f"the constant's is {constant:.6g}. Check the labels, scale large values to about 1, or "
+        f"try {advice}"
+    )
+
+
+def run_epochs(engine: Trainable, options: Options, listener: Listener) -> Model:
     settings = engine.plan.settings
     metrics = chosen_metrics(options.metric, settings.task)
     last, warned = engine.epochs + options.epochs, set()
     best: Epoch | None = None
+    if engine.incoming and engine.validates:
+        best = Epoch(engine.epochs, settings.loss_name, math.nan, 0, engine.incoming.values())
+        listener.note(f"the model to beat has {metrics[0]} = {best.validation[metrics[0]]:.5f}")
+    incoming = best
 
     def rank(epoch: Epoch) -> float:
         return badness(metrics[0], epoch.validation[metrics[0]])
@@ -74,12 +98,12 @@ def run_epochs(engine: Trainable, options: Options, listener: Listener) -> tuple
         loss = engine.epoch(progress)
         if not math.isfinite(loss):
             raise diverged(engine, "the loss")
-        validation = {}
+        validation, warning = {}, None
         if engine.validates:
             meter = engine.measure(metrics)
             if not all(np.isfinite(total).all() for total in meter.sums.values()):
                 raise diverged(engine, "the validation loss")
-            validation = meter.values()
+            validation, warning = meter.values(), no_gain_warning(meter, validated=True)
         for name, value in validation.items():
             if math.isnan(value) and name not in warned:
                 if options.auto_stop and name == metrics[0] and name in UNDEFINED_FOR_GOOD:
@@ -93,6 +117,7 @@ def run_epochs(engine: Trainable, options: Options, listener: Listener) -> tuple
             time.perf_counter() - started,
             validation,
             getattr(engine, "mixing_seconds", None),
+            warning,
         )
         if options.checkpoint:
             save_model(finite_model(engine), options.checkpoint, options.thread_count)
@@ -104,8 +129,20 @@ def run_epochs(engine: Trainable, options: Options, listener: Listener) -> tuple
             break
         if options.auto_stop and best is epoch:
             engine.remember()
+    if best is incoming and engine.old:
+        listener.warn(
+            f"no epoch beat the model being continued ({metrics[0]} = "
+            f"{best.validation[metrics[0]]:.5f}), so it is kept as it was, without this data"
+        )
+        return engine.old
     if best is not epoch:
         engine.restore()
     if options.auto_stop:
         listener.kept(best, out_of_patience)
-    return finite_model(engine), best
+    model = finite_model(engine)
+    warning = best.warning
+    if not engine.validates:
+        warning = no_gain_warning(engine.measure_training_sample(), validated=False)
+    if warning:
+        listener.warn(warning)
+    return model

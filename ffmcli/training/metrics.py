@@ -10,8 +10,10 @@ import numpy as np
 from ffmcli.core.arrays import F64, Array
 from ffmcli.core.errors import OptionError
 from ffmcli.core.model import predictions
-from ffmcli.core.options import METRICS
+from ffmcli.core.moments import Moments
+from ffmcli.core.options import METRICS, Options
 from ffmcli.core.settings import Settings
+from ffmcli.training.ranking import Ranking
 
 TASK_METRICS = {
     "binary": METRICS,
@@ -25,6 +27,7 @@ WHY_UNDEFINED = {
     "f1": "no row is positive, or predicted so",
     "calibration": "the mean label is 0",
 }
+SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
 OF_DECISIONS = {"accuracy", "precision", "recall", "f1"}
 
 
@@ -60,14 +63,21 @@ class Meter:
     """A soft label counts as that share of a positive row, and the rest of a negative one."""
 
     def __init__(
-        self, settings: Settings, names: Sequence[str], negative_weight: float = 1
+        self,
+        settings: Settings,
+        names: Sequence[str],
+        negative_weight: float = 1,
+        options: Options | None = None,
     ) -> None:
+        options = options or Options()
         self.task, self.classes = settings.task, np.array(settings.classes)
         self.names, self.negative_weight = tuple(names), negative_weight
         self.sums: dict[str, Any] = defaultdict(float)
-        self.ranked: list[F64] = []  # score, positive weight, negative weight
+        self.pos_weight, self.labels, self.rows = settings.pos_weight, Moments(), 0
+        self.ranking = Ranking(options.budget.limit, options.tmp_dir) if "auc" in names else None
 
     def add(self, scores: F64, labels: F64, weights: F64) -> None:
+        self.rows += len(labels)
         if self.task == "multiclass":
             self.add_classes(scores, np.searchsorted(self.classes, labels), weights)
             return
@@ -78,6 +88,8 @@ class Meter:
             weights = positive + negative
             labels = positive / np.where(weights > 0, weights, 1)
             self.add_binary(scores, positive, negative)
+        else:
+            self.labels += Moments.of(labels, weights)
         sums["weight"] += weights.sum()
         if self.names != ("logloss",):
             predicted = predictions(scores, self.task)
@@ -90,14 +102,15 @@ class Meter:
         sums = self.sums
         softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))  # logaddexp is slower
         sums["logloss"] += ((positive + negative) * softplus - positive * scores).sum()
+        sums["positive_logloss"] += (positive * (softplus - scores)).sum()
+        sums["true"] += positive.sum()
         if OF_DECISIONS.intersection(self.names):
             said_yes = scores > 0
             sums["hits"] += positive[said_yes].sum()
             sums["said"] += (positive + negative)[said_yes].sum()
-            sums["true"] += positive.sum()
             sums["accuracy"] += positive[said_yes].sum() + negative[~said_yes].sum()
-        if "auc" in self.names:
-            self.ranked.append(np.stack([scores, positive, negative]))
+        if self.ranking:
+            self.ranking.add(scores, positive, negative)
 
     def add_classes(self, scores: F64, actual: Array, weights: F64) -> None:
         sums, count, said = self.sums, len(self.classes), scores.argmax(axis=1)
@@ -112,22 +125,30 @@ class Meter:
     def merge(self, other: "Meter") -> None:
         for name, value in other.sums.items():
             self.sums[name] += value
-        self.ranked += other.ranked
+        self.labels, self.rows = self.labels + other.labels, self.rows + other.rows
+        for part in other.ranking or ():
+            assert self.ranking
+            self.ranking.add(*part)
 
-    def ranking(self) -> tuple[F64, F64, F64]:
-        """Distinct scores from high to low, with the positive and negative weight at each."""
-        scores, positive, negative = np.concatenate([np.empty((3, 0)), *self.ranked], axis=1)
-        distinct, group = np.unique(-scores, return_inverse=True)
-        sums = [np.bincount(group, side).astype(np.float64) for side in (positive, negative)]
-        return -distinct, sums[0], sums[1]
+    def against_constant(self) -> tuple[float, float]:
+        """The loss that training minimises, and that of the best constant for these rows."""
+        sums = self.sums
+        if self.task == "regression":
+            return self.value("rmse"), math.sqrt(ratio(self.labels.squares, self.labels.weight))
+        loss, classes = sums["logloss"], np.asarray(sums["true"])
+        if self.task == "binary":
+            loss += (self.pos_weight - 1) * sums["positive_logloss"]
+            classes = np.array([self.pos_weight * classes, sums["weight"] - classes])
+        shares = classes[classes > 0] / classes.sum()
+        return ratio(loss, classes.sum()), float(-(shares * np.log(shares)).sum())
 
     def value(self, name: str) -> float:
         """NaN where the metric is undefined."""
         sums = self.sums
         if name == "auc":
-            _, positive, negative = self.ranking()
-            above = np.cumsum(positive) - positive / 2  # a tie counts half
-            return ratio((above * negative).sum(), positive.sum() * negative.sum())
+            assert self.ranking
+            ordered, positives, negatives = self.ranking.auc_sums()
+            return ratio(ordered, positives * negatives)
         if name == "calibration":
             return ratio(sums["predicted"], sums["actual"])
         if name in ("precision", "recall", "f1"):

@@ -60,18 +60,24 @@ def learning_curves(epochs: Sequence[Epoch], kept: int, path: str) -> None:
 
 
 def roc_and_calibration(meter: Meter, path: str) -> None:
-    scores, positive, negative = meter.ranking()
-    if not (positive.sum() and negative.sum()):
+    assert meter.ranking
+    _, positives, negatives = meter.ranking.auc_sums()
+    if not (positives and negatives):
         raise DataError("a ROC curve needs both classes, and the data has only one")
-    weight = positive + negative
-    shown = np.unique(np.linspace(0, len(scores), CURVE_POINTS).astype(int))
-    rates = [np.append(0, np.cumsum(side))[shown] / side.sum() for side in (negative, positive)]
-    bins = ((np.cumsum(weight) - weight) / weight.sum() * CALIBRATION_BINS).astype(int)
-    totals = np.bincount(bins, weight)
-    predicted, observed = (
-        np.bincount(bins, amount)[totals > 0] / totals[totals > 0]
-        for amount in (weight * predictions(scores, "binary"), positive)
-    )
+    points, sums = [np.zeros((2, 1))], np.zeros((3, CALIBRATION_BINS))
+    for scores, positive, negative in meter.ranking:
+        weight, before = positive + negative, points[-1][:, -1:]
+        curve = before + np.cumsum([negative, positive], axis=1)
+        shares = (curve.sum(axis=0) - weight) / (positives + negatives)
+        bins = np.minimum(shares * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+        for total, amount in zip(
+            sums, (weight, weight * predictions(scores, "binary"), positive), strict=True
+        ):
+            total += np.bincount(bins, amount, CALIBRATION_BINS)
+        shown = np.diff((shares * CURVE_POINTS).astype(int), append=-1) != 0  # and the last one
+        points.append(np.hstack([before, curve[:, shown]]))
+    rates = np.hstack(points) / [[negatives], [positives]]
+    predicted, observed = sums[1:, sums[0] > 0] / sums[0, sums[0] > 0]
     with panels(path, 2) as (roc, calibration):
         roc.plot([0, 1], [0, 1], **GUIDE)
         roc.plot(*rates)

@@ -4,10 +4,11 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
+from ffmcli.core.arrays import F64, spans
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
@@ -15,8 +16,16 @@ from ffmcli.core.options import Options
 from ffmcli.core.rows import Block, Rows, Source
 from ffmcli.core.workers import ordered_map
 from ffmcli.formats.row_weights import RowWeights
-from ffmcli.training.metrics import TASK_METRICS, Meter, chosen_metrics, why_undefined
+from ffmcli.training.metrics import (
+    SCORES_AT_ONCE,
+    TASK_METRICS,
+    Meter,
+    chosen_metrics,
+    why_undefined,
+)
 from ffmcli.training.screening import Expectation, Screen
+
+FEW_OUTPUTS = 4  # with more, a source's block would give too many scores
 
 
 @dataclass
@@ -97,12 +106,15 @@ class Scoring:
         metrics: Sequence[str] = (),
         reads_labels: bool = True,
         reports_unseen: bool = True,
+        taken: int = 0,
     ) -> None:
-        """Rows need labels if `metrics` are asked for."""
+        """Rows need labels if `metrics` are asked for. The caller holds `taken` bytes."""
         self.model, self.options, self.listener = model, options, listener
         self.reads_labels, self.reports_unseen = reads_labels, reports_unseen
         self.expected = Expectation.of(model, needs_labels=bool(metrics))
-        self.tally = Tally(Meter(model.settings, metrics or [model.settings.loss_name]))
+        self.tally = Tally(Meter(model.settings, metrics or [model.settings.loss_name], 1, options))
+        spare = options.budget.room(0) - model.resident_bytes - taken
+        self.threads = options.budget.readers(options.thread_count, spare // 2)
 
     def run(
         self, source: Source, spell: Callable[[Scored], bytes] | None = None
@@ -119,7 +131,12 @@ class Scoring:
         options = self.options
         screen = Screen(options.on_error, self.listener)
         weights = RowWeights(options.weights) if options.weights else None
-        for scored in ordered_map(score, source.jobs(), options.thread_count):
+        jobs, outputs = source.jobs(), self.model.settings.outputs
+        if outputs > FEW_OUTPUTS:
+            blocks = (job() for job in jobs)
+            size = SCORES_AT_ONCE // outputs
+            jobs = (partial(rows.take, part) for rows in blocks for part in spans(len(rows), size))
+        for scored in ordered_map(score, jobs, self.threads):
             screen.admit(scored.rows)
             yield scored
             if weights:

@@ -1,6 +1,7 @@
-"""Keeps the best epoch's weights: in memory if there is room, else in a temporary file."""
+"""Keeps a copy of the weights: in memory if there is room, else in a temporary file."""
 
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,36 +11,36 @@ from ffmcli.core.store import temporary_space
 
 
 class Snapshot:
-    def __init__(self, records: Records, room: int, folder: str | None) -> None:
-        self.records, self.folder = records, folder
-        self.bias = records.bias.copy()
-        self.table = np.empty_like(records.table) if records.table.nbytes <= room else None
+    def __init__(self, tables: Sequence[Records], room: int, folder: str | None) -> None:
+        arrays = [array for records in tables for array in (records.bias, records.table)]
+        self.parts, self.folder = (
+            [array[part] for array in arrays for part in pieces(array)],
+            folder,
+        )
+        fits = sum(part.nbytes for part in self.parts) <= room
+        self.copies = [np.empty_like(part) for part in self.parts if fits]
         with temporary_space(folder):
-            self.file = tempfile.TemporaryFile(dir=folder) if self.table is None else None  # noqa: SIM115
+            self.file = None if fits else tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
     def take(self) -> None:
-        table, self.bias = self.records.table, self.records.bias.copy()
-        with temporary_space(self.folder):
-            if self.file:
+        for part, copy in zip(self.parts, self.copies, strict=False):
+            copy[:] = part
+        if self.file:
+            with temporary_space(self.folder):
                 self.file.seek(0)
-            for part in pieces(table):
-                if self.file:
-                    self.file.write(table[part].data)
-                elif self.table is not None:
-                    self.table[part] = table[part]
+                self.file.writelines(part.data for part in self.parts)
+                self.file.flush()
 
     def restore(self) -> None:
-        table, self.records.bias[:] = self.records.table, self.bias
-        with temporary_space(self.folder):
-            if self.file:
+        for part, copy in zip(self.parts, self.copies, strict=False):
+            part[:] = copy
+        if self.file:
+            with temporary_space(self.folder):
                 self.file.seek(0)
-            for part in pieces(table):
-                if self.file:
-                    self.file.readinto(table[part].data)
-                elif self.table is not None:
-                    table[part] = self.table[part]
+                for part in self.parts:
+                    self.file.readinto(part.data)
 
     def close(self) -> None:
-        self.table = None
+        self.copies = []
         if self.file:
             self.file.close()

@@ -1,21 +1,21 @@
 """What the training rows hold: their features and labels, counted."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ffmcli.core.arrays import Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
 from ffmcli.core.moments import Moments
 from ffmcli.core.rows import Block
 from ffmcli.core.splits import Split
 from ffmcli.core.store import RowStore
-from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
+from ffmcli.core.vocabulary import Vocabulary, merged
 from ffmcli.training.corpus import Corpus
 from ffmcli.training.id_reuse import ids_restart
+from ffmcli.training.large_values import LargeValues, find_large_values
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class Survey:
     labels: Moments
     classes: tuple[float, ...]
     ids_restart: bool
+    weighted_rows: int  # those whose weight is not 0
+    large_values: tuple[LargeValues, ...]
+
+    @property
+    def mean_weight(self) -> float:
+        return self.labels.weight / self.weighted_rows
 
     @property
     def entries_per_row(self) -> float:
@@ -47,17 +53,22 @@ def split_blocks(
 
 
 def take_survey(corpus: Corpus, split: Split | None) -> Survey:
-    labels = Moments()
+    labels, weighted_rows = Moments(), 0
 
     def training_rows() -> Iterator[Block]:
-        nonlocal labels
+        nonlocal labels, weighted_rows
         for block, trains, _ in split_blocks(corpus.train, split):
             block = block.take(trains)
-            labels += Moments.of(*block.targets())
+            values, weights = block.targets()
+            labels += Moments.of(values, weights)
+            weighted_rows += int(np.count_nonzero(weights))
             yield block
 
-    vocabulary, field_masks = corpus.interner.census(training_rows())
-    return Survey(vocabulary, labels, corpus.classes, ids_restart(vocabulary, field_masks))
+    vocabulary, field_masks, magnitudes = corpus.interner.census(training_rows())
+    return Survey(
+        vocabulary, labels, corpus.classes, ids_restart(vocabulary, field_masks), weighted_rows,
+        find_large_values(vocabulary, magnitudes, labels.rows),
+    )  # fmt: skip
 
 
 def combined(surveys: Sequence[Survey]) -> Survey:
@@ -66,6 +77,8 @@ def combined(surveys: Sequence[Survey]) -> Survey:
         sum((survey.labels for survey in surveys), Moments()),
         tuple(sorted({label for survey in surveys for label in survey.classes})),
         any(survey.ids_restart for survey in surveys),
+        sum(survey.weighted_rows for survey in surveys),
+        max((survey.large_values for survey in surveys), key=len),
     )
 
 
@@ -90,20 +103,3 @@ def review(survey: Survey, name: str, task: str, listener: Listener) -> None:
             f"{name} uses many ids in more than one field, too many for hash collisions. An id is "
             "one feature in all fields; if ids restart in each field, add --per-field-ids"
         )
-
-
-def choose_vocabulary(survey: Survey, min_count: int, old: Model | None) -> tuple[Vocabulary, int]:
-    """The model's vocabulary, and the fingerprint of the data that it was counted on."""
-    vocabulary = survey.vocabulary
-    fingerprint = vocabulary.fingerprint() ^ min_count
-    if old and old.fingerprint == fingerprint:
-        return old.vocabulary, fingerprint
-    if old:
-        if not old.vocabulary.has_fields:
-            vocabulary = replace(
-                vocabulary, fields=0 * vocabulary.fields, field_ids=old.vocabulary.field_ids,
-                field_names=old.vocabulary.field_names,
-            )  # fmt: skip
-        vocabulary = merged([old.vocabulary, vocabulary])
-    protected = len(old.vocabulary) if old else 0
-    return in_training_order(pooled(vocabulary, min_count, protected)), fingerprint

@@ -15,12 +15,13 @@ from ffmcli.core.options import Options, typed
 from ffmcli.formats.sources import Data
 from ffmcli.training.crossval import measure_folds
 from ffmcli.training.dataset import Dataset, renumbered
-from ffmcli.training.engine import Engine, Plan
+from ffmcli.training.engine import Engine
 from ffmcli.training.epochs import finite_model, run_epochs
 from ffmcli.training.metrics import badness, chosen_metrics, why_undefined
+from ffmcli.training.plan import Plan
 from ffmcli.training.search_space import OPENING_TRIALS, suggest
 from ffmcli.training.survey import review, take_survey
-from ffmcli.training.trainer import Request
+from ffmcli.training.trainer import Request, warn_of_large_values
 
 MOST_EPOCHS = 60
 RANDOM_TRIALS = 12
@@ -39,6 +40,7 @@ class Result:
     options: Options  # train the same model
     value: float
     rank: float  # lower is better
+    warning: str | None
     cross_validated: float | None = None
 
 
@@ -63,9 +65,13 @@ class Referee(Listener):
             self.rank, self.value, self.best_epoch = rank, value, epoch.number
             if rank < to_beat and (epoch.number == options.epochs or not search.fixed_epochs):
                 model = finite_model(self.engine)
-                weights, sums = copy.deepcopy((model.weights, model.accumulators))
-                model = replace(model, weights=weights, accumulators=sums)
-                search.challenger = Result(model, options.updated(epochs=epoch.number), value, rank)
+                weights, sums, resume = copy.deepcopy(
+                    (model.weights, model.accumulators, model.resume)
+                )
+                model = replace(model, weights=weights, accumulators=sums, resume=resume)
+                search.challenger = Result(
+                    model, options.updated(epochs=epoch.number), value, rank, epoch.warning
+                )
         if epoch.number - self.best_epoch >= options.patience:
             raise TrialOver("")
         # Gains shrink, so this is generous. Comparing trials epoch by epoch, as Optuna's
@@ -139,11 +145,17 @@ class Search:
                 break
         if not self.best:
             raise failure
+        if self.best.warning:
+            self.listener.warn(self.best.warning)
 
     def attempt(self, request: Request) -> tuple[float, str]:
         """Return the rank for Optuna, and what to tell the user."""
-        plan = request.plan(self.survey, self.corpus.encoding)
-        copies = 2 * plan.model_bytes + (self.best.model.weight_bytes if self.best else 0)
+        plan = request.plan(self.survey, self.corpus.encoding, self.corpus.table_counts)
+        if self.trials == 1:
+            warn_of_large_values(plan, self.survey, self.listener)
+        copies = (3 if plan.settings.average else 2) * plan.model_bytes + (
+            self.best.model.weight_bytes if self.best else 0
+        )
         room = request.room_beside(plan, self.corpus.bytes_in_memory + copies)
         dataset, ending = self.dataset_for(plan, request, room), ""
         with contextlib.closing(Engine(plan, dataset, request.options, room)) as engine:

@@ -1,6 +1,5 @@
 """From a training table's profile to its encoding."""
 
-import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -10,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import F64, I64
+from ffmcli.core.arrays import F64, I64, Mask
 from ffmcli.core.errors import DataError, OptionError, counted, quoted
 from ffmcli.core.events import Listener
+from ffmcli.core.model import Model
 from ffmcli.core.options import Options
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.formats.encoding import Column, Encoding
 from ffmcli.formats.tables import guessing, times
 from ffmcli.formats.tables.cells import TEXT, keys_of, to_numpy
@@ -21,6 +22,7 @@ from ffmcli.formats.tables.labels import fit_label_words
 from ffmcli.formats.tables.profile import ColumnProfile, Profile
 from ffmcli.formats.tables.roles import Roles, read_roles
 from ffmcli.formats.tables.table import Table
+from ffmcli.formats.tables.value_counts import ValueCounter, count_keys
 
 MOST_BINS = 32
 
@@ -78,23 +80,15 @@ def settle_date_order(column: Column, profile: ColumnProfile, options: Options) 
         )
 
 
-def time_parts(column: Column, profile: ColumnProfile) -> tuple[Any, I64]:
-    stamps, counts = profile.stamps.result()
-    codes = times.part_codes(stamps.astype(np.int64), column.date_order)
-    # Training fixes the parts, and one that never varies tells nothing.
-    fixed = {times.code_of(value) // times.PART_STEP for value in column.values}
-    varies = [at for at, part in enumerate(codes.T) if len(np.unique(part[part >= 0])) > 1]
-    codes = codes[:, sorted(fixed) or varies or slice(None)]
-    distinct, groups = np.unique(codes.ravel(), return_inverse=True)
-    totals = np.bincount(groups, np.repeat(counts, codes.shape[1])).astype(np.int64)
-    spelled = [times.spell_code(code) for code in distinct[distinct >= 0].tolist()]
-    return pa.array(spelled, TEXT), totals[distinct >= 0]
-
-
 def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, int]:
     """An Arrow array of the values, their counts, and the number of missing cells."""
     if profile.reads == "time":
-        return *time_parts(column, profile), profile.missing
+        stamps, counts = profile.stamps.result()
+        codes = times.part_codes(stamps.astype(np.int64), column.date_order)
+        distinct, groups = np.unique(codes.ravel(), return_inverse=True)
+        totals = np.bincount(groups, np.repeat(counts, codes.shape[1])).astype(np.int64)
+        spelled = [times.spell_code(code) for code in distinct[distinct >= 0].tolist()]
+        return pa.array(spelled, TEXT), totals[distinct >= 0], profile.missing
     if profile.reads == "number":
         numbers, counts = profile.numbers.result()
         return pa.array(numbers), counts, profile.missing
@@ -103,18 +97,48 @@ def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, in
     return values.filter(filled), counts[filled], int(counts[~filled].sum())
 
 
-def add_values(column: Column, profile: ColumnProfile, min_count: int, ids: Iterator[int]) -> I64:
-    """Give ids to the values that are common enough and have none; return all counts."""
+def useful_parts(column: Column, values: Any, counts: I64, counter: ValueCounter) -> Mask:
+    """A part that has never varied tells nothing. One that the column has already stays."""
+    parts = np.array([value.split()[0] for value in values.to_pylist()], str)
+    names, part_of = np.unique(parts, return_inverse=True)
+    part_keys, keys = (
+        count_keys(column.name, pa.array(names.tolist(), TEXT)),
+        count_keys(column.name, values),
+    )
+    part_counts = np.bincount(part_of, counts, len(names)).astype(np.int64)
+    part_totals, totals = counter.totals(part_keys, part_counts), counter.totals(keys, counts)
+    chosen = {*parts[totals < part_totals[part_of]].tolist(), *column.time_parts}
+    useful = np.isin(parts, list(chosen or names))
+    counter.keep(part_keys, part_totals)
+    counter.keep(keys[~useful], totals[~useful])
+    return useful
+
+
+def add_values(
+    column: Column,
+    profile: ColumnProfile,
+    min_count: int,
+    ids: Iterator[int],
+    counter: ValueCounter,
+) -> I64:
+    """Give ids to the values that have become common enough; return this table's counts."""
     counts, missing, rare = np.empty(0, np.int64), profile.missing, 0
     if column.kind in ("categorical", "multi", "time"):
         values, counts, missing = counted_values(column, profile)
+        if column.kind == "time":
+            useful = useful_parts(column, values, counts, counter)
+            values, counts = values.filter(useful), counts[useful]
+        keys = count_keys(column.name, values)
+        totals = counter.totals(keys, counts)
         new = ~to_numpy(pc.is_in(values, pa.array(column.values, values.type)))
-        common = values.filter(new & (counts >= min_count))
+        still_rare = new & (totals < min_count)
+        counter.keep(keys[still_rare], totals[still_rare])
+        common = values.filter(new & ~still_rare)
         if not column.numbers:  # sorted, so that ids do not depend on the order of the rows
             common = common.sort()
         column.values += common.to_pylist()
         column.ids += itertools.islice(ids, len(common))
-        rare = int(counts[new & (counts < min_count)].sum())
+        rare = int(counts[still_rare].sum())
         column.other_share = round(rare / max(int(counts.sum()), 1), 4)
     if missing and column.missing is None:
         column.missing = next(ids)
@@ -129,9 +153,7 @@ def describe(column: Column) -> str:
         "numeric": "1 value",
         "raw-numeric": "1 value",
     }
-    parts = [part for part in times.PARTS if column.kind == "time" and any(
-        value.startswith(part) for value in column.values
-    )]  # fmt: skip
+    parts = [part for part in times.PARTS if part in column.time_parts]
     extras = [
         word for word, id in (("missing", column.missing), ("rare", column.other)) if id is not None
     ]
@@ -147,9 +169,10 @@ def fit_encoding(
     profile_of: Callable[[Roles], Profile],
     options: Options,
     listener: Listener,
-    old: Encoding | None = None,
-) -> Encoding:
-    """An `old` encoding keeps its ids, and grows."""
+    model: Model | None = None,
+) -> tuple[Encoding, RareCounts]:
+    """The encoding of a `model` keeps its ids, and grows. Also counts the values without one."""
+    old = Encoding.from_json(model.encoding, "the model") if model and model.encoding else None
     roles, decimal = read_roles(table.names, options, old), options.decimal or "."
     profile = profile_of(roles)
     if corrected := profile.corrected(roles):
@@ -157,7 +180,7 @@ def fit_encoding(
     if old:
         if options.positive and old.label_words and options.positive != old.label_words[-1]:
             raise OptionError(f"the model's positive label is {quoted(old.label_words[-1])}")
-        encoding = copy.deepcopy(old)
+        encoding = old
         encoding.label, encoding.weight = roles.label, roles.weight
         encoding.table_columns = table.names.names
     else:
@@ -166,7 +189,11 @@ def fit_encoding(
             [], options.task, roles.label, words, roles.weight, table.names.names, table.header,
             table.delimiter, decimal,
         )  # fmt: skip
-    new_ids, warnings = itertools.count(encoding.next_id), []
+    ids = model.vocabulary.ids if model else np.empty(0, np.uint64)
+    trained = set(ids[ids >= encoding.next_id].tolist())
+    encoding.reserve(trained)
+    new_ids = itertools.filterfalse(trained.__contains__, itertools.count(encoding.next_id))
+    counter, warnings = ValueCounter(profile, model.rare if model else RareCounts()), []
     known = {column.name: column for column in encoding.columns}
     for name, counts_of in profile.columns.items():
         if counts_of.reads == "number" and not (counts_of.has_values or counts_of.role.kind):
@@ -177,7 +204,7 @@ def fit_encoding(
             encoding.columns.append(column)
         if column.kind == "time":
             settle_date_order(column, counts_of, options)
-        counts = add_values(column, counts_of, options.table_min_count, new_ids)
+        counts = add_values(column, counts_of, options.table_min_count, new_ids, counter)
         listener.note(describe(column))
         if not counts_of.role.kind and counts_of.reads == "text":
             values = counts_of.text.result()[0]
@@ -195,4 +222,4 @@ def fit_encoding(
         raise DataError(f"{table.name}: {cause} empty")
     for warning in filter(None, warnings):
         listener.warn(warning)
-    return encoding
+    return encoding, counter.result()

@@ -1,0 +1,115 @@
+"""What a model takes from all the data so far: its vocabulary, and its labels' scale."""
+
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.core.arrays import U32, UNKNOWN
+from ffmcli.core.interner import Renumbering
+from ffmcli.core.model import Model
+from ffmcli.core.moments import Moments
+from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
+from ffmcli.formats.encoding import Encoding
+from ffmcli.native.packing import ABSENT
+from ffmcli.training.survey import Survey
+
+
+@dataclass(frozen=True)
+class Growth:
+    """One run's data, and the model that it continues."""
+
+    survey: Survey
+    old: Model | None
+    fingerprint: int
+    is_repeat: bool  # the old model was last trained on this very data, so it is counted already
+
+    @classmethod
+    def of(cls, survey: Survey, old: Model | None) -> "Growth":
+        features, labels = survey.vocabulary.fingerprint(), survey.labels
+        fingerprint = zlib.crc32(f"{labels.mean:.6g} {labels.variance:.6g}".encode(), features)
+        if not old:
+            return cls(survey, old, fingerprint, False)
+        # The first release left the labels out, and mixed in the --min-count of text.
+        as_first_release = features ^ (1 if old.encoding else old.settings.min_count)
+        return cls(survey, old, fingerprint, old.fingerprint in (fingerprint, as_first_release))
+
+    def vocabulary(self, min_count: int) -> tuple[Vocabulary, RareCounts]:
+        old, today = self.old, self.survey.vocabulary
+        if old and not old.vocabulary.has_fields:
+            today = replace(
+                today, fields=0 * today.fields, field_ids=old.vocabulary.field_ids,
+                field_names=old.vocabulary.field_names,
+            )  # fmt: skip
+        earlier = old.rare if old else RareCounts()
+        totals = earlier.totals(today.keys, today.counts, self.is_repeat)
+        new = old.vocabulary.feature_map.find(today.keys)[0] == UNKNOWN if old else True
+        rare = new & (totals < min_count)
+        counts = np.where(new & ~rare, totals, today.counts * (not self.is_repeat))
+        vocabulary = pooled(replace(today, counts=counts), rare)
+        if old:
+            vocabulary = merged([old.vocabulary, vocabulary])
+        return in_training_order(vocabulary), earlier.updated(
+            today.keys, today.keys[rare], totals[rare]
+        )
+
+    def labels(self, weight_unit: float) -> Moments:
+        old, today = self.old, self.survey.labels.in_units_of(weight_unit)
+        if not old or self.is_repeat:
+            return (old and old.labels) or today
+        if old.labels:
+            return old.labels + today
+        if old.settings.task != "regression":
+            return today
+        # The first release kept only the scale, so estimate the rest.
+        rows = max(int(old.vocabulary.counts.sum() / self.survey.entries_per_row), 1)
+        return (
+            Moments(rows, rows, float(old.weights.bias[0]), rows * old.settings.target_scale**2)
+            + today
+        )
+
+
+def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
+    """A time column's pool is left out: its parts are too unlike for their mean to be a time."""
+    columns = encoding.columns if encoding else []
+    ids = [each.other for each in columns if each.other is not None and each.kind != "time"]
+    found, _ = vocabulary.feature_map.find(np.array(ids, np.uint64))
+    pools = np.concatenate([vocabulary.pools, found])
+    pools = pools[pools != UNKNOWN]
+    return np.asarray(pools[np.unique(vocabulary.fields[pools], return_index=True)[1]])
+
+
+def as_read_by(
+    old: Model, vocabulary: Vocabulary, before: Encoding | None, now: Encoding | None
+) -> Renumbering:
+    """Within the grown vocabulary, from each feature to the one that `old` would use for it."""
+
+    def own_or_unknown(found: U32) -> U32:
+        return np.where(found == UNKNOWN, found, np.arange(len(found), dtype=np.uint32))
+
+    features = own_or_unknown(old.vocabulary.feature_map.find(vocabulary.keys)[0])
+    fields = own_or_unknown(old.vocabulary.field_map.find(vocabulary.field_ids)[0])
+    known_pools = vocabulary.pools[vocabulary.pools != UNKNOWN]
+    pools = vocabulary.pools.copy()
+    pools[pools != UNKNOWN] = features[known_pools]
+    if before and now:
+        known = features.copy()
+
+        def indices(ids: list[int | None]) -> U32:
+            keys = np.array([id for id in ids if id is not None], np.uint64)
+            found, _ = vocabulary.feature_map.find(keys)
+            return np.asarray(found[found != UNKNOWN])
+
+        for at, column in enumerate(now.columns):
+            added = indices([*column.ids, column.missing, column.other])
+            added = added[known[added] == UNKNOWN]
+            if at >= len(before.columns):
+                features[added] = ABSENT
+                continue
+            features[added] = next(iter(known[indices([before.columns[at].other])]), UNKNOWN)
+            if column.kind == "time":
+                parts = before.columns[at].time_parts
+                pairs = zip(column.ids, column.values, strict=True)
+                features[indices([id for id, v in pairs if v.split()[0] not in parts])] = ABSENT
+    return Renumbering(features, fields if vocabulary.has_fields else None, pools)
