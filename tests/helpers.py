@@ -52,6 +52,18 @@ def start(*words, **details):
     return subprocess.Popen([SCRIPTS / "ffm", *map(str, words)], **pipes | details)
 
 
+def with_peak_memory(*words, **details):
+    """A command's result, and its peak in bytes. A child's peak starts from its parent's, so a
+    small process runs it."""
+    script = (
+        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+    )
+    command = [sys.executable, "-Sc", script, SCRIPTS / "ffm", *map(str, words)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **details)
+    return result, int(result.stdout.split()[-1]) << 10
+
+
 def numbers(text):
     return np.loadtxt(text.splitlines(), ndmin=1)
 

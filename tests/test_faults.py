@@ -1,5 +1,6 @@
 """Signals, full disks and wrong paths must cost no existing file."""
 
+import gzip
 import os
 import resource
 import shutil
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import pytest
 from helpers import SAMPLES, ffm, refusal, start, write
+
+import ffmcli
+from ffmcli.formats import model_bytes
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 OLD = struct.pack("<iiiB", 1, 1, 4, 1) + bytes(32)  # the smallest libffm model
@@ -86,24 +90,84 @@ def test_an_unwritable_path_is_found_before_training(path):
         "train --history tr.ffm tr.ffm new",
         "predict te.ffm model ./te.ffm",
         "predict te.ffm model model",
+        "train --init model --history model tr.ffm new",
+        "train --init link.png --plot link.png tr.ffm new",
+        "cv --init model --predictions model tr.ffm",
+        "shrink model te.ffm",
+        "train --checkpoint ratings.csv tr.ffm new",
     ],
 )
 def test_an_input_is_never_overwritten(samples, click_model, words):
     shutil.copy(click_model, "model")
     os.symlink("te.ffm", "link")
+    os.symlink("model", "link.png")
     before = visible_files()
     message = refusal(*words.split())
     assert "also an input" in message or "holds data" in message
     assert visible_files() == before
 
 
-def test_replacing_a_model_in_use_is_safe(click_model):
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"1:2.5 0:12:1\n", b"1 12 305\n", b"y|u\n1|a\n", b"x" * 5000, gzip.compress(b"1 2\n"),
+        "y,u\n".encode("utf-16"), b"\x93NUMPY\x01\x00" + bytes(99), OLD + b"\0",
+        b'\x02\0\0\0\0\0\0\0{"a":1}',
+    ],
+    ids=lambda content: repr(content[:8]),
+)  # fmt: skip
+def test_only_a_model_is_replaced_by_a_model(click_model, content):
+    for save in (lambda path: ffmcli.train(TRAIN, path), ffmcli.load(click_model).save):
+        with pytest.raises(ffmcli.FfmError, match="not a model"):
+            save(write("file", content))
+        assert Path("file").read_bytes() == content
+
+
+def test_any_model_or_an_empty_file_is_replaced(click_model):
+    ours = click_model.read_bytes()
+    for content in (b"", ours, ours[:500], gzip.compress(ours), OLD):
+        ffmcli.load(click_model).save(write("file", content))
+        assert Path("file").read_bytes() == ours
+
+
+def test_a_file_is_synced_before_it_replaces_another(click_model, monkeypatch):
+    model, synced = ffmcli.load(click_model), []
+
+    def sync(descriptor):
+        synced.append((os.fstat(descriptor).st_size, Path("model").read_bytes()))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    model.save(write("model", OLD))
+    assert synced == [(click_model.stat().st_size, OLD)]
+
+
+@pytest.mark.parametrize(("flags", "in_place"), [([], True), (["--mmap"], False)])
+def test_a_coprocess_survives_a_change_of_its_model(click_model, flags, in_place):
     shutil.copy(click_model, "model")
-    with start("predict", "-", "model", text=True, bufsize=1) as process:
+    with start("predict", *flags, "-", "model", text=True, bufsize=1) as process:
         process.stdin.write("0:1:1 1:31:1\n")
         before = process.stdout.readline()
-        ffm("train", "--model", "linear", TRAIN, "model")
-        assert process.communicate("0:1:1 1:31:1\n")[0] == before
+        if in_place:
+            write("model", b"")
+        else:
+            ffm("train", "--model", "linear", TRAIN, "model")
+        assert process.communicate("0:1:1 1:31:1\n")[0] == before != ""
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_only_a_mapped_model_shares_its_file(click_model, mmap):
+    model = ffmcli.load(shutil.copy(click_model, "model"), mmap=mmap)
+    before = model.predict_line("0:1:1 1:31:1")
+    with open("model", "r+b") as file:
+        file.write(bytes(click_model.stat().st_size // 2))
+    assert (model.predict_line("0:1:1 1:31:1") != before) == mmap
+
+
+def test_a_model_that_changes_while_it_is_read_is_refused(click_model, monkeypatch):
+    copy_of = model_bytes.copy_of
+    monkeypatch.setattr(model_bytes, "copy_of", lambda *a: (write("model", OLD), copy_of(*a))[1])
+    with pytest.raises(ffmcli.ModelError, match="written to while it was being read"):
+        ffmcli.load(shutil.copy(click_model, "model"))
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,8 @@ def test_16_bit_weights_and_repeated_features_score_rightly(kernel, model, facto
 
 def test_a_threads_copies_learn_what_shared_weights_do():
     plain, copied = (random_records(np.random.default_rng(3), 4) for _ in range(2))
-    learners = plain.learner(), copied.learner(copied=10, merge_after=3)
+    learners = plain.learner(), copied.learner(copied=10)
+    learners[1].use_copies(3, np.full(10, 3, np.int32))
     for row in generated_rows(np.random.default_rng(4)):
         block = packed(plain, row, 1.0)
         for learner in learners:

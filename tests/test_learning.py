@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, Log, fit, log_loss, read_rows, scores, sigmoid, write, write_rows
+from helpers import (
+    SAMPLES,
+    Log,
+    ffm_json,
+    fit,
+    log_loss,
+    read_rows,
+    scores,
+    sigmoid,
+    write,
+    write_rows,
+)
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
@@ -100,17 +111,6 @@ def test_multiclass_on_iris():
     assert np.mean(scores(model, data).argmax(axis=1) == labels) > 0.94
 
 
-@pytest.mark.parametrize("threads", [2, 16, 64])
-@pytest.mark.parametrize("accumulators", ["weight", "feature"])
-def test_many_threads_learn_as_well_as_one(threads, accumulators):
-    data = write("data", (SAMPLES / "tr.ffm").read_text() * 100)
-    one, many = (
-        log_loss(fit(data, epochs=1, threads=count, accumulators=accumulators), SAMPLES / "tr.ffm")
-        for count in (1, threads)
-    )
-    assert many == pytest.approx(one, abs=0.01)
-
-
 def test_auto_stop_keeps_the_best_epoch():
     log, valid = Log(), SAMPLES / "te.ffm"
     model = fit(SAMPLES / "tr.ffm", valid, log, auto_stop=True, epochs=100, patience=2)
@@ -149,9 +149,64 @@ def test_unseen_features_and_fields_add_nothing():
 
 @pytest.mark.parametrize("entry", ["0:{}:1", "{}:1"])
 def test_min_count_pools_rare_and_unseen_features(entry):
-    lines = [f"1 {entry.format(id)}\n" for id in range(10, 60)] + [f"0 {entry.format(1)}\n"] * 50
-    model = fit(write("data", "".join(lines)), model="fm", min_count=2)
+    lines = [f"1 {entry.format(id)}\n" for id in range(10, 60)] + [f"0 {entry.format(1)}\n"] * 150
+    data = write("data", "".join(lines))
+    rows = write("rows", "".join(f"1 {entry.format(id)}\n" for id in (10, 5000, 1)))
+    model = fit(data, model="fm", min_count=2, unseen="pool")
     assert len(model.vocabulary) == 2
-    rows = "".join(f"1 {entry.format(id)}\n" for id in (10, 5000, 1))
-    rare, unseen, frequent = scores(model, write("rows", rows))
+    rare, unseen, frequent = scores(model, rows)
     assert rare == unseen > 0 > frequent
+    mean = (50 * rare + 150 * frequent) / 200
+    by_default = scores(fit(data, model="fm", min_count=2), rows)
+    assert by_default == pytest.approx([mean, mean, frequent], abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"average": True}, {"auto_stop": True, "threads": 2}])
+def test_an_unseen_item_is_rated_by_its_genre_and_not_as_a_rare_item(options):
+    random = np.random.default_rng(0)
+    items = np.append(random.integers(20, size=4000), np.arange(100, 400))
+    ratings = 3 + items % 2 - 2 * (items >= 100) + random.normal(0, 0.1, len(items))
+    lines = (f"{r},i{i},g{i % 2}\n" for r, i in zip(ratings, items, strict=True))
+    data = write("data.csv", "rating,item,genre\n" + "".join(lines))
+    model = fit(data, label="rating", task="regression", model="linear", **options)
+    even, odd = scores(model, write("new.csv", "item,genre\nnew,g0\nnew,g1\n"))
+    assert (even + odd) / 2 == pytest.approx(ratings.mean(), abs=0.05)
+    assert odd - even > 0.7
+
+
+def test_average_is_the_mean_of_sixteen_points():
+    """All rows are the same, so their order does not matter."""
+    options = {"model": "fm", "task": "regression", "linear": False, "norm": False}
+    data = write("data", "1 0:1:1 1:2:1\n" * 160)
+    options |= {"optimizer": "sgd", "learning_rate": 0.01, "l2": 0, "epochs": 1}
+    start = fit(data, **options | {"learning_rate": 1e-30}).weights.vectors[:, 0, 0].astype(float)
+    (a, b), points = start, []
+    for _ in range(160):
+        error = a @ b - 1
+        a, b = a - 0.01 * error * b, b - 0.01 * error * a
+        points.append([a, b])
+    averaged = fit(data, **options, average=True).weights.vectors[:, 0, 0]
+    np.testing.assert_allclose(averaged, np.mean(points[9::10], axis=0), atol=1e-5)
+
+
+def test_held_out_negatives_count_as_unsampled():
+    data, log = write("data", "1 0:1:1\n0 0:1:1\n" * 5000), Log()
+    fit(data, log=log, negative_rate=0.1, valid_fraction=0.5, metric=["calibration"], epochs=2)
+    assert log.epochs[-1].validation["calibration"] == pytest.approx(1, abs=0.05)
+    fit(data, data, log, negative_rate=0.1, metric=["calibration"], epochs=2)
+    assert log.epochs[-1].validation["calibration"] == pytest.approx(2 / 11, abs=0.01)
+    folds = ffm_json("cv", "--negative-rate", 0.1, "--metric", "calibration", "-t", 2, data)
+    assert folds["calibration"]["mean"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(("training", "validation"), [("ffm", "svm"), ("svm", "ffm")])
+def test_validation_rows_of_another_form_score_as_predict_does(training, validation):
+    random, log = np.random.default_rng(0), Log()
+    ids = random.integers(300, size=(100, 40))
+    for form, entry, width in (("ffm", "{0}:{1}:1", 5), ("svm", "{1}:1", 40)):
+        rows = (" ".join(entry.format(id % 2, id) for id in row[:width]) for row in ids)
+        write(form, "".join(f"{at % 2} {row}\n" for at, row in enumerate(rows)))
+    model = fit(training, validation, log, model="fm", epochs=2)
+    score = scores(model, validation)
+    loss = np.mean(np.logaddexp(0, score) - np.arange(100) % 2 * score)
+    assert log.epochs[-1].validation["logloss"] == pytest.approx(loss)

@@ -21,8 +21,12 @@ def test_shell_examples_print_what_the_page_shows(samples, page):
     script = "".join(manual_blocks(page, "sh"))
     printed = subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
     for shown in manual_blocks(page, "text"):
-        first_lines = "\n".join(shown.splitlines()[:2])  # kernels differ in their last digits
-        assert re.sub(rf"{NUMBER}|\s", "", first_lines) in re.sub(rf"{NUMBER}|\s", "", printed)
+        # Kernels differ in their last digits, so numbers need only be near.
+        words = (re.escape(word) for word in re.sub(NUMBER, "@", shown).split())
+        found = re.search(r"\s+".join(words).replace("@", f"({NUMBER})"), printed)
+        assert found, shown
+        expected = [float(number) for number in re.findall(NUMBER, shown)]
+        assert [*map(float, found.groups())] == pytest.approx(expected, abs=2e-3)
 
 
 def test_python_examples(samples):

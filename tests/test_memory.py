@@ -1,19 +1,36 @@
 """Rows beyond the memory limit, and models that cannot fit."""
 
 import os
+import pickle
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, Log, fit, log_loss, refusal, start, write
+from helpers import (
+    SAMPLES,
+    Log,
+    ffm,
+    fit,
+    log_loss,
+    refusal,
+    scores,
+    start,
+    with_peak_memory,
+    write,
+)
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
-from ffmcli.core.errors import OptionError
 from ffmcli.core.cgroups import memory_limits
+from ffmcli.core.errors import OptionError
 from ffmcli.core.memory import parse_size
 from ffmcli.core.rows import Block
 from ffmcli.core.store import RowStore
 from ffmcli.native import packing
+from ffmcli.training import ranking, scoring
+from ffmcli.training.snapshot import Snapshot
 
 TRAIN = SAMPLES / "tr.ffm"
 
@@ -65,11 +82,84 @@ def test_a_missing_tmp_dir_is_named():
     assert "cannot keep temporary data in gone" in message
 
 
-def test_the_best_epoch_goes_to_disk_when_memory_is_short():
+@pytest.mark.parametrize(("average", "limit"), [(False, "10M"), (True, "16M")])
+def test_the_best_epoch_goes_to_disk_when_memory_is_short(monkeypatch, average, limit):
     options = {"factors": 1024, "auto_stop": True, "epochs": 20, "norm": False, "patience": 1}
-    roomy, tight = (fit(TRAIN, **options, max_memory=size) for size in ("1G", "10M"))
-    assert tight.epochs < 20
+    in_files, restore = [], Snapshot.restore
+    monkeypatch.setattr(Snapshot, "restore", lambda s: (in_files.append(bool(s.file)), restore(s)))
+    roomy, tight = (fit(TRAIN, **options, average=average, max_memory=m) for m in ("1G", limit))
+    assert in_files == [False, True]
     assert np.array_equal(tight.weights.vectors, roomy.weights.vectors)
+    assert np.array_equal(tight.accumulators.vectors, roomy.accumulators.vectors)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 30), st.booleans(), st.integers(1, 3)), min_size=2),
+    st.sampled_from([1, 1 << 30]),
+)
+def test_auc_from_sorted_runs_is_exact(rows, limit):
+    score, label, weight = np.array([*rows, (9, 0, 1), (9, 1, 1)], float).T
+    with mock.patch.multiple(ranking, FEWEST_RUN_ROWS=4, MARK_ROWS=2):
+        ranked = ranking.Ranking(limit, None)
+        for part in np.array_split(np.arange(len(score)), 5):
+            ranked.add(score[part], (weight * label)[part], (weight * (1 - label))[part])
+        ordered, positives, negatives = pickle.loads(pickle.dumps(ranked)).auc_sums()
+    expected = roc_auc_score(label, score, sample_weight=weight)
+    assert ordered / (positives * negatives) == pytest.approx(expected)
+
+
+def test_many_classes_are_scored_in_pieces_that_keep_their_rows(monkeypatch):
+    lines = [f"{at % 9} f:w{at % 9}:1 g:x{at % 4}:1\n" for at in range(60)]
+    model = fit(write("data", "".join(lines)), task="multiclass", names=True, epochs=1)
+    lines[41] = "1 f:w1:oops\n"
+    data, log = write("data", "".join(lines)), Log()
+    whole = scores(model, data, on_error="skip")
+    monkeypatch.setattr(scoring, "SCORES_AT_ONCE", 9 * 8)
+    np.testing.assert_array_equal(scores(model, data, log, on_error="skip", threads=2), whole)
+    assert log.warnings[0].startswith("skipped data:42: the value is not a number")
+
+
+@pytest.fixture(scope="module")
+def demanding(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demanding")
+    rows = [f"{at % 1000} 0:{at % 50}:1 1:{50 + at % 47}:1\n" for at in range(8000)]
+    write(folder / "classes", "".join(rows))
+    write(folder / "few", "".join(rows[:1000]))
+    ffm("train", "--task", "multiclass", "--model", "linear", "-t", 1, "few", "many", cwd=folder)
+    write(folder / "short", "".join(f"{at % 2} 0:1:{at}e-3\n" for at in range(1_200_000)))
+    ffm("train", "--no-norm", "-t", 1, write(folder / "two", "0 0:1:1\n1 0:1:2"), folder / "one")
+    write(folder / "names", "".join(f"{at % 2} u:{at:09999}:1\n" for at in range(5000)))
+    write(folder / "line", "1 " + "0:1:1 " * 2_000_000)
+    return folder
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of resident memory")
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        ("predict -s 64 classes many /dev/null", 0),
+        ("eval -s 64 classes many", 0),
+        ("train --task multiclass --model linear -t 1 -s 64 -p classes few /dev/null", 0),
+        ("cv --task multiclass --model linear -t 1 --predictions /dev/null classes", 1),
+        ("eval -s 64 short one", 0),
+        ("train -t 1 -s 64 --metric auc --valid-fraction 0.8 short /dev/null", 0),
+        ("train -t 1 --names names /dev/null", 1),
+        ("predict line one", 1),
+    ],
+)
+def test_the_limit_holds_or_the_job_is_refused(demanding, words, status):
+    result, peak = with_peak_memory(*words.split(), "--max-memory", "100M", cwd=demanding)
+    assert result.returncode == status, result.stderr
+    assert not status or "--max-memory" in result.stderr
+    assert peak <= 100 << 20
+
+
+def test_a_model_beyond_the_limit_is_refused_unless_it_is_mapped():
+    ffm("train", "-k", 1024, "-t", 1, TRAIN, "model")
+    assert "--mmap" in refusal("predict", "--max-memory", "2M", TRAIN, "model")
+    for flags in (["2M", "--mmap"], ["3M"]):  # the accumulators stay on the disk
+        result = ffm("predict", "--max-memory", *flags, TRAIN, "model")
+        assert result.stdout == ffm("predict", TRAIN, "model").stdout
 
 
 def test_a_model_that_cannot_fit_is_refused_before_allocating():

@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
+from ffmcli.cli.console import Console
 from ffmcli.core import options as core
+from ffmcli.core.memory import SMALLEST_KEPT_LIMIT
 from ffmcli.core.options import SPECS, Options, flag
 
 PATH = click.Path(readable=False, allow_dash=True)  # completes; the readers report faults
@@ -76,7 +78,12 @@ def subcommand(
         def call(**values: Any) -> None:
             if shared:
                 given = {name: values.pop(name) for name in shared}
-                values["options"] = Options.of(**given)
+                values["options"] = options = Options.of(**given)
+                if options.max_memory and options.budget.limit < SMALLEST_KEPT_LIMIT:
+                    Console().warn(
+                        f"--max-memory below {SMALLEST_KEPT_LIMIT >> 20}M bounds the rows and the "
+                        "model, but not the process: Python itself needs much of that"
+                    )
             function(**values)
 
         own = list(reversed(getattr(function, "__click_params__", [])))

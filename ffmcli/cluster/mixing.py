@@ -88,7 +88,7 @@ class ClusterEngine:
                 self.send(records)
                 crew.run(crew.everyone, partial(Shard.arrive, round=-1, bias=records.bias))
                 self.incoming = self.merged(partial(Shard.measure_incoming, metrics=self.metrics))
-            records.resume(self.old)
+            self.plan.resume(records, self.old)
             records.scale_accumulators(1 / self.mixture.spreads, 1 / self.mixture.shards)
             self.send(records)
             self.bias = records.bias

@@ -14,6 +14,7 @@ ASSUMED_MEMORY = 8 << 30  # where the system does not say
 # Ids, counts, names and the hash tables, while they grow and are sorted.
 BYTES_PER_FEATURE = 128
 BYTES_PER_READER = 12 << 20
+SMALLEST_KEPT_LIMIT = 96 << 20
 
 
 def parse_size(text: str) -> int:

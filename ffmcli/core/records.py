@@ -100,6 +100,7 @@ class Records:
                 weights.vectors[part], keys[part], fields, settings.factors, settings.seed,
                 low, high,
             )  # fmt: skip
+            weights.linear[part] = 0
             if accumulators:
                 accumulators.linear[part] = settings.accumulator_start
                 accumulators.vectors[part] = settings.accumulator_start * settings.target_scale
@@ -109,8 +110,6 @@ class Records:
     def inherit(self, old: Model) -> None:
         """Take the weights that `old` predicts with. The vocabulary has all of its features."""
         old_scale, scale = old.settings.target_scale, self.settings.target_scale
-        if old.labels and not old.labels.squares and scale < old_scale:
-            return  # one value of label gave no scale, so these weights are only noise
         self.copy_from(old, slice(None), old.weights, self.weights)
         if old.accumulators and self.accumulators:
             start = self.settings.accumulator_start

@@ -2,7 +2,7 @@
 
 A thread steps without seeing the others' latest steps. If those have corrected the same error
 already, the steps overshoot together. That is harmless while the number of unseen rows, times
-the effect of one row's step on another row's gradient, stays well below 1. The effect is large
+the effect of one row's step on another row's gradient, stays below 1. The effect is large
 early on, for regression, and for large k or -r, so it is measured and not assumed.
 """
 
@@ -16,8 +16,9 @@ from ffmcli.native.rowloop import Learner
 
 PROBE_ROWS = range(48, 193)  # two thirds are learned from, and the others are watched
 PROBE_GROUPS = 8
-SAFE_EFFECT = 0.2  # of all unseen steps together
-MOST_UNSEEN_ROWS = 1024
+SAFE_EFFECT = 0.5  # of all unseen steps together
+MOST_UNSEEN_ROWS = 4096
+SERIAL_ROWS = 512
 SHORTEST_INTERVAL = 4  # merging more often costs more than sharing
 
 
@@ -48,12 +49,15 @@ class Sharing:
     threads: int
     bias_interval: int  # rows between a thread's merges of its bias
     intervals: I32  # uses between its merges of each feature that it copies
+    serial_rows: int  # at an epoch's end, which one thread takes
 
     @classmethod
     def within(cls, tolerance: float, threads: int, frequencies: F64) -> "Sharing":
         """`frequencies` are the commonest features' shares of the rows, in falling order."""
-        threads = max(min(threads, int(tolerance)), 1)
+        threads = max(min(threads, int(tolerance / SHORTEST_INTERVAL)), 1)
         # AdaGrad's step, and so the effect of each use, falls with the root of a feature's count.
         intervals = (tolerance / threads * np.sqrt(np.minimum(frequencies, 1))).astype(np.int32)
         worthwhile = np.logical_and.accumulate(intervals >= SHORTEST_INTERVAL)
-        return cls(threads, int(tolerance / threads), intervals[worthwhile])
+        # With long steps the loss depends on the last rows' order, so keep that of one thread.
+        serial_rows = SERIAL_ROWS * (tolerance < SERIAL_ROWS)
+        return cls(threads, int(tolerance / threads), intervals[worthwhile], serial_rows)

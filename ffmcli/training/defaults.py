@@ -107,13 +107,13 @@ def target_scale(labels: Moments, has_bias: bool) -> float:
     return math.sqrt(labels.variance + (0 if has_bias else labels.mean**2)) or 1.0
 
 
-def starting_bias(settings: Settings, survey: Survey) -> float:
+def starting_bias(settings: Settings, labels: Moments) -> float:
     """The best constant, so that no other weight has to learn it."""
-    mean = survey.labels.mean
+    mean = labels.mean
     if not settings.linear or settings.task == "multiclass":
         return 0
     if settings.task == "regression":
         return mean
-    least = 0.1 / survey.labels.rows  # keeps the odds finite for one class
+    least = 0.1 / labels.rows  # keeps the odds finite for one class
     mean = min(max(mean, least), 1 - least)
     return math.log(mean * settings.pos_weight / (1 - mean))

@@ -2,6 +2,7 @@
 
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Engine:
             self.records.inherit(old)
             if plan.as_incoming:
                 self.incoming = self.measure_incoming(chosen_metrics(options.metric, options.task))
-            self.records.resume(old)
+            plan.resume(self.records, old)
         self.average = Records(plan.settings, plan.vocabulary) if plan.settings.average else None
 
         allowed = min(COPY_BYTES, options.budget.reserve // 8 // self.threads) * (self.threads > 1)
@@ -92,20 +93,23 @@ class Engine:
         """Steps shrink as training goes on, so probe again whenever its rows have doubled."""
         while len(block):
             count, due = len(block), self.next_probe - self.learned
+            serial = 0 if self.average else self.sharing.serial_rows
             if self.threads > 1 and due <= 0 and count >= PROBE_ROWS[0]:
                 count, sums, tolerance = probe(self.learners[0], block)
                 self.next_probe = 2 * self.learned + 4 * count
                 threads = self.threads_for(self.next_probe - self.learned, self.threads)
                 self.sharing = Sharing.within(tolerance, threads, self.frequencies)
                 yield count, sums
+            elif count > serial:
+                count = min(count - serial, due if due > 0 else count)
+                yield from self.learn_on_threads(block.take(slice(count)), self.sharing)
             else:
-                count = min(count, due) if due > 0 else count
-                yield from self.learn_on_threads(block.take(slice(count)))
+                yield from self.learn_on_threads(block, replace(self.sharing, threads=1))
             block, self.learned = block.take(slice(count, None)), self.learned + count
 
-    def learn_on_threads(self, block: Block) -> Iterator[tuple[int, F64]]:
+    def learn_on_threads(self, block: Block, sharing: Sharing) -> Iterator[tuple[int, F64]]:
         """Hogwild: the threads update the shared weights without locks."""
-        sharing, learners = self.sharing, self.learners[: self.sharing.threads]
+        learners = self.learners[: sharing.threads]
         idle: queue.SimpleQueue[Learner] = queue.SimpleQueue()
         for learner in learners:
             if sharing.threads > 1:
@@ -120,27 +124,25 @@ class Engine:
                 idle.put(learner)
 
         size = -(-len(block) // (2 * sharing.threads))
-        size = min(size, -(-self.rows // AVERAGED_POINTS)) if self.average else size
         yield from ordered_map(learn_slice, self.slices([block], size), sharing.threads)
         for learner in learners:
             learner.hand_in()
 
     def epoch(self, progress: Callable[[int], None]) -> float:
         """Return the mean loss."""
-        points = 0
-
-        def advance(done: int) -> None:
-            nonlocal points
-            if self.average and done * AVERAGED_POINTS > points * self.rows:
-                points += 1
-                add_to_average(self.average, self.records, points)
-            progress(done)
-
-        loss, weight = self.learn(self.shuffled(), advance)
+        size = -(-self.rows // AVERAGED_POINTS) if self.average else self.rows
+        done, totals = 0, np.zeros(2)
+        for block in self.shuffled():
+            while len(block) and np.isfinite(totals[0]):
+                count = min(len(block), size - done % size)
+                totals += self.learn([block.take(slice(count))], lambda n, d=done: progress(d + n))  # type: ignore[misc]
+                block, done = block.take(slice(count, None)), done + count
+                if self.average and (done % size == 0 or done == self.rows):
+                    add_to_average(self.average, self.records, -(-done // size))
         if self.average:
             self.plan.serve_pools(self.average)
         self.epochs += 1
-        return float(loss / weight)
+        return float(totals[0] / totals[1])
 
     def score(self, model: Model, blocks: Iterable[Block], rows: int, meter: Meter) -> Meter:
         threads = self.options.budget.readers(self.threads, self.room)

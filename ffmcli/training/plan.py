@@ -30,6 +30,14 @@ class Plan:
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
 
+    def resume(self, records: Records, old: Model) -> None:
+        """Go on from where the training of `old` stood, in records that inherited from it."""
+        had_one_label = old.labels and not old.labels.squares and not self.settings.classes
+        if had_one_label and self.settings.linear and self.labels and self.labels.squares:
+            records.start(self.bias, 1)  # it learned nothing but an extreme bias, at a wrong scale
+        else:
+            records.resume(old)
+
     def serve_pools(self, records: Records) -> None:
         if len(self.mean_pools):
             with np.errstate(all="ignore"):

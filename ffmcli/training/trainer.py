@@ -91,7 +91,7 @@ class Request:
             encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding)
         )
         return Plan(
-            settings, vocabulary, starting_bias(settings, survey), survey.entries_per_row,
+            settings, vocabulary, starting_bias(settings, labels), survey.entries_per_row,
             weight_unit, growth.fingerprint, encoding,
             rare if table_counts is None else table_counts, labels,
             pools_of(vocabulary, now)[: None if settings.unseen == "mean" else 0],
