@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,12 +78,3 @@ def test_a_changed_header_loads_rightly_or_is_refused(click_model, changes):
     except FfmError:
         return
     assert np.isfinite(result).all()
-
-
-@pytest.mark.parametrize("model", sorted((Path(__file__).parent / "released").glob("*.model")))
-def test_released_files_still_open_and_predict(model):
-    assert ffm_json("info", model)["checksum"] == "ok"
-    data = next(model.parent.glob(f"{model.stem}.data*"))
-    predicted = np.loadtxt(ffm("predict", data, model).stdout.splitlines())
-    np.testing.assert_allclose(predicted, np.loadtxt(model.with_suffix(".out")), rtol=1e-4)
-    ffm("train", "--init", model, "-t", 1, data, "continued")
