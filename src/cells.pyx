@@ -38,9 +38,21 @@ cdef inline Cell trimmed(Text start, Text end) noexcept nogil:
     return Cell(start, end)
 
 
+cdef Py_ssize_t count_cells(const int64_t[::1] offsets, Py_ssize_t length) except -1:
+    """Check that each cell lies within the text."""
+    cdef Py_ssize_t at, count = offsets.shape[0] - 1
+    cdef bint wrong = count < 0 or offsets[0] < 0 or offsets[count] > length
+    with nogil:
+        for at in range(count):
+            wrong |= offsets[at] > offsets[at + 1]
+    if wrong:
+        raise ValueError("the offsets do not fit the text")
+    return count
+
+
 def hash_cells(const int64_t[::1] offsets, const uint8_t[::1] text):
     """A key for each trimmed cell. A blank cell's is 0."""
-    result = np.empty(offsets.shape[0] - 1, np.uint64)
+    result = np.empty(count_cells(offsets, text.shape[0]), np.uint64)
     cdef uint64_t[::1] keys = result
     cdef Py_ssize_t at
     cdef Cell cell
@@ -75,7 +87,8 @@ cdef inline Form read_cell(Cell cell, bint decimal_comma, double* number) noexce
 
 def read_cells(const int64_t[::1] offsets, const uint8_t[::1] text, bint decimal_comma):
     """Each cell's number, or NaN, and its Form."""
-    result = np.empty(offsets.shape[0] - 1), np.empty(offsets.shape[0] - 1, np.uint8)
+    count = count_cells(offsets, text.shape[0])
+    result = np.empty(count), np.empty(count, np.uint8)
     cdef double[::1] numbers = result[0]
     cdef uint8_t[::1] forms = result[1]
     cdef Py_ssize_t at

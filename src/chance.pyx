@@ -22,6 +22,12 @@ def fill_vectors(
     cdef uint64_t stream, bits = 0
     cdef float unit = (high - low) / 65536
     cdef float* vector
+    if not (vectors.shape[0] and vectors.shape[2]):
+        return
+    if keys.shape[0] != vectors.shape[0] or fields.shape[0] != vectors.shape[2]:
+        raise ValueError("each feature needs a key, and each of its vectors a field")
+    if factors > vectors.shape[3] or (factors > 1 and vectors.strides[3] != sizeof(float)):
+        raise ValueError("a vector must have room for the factors, side by side")
     with nogil:
         for feature in range(vectors.shape[0]):
             for output in range(vectors.shape[1]):

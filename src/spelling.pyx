@@ -48,9 +48,18 @@ def spell_rows(
     const int64_t[::1] chosen,
 ):
     """Return rows as libffm text that parses to the same numbers. Weights may be None."""
-    cdef Py_ssize_t turn, rows = chosen.shape[0]
+    cdef Py_ssize_t turn, rows = chosen.shape[0], count = offsets.shape[0] - 1, items = rows
     cdef int64_t row, entry
-    cdef unsigned char[::1] text = np.empty((rows + ids.shape[0]) * 2 * ROOM + 1, np.uint8)
+    if fields.shape[0] != ids.shape[0] or values.shape[0] != ids.shape[0]:
+        raise ValueError("ids, fields and values differ in length")
+    if labels.shape[0] != count or (weights is not None and weights.shape[0] != count):
+        raise ValueError("labels and weights must be one a row")
+    for turn in range(rows):
+        row = chosen[turn]
+        if not (0 <= row < count and 0 <= offsets[row] <= offsets[row + 1] <= ids.shape[0]):
+            raise ValueError("a row lies outside the arrays")
+        items += offsets[row + 1] - offsets[row]
+    cdef unsigned char[::1] text = np.empty(items * 2 * ROOM + 1, np.uint8)
     cdef char* start = <char*>&text[0]
     cdef char* at = start
     with nogil:

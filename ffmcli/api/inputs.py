@@ -1,13 +1,14 @@
 """Tells apart the kinds of data that Python callers pass."""
 
+import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.errors import DataError, OptionError, import_extra
 from ffmcli.core.model import Model
 from ffmcli.formats.matrices import MatrixSource
 from ffmcli.formats.sources import Data, Frame, Lines
@@ -47,8 +48,7 @@ def as_data(
     if fields is not None:
         raise OptionError("fields= is for a matrix; other data says its fields itself")
     if is_frame(data) or isinstance(data, list):
-        extra = zip(columns, (labels, weights), strict=True)
-        return Frame(data, {name: values for name, values in extra if values is not None})
+        return as_frame(data, labels, weights, columns)
     if labels is not None or weights is not None:
         raise OptionError("files and lines hold their own labels, so they take none apart")
     if is_path(data):
@@ -61,6 +61,26 @@ def as_data(
     )
 
 
+def as_frame(table: Any, labels: Any, weights: Any, columns: tuple[str, str]) -> Frame:
+    if not (isinstance(table, list) or hasattr(table, "items")):
+        arrow = import_extra("pyarrow", "tables")
+        try:
+            table = arrow.table(table)
+            table.validate(full=True)  # Arrow's compiled code trusts its offsets
+        except (arrow.ArrowException, TypeError) as error:
+            raise DataError(f"cannot read the table: {error}") from None
+    rows = len(next(iter(table.values()), ()) if isinstance(table, Columns) else table)
+    extra = {}
+    for column, name, values in zip(columns, ("labels", "weights"), (labels, weights), strict=True):
+        if values is not None:
+            values = list(values) if isinstance(values, Iterator) else values
+            listed = isinstance(values, Sized) and not isinstance(values, str | Mapping | Set)
+            if not listed or getattr(values, "ndim", 1) != 1 or len(values) != rows:
+                raise DataError(f"the table has {rows:,} rows, and needs as many {name}, one a row")
+            extra[column] = values
+    return Frame(table, extra)
+
+
 def list_or_lines(items: Iterable[Any]) -> Any:
     """Lines stay lazy. Dicts become a list, and rows of numbers a matrix."""
     if isinstance(items, Mapping | bytes):
@@ -70,4 +90,10 @@ def list_or_lines(items: Iterable[Any]) -> Any:
     everything = itertools.chain(first, rest)
     if not first or isinstance(first[0], str | bytes):
         return Lines(everything)
-    return list(everything) if isinstance(first[0], Mapping) else np.asarray(list(everything))
+    rows = list(everything)
+    if all(isinstance(row, Mapping) for row in rows):
+        return rows
+    with contextlib.suppress(ValueError):
+        if not isinstance(first[0], Mapping):
+            return np.asarray(rows)
+    raise DataError("rows must all be dicts, or all be lists of numbers of one length")

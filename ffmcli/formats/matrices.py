@@ -1,12 +1,13 @@
 """NumPy and SciPy matrices. A column's number is its feature's id."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, U64, spans
+from ffmcli.core.arrays import F64, U64, Array, spans
 from ffmcli.core.errors import DataError
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Rows, Source
@@ -15,18 +16,98 @@ ENTRIES_AT_ONCE = 1 << 17
 NO_FIELD = np.uint64(2**64 - 1)
 
 
+def unmasked(values: Any) -> Array:
+    """A masked number is missing, though NumPy keeps a value under the mask."""
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, values.data)
+    return np.asarray(values)
+
+
 def one_for_each(values: Any, count: int, name: str, unit: str) -> F64 | None:
     if values is None:
         return None
     try:
-        numbers = np.asarray(values, np.float64)
-    except (TypeError, ValueError):
-        raise DataError(f"a matrix's {name} must be numbers") from None
+        numbers = unmasked(values)
+        if numbers.dtype.kind in "cmM":  # NumPy would cast complex numbers and times
+            raise TypeError
+        numbers = numbers.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        raise DataError(f"a matrix's {name} must be real numbers") from None
     if numbers.shape != (count,):
         raise DataError(
             f"the matrix has {count:,} {unit}, but {name} has the shape {numbers.shape}"
         )
     return numbers
+
+
+def field_ids(fields: Any, columns: int) -> U64 | None:
+    numbers = one_for_each(fields, columns, "fields", "columns")
+    if numbers is None:
+        return None
+    if ((numbers >= 0) & (np.floor(numbers) == numbers)).all():
+        if (numbers < 2**53).all():
+            return numbers.astype(np.uint64)
+        with contextlib.suppress(OverflowError, ValueError):  # a double has rounded these
+            return np.array([int(field) for field in fields], np.uint64)
+    raise DataError("fields must be whole numbers from 0 to 2^64 - 1")
+
+
+def are_indices(indices: Array, count: int, low: int, high: int) -> bool:
+    """Whether these are `count` whole numbers in `range(low, high)`."""
+    if indices.shape != (count,) or indices.dtype.kind not in "iu":
+        return False
+    return not count or (low <= int(indices.min()) and int(indices.max()) < high)
+
+
+def is_sound(matrix: Any) -> bool:
+    rows, columns = matrix.shape
+    form = getattr(matrix, "format", None)
+    if form == "lil":
+        lengths = list(map(len, matrix.rows))
+        return (
+            len(lengths) == rows
+            and lengths == list(map(len, matrix.data))
+            and all(0 <= column < columns for row in matrix.rows for column in row)
+        )
+    if form not in ("coo", "dia", "csr", "csc", "bsr"):
+        return True
+    data = matrix.data
+    if data.ndim != {"dia": 2, "bsr": 3}.get(form, 1):
+        return False
+    count = len(data)
+    if form == "coo":
+        return are_indices(matrix.row, count, 0, rows) and are_indices(
+            matrix.col, count, 0, columns
+        )
+    if form == "dia":  # a diagonal may lie outside, but SciPy adds offsets in 32 bits
+        reach = max(rows, columns, 2**30)
+        return are_indices(matrix.offsets, count, -reach, reach)
+    if form == "csc":
+        rows, columns = columns, rows
+    elif form == "bsr":
+        height, width = data.shape[1:]
+        if not (height and width) or rows % height or columns % width:
+            return False
+        rows, columns = rows // height, columns // width
+    starts, indices = matrix.indptr, matrix.indices
+    return (
+        are_indices(starts, rows + 1, 0, count + 1)
+        and starts[0] == 0
+        and (starts[:-1] <= starts[1:]).all()
+        and indices.shape == (count,)
+        and are_indices(indices[: starts[-1]], starts[-1], 0, columns)
+    )
+
+
+def check_matrix(matrix: Any) -> None:
+    """SciPy's compiled code trusts a sparse matrix's indices, and its constructors check few."""
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise DataError("a matrix must have rows and columns of real numbers")
+    if not is_sound(matrix):
+        raise DataError(
+            f"the sparse matrix is damaged: its indices do not fit its values and its shape, "
+            f"{matrix.shape}"
+        )
 
 
 class MatrixSource(Source):
@@ -37,16 +118,12 @@ class MatrixSource(Source):
     def __init__(
         self, matrix: Any, fields: Any, labels: Any, weights: Any, model: Model | None
     ) -> None:
-        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-            raise DataError("a matrix must have rows and columns of real numbers")
-        self.matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else np.asarray(matrix)
+        check_matrix(matrix)
+        self.matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else unmasked(matrix)
         rows, columns = matrix.shape
         self.labels = one_for_each(labels, rows, "labels", "rows")
-        self.weights = one_for_each(weights, rows, "the weights", "rows")
-        numbers = one_for_each(fields, columns, "fields", "columns")
-        if numbers is not None and not ((numbers >= 0) & (numbers % 1 == 0)).all():
-            raise DataError("fields must be whole numbers of at least 0")
-        self.fields = None if numbers is None else np.asarray(fields).astype(np.uint64)
+        self.weights = one_for_each(weights, rows, "weights", "rows")
+        self.fields = field_ids(fields, columns)
         self.vocabulary = None
         if model and (model.vocabulary.names is not None or model.encoding):
             raise DataError("this model knows its features by name, so it cannot read a matrix")

@@ -1,7 +1,8 @@
-"""Coverage-guided fuzzing of one reader: text, model or libffm. `make fuzz` runs it."""
+"""Coverage-guided fuzzing of one reader, or of one target in fuzz_api.py. `make fuzz` runs it."""
 
 import contextlib
 import io
+import random
 import struct
 import sys
 import tempfile
@@ -10,7 +11,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["ffmcli.formats", "ffmcli.core.vocabulary"]):
+with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
+    from fuzz_api import TARGETS
+
     import ffmcli
     from ffmcli.api import Model
     from ffmcli.core.interner import Interner
@@ -56,6 +59,8 @@ def read_libffm(content):
 
 
 def seeds(reader):
+    if reader in TARGETS:
+        return [random.Random(seed).randbytes(600) for seed in range(300)]
     if reader == "text":
         return [bytes([choice]) + each.encode() for each in TEXTS for choice in (0, 225, 6)]
     if reader == "libffm":
@@ -68,7 +73,7 @@ def seeds(reader):
 
 def main():
     program, reader, *flags = sys.argv
-    read = {"text": read_text, "model": read_model, "libffm": read_libffm}[reader]
+    read = {"text": read_text, "model": read_model, "libffm": read_libffm, **TARGETS}[reader]
     warnings.simplefilter("ignore")
 
     def attempt(content):
