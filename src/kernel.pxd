@@ -7,7 +7,7 @@ cdef extern from "simd/kernel.h" nogil:
         FFM_MAX_LANES
 
     ctypedef enum ffm_rule:
-        FFM_FIXED
+        FFM_SGD
         FFM_PER_FEATURE
         FFM_PER_WEIGHT
 
@@ -29,8 +29,8 @@ cdef extern from "simd/kernel.h" nogil:
         size_t entry_count, slot_count, tiled
         bint uniform
         float* scratch
-        const char** ahead
-        const char** ahead_end
+        const char** prefetch
+        const char** prefetch_end
 
     ctypedef struct ffm_kernel:
         const char* name
@@ -41,7 +41,7 @@ cdef extern from "simd/kernel.h" nogil:
         void (*update_fm)(const ffm_config*, ffm_row*, float) noexcept nogil
         void (*update_linear)(const ffm_config*, const ffm_row*, float) noexcept nogil
         void (*merge)(float*, float*, float*, size_t) noexcept nogil
-        void (*widen)(const uint16_t*, float*, size_t) noexcept nogil
+        void (*widen_fp16)(const uint16_t*, float*, size_t) noexcept nogil
 
     const ffm_kernel* ffm_kernel_at(size_t position)
     unsigned ffm_flush_denormals()

@@ -1,42 +1,48 @@
-# A loss is a value handed to the one row loop.
+# The losses. Each returns one row's loss, and replaces each of its scores with dloss, the loss's
+# derivative by that score. To add one, write its function and name it in `loss_named`.
 from libc.math cimport exp, expf, fabsf, log, logf
 
-cdef enum Task:
-    BINARY
-    REGRESSION
-    MULTICLASS
+ctypedef double (*LossFunction)(const Loss* loss, double label, double* scores) noexcept nogil
 
 cdef struct Loss:
-    Task task
+    LossFunction evaluate
     double positive_weight
     double target_scale
     size_t outputs
     const double* classes  # ascending
 
 
-cdef inline double loss_and_slopes(const Loss* loss, double label, double* scores) noexcept nogil:
-    """Return the row's loss, and replace each score with the loss's slope there."""
-    if loss.task == BINARY:
-        return logistic(label * loss.positive_weight, 1 - label, scores)
-    if loss.task == MULTICLASS:
-        return softmax(loss, label, scores)
-    cdef double error = scores[0] - label
-    scores[0] = error / loss.target_scale
-    return error * error
+cdef inline LossFunction loss_named(str name) except NULL:
+    if name == "logistic":
+        return logistic
+    if name == "squared":
+        return squared
+    if name == "softmax":
+        return softmax
+    raise ValueError(f"unknown loss {name!r}")
 
 
-cdef inline double logistic(double positive, double negative, double* score) noexcept nogil:
+cdef inline double logistic(const Loss* loss, double label, double* scores) noexcept nogil:
+    """-positive * log(p) - negative * log(1 - p), where p = sigmoid(score)."""
+    cdef double positive = label * loss.positive_weight, negative = 1 - label, margin = scores[0]
     # Single precision is all that the weights have, and is much faster on short rows.
-    cdef double margin = score[0]
     cdef float tail = expf(-fabsf(<float>margin)), one = 1
     cdef float probability = (one if margin >= 0 else tail) / (one + tail)
-    score[0] = (positive + negative) * probability - positive
+    scores[0] = (positive + negative) * probability - positive
     return (positive + negative) * logf(one + tail) + negative * margin - (
         (positive + negative) * min(margin, 0.0)
     )
 
 
+cdef inline double squared(const Loss* loss, double label, double* scores) noexcept nogil:
+    """(score - label)^2. Its dloss is that of half the loss, in units of the target's scale."""
+    cdef double error = scores[0] - label
+    scores[0] = error / loss.target_scale
+    return error * error
+
+
 cdef inline double softmax(const Loss* loss, double label, double* scores) noexcept nogil:
+    """Cross-entropy: -log of the probability that softmax gives the label's class."""
     cdef size_t output, actual = 0
     cdef double top = scores[0], total = 0, own
     for output in range(loss.outputs):

@@ -1,14 +1,21 @@
-"""The row loop: scores packed rows, and learns from them."""
+"""The row loop: scores packed rows (packed.pxd), and learns from them.
+
+    score = bias + the sum of x[i] * linear[i] + the pair terms of simd/kernel.h
+
+For each row, `forward` finds its features' records and calls the kernel to score, the loss
+gives `dloss`, its derivative by the score, and `backward` calls the kernel to step. Large models
+are bound by memory, so the records of the rows to come are prefetched meanwhile.
+"""
 cimport cython
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 
 from kernel cimport (
-    FFM_FIXED, FFM_MAX_LANES, FFM_PER_FEATURE, FFM_PER_WEIGHT, ffm_config, ffm_flush_denormals,
+    FFM_SGD, FFM_MAX_LANES, FFM_PER_FEATURE, FFM_PER_WEIGHT, ffm_config, ffm_flush_denormals,
     ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_restore_denormals, ffm_row, ffm_term,
 )
-from losses cimport BINARY, MULTICLASS, REGRESSION, Loss, loss_and_slopes
+from losses cimport Loss, loss_named
 from packed cimport Row, field_of, row_at, value_of
 from workspace cimport Buffer, Workspace, arrange, release, reserve
 
@@ -18,7 +25,7 @@ cdef enum:
     LINE = 64
     ROWS_AHEAD = 10
     BATCH = 64
-    SPARES = 8
+    DUMMIES = 8  # use counters for the features that have no copy
     CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
     MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
 
@@ -30,14 +37,15 @@ for position in range(4):
 KERNELS = tuple([kernels[position].name.decode() for position in range(4) if kernels[position]])
 
 
+# Where one output's records are: the first `copied` in `copies`, and the others in `shared`.
 # Passed by value, so that it stays in registers through a loop.
-cdef struct Table:
+cdef struct Records:
     char* shared
     char* copies
     size_t copied, stride
 
 
-cdef inline char* record_of(Table table, size_t feature) noexcept nogil:
+cdef inline char* record_of(Records table, size_t feature) noexcept nogil:
     # A mask, because a branch on whether a feature is frequent cannot be predicted.
     cdef size_t to_copy = (table.copies - table.shared) & -<size_t>(feature < table.copied)
     return table.shared + feature * table.stride + <Py_ssize_t>to_copy
@@ -74,7 +82,7 @@ cdef class Scorer:
     cdef const char* linear
     cdef double* bias
     cdef size_t stride, linear_stride, outputs, span, tile, vector_bytes, fetched_bytes, cached
-    cdef bint field_aware, normalise, halves, linear_apart
+    cdef bint field_aware, normalise, fp16, separate_linear
     # Where the first `copied` features really are: a Learner may hold its own copies.
     cdef char* copies
     cdef size_t copied
@@ -82,9 +90,9 @@ cdef class Scorer:
     def __init__(
         self, const uint8_t[:, :] vectors, const float[:] linear, const double[::1] bias,
         *, str kernel, bint field_aware, size_t factors, size_t width, bint normalise,
-        bint has_linear, bint halves,
+        bint has_linear, bint fp16,
     ):
-        cdef size_t vector = width * (2 if halves else 4)
+        cdef size_t vector = width * (2 if fp16 else 4)
         if (
             not 0 < factors <= width or (width != 4 and width % 8) or vectors.shape[1] % vector
             or (vectors.shape[1] > 1 and vectors.strides[1] != 1) or not bias.shape[0]
@@ -93,17 +101,17 @@ cdef class Scorer:
             raise ValueError("the weights' shapes do not agree")
         self.arrays = [vectors, linear, bias]
         self.kernel = kernels[KERNELS.index(kernel)]
-        self.config.factors, self.config.width, self.config.rule = factors, width, FFM_FIXED
+        self.config.factors, self.config.width, self.config.rule = factors, width, FFM_SGD
         self.vectors, self.stride = <char*>&vectors[0, 0], vectors.strides[0]
         self.copies = self.vectors
         self.linear, self.linear_stride = <const char*>&linear[0], linear.strides[0]
         self.bias, self.outputs = <double*>&bias[0], bias.shape[0]
         self.vector_bytes = self.fetched_bytes = vectors.shape[1]
-        self.span = self.vector_bytes // (2 if halves else 4)
+        self.span = self.vector_bytes // (2 if fp16 else 4)
         self.tile = self.kernel.tile if width == 4 else 1
         self.cached = CACHED_BYTES // max(self.stride * self.outputs, <size_t>4)
         self.field_aware, self.normalise = field_aware and self.span > 0, normalise
-        self.config.has_linear, self.linear_apart, self.halves = has_linear, has_linear, halves
+        self.config.has_linear, self.separate_linear, self.fp16 = has_linear, has_linear, fp16
 
     def score(self, const uint32_t[::1] words, const int64_t[::1] starts):
         """Return an array of rows by outputs."""
@@ -123,9 +131,9 @@ cdef class Scorer:
         return result
 
     @cython.final
-    cdef inline Table table(self, size_t output) noexcept nogil:
+    cdef inline Records table(self, size_t output) noexcept nogil:
         cdef size_t shift = output * self.stride
-        return Table(
+        return Records(
             self.vectors + shift, self.copies + shift, self.copied, self.outputs * self.stride
         )
 
@@ -133,7 +141,7 @@ cdef class Scorer:
     cdef inline int look_ahead(
         self, Scratch scratch, const uint32_t* words, const int64_t* start, size_t remaining
     ) except -1 nogil:
-        """Set about fetching what the rows after `start` need."""
+        """Prefetch for the rows after `start`: first a row's words, and later its records."""
         cdef Row upcoming
         cdef const char* line
         if remaining > ROWS_AHEAD:
@@ -147,7 +155,7 @@ cdef class Scorer:
         if remaining > 1 and self.field_aware:
             upcoming = row_at(words + start[1])
             self.plan_prefetch(scratch, &upcoming)
-        if remaining > 2 and (self.linear_apart or not self.field_aware):
+        if remaining > 2 and (self.separate_linear or not self.field_aware):
             upcoming = row_at(words + start[2])
             self.prefetch_now(&upcoming)
         return 0
@@ -158,13 +166,13 @@ cdef class Scorer:
         cdef size_t batch, entry, at, count, size = self.fetched_bytes, cached = 2 * self.cached
         cdef uint32_t[BATCH] cold
         cdef const char* record
-        cdef Table table = self.table(0)
+        cdef Records table = self.table(0)
         for batch in range((row.count + BATCH - 1) // BATCH):
             count = 0
             for entry in range(batch * BATCH, min(row.count, (batch + 1) * BATCH)):
                 cold[count] = row.features[entry]
                 count += row.features[entry] >= cached
-            for entry in range(count if self.linear_apart else 0):
+            for entry in range(count if self.separate_linear else 0):
                 ffm_prefetch(self.linear + cold[entry] * self.outputs * self.linear_stride)
             for entry in range(count if size and not self.field_aware else 0):
                 record = record_of(table, cold[entry])
@@ -177,12 +185,12 @@ cdef class Scorer:
     @cython.final
     cdef inline int plan_prefetch(self, Scratch scratch, const Row* row) except -1 nogil:
         """List the cache lines that a row needs, for the kernel to fetch while it computes."""
-        cdef size_t size = self.fetched_bytes, vector = self.config.width * (4 >> self.halves)
+        cdef size_t size = self.fetched_bytes, vector = self.config.width * (4 >> self.fp16)
         cdef size_t whole = (size + LINE - 1) // LINE + (self.stride % LINE != 0)
         cdef size_t entry, other, at, cold = 0, limit = min(row.count, <size_t>MAX_LINES_AHEAD)
         # A row with few of many fields touches only a part of each feature's vectors.
         cdef size_t sparse = row.count * ((vector + LINE - 1) // LINE) + 1
-        cdef bint dense = whole <= sparse or self.halves
+        cdef bint dense = whole <= sparse or self.fp16
         cdef size_t each = whole if dense else 2 * sparse
         cdef const char** lines = <const char**>reserve(
             &scratch.lines, (limit + MAX_LINES_AHEAD + each) * sizeof(char*)
@@ -190,7 +198,7 @@ cdef class Scorer:
         cdef const char** records = lines + MAX_LINES_AHEAD + each
         cdef const char** end = lines
         cdef const char* record
-        cdef Table table = self.table(0)
+        cdef Records table = self.table(0)
         for entry in range(limit):
             records[cold] = record_of(table, row.features[entry])
             cold += row.features[entry] >= self.cached
@@ -210,7 +218,7 @@ cdef class Scorer:
                     end[0] = record + field_of(row, other) * vector + at * LINE
                     end[1] = end[0] + self.vector_bytes
                     end += 1 + (self.config.rule == FFM_PER_WEIGHT)
-        scratch.spaces[0].row.ahead, scratch.spaces[0].row.ahead_end = lines, end
+        scratch.spaces[0].row.prefetch, scratch.spaces[0].row.prefetch_end = lines, end
         return 0
 
     @cython.final
@@ -221,7 +229,7 @@ cdef class Scorer:
         cdef ffm_term* entries = <ffm_term*>reserve(&space.terms, 3 * count * sizeof(ffm_term))
         cdef float scale = row.header.inverse_length if self.normalise else 1
         cdef float linear = 0, other = 0
-        cdef Table table = self.table(output)
+        cdef Records table = self.table(output)
         cdef Row own = row[0]
         if table.copied or own.values:
             for at in range(count):
@@ -234,7 +242,7 @@ cdef class Scorer:
         for at in range(count if self.field_aware else 0):
             entries[at].offset, entries[at].member = <uint32_t>(field_of(&own, at) * width), -1
         # Two sums, taken in turn, halve the wait for each addition.
-        if self.linear_apart:
+        if self.separate_linear:
             for at in range(count):
                 linear, other = other, linear + entries[at].value * (<const float*>(
                     self.linear + (own.features[at] * self.outputs + output) * self.linear_stride
@@ -248,8 +256,8 @@ cdef class Scorer:
         space.row.entries, space.row.entry_count = entries, count
         if not self.span or not count:
             return 0
-        if self.halves:
-            self.widen(space)
+        if self.fp16:
+            self.widen_fp16(space)
         space.row.scratch = <float*>reserve(
             &space.scratch, (count * FFM_MAX_LANES + width) * sizeof(float)
         )
@@ -261,39 +269,39 @@ cdef class Scorer:
         return 0
 
     @cython.final
-    cdef int widen(self, Workspace* space) except -1 nogil:
+    cdef int widen_fp16(self, Workspace* space) except -1 nogil:
         """Point the entries at 32-bit copies of their 16-bit vectors."""
         cdef size_t at, count = space.row.entry_count
         cdef float* floats = <float*>reserve(&space.widened, count * self.span * sizeof(float))
         for at in range(count):
-            self.kernel.widen(<const uint16_t*>space.row.entries[at].vectors, floats, self.span)
+            fp16 = <const uint16_t*>space.row.entries[at].vectors
+            self.kernel.widen_fp16(fp16, floats, self.span)
             space.row.entries[at].vectors = floats
             floats += self.span
         return 0
 
 
-cdef inline size_t hold_back_prefetch(ffm_row* row) noexcept nogil:
+cdef inline size_t defer_prefetch(ffm_row* row) noexcept nogil:
     """Leave most lines for the update: all at once, they stall the scoring's own loads."""
-    cdef size_t held_back = (row.ahead_end - row.ahead) * 2 // 3
-    row.ahead_end -= held_back
-    return held_back
+    cdef size_t deferred = (row.prefetch_end - row.prefetch) * 2 // 3
+    row.prefetch_end -= deferred
+    return deferred
 
 
 cdef inline void finish_prefetch(ffm_row* row) noexcept nogil:
-    cdef const char** line = row.ahead
-    while line < row.ahead_end:
+    cdef const char** line = row.prefetch
+    while line < row.prefetch_end:
         ffm_prefetch(line[0])
         line += 1
-    row.ahead = line
+    row.prefetch = line
 
 
 @cython.final
 cdef class Learner(Scorer):
-    """One thread's view of a model in training. Threads share the records without locks.
+    """One thread's view of a model in training. Threads update shared records without locks.
 
-    A record is a feature's vectors, their accumulators, its linear weight and that weight's
-    accumulator. Frequent features would bounce between the cores' caches, so a thread can
-    work on its own copies of the first few: see `use_copies`.
+    This is Hogwild. simd/kernel.h shows a record's layout. Frequent features would bounce between
+    the cores' caches, so a thread can work on its own copies of the first few: see `use_copies`.
     """
 
     cdef Loss loss
@@ -301,7 +309,7 @@ cdef class Learner(Scorer):
     cdef double* shared_bias  # weights, then accumulators
     cdef double* own_bias
     cdef double* base_bias
-    cdef double* slopes
+    cdef double* dloss
     cdef float* bases
     cdef int32_t* uses_left
     cdef const int32_t[::1] intervals
@@ -311,7 +319,7 @@ cdef class Learner(Scorer):
 
     def __init__(
         self, float[:, ::1] records, double[:, ::1] bias, const double[::1] classes,
-        float[:, :, ::1] copies, *, size_t span, size_t linear_at, str task, str rule,
+        float[:, :, ::1] copies, *, size_t span, size_t linear_at, str loss, str rule,
         float rate, float l2, float linear_rate, float linear_l2, double bias_rate,
         double positive_weight, double target_scale, double weight_unit, **shape,
     ):
@@ -322,44 +330,43 @@ cdef class Learner(Scorer):
             or not span <= linear_at <= <size_t>records.shape[1] - 2
         ):
             raise ValueError("the records' shapes do not agree")
+        # This thread's bias and its accumulator, both as last merged, and dloss.
         cdef double[:, ::1] own = np.zeros((5, outputs))
         table = np.asarray(records)
         Scorer.__init__(
             self, table.view(np.uint8)[:, :4 * span], table[:, linear_at], own[0], **shape
         )
-        cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + SPARES, np.int32)
+        cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + DUMMIES, np.int32)
         self.arrays += [records, bias, classes, copies, own, uses_left]
         self.vectors, self.stride = <char*>&records[0, 0], records.shape[1] * sizeof(float)
-        self.fetched_bytes, self.linear_apart = (linear_at + 2) * sizeof(float), False
+        self.fetched_bytes, self.separate_linear = (linear_at + 2) * sizeof(float), False
         self.config.rule = {
-            "fixed": FFM_FIXED, "feature": FFM_PER_FEATURE, "weight": FFM_PER_WEIGHT
+            "fixed": FFM_SGD, "feature": FFM_PER_FEATURE, "weight": FFM_PER_WEIGHT
         }[rule]
         self.config.accumulators, self.config.rate, self.config.l2 = span, rate, l2
         self.config.linear_rate, self.config.linear_l2 = linear_rate, linear_l2
         self.config.linear, self.bias_rate = linear_at, bias_rate
-        self.loss.task = {
-            "binary": BINARY, "regression": REGRESSION, "multiclass": MULTICLASS
-        }[task]
+        self.loss.evaluate = loss_named(loss)
         self.loss.positive_weight, self.loss.target_scale = positive_weight, target_scale
         self.loss.outputs, self.loss.classes = outputs, &classes[0]
-        self.shared_bias, self.base_bias, self.slopes = &bias[0, 0], &own[2, 0], &own[4, 0]
+        self.shared_bias, self.base_bias, self.dloss = &bias[0, 0], &own[2, 0], &own[4, 0]
         self.copies, self.bases = <char*>&copies[0, 0, 0], &copies[1, 0, 0]
-        self.capacity, self.uses_left = uses_left.shape[0] - SPARES, &uses_left[0]
+        self.capacity, self.uses_left = uses_left.shape[0] - DUMMIES, &uses_left[0]
         self.own_bias, self.bias = self.bias, self.shared_bias
         self.weight_unit, self.scratch = weight_unit, Scratch(outputs)
 
     def use_copies(self, int32_t bias_interval, const int32_t[::1] intervals):
-        """Until the next `hand_in`, work on copies of the bias and of the first features.
+        """Until the next `flush`, work on copies of the bias and of the first features.
 
         Each copy is merged with the shared weights after its interval's number of uses.
         """
         if bias_interval < 1 or <size_t>intervals.shape[0] > self.capacity:
             raise ValueError("more copies than there is room for, or no interval")
-        self.hand_in()
+        self.flush()
         self.intervals, self.copied = intervals, intervals.shape[0]
         self.bias, self.bias_interval, self.rows_left = self.own_bias, bias_interval, 0
         for feature in range(self.copied):
-            self.uses_left[feature] = 0  # so the first use fetches it
+            self.uses_left[feature] = 0  # so that the first use merges, which fills the copy
 
     def gradients(self, const uint32_t[::1] words, const int64_t[::1] starts):
         """Return the weighted loss's derivative by each score: rows by outputs."""
@@ -368,7 +375,7 @@ cdef class Learner(Scorer):
         cdef Row row
         for at in range(starts.shape[0]):
             row = row_at(&words[starts[at]])
-            loss_and_slopes(&self.loss, row.header.label, &scores[at, 0])
+            self.loss.evaluate(&self.loss, row.header.label, &scores[at, 0])
             for output in range(self.outputs):
                 scores[at, output] *= self.weight_of(&row)
         return result
@@ -381,7 +388,7 @@ cdef class Learner(Scorer):
         """Take one step for each row; return the weighted loss and the weight, both summed."""
         cdef double loss = 0, weight = 0, row_weight
         cdef Py_ssize_t at
-        cdef size_t output, held_back
+        cdef size_t output, deferred
         cdef Row row
         cdef Workspace* spaces = self.scratch.spaces
         cdef unsigned denormals = ffm_flush_denormals()
@@ -395,20 +402,22 @@ cdef class Learner(Scorer):
                         continue
                     if self.bias_interval:
                         self.merge_due(&row)
-                    held_back = hold_back_prefetch(&spaces[0].row)
+                    deferred = defer_prefetch(&spaces[0].row)
                     for output in range(self.outputs):
-                        self.forward(&spaces[output], &row, output, &self.slopes[output])
-                    spaces[0].row.ahead_end += held_back
-                    loss += row_weight * loss_and_slopes(&self.loss, row.header.label, self.slopes)
+                        self.forward(&spaces[output], &row, output, &self.dloss[output])
+                    spaces[0].row.prefetch_end += deferred
+                    loss += row_weight * self.loss.evaluate(
+                        &self.loss, row.header.label, self.dloss
+                    )
                     weight += row_weight
                     for output in range(self.outputs):
-                        self.backward(&spaces[output].row, output, row_weight * self.slopes[output])
+                        self.backward(&spaces[output].row, output, row_weight * self.dloss[output])
                     finish_prefetch(&spaces[0].row)
         finally:
             ffm_restore_denormals(denormals)
         return loss, weight
 
-    def hand_in(self):
+    def flush(self):
         """Merge all of this thread's copies, and go back to the shared weights."""
         cdef size_t feature
         if not self.bias_interval:
@@ -419,20 +428,20 @@ cdef class Learner(Scorer):
                 self.merge_feature(feature)
         self.bias, self.bias_interval, self.copied = self.shared_bias, 0, 0
 
-    cdef inline void backward(self, ffm_row* row, size_t output, double slope) noexcept nogil:
-        cdef double step = self.bias_rate * slope
+    cdef inline void backward(self, ffm_row* row, size_t output, double dloss) noexcept nogil:
+        cdef double step = self.bias_rate * dloss
         if self.config.has_linear:  # first, so that its slow square root overlaps the vector work
-            if self.config.rule != FFM_FIXED:
-                self.bias[self.outputs + output] += slope * slope
+            if self.config.rule != FFM_SGD:
+                self.bias[self.outputs + output] += dloss * dloss
                 step /= sqrt(self.bias[self.outputs + output])
             self.bias[output] -= step
             if self.field_aware or not self.span:
-                self.kernel.update_linear(&self.config, row, <float>slope)
+                self.kernel.update_linear(&self.config, row, <float>dloss)
         if self.span and row.entry_count:
             if self.field_aware:
-                self.kernel.update_ffm(&self.config, row, <float>slope)
+                self.kernel.update_ffm(&self.config, row, <float>dloss)
             else:
-                self.kernel.update_fm(&self.config, row, <float>slope)
+                self.kernel.update_fm(&self.config, row, <float>dloss)
 
     cdef inline void merge_due(self, const Row* row) noexcept nogil:
         cdef size_t at, feature, copied = self.copied
@@ -441,11 +450,12 @@ cdef class Learner(Scorer):
         if self.rows_left < 0:
             self.merge_bias()
             self.rows_left = self.bias_interval - 1
-        # Features without a copy count down spares, in turn, so that none waits for the last.
-        for at in range(<size_t>SPARES):
+        # To avoid a branch, features without a copy count down dummies. There are several, so
+        # that one decrement does not wait for the one before.
+        for at in range(<size_t>DUMMIES):
             uses_left[copied + at] = 0x7FFFFFFF
         for at in range(row.count):
-            feature = min(<size_t>row.features[at], copied + at % SPARES)
+            feature = min(<size_t>row.features[at], copied + at % DUMMIES)
             uses_left[feature] -= 1
             if uses_left[feature] < 0:
                 self.merge_feature(feature)

@@ -1,4 +1,5 @@
-# The scratch memory of one row and output, and the arranging of its entries into slots.
+# The scratch memory of one row and output, and the arranging of its entries into slots
+# (one for each field: see simd/kernel.h).
 from libc.stdint cimport int32_t, uint32_t
 from libc.stdlib cimport calloc, free, qsort
 
@@ -54,9 +55,9 @@ cdef inline void sort_slots(ffm_term* slots, size_t count) noexcept nogil:
 
 
 cdef inline int group_by_field(Workspace* space, ffm_term* slots, size_t span) except -1 nogil:
-    """Make one slot a field, in order. `span` is the floats in a feature's vectors."""
+    """Make one slot for each field, sorted by field. A feature's vectors have `span` floats."""
     cdef ffm_row* row = &space.row
-    # By offset / 4: the field's slot plus one. All zeros between rows.
+    # Maps offset / 4 to the field's slot plus one, or 0. It is all zeros between rows.
     cdef uint32_t* numbers = <uint32_t*>reserve(&space.slot_numbers, span)
     cdef size_t at, count = 0, sums = 0
     cdef ffm_term* entry

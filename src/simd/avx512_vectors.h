@@ -4,12 +4,12 @@ typedef __m512 v16_t;
 FFM_INLINE v16_t v16_load(const float *p) { return _mm512_loadu_ps(p); }
 FFM_INLINE void v16_store(float *p, v16_t a) { _mm512_storeu_ps(p, a); }
 
-/* Masks let a tile leave out some of its vectors: see edges.h. */
+/* Masks let a tile leave out some of its vectors: see partial_tiles.h. */
 typedef __mmask16 v16_mask;
-FFM_INLINE v16_t v16_load_some(const float *p, v16_mask m) { return _mm512_maskz_loadu_ps(m, p); }
-FFM_INLINE void v16_store_some(float *p, v16_mask m, v16_t a) { _mm512_mask_storeu_ps(p, m, a); }
+FFM_INLINE v16_t v16_load_masked(const float *p, v16_mask m) { return _mm512_maskz_loadu_ps(m, p); }
+FFM_INLINE void v16_store_masked(float *p, v16_mask m, v16_t a) { _mm512_mask_storeu_ps(p, m, a); }
 
-FFM_INLINE v16_t v16_all(float x) { return _mm512_set1_ps(x); }
+FFM_INLINE v16_t v16_splat(float x) { return _mm512_set1_ps(x); }
 FFM_INLINE v16_t v16_add(v16_t a, v16_t b) { return _mm512_add_ps(a, b); }
 FFM_INLINE v16_t v16_mul(v16_t a, v16_t b) { return _mm512_mul_ps(a, b); }
 FFM_INLINE v16_t v16_fma(v16_t a, v16_t b, v16_t c) { return _mm512_fmadd_ps(a, b, c); }

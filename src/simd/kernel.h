@@ -1,4 +1,19 @@
-/* The vector work of one row: the score of its pairs, and one step on its weights. */
+/* The SIMD kernels: the pair terms of one row's score, and one gradient step on its weights.
+ *
+ * A row has entries i, each a feature with a value x[i] and a field f(i).
+ *
+ *   FM:   score = sum over i < j of  x[i] x[j] <v[i], v[j]>
+ *   FFM:  score = sum over i < j of  x[i] x[j] <v[i][f(j)], v[j][f(i)]>
+ *
+ * The "partner" of a vector is what it is multiplied by, so its gradient is
+ * dloss * x[i] * partner, where dloss is the loss's derivative by the score. FM's partner is
+ * the sum of x[j] v[j] over the other entries; FFM's takes only those of one field.
+ *
+ * In training, all of a feature's floats form one record. FM has a single vector.
+ *
+ *   | v[field 0] | v[field 1] | ... | accumulators | linear weight | its accumulator | padding |
+ *   |<- width -->|                  ^ config.accumulators ^ config.linear
+ */
 #ifndef FFM_KERNEL_H
 #define FFM_KERNEL_H
 
@@ -29,8 +44,12 @@ FFM_INLINE void ffm_prefetch(const void *address) {
 
 enum { FFM_MAX_LANES = 16 };
 
-/* How a gradient becomes a step. FFM_FIXED is plain SGD, and also serves scoring alone. */
-typedef enum { FFM_FIXED, FFM_PER_FEATURE, FFM_PER_WEIGHT } ffm_rule;
+/* How a gradient g becomes a step. G is an AdaGrad accumulator.
+ *
+ *   FFM_SGD          w -= rate * (g + l2 w). Scoring alone also uses this rule.
+ *   FFM_PER_FEATURE  G += the mean of g^2 over the feature; w -= rate / sqrt(G) * (g + l2 w)
+ *   FFM_PER_WEIGHT   G += (g + l2 w)^2;                     w -= rate / sqrt(G) * (g + l2 w) */
+typedef enum { FFM_SGD, FFM_PER_FEATURE, FFM_PER_WEIGHT } ffm_rule;
 
 typedef struct {
     size_t factors;
@@ -42,14 +61,15 @@ typedef struct {
     int has_linear;
 } ffm_config;
 
-/* An entry is one feature of the row. A slot is one field of the row: a copy of its only
- * entry or, where it has several, scratch vectors that hold their weighted sum. */
+/* An entry or a slot. An entry is one feature of the row, and a slot is one field of it. FFM
+ * pairs up slots. A field with one entry has a copy of that as its slot. A field with several
+ * has a "sum": scratch vectors that hold the sum of x * v over those entries, its "members". */
 typedef struct {
     float *vectors;
     float value;
     uint32_t offset;   /* field * width: where other features keep their vector for this one */
     int32_t member;    /* a sum's first entry, or an entry's next one; -1 for none */
-    float gain, decay; /* the kernel's own */
+    float gain, decay; /* set by the kernel: see prepare_step */
 } ffm_term;
 
 typedef struct {
@@ -57,21 +77,22 @@ typedef struct {
     size_t entry_count, slot_count;
     size_t tiled;   /* this many leading slots form runs of `tile` consecutive fields */
     int uniform;    /* no slot is a sum, and all values are equal */
-    int masked;     /* the kernel's own */
+    int masked;     /* set by the kernel: partial_tiles.h is in use */
     float *scratch; /* FFM: FFM_MAX_LANES floats a slot, and one vector. FM: one vector. */
-    const char **ahead, **ahead_end; /* the next row's cache lines, fetched during this one */
+    const char **prefetch, **prefetch_end; /* the next row's cache lines, to fetch meanwhile */
 } ffm_row;
 
 typedef struct {
     const char *name;
     size_t tile; /* vectors of width 4 in one register */
+    /* An update must follow the score of the same row, whose scratch it reads. */
     float (*score_ffm)(const ffm_config *, ffm_row *);
-    void (*update_ffm)(const ffm_config *, ffm_row *, float slope);
+    void (*update_ffm)(const ffm_config *, ffm_row *, float dloss);
     float (*score_fm)(const ffm_config *, ffm_row *);
-    void (*update_fm)(const ffm_config *, ffm_row *, float slope); /* linear weights too */
-    void (*update_linear)(const ffm_config *, const ffm_row *, float slope);
+    void (*update_fm)(const ffm_config *, ffm_row *, float dloss); /* linear weights too */
+    void (*update_linear)(const ffm_config *, const ffm_row *, float dloss);
     void (*merge)(float *shared, float *copy, float *base, size_t count);
-    void (*widen)(const uint16_t *halves, float *floats, size_t count);
+    void (*widen_fp16)(const uint16_t *fp16, float *floats, size_t count);
 } ffm_kernel;
 
 /* The kernels that this CPU runs, fastest first; NULL after the last. */

@@ -13,7 +13,7 @@ typedef struct {
     for (int i = 0; i < 4; i++) result.lane[i] = (expression); \
     return result
 
-FFM_INLINE float half_to_float(uint16_t half) {
+FFM_INLINE float fp16_to_float(uint16_t half) {
     /* Move the bits into place, then correct the exponent's bias. Models hold no infinity. */
     const uint32_t bits = (uint32_t)(half & 0x8000) << 16 | (uint32_t)(half & 0x7fff) << 13;
     float value;
@@ -23,9 +23,9 @@ FFM_INLINE float half_to_float(uint16_t half) {
 }
 
 FFM_INLINE v4_t v4_load(const float *p) { EACH_LANE(p[i]); }
-FFM_INLINE v4_t v4_load_halves(const uint16_t *p) { EACH_LANE(half_to_float(p[i])); }
+FFM_INLINE v4_t v4_load_fp16(const uint16_t *p) { EACH_LANE(fp16_to_float(p[i])); }
 FFM_INLINE void v4_store(float *p, v4_t a) { memcpy(p, a.lane, sizeof a.lane); }
-FFM_INLINE v4_t v4_all(float x) { EACH_LANE(x); }
+FFM_INLINE v4_t v4_splat(float x) { EACH_LANE(x); }
 FFM_INLINE v4_t v4_add(v4_t a, v4_t b) { EACH_LANE(a.lane[i] + b.lane[i]); }
 FFM_INLINE v4_t v4_mul(v4_t a, v4_t b) { EACH_LANE(a.lane[i] * b.lane[i]); }
 FFM_INLINE v4_t v4_fma(v4_t a, v4_t b, v4_t c) { EACH_LANE(a.lane[i] * b.lane[i] + c.lane[i]); }

@@ -2,18 +2,18 @@
 typedef __m128 v4_t;
 
 FFM_INLINE v4_t v4_load(const float *p) { return _mm_loadu_ps(p); }
-FFM_INLINE v4_t v4_load_halves(const uint16_t *p) {
+FFM_INLINE v4_t v4_load_fp16(const uint16_t *p) {
     return _mm_cvtph_ps(_mm_loadl_epi64((const __m128i *)p));
 }
 FFM_INLINE void v4_store(float *p, v4_t a) { _mm_storeu_ps(p, a); }
-FFM_INLINE v4_t v4_all(float x) { return _mm_set1_ps(x); }
+FFM_INLINE v4_t v4_splat(float x) { return _mm_set1_ps(x); }
 FFM_INLINE v4_t v4_add(v4_t a, v4_t b) { return _mm_add_ps(a, b); }
 FFM_INLINE v4_t v4_mul(v4_t a, v4_t b) { return _mm_mul_ps(a, b); }
 FFM_INLINE v4_t v4_fma(v4_t a, v4_t b, v4_t c) { return _mm_fmadd_ps(a, b, c); }
 FFM_INLINE v4_t v4_rsqrt(v4_t a) { return _mm_rsqrt_ps(a); }
 FFM_INLINE float v4_sum(v4_t a) {
-    const v4_t halves = _mm_add_ps(a, _mm_movehl_ps(a, a));
-    return _mm_cvtss_f32(_mm_add_ss(halves, _mm_movehdup_ps(halves)));
+    const v4_t pairs = _mm_add_ps(a, _mm_movehl_ps(a, a));
+    return _mm_cvtss_f32(_mm_add_ss(pairs, _mm_movehdup_ps(pairs)));
 }
 FFM_INLINE float scalar_rsqrt(float x) { return _mm_cvtss_f32(_mm_rsqrt_ps(_mm_set1_ps(x))); }
 
@@ -21,7 +21,7 @@ typedef __m256 v8_t;
 
 FFM_INLINE v8_t v8_load(const float *p) { return _mm256_loadu_ps(p); }
 FFM_INLINE void v8_store(float *p, v8_t a) { _mm256_storeu_ps(p, a); }
-FFM_INLINE v8_t v8_all(float x) { return _mm256_set1_ps(x); }
+FFM_INLINE v8_t v8_splat(float x) { return _mm256_set1_ps(x); }
 FFM_INLINE v8_t v8_add(v8_t a, v8_t b) { return _mm256_add_ps(a, b); }
 FFM_INLINE v8_t v8_mul(v8_t a, v8_t b) { return _mm256_mul_ps(a, b); }
 FFM_INLINE v8_t v8_fma(v8_t a, v8_t b, v8_t c) { return _mm256_fmadd_ps(a, b, c); }

@@ -38,20 +38,20 @@ static double reference_score(const ffm_config *config, const ffm_term *entries,
     return score;
 }
 
-static void check_step(const ffm_config *config, size_t entry, double value, double slope) {
+static void check_step(const ffm_config *config, size_t entry, double value, double dloss) {
     const size_t span = config->accumulators, linear = config->linear;
-    double energy = 0, weights = 0;
+    double grad_sq = 0, weights = 0;
     for (size_t at = 0; at < span; at++)
-        energy += pow(slope * gradient[entry][at], 2), weights += used[entry][at];
+        grad_sq += pow(dloss * gradient[entry][at], 2), weights += used[entry][at];
     for (size_t at = 0; at < span; at++) {
         const double old = before[entry][at];
-        double step = used[entry][at] * (slope * gradient[entry][at] + config->l2 * old);
+        double step = used[entry][at] * (dloss * gradient[entry][at] + config->l2 * old);
         if (config->rule == FFM_PER_WEIGHT) step /= sqrt(1 + step * step);
-        if (config->rule == FFM_PER_FEATURE) step /= sqrt(1 + energy / weights);
+        if (config->rule == FFM_PER_FEATURE) step /= sqrt(1 + grad_sq / weights);
         expect("a vector", config->factors, records[entry][at], old - config->rate * step);
     }
-    double step = slope * value + config->linear_l2 * before[entry][linear];
-    if (config->rule != FFM_FIXED) step /= sqrt(1 + step * step);
+    double step = dloss * value + config->linear_l2 * before[entry][linear];
+    if (config->rule != FFM_SGD) step /= sqrt(1 + step * step);
     expect("a linear weight", config->factors, records[entry][linear],
            before[entry][linear] - config->linear_rate * step);
 }
@@ -61,7 +61,7 @@ static void check_row(const ffm_kernel *kernel, size_t factors, ffm_rule rule, s
     const size_t span = (form == WITHOUT_FIELDS ? 1 : FIELDS) * width;
     const size_t count = form == MULTI_VALUED ? ENTRIES : FIELDS;
     const ffm_config config = {factors, width, span, 2 * span, rule, 0.2f, 0.05f, 0.1f, 0.02f, 1};
-    const float slope = 0.375f;
+    const float dloss = 0.375f;
     ffm_term entries[ENTRIES], slots[FIELDS];
     for (size_t e = 0; e < count; e++) {
         const size_t field = form == WITHOUT_FIELDS || e >= FIELDS ? 0 : e;
@@ -83,16 +83,16 @@ static void check_row(const ffm_kernel *kernel, size_t factors, ffm_rule rule, s
     const int fm = form == WITHOUT_FIELDS;
     expect("the score", factors, (fm ? kernel->score_fm : kernel->score_ffm)(&config, &row),
            reference_score(&config, entries, count));
-    if (!fm) kernel->update_linear(&config, &row, slope);
-    (fm ? kernel->update_fm : kernel->update_ffm)(&config, &row, slope);
-    for (size_t e = 0; e < count; e++) check_step(&config, e, entries[e].value, slope);
+    if (!fm) kernel->update_linear(&config, &row, dloss);
+    (fm ? kernel->update_fm : kernel->update_ffm)(&config, &row, dloss);
+    for (size_t e = 0; e < count; e++) check_step(&config, e, entries[e].value, dloss);
 }
 
 static void check_helpers(const ffm_kernel *kernel) {
-    const uint16_t halves[4] = {0x3c00, 0xc100, 0x7bff, 0x0001};
+    const uint16_t fp16[4] = {0x3c00, 0xc100, 0x7bff, 0x0001};
     const double wide[4] = {1, -2.5, 65504, 0x1p-24};
     float floats[4], shared[4] = {1, 2, 3, 4}, copy[4] = {2, 2, 2, 2}, base[4] = {1, 2, 3, 5};
-    kernel->widen(halves, floats, 4);
+    kernel->widen_fp16(fp16, floats, 4);
     kernel->merge(shared, copy, base, 4);
     for (int i = 0; i < 4; i++) {
         expect("a widened half", 0, floats[i] / wide[i], 1);
@@ -109,7 +109,7 @@ int main(int argc, char **argv) {
     for (size_t position = 0; (kernel = ffm_kernel_at(position)); position++) {
         checks = 0;
         for (size_t factors = 1; factors <= 33; factors++)
-            for (int rule = FFM_FIXED; rule <= FFM_PER_WEIGHT; rule++)
+            for (int rule = FFM_SGD; rule <= FFM_PER_WEIGHT; rule++)
                 for (int form = ONES; form <= WITHOUT_FIELDS; form++)
                     check_row(kernel, factors, (ffm_rule)rule, (shape)form);
         check_helpers(kernel);

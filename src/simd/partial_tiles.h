@@ -1,14 +1,18 @@
-/* The tiles that are not full, for registers with masks: those on the diagonal, where no slot
- * pairs with itself, and those of a last run of fewer than TILE fields. One pair at a time,
- * these would take more than half of a 39-field row's work. */
+/* Tiles that are not full (see loops.h), for instruction sets with masked loads and stores.
+ * One pair at a time, they would take more than half of a 39-field row's work.
+ *
+ *   D F F L     The matrix of pairs of slots, in tiles.
+ *   F D F L     F: full, left to loops.h.
+ *   F F D L     D: on the diagonal, where the pair of a slot with itself is masked out.
+ *   L L L D     L: with the last run, of fewer than TILE fields. */
 
 /* A load waits for a masked store to its cache line. In short rows that costs more than the
  * masks gain, and so it does with accumulators beside the weights. */
-FFM_INLINE int masks_pay(const ffm_config *config, const ffm_row *row) {
+FFM_INLINE int use_masks(const ffm_config *config, const ffm_row *row) {
     return config->width == 4 && row->tiled >= 4 * TILE && config->rule != FFM_PER_WEIGHT;
 }
 
-/* Some slots' vectors for the fields of others. */
+/* One side of a tile of pairs: the vectors that some slots keep for the partners' fields. */
 typedef struct {
     const ffm_term *slots[TILE];
     WIDE(mask) lanes[TILE];
@@ -28,18 +32,18 @@ FFM_INLINE half_tile half_of(const ffm_term *slots, size_t count, const ffm_term
 
 FFM_INLINE void load_half(const half_tile *half, WIDE(t) *vectors, int uniform) {
     for (size_t i = 0; i < TILE; i++) {
-        vectors[i] = WIDE(load_some)(half->slots[i]->vectors + half->at, half->lanes[i]);
-        if (!uniform) vectors[i] = WIDE(mul)(vectors[i], WIDE(all)(half->slots[i]->value));
+        vectors[i] = WIDE(load_masked)(half->slots[i]->vectors + half->at, half->lanes[i]);
+        if (!uniform) vectors[i] = WIDE(mul)(vectors[i], WIDE(splat)(half->slots[i]->value));
     }
 }
 
-FFM_INLINE void add_energy(float *energy, const WIDE(t) *partners) {
-    WIDE(t) total = WIDE(load)(energy);
+FFM_INLINE void add_grad_sq(float *grad_sq, const WIDE(t) *partners) {
+    WIDE(t) total = WIDE(load)(grad_sq);
     for (size_t i = 0; i < TILE; i++) total = WIDE(fma)(partners[i], partners[i], total);
-    WIDE(store)(energy, total);
+    WIDE(store)(grad_sq, total);
 }
 
-/* The untiled slots, if they are a run of consecutive fields; else 0. */
+/* The number of untiled slots, if they are a run of consecutive fields; else 0. */
 FFM_INLINE size_t last_run(const ffm_row *row) {
     const size_t count = row->slot_count - row->tiled;
     const ffm_term *const first = row->slots + row->tiled;
@@ -48,29 +52,32 @@ FFM_INLINE size_t last_run(const ffm_row *row) {
     return count;
 }
 
-FFM_INLINE WIDE(t) score_edge(ffm_row *row, size_t a, size_t a_count, size_t b, size_t b_count,
-                              WIDE(t) total, int diagonal, int uniform, int with_energy) {
+FFM_INLINE WIDE(t) score_partial_tile(ffm_row *row, size_t a, size_t a_count, size_t b,
+                                      size_t b_count, WIDE(t) total, int diagonal, int uniform,
+                                      int with_grad_sq) {
     const half_tile first = half_of(row->slots + a, a_count, row->slots + b, b_count, diagonal);
     const half_tile second = half_of(row->slots + b, b_count, row->slots + a, a_count, diagonal);
     WIDE(t) left[TILE], right[TILE];
     load_half(&first, left, uniform);
     load_half(&second, right, uniform);
-    if (with_energy) add_energy(row->scratch + 4 * b, left);
-    if (with_energy && !diagonal) add_energy(row->scratch + 4 * a, right);
+    if (with_grad_sq) add_grad_sq(row->scratch + 4 * b, left);
+    if (with_grad_sq && !diagonal) add_grad_sq(row->scratch + 4 * a, right);
     WIDE(transpose)(right);
     for (size_t i = 0; i < TILE; i++) total = WIDE(fma)(left[i], right[i], total);
     return total;
 }
 
-FFM_INLINE float score_edges(ffm_row *row, size_t last, int uniform, int with_energy) {
+FFM_INLINE float score_partial_tiles(ffm_row *row, size_t last, int uniform, int with_grad_sq) {
     const size_t end = row->tiled;
-    WIDE(t) once = WIDE(all)(0), twice = once;
+    WIDE(t) once = WIDE(splat)(0), twice = once;
     for (size_t a = 0; a < end; a += TILE) {
-        twice = score_edge(row, a, TILE, a, TILE, twice, 1, uniform, with_energy);
-        if (last) once = score_edge(row, a, TILE, end, last, once, 0, uniform, with_energy);
+        twice = score_partial_tile(row, a, TILE, a, TILE, twice, 1, uniform, with_grad_sq);
+        if (last)
+            once = score_partial_tile(row, a, TILE, end, last, once, 0, uniform, with_grad_sq);
     }
-    if (last > 1) twice = score_edge(row, end, last, end, last, twice, 1, uniform, with_energy);
-    return WIDE(sum)(WIDE(fma)(twice, WIDE(all)(0.5f), once));
+    if (last > 1)
+        twice = score_partial_tile(row, end, last, end, last, twice, 1, uniform, with_grad_sq);
+    return WIDE(sum)(WIDE(fma)(twice, WIDE(splat)(0.5f), once));
 }
 
 /* As `step_slot` does for a whole register. */
@@ -80,13 +87,14 @@ FFM_INLINE void step_half(const half_tile *half, const WIDE(t) *old, const WIDE(
         const ffm_term *const slot = half->slots[i];
         WIDE(t) result = partners[i];
         if (uniform || slot->member < 0)
-            result = WIDE(fma)(WIDE(all)(slot->gain), result, WIDE(mul)(WIDE(all)(slot->decay), old[i]));
-        WIDE(store_some)(slot->vectors + half->at, half->lanes[i], result);
+            result = WIDE(fma)(WIDE(splat)(slot->gain), result,
+                               WIDE(mul)(WIDE(splat)(slot->decay), old[i]));
+        WIDE(store_masked)(slot->vectors + half->at, half->lanes[i], result);
     }
 }
 
-FFM_INLINE void update_edge(const ffm_term *a, size_t a_count, const ffm_term *b, size_t b_count,
-                            int diagonal, int uniform) {
+FFM_INLINE void update_partial_tile(const ffm_term *a, size_t a_count, const ffm_term *b,
+                                    size_t b_count, int diagonal, int uniform) {
     const half_tile first = half_of(a, a_count, b, b_count, diagonal);
     const half_tile second = half_of(b, b_count, a, a_count, diagonal);
     WIDE(t) left[TILE], right[TILE], old_left[TILE], old_right[TILE];
@@ -98,11 +106,11 @@ FFM_INLINE void update_edge(const ffm_term *a, size_t a_count, const ffm_term *b
     if (!diagonal) step_half(&second, old_right, left, uniform);
 }
 
-FFM_INLINE void update_edges(const ffm_row *row, size_t last, int uniform) {
+FFM_INLINE void update_partial_tiles(const ffm_row *row, size_t last, int uniform) {
     const ffm_term *const end = row->slots + row->tiled;
     for (const ffm_term *a = row->slots; a < end; a += TILE) {
-        update_edge(a, TILE, a, TILE, 1, uniform);
-        if (last) update_edge(a, TILE, end, last, 0, uniform);
+        update_partial_tile(a, TILE, a, TILE, 1, uniform);
+        if (last) update_partial_tile(a, TILE, end, last, 0, uniform);
     }
-    if (last > 1) update_edge(end, last, end, last, 1, uniform);
+    if (last > 1) update_partial_tile(end, last, end, last, 1, uniform);
 }
