@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-NATIVE := $(wildcard src/*.pyx src/*.pxd src/simd/*)
+NATIVE := $(wildcard src/*.pyx src/*.pxd src/*.pxi src/simd/*)
 FUZZ_SECONDS ?= 600
 FUZZERS := $(addprefix fuzz-,text model libffm validate score resume arrays estimators)
 
@@ -26,7 +26,7 @@ test: lint pytest check-wheel
 lint: $(VENV)/dev-ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(BIN):$$PATH" $(BIN)/cython-lint src/*.pyx src/*.pxd
+	PATH="$(BIN):$$PATH" $(BIN)/cython-lint src/*.pyx src/*.pxd src/*.pxi
 	$(BIN)/mypy
 
 pytest: $(VENV)/dev-ready

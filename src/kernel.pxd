@@ -1,5 +1,5 @@
-# The vector kernels; simd/kernel.h documents each member.
-from libc.stdint cimport int32_t, uint16_t, uint32_t
+# The vector kernels; simd/kernel.h and simd/fixed.h document each member.
+from libc.stdint cimport int16_t, int32_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "simd/kernel.h" nogil:
@@ -33,6 +33,7 @@ cdef extern from "simd/kernel.h" nogil:
         const char** prefetch_end
 
     ctypedef struct ffm_kernel:
+        const void* fixed
         const char* name
         size_t tile
         float (*score_ffm)(const ffm_config*, ffm_row*) noexcept nogil
@@ -47,3 +48,41 @@ cdef extern from "simd/kernel.h" nogil:
     unsigned ffm_flush_denormals()
     void ffm_restore_denormals(unsigned state)
     void ffm_prefetch(const void* address)
+
+
+cdef extern from "simd/fixed.h" nogil:
+    enum:
+        FFM_FIXED_LIMIT
+
+    ctypedef struct ffm_records:
+        char* shared
+        char* copies
+        size_t copied, stride
+
+    ctypedef struct ffm_fixed_row:
+        ffm_records table
+        size_t span, count
+        float unit, least_accumulator, value
+        bint learning
+        const uint32_t* features
+        const uint16_t* fields
+        char* scratch
+        const uint32_t* prefetch
+        const uint32_t* prefetch_end
+
+    ctypedef struct ffm_fixed_model:
+        bint (*score)(const ffm_config*, ffm_fixed_row*, float*) noexcept nogil
+        bint (*prepare)(const ffm_config*, ffm_fixed_row*, float, uint64_t) noexcept nogil
+        void (*update)(ffm_fixed_row*, uint64_t) noexcept nogil
+
+    ctypedef struct ffm_fixed_kernel:
+        ffm_fixed_model ffm, fm
+        void (*widen)(const int16_t*, float*, size_t, float) noexcept nogil
+        float (*peak)(const float*, size_t) noexcept nogil
+        void (*narrow)(
+            int16_t*, const int16_t*, const float*, size_t, float, uint64_t
+        ) noexcept nogil
+        bint (*merge)(int16_t*, int16_t*, int16_t*, size_t, uint64_t) noexcept nogil
+
+    bint ffm_fixed_dense(size_t fields, size_t entries)
+    size_t ffm_fixed_scratch(size_t span, size_t fields, size_t entries)

@@ -3,17 +3,18 @@
     score = bias + the sum of x[i] * linear[i] + the pair terms of simd/kernel.h
 
 For each row, `forward` finds its features' records and calls the kernel to score, the loss
-gives `dloss`, its derivative by the score, and `backward` calls the kernel to step. Large models
+gives `dloss`, its derivative by the score, and `step` calls the kernel to update. Large models
 are bound by memory, so the records of the rows to come are prefetched meanwhile.
 """
 cimport cython
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from kernel cimport (
     FFM_SGD, FFM_MAX_LANES, FFM_PER_FEATURE, FFM_PER_WEIGHT, ffm_config, ffm_flush_denormals,
-    ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_restore_denormals, ffm_row, ffm_term,
+    ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_records, ffm_restore_denormals, ffm_row,
+    ffm_term,
 )
 from losses cimport Loss, loss_named
 from packed cimport Row, field_of, row_at, value_of
@@ -23,7 +24,8 @@ import numpy as np
 
 cdef enum:
     LINE = 64
-    ROWS_AHEAD = 10
+    ROWS_AHEAD = 12
+    ROWS_AT_ONCE = 16
     BATCH = 64
     DUMMIES = 8  # use counters for the features that have no copy
     CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
@@ -37,15 +39,8 @@ for position in range(4):
 KERNELS = tuple([kernels[position].name.decode() for position in range(4) if kernels[position]])
 
 
-# Where one output's records are: the first `copied` in `copies`, and the others in `shared`.
-# Passed by value, so that it stays in registers through a loop.
-cdef struct Records:
-    char* shared
-    char* copies
-    size_t copied, stride
-
-
-cdef inline char* record_of(Records table, size_t feature) noexcept nogil:
+# The table is passed by value, so that it stays in registers through a loop.
+cdef inline char* record_of(ffm_records table, size_t feature) noexcept nogil:
     # A mask, because a branch on whether a feature is frequent cannot be predicted.
     cdef size_t to_copy = (table.copies - table.shared) & -<size_t>(feature < table.copied)
     return table.shared + feature * table.stride + <Py_ssize_t>to_copy
@@ -126,14 +121,14 @@ cdef class Scorer:
                 row = row_at(&words[starts[at]])
                 self.look_ahead(scratch, &words[0], &starts[at], starts.shape[0] - at)
                 for output in range(self.outputs):
-                    self.forward(&scratch.spaces[output], &row, output, &scores[at, output])
+                    self.forward(&scratch.spaces[output], &row, output, &scores[at, output], False)
                 finish_prefetch(&scratch.spaces[0].row)
         return result
 
     @cython.final
-    cdef inline Records table(self, size_t output) noexcept nogil:
+    cdef inline ffm_records table(self, size_t output) noexcept nogil:
         cdef size_t shift = output * self.stride
-        return Records(
+        return ffm_records(
             self.vectors + shift, self.copies + shift, self.copied, self.outputs * self.stride
         )
 
@@ -144,14 +139,24 @@ cdef class Scorer:
         """Prefetch for the rows after `start`: first a row's words, and later its records."""
         cdef Row upcoming
         cdef const char* line
+        cdef size_t at
+        # A prefetch that misses the TLB stalls the core. Several at once overlap their misses.
+        if remaining % ROWS_AT_ONCE == 0:
+            for at in range(ROWS_AHEAD, min(<size_t>ROWS_AHEAD + ROWS_AT_ONCE, remaining)):
+                ffm_prefetch(words + start[at])
+                ffm_prefetch(words + start[at] + LINE // 4 - 1)
         if remaining > ROWS_AHEAD:
-            ffm_prefetch(words + start[ROWS_AHEAD])
-            ffm_prefetch(words + start[ROWS_AHEAD] + LINE // 4 - 1)
             upcoming = row_at(words + start[ROWS_AHEAD // 2])
             line = <const char*>upcoming.features + LINE
             while line < <const char*>upcoming.end + LINE - 1:
                 ffm_prefetch(line)
                 line += LINE
+        return self.prefetch_records(scratch, words, start, remaining)
+
+    cdef int prefetch_records(
+        self, Scratch scratch, const uint32_t* words, const int64_t* start, size_t remaining
+    ) except -1 nogil:
+        cdef Row upcoming
         if remaining > 1 and self.field_aware:
             upcoming = row_at(words + start[1])
             self.plan_prefetch(scratch, &upcoming)
@@ -166,7 +171,7 @@ cdef class Scorer:
         cdef size_t batch, entry, at, count, size = self.fetched_bytes, cached = 2 * self.cached
         cdef uint32_t[BATCH] cold
         cdef const char* record
-        cdef Records table = self.table(0)
+        cdef ffm_records table = self.table(0)
         for batch in range((row.count + BATCH - 1) // BATCH):
             count = 0
             for entry in range(batch * BATCH, min(row.count, (batch + 1) * BATCH)):
@@ -198,7 +203,7 @@ cdef class Scorer:
         cdef const char** records = lines + MAX_LINES_AHEAD + each
         cdef const char** end = lines
         cdef const char* record
-        cdef Records table = self.table(0)
+        cdef ffm_records table = self.table(0)
         for entry in range(limit):
             records[cold] = record_of(table, row.features[entry])
             cold += row.features[entry] >= self.cached
@@ -221,15 +226,20 @@ cdef class Scorer:
         scratch.spaces[0].row.prefetch, scratch.spaces[0].row.prefetch_end = lines, end
         return 0
 
+    cdef int forward(
+        self, Workspace* space, const Row* row, size_t output, double* score, bint learning
+    ) except -1 nogil:
+        self.find_entries(space, row, output)
+        return self.score_entries(space, row, output, score)
+
     @cython.final
-    cdef inline int forward(
-        self, Workspace* space, const Row* row, size_t output, double* score
+    cdef inline int find_entries(
+        self, Workspace* space, const Row* row, size_t output
     ) except -1 nogil:
         cdef size_t at, count = row.count, width = self.config.width
         cdef ffm_term* entries = <ffm_term*>reserve(&space.terms, 3 * count * sizeof(ffm_term))
         cdef float scale = row.header.inverse_length if self.normalise else 1
-        cdef float linear = 0, other = 0
-        cdef Records table = self.table(output)
+        cdef ffm_records table = self.table(output)
         cdef Row own = row[0]
         if table.copied or own.values:
             for at in range(count):
@@ -241,11 +251,21 @@ cdef class Scorer:
                 entries[at].value = scale
         for at in range(count if self.field_aware else 0):
             entries[at].offset, entries[at].member = <uint32_t>(field_of(&own, at) * width), -1
+        space.row.entries, space.row.entry_count = entries, count
+        return 0
+
+    @cython.final
+    cdef inline int score_entries(
+        self, Workspace* space, const Row* row, size_t output, double* score
+    ) except -1 nogil:
+        cdef size_t at, count = row.count, width = self.config.width
+        cdef const ffm_term* entries = space.row.entries
+        cdef float linear = 0, other = 0
         # Two sums, taken in turn, halve the wait for each addition.
         if self.separate_linear:
             for at in range(count):
                 linear, other = other, linear + entries[at].value * (<const float*>(
-                    self.linear + (own.features[at] * self.outputs + output) * self.linear_stride
+                    self.linear + (row.features[at] * self.outputs + output) * self.linear_stride
                 ))[0]
         elif self.config.has_linear:
             for at in range(count):
@@ -253,7 +273,6 @@ cdef class Scorer:
                     linear + entries[at].value * entries[at].vectors[self.config.linear]
                 )
         score[0] = self.bias[output] + (linear + other)
-        space.row.entries, space.row.entry_count = entries, count
         if not self.span or not count:
             return 0
         if self.fp16:
@@ -296,7 +315,6 @@ cdef inline void finish_prefetch(ffm_row* row) noexcept nogil:
     row.prefetch = line
 
 
-@cython.final
 cdef class Learner(Scorer):
     """One thread's view of a model in training. Threads update shared records without locks.
 
@@ -316,6 +334,7 @@ cdef class Learner(Scorer):
     cdef int32_t bias_interval, rows_left
     cdef size_t capacity
     cdef Scratch scratch
+    cdef readonly Py_ssize_t rows_done  # by the last `learn`
 
     def __init__(
         self, float[:, ::1] records, double[:, ::1] bias, const double[::1] classes,
@@ -380,18 +399,23 @@ cdef class Learner(Scorer):
                 scores[at, output] *= self.weight_of(&row)
         return result
 
+    @cython.final
     cdef inline double weight_of(self, const Row* row) noexcept nogil:
         # Rounded, so that equal weights of any size are exactly 1.
         return <float>(row.header.weight / self.weight_unit)
 
-    def learn(self, const uint32_t[::1] words, const int64_t[::1] starts):
-        """Take one step for each row; return the weighted loss and the weight, both summed."""
-        cdef double loss = 0, weight = 0, row_weight
+    def learn(self, const uint32_t[::1] words, const int64_t[::1] starts, uint64_t position=0):
+        """Take one step for each row; return the weighted loss and the weight, both summed.
+
+        Rows are numbered from `position`, which seeds any stochastic rounding.
+        """
+        cdef double loss = 0, weight = 0, row_weight, row_loss
         cdef Py_ssize_t at
         cdef size_t output, deferred
         cdef Row row
         cdef Workspace* spaces = self.scratch.spaces
         cdef unsigned denormals = ffm_flush_denormals()
+        self.rows_done = starts.shape[0]
         try:
             with nogil:
                 for at in range(starts.shape[0]):
@@ -404,14 +428,14 @@ cdef class Learner(Scorer):
                         self.merge_due(&row)
                     deferred = defer_prefetch(&spaces[0].row)
                     for output in range(self.outputs):
-                        self.forward(&spaces[output], &row, output, &self.dloss[output])
+                        self.forward(&spaces[output], &row, output, &self.dloss[output], True)
                     spaces[0].row.prefetch_end += deferred
-                    loss += row_weight * self.loss.evaluate(
-                        &self.loss, row.header.label, self.dloss
-                    )
+                    row_loss = self.loss.evaluate(&self.loss, row.header.label, self.dloss)
+                    if not self.step(&row, row_weight, position + at):
+                        self.rows_done = at
+                        break
+                    loss += row_weight * row_loss
                     weight += row_weight
-                    for output in range(self.outputs):
-                        self.backward(&spaces[output].row, output, row_weight * self.dloss[output])
                     finish_prefetch(&spaces[0].row)
         finally:
             ffm_restore_denormals(denormals)
@@ -420,29 +444,47 @@ cdef class Learner(Scorer):
     def flush(self):
         """Merge all of this thread's copies, and go back to the shared weights."""
         cdef size_t feature
+        cdef bint merged = True
         if not self.bias_interval:
             return
         with nogil:
             self.merge_bias()
             for feature in range(self.copied):
-                self.merge_feature(feature)
-        self.bias, self.bias_interval, self.copied = self.shared_bias, 0, 0
+                merged &= self.merge_feature(feature)
+        if merged:
+            self.bias, self.bias_interval, self.copied = self.shared_bias, 0, 0
 
-    cdef inline void backward(self, ffm_row* row, size_t output, double dloss) noexcept nogil:
+    cdef int step(self, const Row* row, double weight, uint64_t position) except -1 nogil:
+        """Step on the row that was just scored. Return whether that was possible."""
+        cdef size_t output
+        for output in range(self.outputs):
+            # The bias goes first, so that its slow square root overlaps the vector work.
+            self.step_bias(output, weight * self.dloss[output])
+            self.step_entries(
+                &self.scratch.spaces[output].row, <float>(weight * self.dloss[output])
+            )
+        return True
+
+    @cython.final
+    cdef inline void step_bias(self, size_t output, double dloss) noexcept nogil:
         cdef double step = self.bias_rate * dloss
-        if self.config.has_linear:  # first, so that its slow square root overlaps the vector work
+        if self.config.has_linear:
             if self.config.rule != FFM_SGD:
                 self.bias[self.outputs + output] += dloss * dloss
                 step /= sqrt(self.bias[self.outputs + output])
             self.bias[output] -= step
-            if self.field_aware or not self.span:
-                self.kernel.update_linear(&self.config, row, <float>dloss)
+
+    @cython.final
+    cdef inline void step_entries(self, ffm_row* row, float dloss) noexcept nogil:
+        if self.config.has_linear and (self.field_aware or not self.span):
+            self.kernel.update_linear(&self.config, row, dloss)
         if self.span and row.entry_count:
             if self.field_aware:
-                self.kernel.update_ffm(&self.config, row, <float>dloss)
+                self.kernel.update_ffm(&self.config, row, dloss)
             else:
-                self.kernel.update_fm(&self.config, row, <float>dloss)
+                self.kernel.update_fm(&self.config, row, dloss)
 
+    @cython.final
     cdef inline void merge_due(self, const Row* row) noexcept nogil:
         cdef size_t at, feature, copied = self.copied
         cdef int32_t* uses_left = self.uses_left
@@ -461,11 +503,12 @@ cdef class Learner(Scorer):
                 self.merge_feature(feature)
                 uses_left[feature] = self.intervals[feature] - 1
 
-    cdef void merge_feature(self, size_t feature) noexcept nogil:
+    cdef bint merge_feature(self, size_t feature) noexcept nogil:
         cdef size_t floats = self.outputs * self.stride // sizeof(float), at = feature * floats
         self.kernel.merge(
             <float*>self.vectors + at, <float*>self.copies + at, self.bases + at, floats
         )
+        return True
 
     cdef void merge_bias(self) noexcept nogil:
         cdef size_t at
@@ -473,6 +516,9 @@ cdef class Learner(Scorer):
         for at in range(2 * self.outputs):
             merged = self.shared_bias[at] + (self.bias[at] - self.base_bias[at])
             self.shared_bias[at] = self.bias[at] = self.base_bias[at] = merged
+
+
+include "fixed_point.pxi"
 
 
 def group_means(

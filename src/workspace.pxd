@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, uint32_t
 from libc.stdlib cimport calloc, free, qsort
 
-from kernel cimport ffm_row, ffm_term
+from kernel cimport ffm_fixed_row, ffm_row, ffm_term
 
 cdef struct Buffer:
     void* block
@@ -13,6 +13,12 @@ cdef struct Buffer:
 cdef struct Workspace:
     ffm_row row
     Buffer terms, scratch, sums, widened, slot_numbers
+    # For fixed-point weights only.
+    ffm_fixed_row fixed
+    Buffer fixed_scratch
+    bint is_widened
+    void* widened_list
+    size_t widened_count
 
 
 cdef inline void* reserve(Buffer* buffer, size_t size) except NULL nogil:
@@ -33,6 +39,7 @@ cdef inline void release(Workspace* space) noexcept nogil:
     free(space.scratch.block)
     free(space.sums.block)
     free(space.widened.block)
+    free(space.fixed_scratch.block)
     free(space.slot_numbers.block)
 
 

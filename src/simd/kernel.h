@@ -93,6 +93,7 @@ typedef struct {
     void (*update_linear)(const ffm_config *, const ffm_row *, float dloss);
     void (*merge)(float *shared, float *copy, float *base, size_t count);
     void (*widen_fp16)(const uint16_t *fp16, float *floats, size_t count);
+    const struct ffm_fixed_kernel *fixed; /* see fixed.h */
 } ffm_kernel;
 
 /* The kernels that this CPU runs, fastest first; NULL after the last. */

@@ -247,6 +247,9 @@ static void widen_fp16(const uint16_t *fp16, float *floats, size_t count) {
     for (size_t at = 0; at < count; at += 4) v4_store(floats + at, v4_load_fp16(fp16 + at));
 }
 
+#include "fixed_body.h"
+
 const ffm_kernel KERNEL = {
     KERNEL_NAME, TILE, score_ffm, update_ffm, score_fm, update_fm, update_linear, merge, widen_fp16,
+    &FIXED_KERNEL,
 };

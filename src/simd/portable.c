@@ -1,8 +1,9 @@
 /* The kernel in plain C, for any CPU. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "kernel.h"
+#include "fixed.h"
 
 typedef struct {
     float lane[4];
@@ -32,6 +33,49 @@ FFM_INLINE v4_t v4_fma(v4_t a, v4_t b, v4_t c) { EACH_LANE(a.lane[i] * b.lane[i]
 FFM_INLINE v4_t v4_rsqrt(v4_t a) { EACH_LANE(1.0f / sqrtf(a.lane[i])); }
 FFM_INLINE float v4_sum(v4_t a) { return (a.lane[0] + a.lane[2]) + (a.lane[1] + a.lane[3]); }
 FFM_INLINE float scalar_rsqrt(float x) { return 1.0f / sqrtf(x); }
+
+/* Registers of 16 int16, for fixed-point weights. Additions wrap unless they say otherwise. */
+typedef struct {
+    int16_t lane[16];
+} q16_t;
+
+#define EACH_INT16(expression)                                           \
+    q16_t result;                                                        \
+    for (int i = 0; i < 16; i++) result.lane[i] = (int16_t)(expression); \
+    return result
+
+FFM_INLINE q16_t q16_load(const int16_t *p) { EACH_INT16(p[i]); }
+FFM_INLINE void q16_store(int16_t *p, q16_t a) { memcpy(p, a.lane, sizeof a.lane); }
+FFM_INLINE q16_t q16_splat(int16_t x) { EACH_INT16(x); }
+FFM_INLINE q16_t q16_add(q16_t a, q16_t b) { EACH_INT16(a.lane[i] + b.lane[i]); }
+FFM_INLINE q16_t q16_add_saturated(q16_t a, q16_t b) {
+    EACH_INT16(ffm_saturate(a.lane[i] + b.lane[i]));
+}
+FFM_INLINE q16_t q16_mul(q16_t a, q16_t b) { EACH_INT16((a.lane[i] * b.lane[i] + 0x4000) >> 15); }
+FFM_INLINE q16_t q16_shift(q16_t a, uint32_t bits) { EACH_INT16(a.lane[i] >> bits); }
+FFM_INLINE q16_t q16_shift_unsigned(q16_t a, uint32_t bits) {
+    EACH_INT16((uint16_t)a.lane[i] >> bits);
+}
+FFM_INLINE q16_t q16_max_abs(q16_t peak, q16_t a) { /* the result is unsigned */
+    EACH_INT16(abs(a.lane[i]) > (uint16_t)peak.lane[i] ? abs(a.lane[i]) : peak.lane[i]);
+}
+FFM_INLINE q16_t q16_where(q16_t mask, q16_t a) { EACH_INT16(mask.lane[i] ? a.lane[i] : 0); }
+/* Loads a register from each of 4 rows, and transposes them as 4 x 4 vectors of 4 lanes. */
+FFM_INLINE void q16_load_transposed(q16_t *tile, const int16_t *const *rows, size_t at) {
+    for (size_t i = 0; i < 4; i++)
+        for (size_t j = 0; j < 4; j++) memcpy(tile[j].lane + 4 * i, rows[i] + at + 4 * j, 8);
+}
+
+/* A running dot product of int16, kept in floats, which cannot overflow. */
+typedef v4_t dot_t;
+
+FFM_INLINE dot_t dot_zero(void) { return v4_splat(0); }
+FFM_INLINE dot_t dot_add(dot_t total, q16_t a, q16_t b) {
+    for (int i = 0; i < 16; i++) total.lane[i % 4] += (float)(a.lane[i] * b.lane[i]);
+    return total;
+}
+FFM_INLINE dot_t dot_join(dot_t a, dot_t b) { return v4_add(a, b); }
+FFM_INLINE float dot_sum(dot_t a) { return v4_sum(a); }
 
 #define KERNEL ffm_portable
 #define KERNEL_NAME "portable"

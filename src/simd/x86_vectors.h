@@ -1,4 +1,4 @@
-/* Registers of 4 and 8 floats, shared by the AVX2 and AVX-512 kernels. */
+/* Registers of 4 and 8 floats and of 16 int16, shared by the AVX2 and AVX-512 kernels. */
 typedef __m128 v4_t;
 
 FFM_INLINE v4_t v4_load(const float *p) { return _mm_loadu_ps(p); }
@@ -34,3 +34,46 @@ FFM_INLINE void v8_transpose(v8_t *tile) {
     tile[1] = _mm256_permute2f128_ps(tile[0], tile[1], 0x31);
     tile[0] = first;
 }
+
+/* For fixed-point weights. portable.c defines each operation in plain C. */
+typedef __m256i q16_t;
+
+FFM_INLINE q16_t q16_load(const int16_t *p) { return _mm256_loadu_si256((const __m256i *)p); }
+FFM_INLINE void q16_store(int16_t *p, q16_t a) { _mm256_storeu_si256((__m256i *)p, a); }
+FFM_INLINE q16_t q16_splat(int16_t x) { return _mm256_set1_epi16(x); }
+FFM_INLINE q16_t q16_add(q16_t a, q16_t b) { return _mm256_add_epi16(a, b); }
+FFM_INLINE q16_t q16_add_saturated(q16_t a, q16_t b) { return _mm256_adds_epi16(a, b); }
+FFM_INLINE q16_t q16_mul(q16_t a, q16_t b) { return _mm256_mulhrs_epi16(a, b); }
+FFM_INLINE q16_t q16_shift(q16_t a, uint32_t bits) {
+    return _mm256_sra_epi16(a, _mm_cvtsi32_si128((int)bits));
+}
+FFM_INLINE q16_t q16_shift_unsigned(q16_t a, uint32_t bits) {
+    return _mm256_srl_epi16(a, _mm_cvtsi32_si128((int)bits));
+}
+FFM_INLINE q16_t q16_max_abs(q16_t peak, q16_t a) {
+    return _mm256_max_epu16(peak, _mm256_abs_epi16(a));
+}
+FFM_INLINE q16_t q16_where(q16_t mask, q16_t a) {
+    return _mm256_andnot_si256(_mm256_cmpeq_epi16(mask, _mm256_setzero_si256()), a);
+}
+FFM_INLINE void q16_load_transposed(q16_t *tile, const int16_t *const *rows, size_t at) {
+    /* Loading by halves does the shuffles that cross them, which are the slow ones. */
+    for (size_t half = 0; half < 2; half++) {
+        q16_t pair[2];
+        for (size_t i = 0; i < 2; i++)
+            pair[i] = _mm256_inserti128_si256(
+                _mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)(rows[i] + at) + half)),
+                _mm_loadu_si128((const __m128i *)(rows[i + 2] + at) + half), 1);
+        tile[2 * half] = _mm256_unpacklo_epi64(pair[0], pair[1]);
+        tile[2 * half + 1] = _mm256_unpackhi_epi64(pair[0], pair[1]);
+    }
+}
+
+typedef v8_t dot_t;
+
+FFM_INLINE dot_t dot_zero(void) { return v8_splat(0); }
+FFM_INLINE dot_t dot_add(dot_t total, q16_t a, q16_t b) {
+    return v8_add(total, _mm256_cvtepi32_ps(_mm256_madd_epi16(a, b)));
+}
+FFM_INLINE dot_t dot_join(dot_t a, dot_t b) { return v8_add(a, b); }
+FFM_INLINE float dot_sum(dot_t a) { return v8_sum(a); }
