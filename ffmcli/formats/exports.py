@@ -2,14 +2,15 @@
 
 import json
 import re
+import zipfile
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import Array, spans
+from ffmcli.core.arrays import PIECE_BYTES, Array, spans
 from ffmcli.core.errors import ModelError
-from ffmcli.core.memory import machine_memory
+from ffmcli.core.memory import spell_size
 from ffmcli.core.model import Model
 from ffmcli.formats import libffm_model
 from ffmcli.formats.naming import Naming, class_names
@@ -18,6 +19,9 @@ from ffmcli.native.spelling import spell_numbers
 
 DIGITS = 9  # restore any 32-bit float
 FLOATS_AT_ONCE = 1 << 18
+# Ratios of the names' padded size to their own. A reader of npz must hold the padding in memory.
+COMPRESSED_PADDING, MOST_PADDING = 2, 64
+MOST_PADDED_BYTES = 512 << 20  # up to this size, any ratio is allowed
 TSV_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
@@ -68,15 +72,42 @@ def write_json(model: Model, file: BinaryIO) -> None:
     file.write(b"}\n")
 
 
+def padded_size(names: list[str]) -> tuple[int, int]:
+    """The bytes of the names as a NumPy array, and what they would be without padding."""
+    return 4 * len(names) * max(map(len, names), default=0), 4 * (sum(map(len, names)) + len(names))
+
+
+def write_names(names: list[str], file: IO[bytes]) -> None:
+    """As `numpy.save` would, but never holding the whole padded array."""
+    dtype = np.dtype(f"<U{max(map(len, names), default=0) or 1}")
+    header = {"descr": dtype.str, "fortran_order": False, "shape": (len(names),)}
+    np.lib.format.write_array_header_1_0(file, header)
+    for part in spans(len(names), PIECE_BYTES // dtype.itemsize):
+        file.write(np.array(names[part], dtype).tobytes())
+
+
 def write_npz(model: Model, file: BinaryIO) -> None:
+    """NumPy pads names to the longest, so a member that is mostly padding is compressed."""
     members = contents(model)
-    for name in ("classes", "field_names", "feature_names"):
-        words = members[name]
-        if 4 * len(words) * max(map(len, words), default=0) > machine_memory() // 2:
-            raise ModelError("npz pads names to the longest, which is too long; use --to json")
-        members[name] = np.array(words, str)
     members["vectors"] = members["vectors"].astype(np.float32, copy=False)
-    np.savez(file, **members)
+    sizes = {key: padded_size(members[key]) for key in ("classes", "field_names", "feature_names")}
+    for padded, plain in sizes.values():
+        if padded > max(MOST_PADDED_BYTES, MOST_PADDING * plain):
+            raise ModelError(
+                f"npz pads names to the longest, which would take {spell_size(padded)} here; "
+                "use --to json"
+            )
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, value in members.items():
+            padded, plain = sizes.get(key, (0, 0))
+            entry = zipfile.ZipInfo(f"{key}.npy")
+            if padded > COMPRESSED_PADDING * plain:
+                entry.compress_type = zipfile.ZIP_DEFLATED
+            with archive.open(entry, "w", force_zip64=True) as member:
+                if key in sizes:
+                    write_names(value, member)
+                else:
+                    np.save(member, value, allow_pickle=False)
 
 
 def tsv_cell(text: str) -> str:
