@@ -24,8 +24,6 @@ from ffmcli.insight import pictures
 from ffmcli.insight.explaining import Breakdown, Explainer, Finding
 from ffmcli.training import plots
 
-EVERYTHING = 2**62
-
 
 def decimals(largest: float) -> int:
     """Enough for four digits of the largest figure, so that a column lines up."""
@@ -112,15 +110,18 @@ def command(
     if plot:
         plots.check_path(plot)
     console = text.Console(quiet)
-    explainer = Explainer(model, data, options, console, by, sample, row, class_name)
+    explainer = Explainer(model, data, options, console, by, sample, row, class_name, bool(plot))
     if row:
         breakdown = explainer.breakdown()
         parts = summary(breakdown, top)
         result, report = asdict(breakdown), spell_parts(parts, breakdown)
     else:
-        findings = explainer.ranking(EVERYTHING if by == "field-pair" else top)
+        maps = plot and by == "field-pair"
+        findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if maps else top)
         result = {"by": by, "rows": len(explainer.rows), "top": [*map(asdict, findings[:top])]}
         report = spell_ranking(findings[:top], by)
+        if maps and len(findings) > pictures.MOST_CELLS:
+            findings = explainer.pairs_of_leading_fields(pictures.MOST_SHOWN)
     console.write(text.as_json(result) if as_json else report, console.reports)
     if plot and row:
         pictures.bars(

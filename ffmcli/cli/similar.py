@@ -1,12 +1,13 @@
 """ffm similar"""
 
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 
 import click
 
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, min_count_option, subcommand, top_option
 from ffmcli.formats.model_file import load_model
+from ffmcli.insight.labels import shortened
 from ffmcli.insight.neighbours import similar
 
 
@@ -28,5 +29,5 @@ def command(model_path: str, feature: str, min_count: int, top: int, as_json: bo
     if as_json:
         print(text.as_json([*map(asdict, found)]))
         return
-    rows = [[name, f"{cosine:.4f}", count] for name, cosine, count in map(astuple, found)]
+    rows = [[shortened(each.feature), f"{each.similarity:.4f}", each.count] for each in found]
     print(text.table(["feature", "similarity", "count"], rows, names=[0]))

@@ -2,6 +2,9 @@
 
 A pair's term <v_a, v_b> holds a constant and two main effects besides the interaction. Those
 are moved to the features, so the parts of a row still add up to its score.
+
+A group is a field, or a position in rows without fields. A level is a feature within a group.
+Every two groups are fitted separately, but many such segments share each array operation.
 """
 
 from collections.abc import Iterator
@@ -9,22 +12,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, spans
+from ffmcli.core.arrays import F64, I64, Mask, spans
 from ffmcli.core.model import Model
-from ffmcli.insight.unpacked import Unpacked, equal_runs, ranges
+from ffmcli.core.vocabulary import numbered
+from ffmcli.insight.pairs import PairIndex, Pairs
+from ffmcli.insight.unpacked import Unpacked, run_starts
 
 ROUNDS = 8
 ENOUGH_ROWS = 5  # on fewer, a feature's main effect cannot be told from its interactions
-FLOATS_AT_ONCE = 1 << 21
+PAIRS_AT_ONCE, FLOATS_AT_ONCE = 1 << 15, 1 << 16
 
 
 @dataclass(frozen=True)
 class Interactions:
-    """The pairs of entries that two groups form, and what remains of their terms."""
+    """Pairs of entries, each listed once, and what remains of their terms."""
 
-    groups: tuple[int, int]
     left: I64
     right: I64
+    segments: I64
     values: F64
 
 
@@ -39,98 +44,129 @@ class Effects:
         self.groups = rows.fields
         if not model.vocabulary.has_fields and 0 < rows.counts.min() == rows.counts.max():
             self.groups = np.tile(np.arange(rows.counts[0]), len(rows))  # one-hot columns, in order
-        # A term is a feature within a group; the terms of a group are numbered consecutively.
-        keys = self.groups * len(model.vocabulary) + rows.features
-        _, self.examples, self.terms, self.term_counts = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
+        _, self.levels, self.level_counts = np.unique(
+            self.groups * len(model.vocabulary) + rows.features,
+            return_inverse=True,
+            return_counts=True,
         )
-        self.term_groups = self.groups[self.examples]
+        self.group_counts = np.bincount(self.groups)
         self.main: F64 = self.values * model.weights.linear[rows.features, output]
         self.shared = np.zeros(len(self.main))  # half of each entry's interactions
         self.bias = float(model.weights.bias[output]) + model.settings.score_shift
+        vectors = model.weights.vectors
+        self.vectors = vectors.reshape(np.prod(vectors.shape[:3]), vectors.shape[3])
 
     def interactions(self) -> Iterator[Interactions]:
-        for groups, left, right in self.pairs() if self.model.settings.model != "linear" else ():
-            sides = Side(self, groups[0], left), Side(self, groups[1], right)
-            remainder = self.centred_terms(*sides)
-            for _ in range(ROUNDS):  # fields that depend on each other leave more main effects
-                moved = sum(side.absorb(remainder) for side in sides)
-                if moved <= 1e-4 * np.square(remainder).sum():
-                    break
-            once = left < right if groups[0] == groups[1] else slice(None)
-            for side in sides:
-                np.add.at(self.main, side.entries[once], side.main[once])
-                np.add.at(self.shared, side.entries[once], remainder[once] / 2)
-            yield Interactions(groups, left[once], right[once], remainder[once])
+        settings = self.model.settings
+        if settings.model == "linear":
+            return
+        for pairs in PairIndex(self.rows, self.groups).all_pairs(PAIRS_AT_ONCE):
+            # Each segment has two mean vectors.
+            for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // settings.factors):
+                yield self.split(pairs.take(segments))
 
-    def pairs(self) -> Iterator[tuple[tuple[int, int], I64, I64]]:
-        """Within a group each pair comes in both orders, so that its two sides are alike."""
-        rows = self.rows
-        for group, own in equal_runs(self.groups):
-            counts = rows.counts[rows.row_of[own]]
-            left, right = np.repeat(own, counts), ranges(rows.starts[rows.row_of[own]], counts)
-            later = np.flatnonzero((self.groups[right] >= group) & (left != right))
-            for other, run in equal_runs(self.groups[right[later]]):
-                yield (group, other), left[later[run]], right[later[run]]
+    def split(self, pairs: Pairs) -> Interactions:
+        """Add the pairs' main effects to `main`, and return the rest."""
+        left = Margin(self, pairs, pairs.left, pairs.right)
+        right = Margin(self, pairs, pairs.right, pairs.left)
+        remainder = self.centred_terms(pairs, left, right)
+        active = np.ones(len(pairs.sizes), bool)
+        for _ in range(ROUNDS):  # fields that depend on each other leave more main effects
+            moved = left.absorb(remainder, active) + right.absorb(remainder, active)
+            active &= moved > 1e-4 * pairs.segment_sums(np.square(remainder))
+            if not active.any():
+                break
+        once: Mask | slice = slice(None)
+        if (within := left.groups == right.groups).any():
+            once = ~within[pairs.segments] | (pairs.left < pairs.right)
+        found = Interactions(
+            pairs.left[once], pairs.right[once], pairs.segments[once], remainder[once]
+        )
+        for margin, entries in ((left, found.left), (right, found.right)):
+            np.add.at(self.main, entries, (margin.main + margin.absorbed[margin.cells])[once])
+            np.add.at(self.shared, entries, found.values / 2)
+        return found
 
-    def centred_terms(self, left: "Side", right: "Side") -> F64:
-        """Take from each term what it would be against the other side's mean vector."""
-        settings, count = self.model.settings, len(left.entries)
-        parts = list(spans(count, FLOATS_AT_ONCE // settings.factors))
-        sides = ((left, right), (right, left))
-        tables = [side.vectors(other.group) for side, other in sides]
-        means = [
-            np.bincount(side.terms, side.values, len(table)) @ table / (count + other.alone.sum())
-            for (side, other), table in zip(sides, tables, strict=True)
-        ]
-        constant = float(means[0] @ means[1])
-        for (side, _), table, mean in zip(sides, tables, means[::-1], strict=True):
-            side.begin(side.values * (table @ mean)[side.terms] - constant, constant / 2)
-        dots = [
-            np.einsum("ij,ij->i", tables[0][left.terms[part]], tables[1][right.terms[part]])
-            for part in parts
-        ]
-        remainder: F64 = np.concatenate(dots) * left.values * right.values - left.main - right.main
-        return remainder
+    def centred_terms(self, pairs: Pairs, left: "Margin", right: "Margin") -> F64:
+        """Take from each term what it would be against the other group's mean vector."""
+        left_means = left.vector_sums() / (pairs.sizes + right.unpaired_entries)[:, None]
+        right_means = right.vector_sums() / (pairs.sizes + left.unpaired_entries)[:, None]
+        constants = np.einsum("ij,ij->i", left_means, right_means)
+        left.centre(right_means, constants)
+        right.centre(left_means, constants)
+        dots = np.empty(len(pairs.left))
+        for part in self.pieces(len(dots)):
+            vectors = left.vectors(left.cells[part]), right.vectors(right.cells[part])
+            dots[part] = np.einsum("ij,ij->i", *vectors)
+        return dots * left.values * right.values - left.main - right.main
+
+    def pieces(self, vector_count: int) -> Iterator[slice]:
+        return spans(vector_count, FLOATS_AT_ONCE // self.model.settings.factors)
 
     def centred_main(self) -> tuple[F64, F64]:
         """Main effects about their group's mean, and each row's baseline, which has the rest."""
-        entries = np.maximum(np.bincount(self.groups), len(self.rows))
+        entries = np.maximum(self.group_counts, len(self.rows))
         offsets = (np.bincount(self.groups, self.main) / entries)[self.groups]
         return self.main - offsets, self.bias + self.rows.row_sums(offsets)
 
 
-class Side:
-    """One group's entries in a list of pairs."""
+class Margin:
+    """The main effects of the left, or the right, members of some pairs.
 
-    def __init__(self, effects: Effects, group: int, entries: I64) -> None:
-        self.effects, self.group, self.entries = effects, group, entries
-        self.range = slice(*np.searchsorted(effects.term_groups, [group, group + 1]))
-        self.terms = effects.terms[entries] - self.range.start
-        self.values, counts = effects.values[entries], effects.term_counts[self.range]
-        self.paired = np.bincount(self.terms, minlength=len(counts))
+    A cell is a level within a segment. Only those that occur are listed, segment by segment.
+    """
+
+    def __init__(self, effects: Effects, pairs: Pairs, entries: I64, partners: I64) -> None:
+        self.effects, self.pairs, self.values = effects, pairs, effects.values[entries]
+        keys = pairs.segments * len(effects.level_counts) + effects.levels[entries]
+        cells, firsts = numbered(keys.view(np.uint64))[1:]
+        self.cells, self.segments = cells.astype(np.int64), pairs.segments[firsts]
+        self.groups = effects.groups[entries[pairs.bounds[:-1]]]  # of each segment
+        _, outputs, slots, _ = effects.model.weights.vectors.shape
+        self.places = (effects.rows.features[entries[firsts]] * outputs + effects.output) * slots
+        if effects.model.settings.model == "ffm":
+            self.places += effects.groups[partners[firsts]]
+        counts = effects.level_counts[effects.levels[entries[firsts]]]
+        self.paired = np.bincount(self.cells)
         # Rows that have the feature, and nothing in the other group.
-        self.alone = np.maximum(counts - self.paired, 0)
-        self.share = (counts >= ENOUGH_ROWS) / (self.paired + self.alone)
+        self.unpaired = np.maximum(counts - self.paired, 0)
+        self.unpaired_entries = effects.group_counts[self.groups] - np.bincount(
+            self.segments, counts - self.unpaired
+        )
+        self.share = (counts >= ENOUGH_ROWS) / (self.paired + self.unpaired)
+        self.absorbed = np.zeros(len(firsts))
 
-    def vectors(self, partner_group: int) -> F64:
-        model, effects = self.effects.model, self.effects
-        features = effects.rows.features[effects.examples[self.range]]
-        slot = partner_group if model.settings.model == "ffm" else 0
-        vectors = model.weights.vectors[features, effects.output, slot, : model.settings.factors]
-        return np.asarray(vectors, np.float64)
+    def vectors(self, cells: I64 | slice) -> F64:
+        vectors = self.effects.vectors.take(self.places[cells], axis=0)
+        return vectors[:, : self.effects.model.settings.factors].astype(np.float64)
 
-    def begin(self, main: F64, offset: float) -> None:
-        self.main = main + offset
-        mean = np.bincount(self.terms, main, len(self.paired)) / np.maximum(self.paired, 1)
-        self.remainder_alone = -mean * self.alone  # those rows have no term to pay for `main`
+    def vector_sums(self) -> F64:
+        """For each segment, over its pairs, and weighted by the entries' values."""
+        sums = np.zeros((len(self.groups), self.effects.model.settings.factors))
+        weights = np.bincount(self.cells, self.values)
+        for part in self.effects.pieces(len(weights)):
+            starts = run_starts(segments := self.segments[part])
+            weighted = self.vectors(part) * weights[part, None]
+            sums[segments[starts]] += np.add.reduceat(weighted, starts)
+        return sums
 
-    def absorb(self, remainder: F64) -> float:
-        """Move each feature's mean remainder to its main effect; return the squares moved."""
-        totals = np.bincount(self.terms, remainder, len(self.paired)) + self.remainder_alone
-        means = totals * self.share
-        self.remainder_alone -= means * self.alone
-        moved = means[self.terms]
-        remainder -= moved
-        self.main += moved
-        return float(np.square(moved).sum())
+    def centre(self, partner_means: F64, constants: F64) -> None:
+        """Start each main effect as the term against the partners' mean vector."""
+        dots = np.empty(len(self.places))
+        for part in self.effects.pieces(len(dots)):
+            means = partner_means.take(self.segments[part], axis=0)
+            dots[part] = np.einsum("ij,ij->i", self.vectors(part), means)
+        constants = np.repeat(constants, self.pairs.sizes)
+        self.main: F64 = self.values * dots[self.cells] - constants
+        # An unpaired row's term is 0, so its remainder is minus the main effect.
+        self.unpaired_remainder = -np.bincount(self.cells, self.main) / self.paired * self.unpaired
+        self.main += constants / 2
+
+    def absorb(self, remainder: F64, active: Mask) -> F64:
+        """Move each cell's mean remainder to its main effect; return the squares, by segment."""
+        totals = np.bincount(self.cells, remainder) + self.unpaired_remainder
+        means = totals * self.share * active[self.segments]
+        self.unpaired_remainder -= means * self.unpaired
+        self.absorbed += means
+        remainder -= means[self.cells]
+        return np.bincount(self.segments, np.square(means) * self.paired).astype(np.float64)

@@ -1,24 +1,37 @@
 """Ranks what contributes to a model's scores, or takes one score apart."""
 
-import heapq
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64
+from ffmcli.core.arrays import F64, I64, Array, Mask
 from ffmcli.core.errors import DataError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model, predictions
 from ffmcli.core.options import Options
+from ffmcli.core.rows import Source
 from ffmcli.formats.naming import Naming, class_names
 from ffmcli.formats.sources import Data, Reader
 from ffmcli.insight.effects import Effects, Interactions
-from ffmcli.insight.sampling import UNGROUPED_COST, Sample
-from ffmcli.insight.unpacked import Unpacked
+from ffmcli.insight.labels import shortened
+from ffmcli.insight.memory import MemoryAccount
+from ffmcli.insight.sampling import Sample
+from ffmcli.insight.unpacked import Unpacked, run_starts
 from ffmcli.training.scoring import Scoring
 
 Names = tuple[str, ...]
+
+# A finding before it is named. `entries` are one example: a pair, or one entry twice.
+SUMMARY = np.dtype(
+    [("entries", "i8", 2), ("strength", "f8"), ("mean", "f8"), ("lowest", "f8"),
+     ("highest", "f8"), ("rows", "i8")]
+)  # fmt: skip
+# What a line of the report takes on its way to being printed.
+BYTES_PER_LINE, BYTES_PER_CHARACTER = 3000, 32
+PLOT_BYTES = 56 << 20
+CLASSES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class Named:
 
     @property
     def title(self) -> str:
-        return " with ".join(self.names)
+        return " with ".join(map(shortened, self.names))
 
 
 @dataclass(frozen=True)
@@ -40,14 +53,14 @@ class Finding(Named):
 
 
 @dataclass(frozen=True)
-class Part(Named):
+class Contribution(Named):
     contribution: float
 
 
 @dataclass(frozen=True)
 class Breakdown:
     baseline: float
-    parts: list[Part]  # the largest first
+    parts: list[Contribution]  # the largest first
     score: float
     prediction: float
 
@@ -57,12 +70,14 @@ def output_of(model: Model, class_name: str | None) -> int:
     if class_name is not None and not names:
         raise OptionError("--class is for models with --task multiclass")
     if names and class_name not in names:
-        raise OptionError(f"each class has its own score; give --class one of {', '.join(names)}")
+        shown = ", ".join(map(shortened, names[:CLASSES_SHOWN]))
+        more = f" and {len(names) - CLASSES_SHOWN:,} more" * (len(names) > CLASSES_SHOWN)
+        raise OptionError(f"each class has its own score; give --class one of {shown}{more}")
     return names.index(class_name) if class_name in names else 0
 
 
 class Explainer:
-    """Good for one `ranking` or `breakdown`. `row` counts from 1."""
+    """Call `ranking` or `breakdown`, once. `row` counts from 1."""
 
     def __init__(
         self,
@@ -74,6 +89,7 @@ class Explainer:
         sample_size: int | None = None,
         row: int | None = None,
         class_name: str | None = None,
+        plots: bool = False,
     ) -> None:
         self.model, self.listener, self.naming = model, listener, Naming(model)
         self.by_field, self.by_pair = by.startswith("field"), by.endswith("pair")
@@ -83,7 +99,13 @@ class Explainer:
         if self.by_pair and not has_pairs:
             raise ModelError(f"--by {by} needs pairs, and a linear model has none")
         output, self.row = output_of(model, class_name), None if row is None else row - 1
-        source = Reader(options, listener, model).open(data)
+        self.memory = MemoryAccount(options.budget, model)
+        if plots:
+            self.memory.hold(PLOT_BYTES, "drawing a picture", "leave out --plot")
+        reader = Reader(options, listener, model)
+        if not isinstance(source := reader.locate(data), Source):
+            self.memory.hold_table_libraries()
+            source = reader.encoded(source)
 
         def blocks() -> Iterator[Unpacked]:
             first = 0
@@ -93,16 +115,21 @@ class Explainer:
                 yield Unpacked.of(scored, model.vocabulary, first)
                 first += len(scored.rows)
 
-        sample = Sample(sample_size, has_pairs * (1 if has_fields else UNGROUPED_COST), self.row)
+        sample = Sample(model, sample_size, self.row, self.memory)
         self.rows = sample.draw(blocks(), source.name)
         if not len(self.rows.features):
             raise DataError(f"{source.name} has no feature that the model knows")
-        if len(self.rows) < sample.seen:
-            listener.note(f"using {len(self.rows):,} of {sample.seen:,} rows; --sample takes more")
+        share = f"using {len(self.rows):,} of {sample.seen:,} rows"
+        if sample.cut_by_memory:
+            listener.warn(f"{share}; a higher --max-memory takes more")
+        elif len(self.rows) < sample.seen:
+            listener.note(f"{share}; --sample takes more")
+        self.memory.hold(int(sample.row_bytes(self.rows).sum()), "the sample")
         self.effects = Effects(model, output, self.rows)
-        self.units = self.effects.groups if self.by_field else self.effects.terms
-        if not has_fields:  # its groups are a guess, and a feature may be in several
+        self.units = self.effects.groups if self.by_field else self.effects.levels
+        if not has_fields:  # a feature may be at several positions
             self.units = self.rows.features
+        self.field_squares = np.zeros(len(self.effects.group_counts))  # of its pairs' strengths
 
     def name(self, entry: int) -> str:
         field = int(self.rows.fields[entry])
@@ -110,41 +137,91 @@ class Explainer:
             return self.naming.fields[field]
         return self.naming.feature(int(self.rows.features[entry]), field)
 
+    def check_report(self, lines: int) -> None:
+        self.memory.check(BYTES_PER_LINE * lines, f"a report of {lines:,} lines", "lower --top")
+
+    def hold_line(self, names: Names) -> Names:
+        size = BYTES_PER_LINE + BYTES_PER_CHARACTER * sum(map(len, names))
+        advice = "lower --top" if self.row is None else "choose a --by with fewer parts"
+        self.memory.hold(size, "the report", advice)
+        return names
+
     def interactions(self) -> Iterator[Interactions]:
-        groups = int(self.effects.groups.max()) + 1
+        groups = self.effects.groups
         for each in self.effects.interactions():
-            done = 1 - (1 - each.groups[0] / groups) ** 2
+            done = 1 - (1 - groups[each.left[-1]] / len(self.effects.group_counts)) ** 2
             self.listener.progress("explaining", int(done * len(self.rows)), len(self.rows))
             yield each
 
-    def strongest(self, entries: list[I64], values: F64, top: int) -> list[Finding]:
-        """Sum up contributions, each of which belongs to one entry or to a pair."""
-        units = np.sort([self.units[side] for side in entries], axis=0).astype(np.uint64)
-        keys = units[0] << np.uint64(32) | units[-1]
-        order = np.argsort(keys, kind="stable")  # and so by row
-        keys, rows = keys[order], self.rows.row_of[entries[0][order]]
-        new_key = np.append(True, keys[1:] != keys[:-1])
-        new_row = np.flatnonzero(new_key | np.append(True, rows[1:] != rows[:-1]))
-        by_row = np.add.reduceat(values[order], new_row)
-        starts = np.append(np.flatnonzero(new_key[new_row]), len(by_row))
-        strengths = np.sqrt(np.add.reduceat(by_row**2, starts[:-1]) / len(self.rows))
-        findings = []
-        for at in np.argsort(-strengths, kind="stable")[:top]:
-            own, example = by_row[starts[at] : starts[at + 1]], order[new_row[starts[at]]]
-            names = tuple(self.name(side[example]) for side in entries)
-            mean, lowest, highest = float(own.mean()), float(own.min()), float(own.max())
-            findings.append(Finding(names, float(strengths[at]), mean, lowest, highest, len(own)))
-        return findings
+    def summaries(self, found: Interactions, top: int, floor: float = -1) -> Array:
+        """The `top` units, or pairs of units, whose strength is above `floor`, strongest first."""
+        left, right = (self.units[side].astype(np.uint64) for side in (found.left, found.right))
+        keys = np.minimum(left, right) << np.uint64(32) | np.maximum(left, right)
+        del left, right
+        order = np.argsort(keys, kind="stable")  # and so by segment, then by row
+        is_first = np.zeros(len(order), bool)
+        is_first[run_starts(keys[order])] = is_first[run_starts(found.segments[order])] = True
+        starts_row = is_first.copy()
+        starts_row[run_starts(self.rows.row_of[found.left[order]])] = True
+        by_row = np.add.reduceat(found.values[order], np.flatnonzero(starts_row))
+        starts, examples = np.flatnonzero(is_first[starts_row]), order[is_first]
+        strengths = np.sqrt(np.add.reduceat(by_row**2, starts) / len(self.rows))
+        if self.by_field and self.by_pair:
+            fields = self.units[found.left[examples]], self.units[found.right[examples]]
+            np.add.at(self.field_squares, fields[0], strengths**2)
+            np.add.at(self.field_squares, fields[1], strengths**2 * (fields[0] != fields[1]))
+        best = np.flatnonzero(strengths > floor)
+        best = best[np.lexsort((found.segments[examples[best]], -strengths[best]))[:top]]
+        self.check_report(len(best))
+        result = np.empty(len(best), SUMMARY)
+        if len(best):
+            result["entries"] = np.c_[found.left[examples[best]], found.right[examples[best]]]
+            result["strength"] = strengths[best]
+            result["rows"] = np.diff(starts, append=len(by_row))[best]
+            result["mean"] = np.add.reduceat(by_row, starts)[best] / result["rows"]
+            result["lowest"] = np.minimum.reduceat(by_row, starts)[best]
+            result["highest"] = np.maximum.reduceat(by_row, starts)[best]
+        return result
+
+    def strongest_pairs(self, top: int, fields: Mask | None = None) -> Array:
+        """Of all pairs, or of those within `fields`."""
+
+        def merged() -> Array:
+            joined = np.concatenate(held)
+            return joined[np.argsort(-joined["strength"], kind="stable")[:top]]
+
+        held, count, floor = [np.empty(0, SUMMARY)], 0, -1.0
+        for each in self.interactions():
+            found = self.summaries(each, top if fields is None else len(each.values), floor)
+            if fields is not None:
+                found = found[fields[self.rows.fields[found["entries"]]].all(axis=1)]
+            held.append(found)
+            count += len(found)
+            self.check_report(min(count, top))
+            if count >= 2 * top:
+                held, count = [merged()], top
+                floor = held[0]["strength"][-1]
+        return merged()
+
+    def findings(self, summaries: Array) -> list[Finding]:
+        return [
+            Finding(self.hold_line(tuple(map(self.name, entries[: 1 + self.by_pair]))), *figures)
+            for entries, *figures in summaries.tolist()
+        ]
 
     def ranking(self, top: int) -> list[Finding]:
-        findings: list[Finding] = []
-        for each in self.interactions():
-            if self.by_pair:
-                findings += self.strongest([each.left, each.right], each.values, top)
         if self.by_pair:
-            return heapq.nlargest(top, findings, key=lambda finding: finding.strength)
+            return self.findings(self.strongest_pairs(top))
+        deque(self.interactions(), maxlen=0)
         shares = self.effects.centred_main()[0] + self.effects.shared
-        return self.strongest([np.arange(len(shares))], shares, top)
+        entries, segments = np.arange(len(shares)), np.zeros(len(shares), np.int8)
+        return self.findings(self.summaries(Interactions(entries, entries, segments, shares), top))
+
+    def pairs_of_leading_fields(self, count: int) -> list[Finding]:
+        """After a ranking of field pairs: all pairs of the `count` fields with the strongest."""
+        fields = np.zeros(len(self.field_squares), bool)
+        fields[np.argsort(-self.field_squares, kind="stable")[:count]] = True
+        return self.findings(self.strongest_pairs(count**2, fields))
 
     def breakdown(self) -> Breakdown:
         row = int(np.searchsorted(self.rows.numbers, self.row or 0))
@@ -153,14 +230,17 @@ class Explainer:
         def add(entries: list[I64], values: F64) -> None:
             for at in np.flatnonzero(self.rows.row_of[entries[0]] == row):
                 names = tuple(self.name(side[at]) for side in entries)
-                totals[names] = totals.get(names, 0) + float(values[at])
+                if names not in totals:
+                    totals[self.hold_line(names)] = 0
+                totals[names] += float(values[at])
 
         for each in self.interactions():
             if self.by_pair:
                 add([each.left, each.right], each.values)
         main, baselines = self.effects.centred_main()
         add([np.arange(len(main))], main if self.by_pair else main + self.effects.shared)
-        parts = sorted((Part(*item) for item in totals.items()), key=lambda p: -abs(p.contribution))
+        parts = [Contribution(*item) for item in totals.items()]
+        parts.sort(key=lambda part: -abs(part.contribution))
         predicted = predictions(self.row_scores, self.model.settings.task)
         score, prediction = (
             float(each[0, self.effects.output]) for each in (self.row_scores, predicted)

@@ -7,14 +7,15 @@ import numpy as np
 
 from ffmcli.core.errors import printable
 from ffmcli.insight.explaining import Finding
+from ffmcli.insight.labels import shortened
 from ffmcli.training.plots import panels
 
 MOST_SHOWN, LONGEST_LABEL = 60, 60
+MOST_CELLS = MOST_SHOWN * (MOST_SHOWN + 1) // 2  # the field pairs of a full heat map
 
 
 def label(name: str) -> str:
-    text = printable(name)
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 3] + "..."
+    return shortened(printable(name), LONGEST_LABEL)
 
 
 def bars(values: Sequence[tuple[str, float]], title: str, path: str) -> None:

@@ -17,6 +17,11 @@ def ranges(starts: I64, counts: I64) -> I64:
     return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
 
 
+def run_starts(keys: Array) -> I64:
+    """Where each run of equal keys starts."""
+    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+
+
 def equal_runs(keys: Array) -> Iterator[tuple[int, I64]]:
     """Each distinct key, ascending, with the positions that have it."""
     order = np.argsort(keys, kind="stable")
@@ -26,11 +31,11 @@ def equal_runs(keys: Array) -> Iterator[tuple[int, I64]]:
 
 @dataclass(frozen=True)
 class Unpacked:
-    """Unseen entries are gone, or have joined their pools."""
+    """An unseen entry is left out, or replaced by its field's pool of rare features."""
 
     numbers: I64  # each row's position in its data, from 0
     counts: I64  # of each row's entries
-    squares: F64  # each row's length squared, with the entries that are gone
+    squares: F64  # each row's length squared, unseen entries included
     features: I64
     fields: I64
     values: F64  # not normalised

@@ -1,0 +1,68 @@
+"""Keeps an explanation or a recommendation within --max-memory."""
+
+import tempfile
+import weakref
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from ffmcli.core.arrays import Array
+from ffmcli.core.memory import Budget
+from ffmcli.core.model import Model
+from ffmcli.core.store import temporary_space
+
+TABLE_LIBRARY_BYTES = 112 << 20  # beyond the budget's reserve
+WORKING_BYTES = 16 << 20  # for one block of rows, or one batch of pairs
+
+
+class MemoryAccount:
+    """Adds up what a job holds, starting with its model."""
+
+    def __init__(self, budget: Budget, model: Model) -> None:
+        self.budget, self.held = budget, WORKING_BYTES
+        self.hold(model.resident_bytes, "the model")
+
+    @property
+    def room(self) -> int:
+        return self.budget.room(0) - self.held
+
+    def check(self, size: int, what: str, advice: str = "") -> None:
+        """Refuse unless `size` more bytes fit."""
+        self.budget.claim(self.held + size, what, advice)
+
+    def hold(self, size: int, what: str, advice: str = "") -> None:
+        self.check(size, what, advice)
+        self.held += size
+
+    def hold_table_libraries(self) -> None:
+        self.hold(TABLE_LIBRARY_BYTES, "reading a table")
+
+
+class ArraySpool:
+    """A list of arrays. Those that do not fit in `room` go to a temporary file."""
+
+    def __init__(self, room: int, folder: str | None) -> None:
+        self.room, self.folder, self.spilled = room, folder, 0
+        self.arrays: list[Array] = []
+        self.file: IO[bytes] | None = None
+
+    def append(self, array: Array) -> None:
+        self.room -= array.nbytes
+        if self.room >= 0:
+            self.arrays.append(array)
+            return
+        with temporary_space(self.folder):
+            if self.file is None:
+                self.file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+                weakref.finalize(self, self.file.close)
+            np.save(self.file, array)
+            self.file.flush()
+        self.spilled += 1
+
+    def __iter__(self) -> Iterator[Array]:
+        yield from self.arrays
+        if self.file:
+            self.file.seek(0)
+            for _ in range(self.spilled):
+                yield np.load(self.file)
