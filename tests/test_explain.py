@@ -1,14 +1,18 @@
 """ffm explain: planted pairs surface, main effects do not pose as pairs, and parts add up."""
 
+from collections import Counter
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
 import reference
 from helpers import SAMPLES, ffm, ffm_json, fit, refusal, scores, write, write_rows
+from peak import peak_memory
 
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
+from ffmcli.insight import effects
 from ffmcli.insight.explaining import Explainer
 
 SIZES = [6, 8, 5, 7, 4]
@@ -134,3 +138,74 @@ def test_what_cannot_be_explained(click_model):
     ffm("train", "--model", "linear", write("plain", "1 1:1\n0 2:1\n"), "model")
     assert "needs fields" in refusal("explain", "plain", "model", "--by", "field")
     assert "needs pairs" in refusal("explain", "plain", "model", "--by", "feature-pair")
+
+
+def sparse_rows(fields, count=300):
+    """Eight of the fields in each row, and some of them twice."""
+    random = np.random.default_rng(0)
+    chosen = random.integers(fields, size=(count, 8)).tolist()
+    return [
+        [(f, 3 * f + random.integers(3), random.uniform(0.5, 2)) for f in row] for row in chosen
+    ]
+
+
+@pytest.mark.parametrize("kind", ["fm", "ffm"])
+def test_a_pair_of_fields_is_explained_as_if_it_were_alone(kind, monkeypatch):
+    rows = sparse_rows(12)
+    model = fit(write_rows("data", np.arange(300) % 2, rows), model=kind, norm=False)
+    counts = Counter(
+        pair for row in rows for pair in {*combinations(sorted(entry[0] for entry in row), 2)}
+    )
+
+    def figures(data):
+        findings = explainer(model, data, "field-pair").ranking(999)
+        return {
+            tuple(map(int, each.names)): (each.rows, each.strength, each.mean, each.lowest)
+            for each in findings
+        }
+
+    together = figures("data")
+    assert {pair: each[0] for pair, each in together.items()} == counts
+    monkeypatch.setattr(effects, "PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr(effects, "FLOATS_AT_ONCE", 28)
+    for pair, alone in figures("data").items():
+        assert together[pair] == pytest.approx(alone, abs=1e-12)
+
+
+def test_steps_follow_the_pairs_and_not_the_fields():
+    rows = sparse_rows(400)
+    model = fit(write_rows("data", np.arange(300) % 2, rows), model="fm", epochs=1)
+    (only,) = explainer(model, "data", "feature").interactions()
+    assert len(only.values) == 300 * 28
+
+
+def test_a_heat_map_has_every_pair_of_the_leading_fields():
+    model = fit(write_rows("data", np.arange(300) % 2, sparse_rows(30)), model="fm")
+    every, squares = explainer(model, "data", "field-pair").ranking(999), Counter()
+    for each in every:
+        squares.update(dict.fromkeys(each.names, each.strength**2))
+    leading = set(dict(squares.most_common(5)))
+    explaining = explainer(model, "data", "field-pair")
+    assert explaining.ranking(3) == every[:3]
+    assert explaining.pairs_of_leading_fields(5) == [e for e in every if leading >= set(e.names)]
+
+
+def test_the_sample_shrinks_to_fit_the_memory_limit():
+    random = np.random.default_rng(0)
+    rows = [[(0, id, 1) for id in row] for row in random.integers(999, size=(2000, 40)).tolist()]
+    ffm("train", "--model", "fm", "-k", 64, "-t", 1, write_rows("data", [0, 1] * 1000, rows), "m")
+    command = "explain", "data", "m", "--max-memory", "128M"
+    assert peak_memory(*command, "--by", "feature-pair") < 128 << 20
+    assert "of 2,000 rows; a higher --max-memory" in ffm(*command, "--quiet").stderr
+    assert "--max-memory, or lower --sample" in refusal(*command, "--sample", 2000)
+    assert "or lower --top" in refusal(*command, "--by", "feature-pair", "--top", 10**6)
+    assert "--max-memory" in refusal("explain", write("wide", "1" + " 0:1:1" * 2000), *command[2:])
+
+
+def test_a_long_name_does_not_widen_every_line():
+    name = "x" * 5000
+    write("data", f"1 u:a:1 i:b:1\n0 u:{name}:1 i:b:1\n1 u:c:1 i:d:1\n")
+    ffm("train", "--names", "data", "model")
+    for command in (["explain", "data", "model"], ["similar", "model", "u:a"]):
+        assert max(map(len, ffm(*command).stdout.splitlines())) < 250
+        assert name in ffm(*command, "--json").stdout

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SAMPLES, ffm, ffm_json, manual_code, numbers, read_rows, refusal, run, write
+from peak import peak_memory
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 MODELS = [
@@ -44,6 +45,22 @@ def test_tsv_keeps_names_as_text():
     saved = np.load("out.npz")
     assert set(saved["feature_names"]) == {"=SUM(A1)", "-3", "x\ty", '"q'}
     assert [np.float32(row["v_c_2"]) for row in rows] == saved["vectors"][:, 0, 1, 1].tolist()
+
+
+def test_one_long_name_does_not_inflate_npz():
+    def train(longest):
+        names = [*(f"é{at}" for at in range(5000)), "x" * longest]
+        write("data", "".join(f"{at % 2} u:{name}:1\n" for at, name in enumerate(names)))
+        ffm("train", "--names", "--model", "fm", "-t", 1, "data", "model")
+        return names
+
+    names = train(5000)  # 100 MB when padded
+    assert peak_memory("export", "model", "out.npz") < 90e6
+    assert os.path.getsize("out.npz") < 2 * os.path.getsize("model")
+    assert sorted(np.load("out.npz")["feature_names"].tolist()) == sorted(names)
+    train(50_000)
+    assert "--to json" in refusal("export", "model", "refused.npz")
+    assert not Path("refused.npz").exists()
 
 
 def test_libffm_export(click_model):

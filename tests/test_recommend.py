@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SAMPLES, ffm, ffm_json, fit, read_rows, refusal, scores, write
+from peak import peak_memory
 
+from ffmcli.cli.console import table
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
-from ffmcli.insight import recommending
+from ffmcli.formats.model_file import load_model
+from ffmcli.insight import memory, recommending
 
 
 def side(rows, fields):
@@ -37,14 +40,88 @@ def test_equals_predict_on_the_joined_rows(options, monkeypatch):
     paths = write("for", "\n".join(contexts)), write("from", "\n".join(candidates))
     joined = write("joined", "".join(f"{a} {b}\n" for a in contexts for b in candidates))
     expected = scores(model, joined).reshape(len(contexts), -1)
+    check_ranks(model, paths, expected)
+
+
+def check_ranks(model, paths, expected):
     for top in (4, 100):
         found = recommending.recommend(
             model, paths, None, top, 0, Options.of(threads=2), Listener()
         )
-        np.testing.assert_allclose(found.scores, -np.sort(-expected)[:, :top], atol=1e-5)
-        np.testing.assert_allclose(
-            found.scores, np.take_along_axis(expected, found.best, 1), atol=1e-5
-        )
+        _, best, values = map(np.array, zip(*found.lists(), strict=True))
+        np.testing.assert_allclose(values, -np.sort(-expected)[:, :top], atol=1e-5)
+        np.testing.assert_allclose(values, np.take_along_axis(expected, best, 1), atol=1e-5)
+
+
+def test_rows_with_few_of_many_fields_need_no_table_of_field_pairs(monkeypatch):
+    random = np.random.default_rng(0)
+
+    def rows(count, first_field):
+        return [
+            " ".join(f"{field}:{field}:{random.uniform(0.5, 2):.2f}" for field in fields)
+            for fields in first_field + random.integers(150, size=(count, 3))
+        ]
+
+    contexts, candidates = rows(60, 0), [*rows(70, 140), "0:999:1"]
+    joined = write("joined", "".join(f"1 {a} {b}\n" for a in contexts for b in candidates))
+    model = fit(
+        write(
+            "data",
+            "".join(Path(joined).read_text().splitlines(True)[:70] * 2)
+            + "".join(f"0 {a} {candidates[1]}\n" for a in contexts),
+        ),
+        epochs=2,
+    )
+    monkeypatch.delattr(recommending, "field_sums")
+    monkeypatch.setattr(recommending, "JOINED_ENTRIES", 2000)
+    paths = write("for", "\n".join(contexts)), write("from", "\n".join(candidates))
+    check_ranks(model, paths, scores(model, joined).reshape(len(contexts), -1))
+
+
+@pytest.fixture
+def shop():
+    """Users by items, of which each user has seen every hundredth."""
+    write("for", "".join(f"0:{user}:1\n" for user in range(600)))
+    write("from", "".join(f"1:{1000 + item}:1\n" for item in range(9000)))
+    pairs = ((user, item) for user in range(600) for item in range(user % 100, 9000, 100))
+    write("seen", "".join(f"{(u + i) % 3 % 2} 0:{u}:1 1:{1000 + i}:1\n" for u, i in pairs))
+    ffm("train", "--model", "fm", "-t", 1, "-s", 1, "seen", "model")
+    return ["recommend", "model", "--for", "for", "--from", "from"]
+
+
+def test_many_threads_and_long_lists_stay_within_the_limit(shop):
+    flags = "--top", 500, "--exclude", "seen", "-s", 64, "--max-memory", "128M"
+    assert peak_memory(*shop, *flags) < 128 << 20
+    assert len(Path("stdout").read_text().splitlines()) == 1 + 600 * 500
+    write("for", "0:1:1\n" * 400_000)
+    assert "--max-memory" in refusal(*shop, *flags)
+
+
+def test_lists_and_seen_rows_that_go_to_disk(shop, monkeypatch):
+    monkeypatch.setattr(memory, "WORKING_BYTES", 0)
+    monkeypatch.setattr(recommending, "BYTES_PER_THREAD", 0)
+    model = load_model("model")
+
+    def ranked(**options):
+        options = Options.of(threads=1, **options)
+        return recommending.recommend(model, ("for", "from"), "seen", 400, 0, options, Listener())
+
+    tight = ranked(max_memory="16M")
+    assert tight.ranks.spilled > 1
+    for (user, best, values), (_, _, expected) in zip(tight.lists(), ranked().lists(), strict=True):
+        assert not (best % 100 == user % 100).any()
+        np.testing.assert_allclose(values, expected, atol=1e-6)
+
+
+def test_the_table_is_aligned_and_agrees_with_json(shop):
+    write("for", "0:1:1\n0:599:0.125\n")
+    rows = [
+        [one["row"], one["context"], rank, each["row"], each["candidate"], f"{each['score']:#.6g}"]
+        for one in ffm_json(*shop, "--top", 1200, "--raw")
+        for rank, each in enumerate(one["top"], 1)
+    ]
+    expected = table(["row", "context", "rank", "row", "candidate", "score"], rows, [1, 4])
+    assert ffm(*shop, "--top", 1200, "--raw").stdout.splitlines() == expected.splitlines()
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """ffm recommend"""
 
 import json
+import sys
+from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import (
@@ -15,19 +18,72 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
+from ffmcli.core.errors import printable
 from ffmcli.core.model import predictions
 from ffmcli.core.options import INPUT, SCORING, Options
 from ffmcli.formats.model_file import load_model
 from ffmcli.formats.paths import check_paths
-from ffmcli.insight.recommending import recommend
+from ffmcli.insight.labels import shortened
+from ffmcli.insight.recommending import Recommendations, recommend
 from ffmcli.insight.sides import Description
 
 SHOWN_CHARACTERS = 40
+BYTES_PER_CACHED = 200  # beside its text
 
 
 def brief(description: Description) -> str:
     line = description if isinstance(description, str) else ", ".join(description.values())
-    return line if len(line) <= SHOWN_CHARACTERS else line[: SHOWN_CHARACTERS - 3] + "..."
+    return printable(shortened(line, SHOWN_CHARACTERS))
+
+
+def ranked_lists(
+    result: Recommendations, task: str
+) -> Iterator[tuple[int, list[int], list[float]]]:
+    for context, best, scores in result.lists():
+        yield context, best.tolist(), predictions(scores, task).tolist()
+
+
+def table_lines(result: Recommendations, title: str, task: str) -> Iterator[str]:
+    """Laid out like `console.table`. A first pass finds the widths, so no line is kept."""
+    contexts, candidates = (
+        cache(lambda row, side=side: brief(side.describe(row)))
+        for side in (result.contexts, result.candidates)
+    )
+    header = ["row", "context", "rank", "row", "candidate", title]
+    widths = [*map(len, header)]
+    for context, best, values in ranked_lists(result, task):
+        if best:
+            widest = (
+                len(f"{context + 1:,}"), len(contexts(context)), len(f"{len(best):,}"),
+                len(f"{max(best) + 1:,}"), max(map(len, map(candidates, best))),
+                max(map(len, map("{:#.6g}".format, values))),
+            )  # fmt: skip
+            widths = [*map(max, widths, widest)]
+    yield "{:>{}}  {:<{}}  {:>{}}  {:>{}}  {:<{}}  {:>{}}\n".format(
+        *chain(*zip(header, widths, strict=True))
+    )
+    line = "{{:>{},}}  {{:<{}}}  {{:>{},}}  {{:>{},}}  {{:<{}}}  {{:>#{}.6g}}\n".format(*widths)
+    for context, best, values in ranked_lists(result, task):
+        for rank, (row, value) in enumerate(zip(best, values, strict=True), 1):
+            yield line.format(context + 1, contexts(context), rank, row + 1, candidates(row), value)
+
+
+def json_pieces(result: Recommendations, title: str, task: str) -> Iterator[str]:
+    """A context a line, written a candidate at a time, since a candidate may be long."""
+    spelled: dict[int, str] = {}
+    room = result.spare_bytes
+    for at, (context, best, values) in enumerate(ranked_lists(result, task)):
+        description = json.dumps(result.contexts.describe(context))
+        yield f'{"," if at else "["}\n{{"row": {context + 1}, "context": {description}, "top": ['
+        for rank, (row, value) in enumerate(zip(best, values, strict=True)):
+            if (candidate := spelled.get(row)) is None:
+                candidate = json.dumps(result.candidates.describe(row))
+                if (room := room - len(candidate) - BYTES_PER_CACHED) > 0:
+                    spelled[row] = candidate
+            comma = ", " * bool(rank)
+            yield f'{comma}{{"row": {row + 1}, "candidate": {candidate}, "{title}": {value!r}}}'
+        yield "]}"
+    yield "\n]\n"
 
 
 @subcommand(
@@ -76,22 +132,4 @@ def command(
     result = recommend(model, (contexts, candidates), exclude, top, min_count, options, console)
     console.clear()
     title, task = ("score", "regression") if raw else ("prediction", model.settings.task)
-    describe = cache(result.candidates.describe)
-    lists = (
-        (context, list(zip(best.tolist(), predictions(scores, task).tolist(), strict=True)))
-        for context, best, scores in result.lists()
-    )
-    if not as_json:
-        rows = [
-            [context + 1, name, rank, row + 1, brief(describe(row)), f"{value:#.6g}"]
-            for context, best in lists
-            for name in [brief(result.contexts.describe(context))]
-            for rank, (row, value) in enumerate(best, 1)
-        ]
-        print(text.table(["row", "context", "rank", "row", "candidate", title], rows, [1, 4]))
-        return
-    for at, (context, best) in enumerate(lists):  # a context a line
-        ranked = [{"row": row + 1, "candidate": describe(row), title: value} for row, value in best]
-        line = {"row": context + 1, "context": result.contexts.describe(context), "top": ranked}
-        print("," if at else "[", json.dumps(line), sep="\n", end="")
-    print("\n]")
+    sys.stdout.writelines((json_pieces if as_json else table_lines)(result, title, task))

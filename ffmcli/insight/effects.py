@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, Mask, spans
+from ffmcli.core.arrays import F64, I64, Array, Mask, spans
 from ffmcli.core.model import Model
 from ffmcli.core.vocabulary import numbered
 from ffmcli.insight.pairs import PairIndex, Pairs
@@ -137,7 +137,7 @@ class Margin:
         self.absorbed = np.zeros(len(firsts))
 
     def vectors(self, cells: I64 | slice) -> F64:
-        vectors = self.effects.vectors.take(self.places[cells], axis=0)
+        vectors: Array = self.effects.vectors.take(self.places[cells], axis=0)
         return vectors[:, : self.effects.model.settings.factors].astype(np.float64)
 
     def vector_sums(self) -> F64:

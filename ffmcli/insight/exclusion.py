@@ -1,27 +1,30 @@
 """Which pairs of a context and a candidate have been seen already.
 
-A row's signature sums hashes of what the user wrote, not of the model's features, because
-those pool rare values.
+Rows are compared by signature: a hash of what the user wrote. The model's features would not do,
+because rare values share one.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U64, Mask
+from ffmcli.core.arrays import I64, U64, Array, Mask
 from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.rows import Rows, Source
 from ffmcli.formats.sources import Reader
+from ffmcli.insight.memory import ArraySpool, MemoryAccount
 from ffmcli.insight.sides import Side
-from ffmcli.insight.unpacked import ranges
+from ffmcli.insight.unpacked import ranges, run_starts
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.training.screening import Screen
 
 if TYPE_CHECKING:
     from ffmcli.formats.tables.table import Table
 
-Signatures = tuple[list[U64], list[U64], str]  # of each side's rows, of the seen rows for each side
+# Each side's signatures, and what they were made from, in words.
+Signatures = tuple[list[U64], str]
+BYTES_PER_PAIR = 48  # while they are merged
 
 
 def entry_keys(rows: Rows) -> U64:
@@ -32,39 +35,54 @@ def fields_of(rows: Rows) -> U64:
     return np.zeros(len(rows.ids), np.uint64) if rows.fields is None else rows.fields
 
 
-def sign_rows(rows: Rows, counts: Mask) -> U64:
+def sign_rows(rows: Rows, included: Mask) -> U64:
     hashes = scoped_ids(entry_keys(rows), rows.values.view(np.uint32).astype(np.uint64))
-    totals = np.cumsum(np.append(np.uint64(0), hashes * (counts & (rows.values != 0))))
+    totals = np.cumsum(np.append(np.uint64(0), hashes * (included & (rows.values != 0))))
     return np.diff(totals[rows.offsets])
 
 
-def distinct(blocks: Iterable[Rows], keys: Callable[[Rows], U64]) -> U64:
-    return np.unique(np.concatenate([np.unique(keys(block)) for block in blocks]))
+def distinct(parts: Iterable[Array]) -> Array:
+    """Sorted. `numpy.unique` may use a hash table, which takes several times the memory."""
+    keys = np.concatenate(list(parts))
+    keys.sort()
+    return keys[run_starts(keys)]
 
 
-def sign_text(source: Source, sides: Sequence[Side], reader: Reader) -> Signatures:
+def is_among(keys: Array, ordered: Array) -> Mask:
+    """`numpy.isin`, without sorting `ordered` anew at each call."""
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
+
+
+def sign_text(
+    source: Source, sides: Sequence[Side], reader: Reader, seen: ArraySpool
+) -> Signatures:
     """A side owns its fields. In a field that both have, it owns the features that it lists."""
-    fields = [distinct(side.originals, fields_of) for side in sides]
-    keys = [distinct(side.originals, entry_keys) for side in sides]
+    fields = [distinct(map(fields_of, side.originals)) for side in sides]
+    keys = [distinct(map(entry_keys, side.originals)) for side in sides]
     alone = [np.setdiff1d(fields[0], fields[1]), np.setdiff1d(fields[1], fields[0])]
     screen, seen_fields = Screen(reader.options.on_error, reader.listener), fields[0][:0]
-    seen: list[list[U64]] = [[keys[0][:0]] for _ in sides]
     for job in source.jobs():
         screen.admit(rows := job())
-        seen_fields = np.union1d(seen_fields, fields_of(rows))
-        for at, signed in enumerate(seen):
+        seen_fields = distinct([seen_fields, fields_of(rows)])
+        signed = []
+        for at in (0, 1):
             owned = np.isin(fields_of(rows), alone[at])
-            owned[~owned] = np.isin(entry_keys(rows)[~owned], keys[at])
+            owned[~owned] = is_among(entry_keys(rows)[~owned], keys[at])
             signed.append(sign_rows(rows, owned)[np.diff(rows.offsets) > 0])
+        seen.append(np.array(signed))
     screen.finish(source)
     own = [
         [sign_rows(block, np.isin(fields_of(block), seen_fields)) for block in side.originals]
         for side in sides
     ]
-    return [*map(np.concatenate, own)], [*map(np.concatenate, seen)], "the fields that it has"
+    return [*map(np.concatenate, own)], "the fields that it has"
 
 
-def sign_table(table: "Table", sides: Sequence[Side], reader: Reader) -> Signatures:
+def sign_table(
+    table: "Table", sides: Sequence[Side], reader: Reader, seen: ArraySpool
+) -> Signatures:
     from ffmcli.formats.tables.cells import value_keys
 
     def sign(batch: Any, names: Sequence[str]) -> U64:
@@ -78,34 +96,51 @@ def sign_table(table: "Table", sides: Sequence[Side], reader: Reader) -> Signatu
         if not names:
             raise DataError(f"--exclude: {table.name} shares no column with {side.name}")
     wanted = list(dict.fromkeys(shared[0] + shared[1]))
-    seen: list[list[U64]] = [[np.empty(0, np.uint64)] for _ in sides]
     for batch in table.batches(wanted):
-        for signed, names in zip(seen, shared, strict=True):
-            signed.append(sign(batch, names))
+        seen.append(np.array([sign(batch, names) for names in shared]))
     own = [
         [sign(getattr(block, "batch", None), names) for block in side.originals]
         for side, names in zip(sides, shared, strict=True)
     ]
-    return [*map(np.concatenate, own)], [*map(np.concatenate, seen)], ", ".join(map(quoted, wanted))
+    return [*map(np.concatenate, own)], ", ".join(map(quoted, wanted))
+
+
+def matching_pairs(seen: ArraySpool, known: Sequence[U64], memory: MemoryAccount) -> I64:
+    """The distinct pairs of `known` signatures that were seen, as flat indices."""
+    held, count, merged = [np.empty(0, np.int64)], 0, 0
+    for signatures in seen:
+        matches = is_among(signatures[0], known[0]) & is_among(signatures[1], known[1])
+        left, right = (np.searchsorted(known[at], signatures[at, matches]) for at in (0, 1))
+        held.append(left * len(known[1]) + right)
+        count += len(left)
+        if count > min(2 * merged, merged + memory.room // BYTES_PER_PAIR // 4):
+            held = [distinct(held)]
+            count = merged = len(held[0])
+            memory.check(BYTES_PER_PAIR * count, f"excluding {counted(count, 'pair')} or more")
+    return distinct(held)
 
 
 class Exclusions:
-    """Rows of one side with the same signature are of one kind."""
+    """The seen pairs. A row's key is the rank of its signature among those of its side."""
 
-    def __init__(self, path: str, sides: Sequence[Side], reader: Reader) -> None:
+    def __init__(
+        self, path: str, sides: Sequence[Side], reader: Reader, memory: MemoryAccount
+    ) -> None:
         found = reader.locate(path, some_columns=True)
         if isinstance(found, Source) != (sides[0].columns is None):
             raise DataError("--exclude must be a table if --for is one, and libffm text if not")
-        own, seen, basis = (
-            sign_text(found, sides, reader)
+        # Which fields count is known only at the end, so the seen rows' signatures must wait.
+        seen = ArraySpool(memory.room // 4, reader.options.tmp_dir)
+        own, basis = (
+            sign_text(found, sides, reader, seen)
             if isinstance(found, Source)
-            else sign_table(found, sides, reader)
+            else sign_table(found, sides, reader, seen)
         )
-        known, self.kinds = zip(*(np.unique(s, return_inverse=True) for s in own), strict=True)
-        matches = np.isin(seen[0], known[0]) & np.isin(seen[1], known[1])
-        left, right = (np.searchsorted(known[at], seen[at][matches]) for at in (0, 1))
-        pairs = np.unique(left * len(known[1]) + right)
-        self.context_kinds, self.candidate_kinds = np.divmod(pairs, len(known[1]))
+        known, self.keys = zip(*(np.unique(s, return_inverse=True) for s in own), strict=True)
+        pairs = matching_pairs(seen, known, memory)
+        self.context_keys, self.candidate_keys = np.divmod(pairs, len(known[1]))
+        self.most_per_context = int(np.bincount(self.context_keys).max(initial=0))
+        memory.held += 2 * pairs.nbytes
         if len(pairs):
             reader.listener.note(f"excluding {counted(len(pairs), 'pair')}, matched on {basis}")
         else:
@@ -116,15 +151,15 @@ class Exclusions:
 
     def mask(self, contexts: I64, candidates: I64) -> Mask:
         """Contexts by candidates, for rows with these numbers."""
-        kinds = self.kinds[0][contexts]
-        starts = np.searchsorted(self.context_kinds, kinds)
-        counts = np.searchsorted(self.context_kinds, kinds, "right") - starts
+        keys = self.keys[0][contexts]
+        starts = np.searchsorted(self.context_keys, keys)
+        counts = np.searchsorted(self.context_keys, keys, "right") - starts
         rows, seen = (
-            np.repeat(np.arange(len(kinds)), counts),
-            self.candidate_kinds[ranges(starts, counts)],
+            np.repeat(np.arange(len(keys)), counts),
+            self.candidate_keys[ranges(starts, counts)],
         )
-        present, columns = np.unique(self.kinds[1][candidates], return_inverse=True)
+        present, columns = np.unique(self.keys[1][candidates], return_inverse=True)
         here = np.isin(seen, present)
-        by_kind = np.zeros((len(kinds), len(present)), bool)
-        by_kind[rows[here], np.searchsorted(present, seen[here])] = True
-        return by_kind[:, columns]
+        by_key = np.zeros((len(keys), len(present)), bool)
+        by_key[rows[here], np.searchsorted(present, seen[here])] = True
+        return by_key[:, columns]

@@ -104,7 +104,7 @@ class Explainer:
             self.memory.hold(PLOT_BYTES, "drawing a picture", "leave out --plot")
         reader = Reader(options, listener, model)
         if not isinstance(source := reader.locate(data), Source):
-            self.memory.hold_table_libraries()
+            self.memory.hold_table_reader(reader.encoding)
             source = reader.encoded(source)
 
         def blocks() -> Iterator[Unpacked]:
@@ -153,8 +153,10 @@ class Explainer:
             self.listener.progress("explaining", int(done * len(self.rows)), len(self.rows))
             yield each
 
-    def summaries(self, found: Interactions, top: int, floor: float = -1) -> Array:
-        """The `top` units, or pairs of units, whose strength is above `floor`, strongest first."""
+    def summaries(
+        self, found: Interactions, top: int, floor: float = -1, fields: Mask | None = None
+    ) -> Array:
+        """The `top` units, or pairs of units, above a strength of `floor`, and within `fields`."""
         left, right = (self.units[side].astype(np.uint64) for side in (found.left, found.right))
         keys = np.minimum(left, right) << np.uint64(32) | np.maximum(left, right)
         del left, right
@@ -167,10 +169,13 @@ class Explainer:
         starts, examples = np.flatnonzero(is_first[starts_row]), order[is_first]
         strengths = np.sqrt(np.add.reduceat(by_row**2, starts) / len(self.rows))
         if self.by_field and self.by_pair:
-            fields = self.units[found.left[examples]], self.units[found.right[examples]]
-            np.add.at(self.field_squares, fields[0], strengths**2)
-            np.add.at(self.field_squares, fields[1], strengths**2 * (fields[0] != fields[1]))
+            one, other = self.units[found.left[examples]], self.units[found.right[examples]]
+            np.add.at(self.field_squares, one, strengths**2)
+            np.add.at(self.field_squares, other, strengths**2 * (one != other))
         best = np.flatnonzero(strengths > floor)
+        if fields is not None:
+            for side in (found.left, found.right):
+                best = best[fields[self.rows.fields[side[examples[best]]]]]
         best = best[np.lexsort((found.segments[examples[best]], -strengths[best]))[:top]]
         self.check_report(len(best))
         result = np.empty(len(best), SUMMARY)
@@ -192,9 +197,7 @@ class Explainer:
 
         held, count, floor = [np.empty(0, SUMMARY)], 0, -1.0
         for each in self.interactions():
-            found = self.summaries(each, top if fields is None else len(each.values), floor)
-            if fields is not None:
-                found = found[fields[self.rows.fields[found["entries"]]].all(axis=1)]
+            found = self.summaries(each, top, floor, fields)
             held.append(found)
             count += len(found)
             self.check_report(min(count, top))
@@ -214,7 +217,7 @@ class Explainer:
             return self.findings(self.strongest_pairs(top))
         deque(self.interactions(), maxlen=0)
         shares = self.effects.centred_main()[0] + self.effects.shared
-        entries, segments = np.arange(len(shares)), np.zeros(len(shares), np.int8)
+        entries, segments = np.arange(len(shares)), np.broadcast_to(0, len(shares))
         return self.findings(self.summaries(Interactions(entries, entries, segments, shares), top))
 
     def pairs_of_leading_fields(self, count: int) -> list[Finding]:

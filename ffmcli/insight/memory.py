@@ -12,7 +12,8 @@ from ffmcli.core.memory import Budget
 from ffmcli.core.model import Model
 from ffmcli.core.store import temporary_space
 
-TABLE_LIBRARY_BYTES = 112 << 20  # beyond the budget's reserve
+TABLE_LIBRARY_BYTES = 72 << 20  # DuckDB and Arrow, beyond the budget's reserve
+ENCODING_COPIES = 20  # of its JSON's size, once parsed and indexed
 WORKING_BYTES = 16 << 20  # for one block of rows, or one batch of pairs
 
 
@@ -35,8 +36,11 @@ class MemoryAccount:
         self.check(size, what, advice)
         self.held += size
 
-    def hold_table_libraries(self) -> None:
-        self.hold(TABLE_LIBRARY_BYTES, "reading a table")
+    def hold_table_reader(self, encoding: bytes | None) -> None:
+        """The reader's batches may take a quarter of what its libraries leave."""
+        size = TABLE_LIBRARY_BYTES + ENCODING_COPIES * len(encoding or b"")
+        self.hold(size, "reading a table")
+        self.held += (self.room + WORKING_BYTES) // 4
 
 
 class ArraySpool:

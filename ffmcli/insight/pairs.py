@@ -46,48 +46,63 @@ def batches(sizes: I64, limit: int) -> Iterator[slice]:
         yield slice(start, start := max(stop, start + 1))
 
 
+def stable_order(keys: I64) -> I64:
+    """NumPy has a radix sort for keys of 16 bits."""
+    return np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+
+
 class PairIndex:
-    """Finds an entry's partners in a range of groups, without visiting its other partners."""
+    """An entry's partners are the others of its row, in its own group or a later one."""
 
     def __init__(self, rows: Unpacked, groups: I64) -> None:
         self.rows, self.groups, self.group_count = rows, groups, int(groups.max()) + 1
-        self.keys = rows.row_of * self.group_count + groups
-        self.by_key = np.argsort(self.keys, kind="stable")
-        self.keys.sort()
+        keys = rows.row_of * self.group_count + groups
+        self.by_row = np.argsort(keys, kind="stable")  # and then by group
+        starts = run_starts(keys[self.by_row])
+        self.first_partners: I64 = np.empty_like(keys)  # as positions in `by_row`
+        self.first_partners[self.by_row] = np.repeat(starts, np.diff(starts, append=len(keys)))
+        self.row_ends: I64 = rows.starts + rows.counts
 
-    def partners(self, entries: I64, low: I64 | int, high: int) -> tuple[I64, I64]:
-        """Starts in `by_key` and counts, of each entry's row in the groups from `low` to `high`."""
-        base = self.rows.row_of[entries] * self.group_count
-        starts = np.searchsorted(self.keys, base + low)
-        return starts, np.searchsorted(self.keys, base + high) - starts
+    def partner_counts(self, entries: I64 | slice) -> I64:
+        return self.row_ends[self.rows.row_of[entries]] - self.first_partners[entries]
 
-    def pairs(self, entries: I64, low: I64 | int, high: int) -> Pairs:
-        starts, counts = self.partners(entries, low, high)
-        left, right = np.repeat(entries, counts), self.by_key[ranges(starts, counts)]
+    def partners(self, entries: I64) -> tuple[I64, I64]:
+        """Positions in `entries`, and a partner for each. An entry counts as its own partner."""
+        counts = self.partner_counts(entries)
+        partners = self.by_row[ranges(self.first_partners[entries], counts)]
+        return np.repeat(np.arange(len(entries)), counts), partners
+
+    def segmented(self, left: I64, right: I64) -> Pairs:
         left, right = left[distinct := left != right], right[distinct]
-        keys = (self.groups[left] - self.groups[entries[0]]) * self.group_count + self.groups[right]
-        keys = keys.astype(np.min_scalar_type(keys.max(initial=0)))  # 16 bits get a radix sort
-        order = np.argsort(keys, kind="stable")
+        keys = self.groups[left]
+        keys = (keys - keys[:1]) * self.group_count + self.groups[right]
+        order = stable_order(keys)
         return Pairs(left[order], right[order], np.append(run_starts(keys[order]), len(keys)))
 
     def all_pairs(self, limit: int) -> Iterator[Pairs]:
         """About `limit` pairs at a time. A segment is never split, so a batch may have more."""
-        groups, count = self.groups, self.group_count
-        by_group = np.argsort(groups, kind="stable")
-        bounds = np.append(0, np.cumsum(np.bincount(groups)))
-        sizes = np.bincount(groups, self.partners(np.arange(len(groups)), groups, count)[1])
-        for part in batches(sizes.astype(np.int64), limit):
+        by_group = stable_order(self.groups)
+        bounds = np.append(0, np.cumsum(np.bincount(self.groups)))
+        sizes = np.bincount(self.groups, self.partner_counts(slice(None))).astype(np.int64)
+        for part in batches(sizes, limit):
             own = by_group[bounds[part.start] : bounds[part.stop]]
             if sizes[part.start] > limit:
-                for others in batches(self.segment_sizes(own), max(limit, len(own))):
-                    yield self.pairs(own, part.start + others.start, part.start + others.stop)
-            elif len(own):
-                yield self.pairs(own, groups[own], count)
+                yield from self.pairs_of_large_group(own, limit)
+            else:
+                positions, partners = self.partners(own)
+                yield self.segmented(own[positions], partners)
 
-    def segment_sizes(self, own: I64) -> I64:
-        """How many pairs one group's entries form with that group, and with each later one."""
-        group, firsts = int(self.groups[own[0]]), run_starts(self.rows.row_of[own])
-        starts, counts = self.partners(own[firsts], group, self.group_count)
-        others = self.groups[self.by_key[ranges(starts, counts)]] - group
-        repeats = np.repeat(np.diff(firsts, append=len(own)), counts)
-        return np.bincount(others, repeats).astype(np.int64)
+    def pairs_of_large_group(self, own: I64, limit: int) -> Iterator[Pairs]:
+        """The group's entries in one row have the same partners, which are listed only once."""
+        firsts = run_starts(self.rows.row_of[own])
+        counts = np.diff(firsts, append=len(own))
+        rows, partners = self.partners(own[firsts])
+        order = stable_order(self.groups[partners])
+        bounds = np.append(0, np.cumsum(np.bincount(self.groups[partners])))
+        sizes = np.bincount(self.groups[partners], counts[rows]).astype(np.int64)
+        for part in batches(sizes, limit):
+            chosen = order[bounds[part.start] : bounds[part.stop]]
+            repeats = counts[rows[chosen]]
+            yield self.segmented(
+                own[ranges(firsts[rows[chosen]], repeats)], np.repeat(partners[chosen], repeats)
+            )

@@ -1,40 +1,69 @@
 """Ranks candidates for contexts. The cross terms of all pairs are one matrix product."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, spans
+from ffmcli.core.arrays import F32, F64, I64, Array, spans
 from ffmcli.core.errors import DataError, ModelError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
-from ffmcli.core.workers import run_all
+from ffmcli.core.rows import Block
+from ffmcli.core.workers import run_all, usable_cores
 from ffmcli.formats.naming import Naming
 from ffmcli.formats.sources import Reader
 from ffmcli.insight.exclusion import Exclusions
+from ffmcli.insight.memory import ArraySpool, MemoryAccount
 from ffmcli.insight.neighbours import seen_counts
-from ffmcli.insight.sides import Side, read_sides
-from ffmcli.insight.unpacked import Unpacked, equal_runs
+from ffmcli.insight.sides import Side, pairs_only, read_sides
+from ffmcli.insight.unpacked import Unpacked, equal_runs, ranges
+from ffmcli.native import packing
 
-FACTOR_FLOATS = 1 << 24
+FACTOR_FLOATS, JOINED_ENTRIES = 1 << 24, 1 << 18
 CANDIDATES_AT_ONCE, CONTEXTS_AT_ONCE = 8192, 128
+# Measured peaks, with temporary arrays.
+BYTES_PER_FLOAT, BYTES_PER_ENTRY, BYTES_PER_SCORE, BYTES_PER_THREAD = 20, 120, 48, 2 << 20
+BYTES_PER_RANK = 320  # in the one list that is being merged or printed
+RANK = np.dtype([("candidate", "i8"), ("score", "f8")])  # -inf where the candidates ran out
 
 
 @dataclass(frozen=True)
 class Recommendations:
     contexts: Side
     candidates: Side
-    best: I64  # contexts by ranks: the candidates' numbers
-    scores: F64  # -inf where the candidates ran out
+    ranks: ArraySpool  # each array is contexts by ranks
+    spare_bytes: int
 
     def lists(self) -> Iterator[tuple[int, I64, F64]]:
-        for number, best, scores in zip(
-            self.contexts.rows.numbers, self.best, self.scores, strict=True
-        ):
+        """Each context's number, with its best candidates' numbers and their scores."""
+        lists = (
+            own for part in self.ranks for own in zip(part["candidate"], part["score"], strict=True)
+        )
+        for number, (best, scores) in zip(self.contexts.rows.numbers, lists, strict=True):
             yield int(number), best[scores > -np.inf], scores[scores > -np.inf]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How many contexts and candidates a thread scores at once."""
+
+    contexts: int
+    candidates: int
+    threads: int
+
+    def smaller(self) -> "Tiling":
+        if self.threads > usable_cores():
+            return replace(self, threads=max(self.threads // 2, usable_cores()))
+        if self.candidates > 8 * self.contexts:
+            return replace(self, candidates=self.candidates // 2)
+        if self.threads > 1 and self.contexts <= 16:
+            return replace(self, threads=self.threads // 2)
+        if self.contexts > 1:
+            return replace(self, contexts=self.contexts // 2)
+        return replace(self, candidates=max(self.candidates // 2, 1))
 
 
 def field_sums(model: Model, rows: Unpacked, own: I64, others: I64) -> F32:
@@ -45,12 +74,24 @@ def field_sums(model: Model, rows: Unpacked, own: I64, others: I64) -> F32:
     if settings.model == "ffm":
         cells += np.searchsorted(own, rows.fields)
     order = np.argsort(cells, kind="stable")
-    turns = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    for _, run in equal_runs(turns):  # no cell twice in one step
+    repeats = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
+    for _, run in equal_runs(repeats):  # += on an array would add to a repeated cell only once
         entries = order[run]
         gathered = vectors[rows.features[entries, None], 0, others, : settings.factors]
         sums[cells[entries]] += gathered * rows.values[entries, None, None].astype(np.float32)
     return sums.reshape(len(rows), len(own), len(others), settings.factors)
+
+
+def joined_rows(contexts: Unpacked, candidates: Unpacked) -> Block:
+    """Each context joined to each candidate."""
+    both = Unpacked.joined([contexts, candidates])
+    halves = np.empty((len(contexts), len(candidates), 2), np.int64)
+    halves[..., 0], halves[..., 1] = np.ogrid[: len(contexts), len(contexts) : len(both)]
+    counts = both.counts[halves.ravel()]
+    entries = ranges(both.starts[halves.ravel()], counts)
+    features, fields = (each.astype(np.uint32)[entries] for each in (both.features, both.fields))
+    offsets, values = np.append(0, np.cumsum(counts)[1::2]), both.values.astype(np.float32)
+    return Block(*packing.pack(offsets, features, fields, values[entries], None, None, None))
 
 
 class Ranker:
@@ -65,21 +106,30 @@ class Ranker:
             for side in (contexts, candidates)
         ]
         self.top = min(top, len(candidates.rows))
-        self.best = np.zeros((len(contexts.rows), self.top), np.int64)
-        self.scores = np.full(self.best.shape, -np.inf)
+        self.floats = len(self.slots[0]) * len(self.slots[1]) * model.settings.factors
+        self.widest = [int(side.rows.counts.max()) for side in (contexts, candidates)]
+        # The product covers all pairs of fields. If a row has few of them, joining rows is faster.
+        entries = contexts.rows.counts.mean() + candidates.rows.counts.mean()
+        joining_cost = entries * (1000 + 8 * entries * model.settings.factors)
+        self.joins = model.settings.model == "ffm" and self.floats > joining_cost
+        self.pair_model = pairs_only(model)
 
     def factors(self, rows: Unpacked, are_candidates: bool) -> F32:
         """A context's row of this times a candidate's is the sum of their cross terms."""
-        if not all(map(len, self.slots)):
+        if self.joins or not self.floats:
             return np.zeros((len(rows), 0), np.float32)
         sums = field_sums(self.model, rows, *self.slots[:: -1 if are_candidates else 1])
         return (sums.swapaxes(1, 2) if are_candidates else sums).reshape(len(rows), -1)
 
     def score(self, theirs: slice, factors: F32, ours: slice) -> F64:
         contexts, candidates, settings = self.contexts, self.candidates, self.model.settings
-        cross = self.factors(contexts.rows.take(ours), False) @ factors.T
-        scores: F64 = cross + contexts.pairs[ours, None]
-        scores += candidates.pairs[theirs]
+        rows = contexts.rows.take(ours)
+        if self.joins:
+            block = joined_rows(rows, candidates.rows.take(theirs))
+            scores: F64 = self.pair_model.scores(block).reshape(len(rows), -1)
+        else:
+            scores = self.factors(rows, False) @ factors.T + contexts.pairs[ours, None]
+            scores += candidates.pairs[theirs]
         if settings.norm:
             scales = contexts.rows.squares[ours, None] + candidates.rows.squares[theirs]
             scales = 1 / np.sqrt(np.maximum(scales, 1e-300))
@@ -91,8 +141,9 @@ class Ranker:
         scores += self.model.weights.bias[0] + settings.score_shift
         return scores
 
-    def compete(self, theirs: slice, factors: F32, ours: slice) -> None:
-        """Let some candidates into some contexts' lists. The earlier one wins a tie."""
+    def merge(self, theirs: slice, factors: F32, task: tuple[slice, Array]) -> None:
+        """Merge some candidates into some contexts' ranks. The earlier candidate wins a tie."""
+        ours, ranks = task
         with np.errstate(all="ignore"):
             scores = self.score(theirs, factors, ours)
         if not np.isfinite(scores).all():
@@ -101,26 +152,78 @@ class Ranker:
         if self.seen:
             scores[self.seen.mask(self.contexts.rows.numbers[ours], numbers)] = -np.inf
         top = min(self.top, len(numbers))
-        bars = np.partition(scores, -top, axis=1)[:, -top]
-        for context, own, bar in zip(range(ours.start, ours.stop), scores, bars, strict=True):
-            entrants = np.flatnonzero(own >= bar)
-            together = np.concatenate([self.scores[context], own[entrants]])
+        cutoffs = np.partition(scores, -top, axis=1)[:, -top]
+        for best, kept, own, cutoff in zip(
+            ranks["candidate"], ranks["score"], scores, cutoffs, strict=True
+        ):
+            new = np.flatnonzero(own >= cutoff)
+            together = np.concatenate([kept, own[new]])
             order = np.argsort(-together, kind="stable")[: self.top]
-            self.best[context] = np.concatenate([self.best[context], numbers[entrants]])[order]
-            self.scores[context] = together[order]
+            best[:], kept[:] = np.concatenate([best, numbers[new]])[order], together[order]
 
-    def run(self, threads: int, listener: Listener) -> None:
-        floats = len(self.slots[0]) * len(self.slots[1]) * self.model.settings.factors
-        rows, count = FACTOR_FLOATS // max(floats, 1), len(self.candidates.rows)
-        for theirs in spans(count, min(rows, CANDIDATES_AT_ONCE)):
-            with np.errstate(all="ignore"):
-                factors = self.factors(self.candidates.rows.take(theirs), True)
-            parts = spans(len(self.contexts.rows), min(rows, CONTEXTS_AT_ONCE))
-            run_all(partial(self.compete, theirs, factors), parts, threads)
-            listener.progress("ranking", theirs.stop, count)
+    def working_bytes(self, tiling: Tiling) -> int:
+        def factor_bytes(side: Side, count: int, widest: int) -> int:
+            entries = min(count * widest, len(side.rows.values))
+            return (
+                count * self.floats * BYTES_PER_FLOAT * (not self.joins) + entries * BYTES_PER_ENTRY
+            )
+
+        scores = tiling.contexts * tiling.candidates
+        if self.joins:
+            scores *= 1 + sum(self.widest)
+        if self.seen:
+            scores += tiling.contexts * self.seen.most_per_context
+        thread = BYTES_PER_THREAD + scores * BYTES_PER_SCORE + self.top * BYTES_PER_RANK
+        thread += factor_bytes(self.contexts, tiling.contexts, self.widest[0])
+        shared = factor_bytes(self.candidates, tiling.candidates, self.widest[1])
+        return shared + tiling.threads * thread
+
+    def fitting_tiling(self, threads: int, room: int) -> Tiling:
+        rows = max(FACTOR_FLOATS // max(self.floats, 1), 1)
+        contexts, candidates = min(rows, CONTEXTS_AT_ONCE), min(rows, CANDIDATES_AT_ONCE)
+        if self.joins:
+            candidates = min(max(JOINED_ENTRIES // sum(self.widest), 1), CANDIDATES_AT_ONCE)
+        candidates = min(candidates, len(self.candidates.rows))
+        if self.joins:
+            contexts = max(JOINED_ENTRIES // (sum(self.widest) * candidates), 1)
+        contexts = min(contexts, len(self.contexts.rows))
+        tiling = Tiling(contexts, candidates, min(threads, -(-len(self.contexts.rows) // contexts)))
+        while self.working_bytes(tiling) > room and tiling != tiling.smaller():
+            tiling = tiling.smaller()
+        return tiling
+
+    def run(self, options: Options, memory: MemoryAccount, listener: Listener) -> ArraySpool:
+        """Rank as many contexts at a time as there is room for the results of."""
+        contexts, candidates = len(self.contexts.rows), len(self.candidates.rows)
+        list_bytes = self.top * RANK.itemsize
+        room = memory.room - min(contexts * list_bytes, memory.room // 2)
+        tiling = self.fitting_tiling(options.thread_count, room)
+        what = f"ranking the top {self.top:,}"
+        memory.hold(
+            self.working_bytes(tiling) + 2 * list_bytes, what, "lower --top" * (self.top > 999)
+        )
+        fits = contexts * list_bytes <= memory.room
+        at_once = contexts if fits else memory.room // (3 * list_bytes) + 1  # two may be alive
+        memory.held += at_once * list_bytes * (1 if fits else 2)
+        results = ArraySpool(contexts * list_bytes * fits, options.tmp_dir)
+        for batch in spans(contexts, at_once):
+            ranks = np.zeros((batch.stop - batch.start, self.top), RANK)
+            ranks["score"] = -np.inf
+            for theirs in spans(candidates, tiling.candidates):
+                with np.errstate(all="ignore"):
+                    factors = self.factors(self.candidates.rows.take(theirs), True)
+                tasks = (
+                    (slice(batch.start + part.start, batch.start + part.stop), ranks[part])
+                    for part in spans(len(ranks), tiling.contexts)
+                )
+                run_all(partial(self.merge, theirs, factors), tasks, tiling.threads)
+                done = (batch.start * candidates + len(ranks) * theirs.stop) // contexts
+                listener.progress("ranking", done, candidates)
+            results.append(ranks)
+        return results
 
 
-def well_known(model: Model, candidates: Side, min_count: int, listener: Listener) -> Side:
+def frequent_candidates(model: Model, candidates: Side, min_count: int, listener: Listener) -> Side:
     rare = seen_counts(model, Naming(model), min_count)[candidates.rows.features] < min_count
     keep = (candidates.rows.row_sums(rare) == 0) & ~candidates.has_unseen
     if not keep.any():
@@ -142,10 +245,10 @@ def recommend(
     if model.settings.task == "multiclass":
         raise ModelError("recommend ranks by one score, and a multiclass model has one a class")
     reader = Reader(options, listener, model)
-    contexts, candidates = read_sides(reader, model, *paths)
-    seen = Exclusions(exclude, [contexts, candidates], reader) if exclude else None
+    memory = MemoryAccount(options.budget, model)
+    contexts, candidates = read_sides(reader, model, paths, memory)
+    seen = Exclusions(exclude, [contexts, candidates], reader, memory) if exclude else None
     if min_count:
-        candidates = well_known(model, candidates, min_count, listener)
-    ranker = Ranker(model, contexts, candidates, top, seen)
-    ranker.run(options.thread_count, listener)
-    return Recommendations(contexts, candidates, ranker.best, ranker.scores)
+        candidates = frequent_candidates(model, candidates, min_count, listener)
+    ranks = Ranker(model, contexts, candidates, top, seen).run(options, memory, listener)
+    return Recommendations(contexts, candidates, ranks, memory.room)

@@ -15,7 +15,7 @@ PAIRS = 20e6
 UNGROUPED_COST = 6  # without fields, all pairs may be in memory together
 MOST_ENTRIES = 2000
 # Measured peaks of explaining. Pairs count only for the two fields that have the most.
-BYTES_PER_ROW, BYTES_PER_ENTRY, BYTES_PER_PAIR = 100, 190, 260
+BYTES_PER_ROW, BYTES_PER_ENTRY, BYTES_PER_PAIR = 100, 190, 150
 
 
 def largest_fields(rows: Unpacked) -> I64:

@@ -1,5 +1,6 @@
 """Reads the two sides of a recommendation: contexts and candidates."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ffmcli.core.arrays import F64, UNKNOWN, Mask
-from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Rows, Source
 from ffmcli.formats.sources import Reader, encoder_of
+from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.unpacked import Unpacked
 from ffmcli.training.scoring import Scoring
 
@@ -20,9 +22,14 @@ if TYPE_CHECKING:
 
 Description = str | dict[str, str]  # a row's entries, or its cells
 
+# Unpacked, copied once while blocks are joined or filtered, and described in the report.
+BYTES_PER_ROW, BYTES_PER_ENTRY = 320, 64
+
 
 @dataclass(frozen=True)
 class Side:
+    """The contexts, or the candidates."""
+
     name: str
     rows: Unpacked
     linear: F64  # each row's own parts of the score, before normalising
@@ -73,40 +80,65 @@ def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
     return sources
 
 
-def read_side(source: Source, reader: Reader, model: Model) -> Side:
-    # Without a bias, linear terms or normalising, the score is the row's own pairs.
-    pairs_only = replace(
+def pairs_only(model: Model) -> Model:
+    """The model whose score is the sum of a row's pair terms, not normalised."""
+    return replace(
         model,
         settings=replace(model.settings, norm=False, linear=False, negative_rate=1),
         weights=replace(model.weights, bias=np.zeros(1)),
     )
-    scoring = Scoring(pairs_only, reader.options, reader.listener, reads_labels=False)
-    blocks, first = list(scoring.run(source)), 0
-    parts, has_unseen = [], []
-    for scored in blocks:
+
+
+def bytes_held(block: Rows) -> int:
+    """Its arrays, the text that its `words` are looked up in, and a table's cells."""
+    members = [*vars(block).values()]
+    if block.words:
+        members += inspect.getclosurevars(block.words).nonlocals.values()
+    if batch := getattr(block, "batch", None):
+        members += batch.columns.values()
+    return sum(len(m) if isinstance(m, bytes) else getattr(m, "nbytes", 0) for m in members)
+
+
+def read_side(source: Source, reader: Reader, model: Model, memory: MemoryAccount) -> Side:
+    scoring = Scoring(pairs_only(model), reader.options, reader.listener, reads_labels=False)
+    blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
+    for scored in scoring.run(source):
         block = scored.rows
+        memory.hold(
+            bytes_held(block) + BYTES_PER_ROW * len(block) + BYTES_PER_ENTRY * len(block.ids),
+            f"the first {counted(first + len(block), 'row')} of {source.name}",
+            "split the file",
+        )
+        blocks.append(block)
         parts.append(Unpacked.of(scored, model.vocabulary, first))
+        pairs.append(scored.scores[:, 0])
         unseen = (model.vocabulary.find(block) == UNKNOWN) & (block.values != 0)
         has_unseen.append(np.bincount(block.row_of(), unseen, len(block)) > 0)
         first += len(block)
     if not sum(map(len, parts)):
         raise DataError(f"{source.name}: it is empty: there are no rows")
     rows = Unpacked.joined(parts)
+    parts.clear()
     return Side(
         source.name,
         rows,
         rows.row_sums(rows.values * model.weights.linear[rows.features, 0]),
-        np.concatenate([scored.scores[:, 0] for scored in blocks])[rows.numbers],
+        np.concatenate(pairs)[rows.numbers],
         np.concatenate(has_unseen)[rows.numbers],
-        [scored.rows for scored in blocks],
+        blocks,
         getattr(source, "kept", None),
     )
 
 
-def read_sides(reader: Reader, model: Model, contexts: str, candidates: str) -> list[Side]:
-    found = [reader.locate(path, some_columns=True) for path in (contexts, candidates)]
+def read_sides(
+    reader: Reader, model: Model, paths: tuple[str, str], memory: MemoryAccount
+) -> list[Side]:
+    found = [reader.locate(path, some_columns=True) for path in paths]
     sources = [each for each in found if isinstance(each, Source)]
     if len(sources) == 1:
         raise DataError("--for and --from must both be tables, or both be libffm text")
     tables = [each for each in found if not isinstance(each, Source)]
-    return [read_side(each, reader, model) for each in sources or table_sources(reader, tables)]
+    if tables:
+        memory.hold_table_reader(reader.encoding)
+        sources = table_sources(reader, tables)
+    return [read_side(each, reader, model, memory) for each in sources]
