@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 from ffmcli.cli import console as text
@@ -25,15 +24,27 @@ from ffmcli.formats.model_file import load_model
 from ffmcli.formats.paths import check_paths
 from ffmcli.insight.labels import shortened
 from ffmcli.insight.recommending import Recommendations, recommend
-from ffmcli.insight.sides import Description
+from ffmcli.insight.sides import Description, Side
 
 SHOWN_CHARACTERS = 40
-BYTES_PER_CACHED = 200  # beside its text
+BYTES_PER_CACHED = 200  # for each cached description, beside its text
 
 
 def brief(description: Description) -> str:
     line = description if isinstance(description, str) else ", ".join(description.values())
     return printable(shortened(line, SHOWN_CHARACTERS))
+
+
+def briefs(side: Side) -> Callable[[int], str]:
+    """Describes each row at most once. A list takes less memory than `functools.cache`."""
+    known = [""] * int(side.block_ends[-1])
+
+    def describe(row: int) -> str:
+        if not known[row]:
+            known[row] = brief(side.describe(row))
+        return known[row]
+
+    return describe
 
 
 def ranked_lists(
@@ -45,10 +56,7 @@ def ranked_lists(
 
 def table_lines(result: Recommendations, title: str, task: str) -> Iterator[str]:
     """Laid out like `console.table`. A first pass finds the widths, so no line is kept."""
-    contexts, candidates = (
-        cache(lambda row, side=side: brief(side.describe(row)))
-        for side in (result.contexts, result.candidates)
-    )
+    contexts, candidates = briefs(result.contexts), briefs(result.candidates)
     header = ["row", "context", "rank", "row", "candidate", title]
     widths = [*map(len, header)]
     for context, best, values in ranked_lists(result, task):

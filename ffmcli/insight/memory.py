@@ -36,6 +36,9 @@ class MemoryAccount:
         self.check(size, what, advice)
         self.held += size
 
+    def release_working_space(self) -> None:
+        self.held -= WORKING_BYTES
+
     def hold_table_reader(self, encoding: bytes | None) -> None:
         """The reader's batches may take a quarter of what its libraries leave."""
         size = TABLE_LIBRARY_BYTES + ENCODING_COPIES * len(encoding or b"")

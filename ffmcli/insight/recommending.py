@@ -250,5 +250,6 @@ def recommend(
     seen = Exclusions(exclude, [contexts, candidates], reader, memory) if exclude else None
     if min_count:
         candidates = frequent_candidates(model, candidates, min_count, listener)
+    memory.release_working_space()  # nothing more is read, and the ranker counts its own
     ranks = Ranker(model, contexts, candidates, top, seen).run(options, memory, listener)
     return Recommendations(contexts, candidates, ranks, memory.room)

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 Description = str | dict[str, str]  # a row's entries, or its cells
 
-# Unpacked, copied once while blocks are joined or filtered, and described in the report.
-BYTES_PER_ROW, BYTES_PER_ENTRY = 320, 64
+# Unpacked, copied once while blocks are joined or filtered, and described in a table.
+BYTES_PER_ROW, BYTES_PER_ENTRY = 200, 56
 
 
 @dataclass(frozen=True)
