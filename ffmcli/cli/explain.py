@@ -18,7 +18,7 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.core.errors import counted
 from ffmcli.core.options import SCORING, Options
-from ffmcli.formats.model_file import load_model
+from ffmcli.formats.model_file import load_for_scoring
 from ffmcli.formats.paths import check_paths
 from ffmcli.insight import pictures
 from ffmcli.insight.explaining import Breakdown, Explainer, Finding
@@ -105,7 +105,7 @@ def command(
     Contributions are centred, so a pair shows only what its two members do not explain alone.
     Strength is the root mean square over all rows.
     """
-    model = load_model(model_path)
+    model = load_for_scoring(model_path, options.budget)
     check_paths([data, model_path, *options.input_paths], [plot])
     if plot:
         plots.check_path(plot)

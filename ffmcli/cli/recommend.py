@@ -20,7 +20,7 @@ from ffmcli.cli.flags import (
 from ffmcli.core.errors import printable
 from ffmcli.core.model import predictions
 from ffmcli.core.options import INPUT, SCORING, Options
-from ffmcli.formats.model_file import load_model
+from ffmcli.formats.model_file import load_for_scoring
 from ffmcli.formats.paths import check_paths
 from ffmcli.insight.labels import shortened
 from ffmcli.insight.recommending import Recommendations, recommend
@@ -134,7 +134,7 @@ def command(
 
     A candidate's rank follows from the prediction for its row joined to the context's.
     """
-    model = load_model(model_path)
+    model = load_for_scoring(model_path, options.budget)
     check_paths([model_path, contexts, candidates, exclude, *options.input_paths], [])
     console = text.Console(quiet)
     result = recommend(model, (contexts, candidates), exclude, top, min_count, options, console)

@@ -109,7 +109,9 @@ class Explainer:
 
         def blocks() -> Iterator[Unpacked]:
             first = 0
-            for scored in Scoring(model, options, listener, reads_labels=False).run(source):
+            taken = self.memory.kept_from_readers
+            scoring = Scoring(model, options, listener, reads_labels=False, taken=taken)
+            for scored in scoring.run(source):
                 if self.row is not None and 0 <= self.row - first < len(scored.rows):
                     self.row_scores = scored.scores[[self.row - first]]
                 yield Unpacked.of(scored, model.vocabulary, first)

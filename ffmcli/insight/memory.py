@@ -23,6 +23,10 @@ class MemoryAccount:
     def __init__(self, budget: Budget, model: Model) -> None:
         self.budget, self.held = budget, WORKING_BYTES
         self.hold(model.resident_bytes, "the model")
+        # Scoring starts more threads the more it sees free, and they use up to half of that.
+        for_readers = self.room // 8
+        self.kept_from_readers = WORKING_BYTES + self.room - for_readers
+        self.held += for_readers // 2
 
     @property
     def room(self) -> int:

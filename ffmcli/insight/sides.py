@@ -100,7 +100,13 @@ def bytes_held(block: Rows) -> int:
 
 
 def read_side(source: Source, reader: Reader, model: Model, memory: MemoryAccount) -> Side:
-    scoring = Scoring(pairs_only(model), reader.options, reader.listener, reads_labels=False)
+    scoring = Scoring(
+        pairs_only(model),
+        reader.options,
+        reader.listener,
+        reads_labels=False,
+        taken=memory.kept_from_readers,
+    )
     blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
     for scored in scoring.run(source):
         block = scored.rows
