@@ -18,13 +18,11 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.core.errors import counted
 from ffmcli.core.options import SCORING, Options
-from ffmcli.formats.model_file import load_model
+from ffmcli.formats.model_file import load_for_scoring
 from ffmcli.formats.paths import check_paths
 from ffmcli.insight import pictures
 from ffmcli.insight.explaining import Breakdown, Explainer, Finding
 from ffmcli.training import plots
-
-EVERYTHING = 2**62
 
 
 def decimals(largest: float) -> int:
@@ -107,20 +105,23 @@ def command(
     Contributions are centred, so a pair shows only what its two members do not explain alone.
     Strength is the root mean square over all rows.
     """
-    model = load_model(model_path)
+    model = load_for_scoring(model_path, options.budget)
     check_paths([data, model_path, *options.input_paths], [plot])
     if plot:
         plots.check_path(plot)
     console = text.Console(quiet)
-    explainer = Explainer(model, data, options, console, by, sample, row, class_name)
+    explainer = Explainer(model, data, options, console, by, sample, row, class_name, bool(plot))
     if row:
         breakdown = explainer.breakdown()
         parts = summary(breakdown, top)
         result, report = asdict(breakdown), spell_parts(parts, breakdown)
     else:
-        findings = explainer.ranking(EVERYTHING if by == "field-pair" else top)
+        maps = plot and by == "field-pair"
+        findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if maps else top)
         result = {"by": by, "rows": len(explainer.rows), "top": [*map(asdict, findings[:top])]}
         report = spell_ranking(findings[:top], by)
+        if maps and len(findings) > pictures.MOST_CELLS:
+            findings = explainer.pairs_of_leading_fields(pictures.MOST_SHOWN)
     console.write(text.as_json(result) if as_json else report, console.reports)
     if plot and row:
         pictures.bars(

@@ -1,7 +1,9 @@
 """ffm recommend"""
 
 import json
-from functools import cache
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import (
@@ -15,19 +17,81 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
+from ffmcli.core.errors import printable
 from ffmcli.core.model import predictions
 from ffmcli.core.options import INPUT, SCORING, Options
-from ffmcli.formats.model_file import load_model
+from ffmcli.formats.model_file import load_for_scoring
 from ffmcli.formats.paths import check_paths
-from ffmcli.insight.recommending import recommend
-from ffmcli.insight.sides import Description
+from ffmcli.insight.labels import shortened
+from ffmcli.insight.recommending import Recommendations, recommend
+from ffmcli.insight.sides import Description, Side
 
 SHOWN_CHARACTERS = 40
+BYTES_PER_CACHED = 200  # for each cached description, beside its text
 
 
 def brief(description: Description) -> str:
     line = description if isinstance(description, str) else ", ".join(description.values())
-    return line if len(line) <= SHOWN_CHARACTERS else line[: SHOWN_CHARACTERS - 3] + "..."
+    return printable(shortened(line, SHOWN_CHARACTERS))
+
+
+def briefs(side: Side) -> Callable[[int], str]:
+    """Describes each row at most once. A list takes less memory than `functools.cache`."""
+    known = [""] * int(side.block_ends[-1])
+
+    def describe(row: int) -> str:
+        if not known[row]:
+            known[row] = brief(side.describe(row))
+        return known[row]
+
+    return describe
+
+
+def ranked_lists(
+    result: Recommendations, task: str
+) -> Iterator[tuple[int, list[int], list[float]]]:
+    for context, best, scores in result.lists():
+        yield context, best.tolist(), predictions(scores, task).tolist()
+
+
+def table_lines(result: Recommendations, title: str, task: str) -> Iterator[str]:
+    """Laid out like `console.table`. A first pass finds the widths, so no line is kept."""
+    contexts, candidates = briefs(result.contexts), briefs(result.candidates)
+    header = ["row", "context", "rank", "row", "candidate", title]
+    widths = [*map(len, header)]
+    for context, best, values in ranked_lists(result, task):
+        if best:
+            widest = (
+                len(f"{context + 1:,}"), len(contexts(context)), len(f"{len(best):,}"),
+                len(f"{max(best) + 1:,}"), max(map(len, map(candidates, best))),
+                max(map(len, map("{:#.6g}".format, values))),
+            )  # fmt: skip
+            widths = [*map(max, widths, widest)]
+    yield "{:>{}}  {:<{}}  {:>{}}  {:>{}}  {:<{}}  {:>{}}\n".format(
+        *chain(*zip(header, widths, strict=True))
+    )
+    line = "{{:>{},}}  {{:<{}}}  {{:>{},}}  {{:>{},}}  {{:<{}}}  {{:>#{}.6g}}\n".format(*widths)
+    for context, best, values in ranked_lists(result, task):
+        for rank, (row, value) in enumerate(zip(best, values, strict=True), 1):
+            yield line.format(context + 1, contexts(context), rank, row + 1, candidates(row), value)
+
+
+def json_pieces(result: Recommendations, title: str, task: str) -> Iterator[str]:
+    """A context a line, written a candidate at a time, since a candidate may be long."""
+    spelled: dict[int, str] = {}
+    room = result.spare_bytes
+    for at, (context, best, values) in enumerate(ranked_lists(result, task)):
+        description = json.dumps(result.contexts.describe(context))
+        yield f'{"," if at else "["}\n{{"row": {context + 1}, "context": {description}, "top": ['
+        for rank, (row, value) in enumerate(zip(best, values, strict=True)):
+            if (candidate := spelled.get(row)) is None:
+                candidate = json.dumps(result.candidates.describe(row))
+                if (room := room - len(candidate) - BYTES_PER_CACHED) > 0:
+                    spelled[row] = candidate
+            comma = ", " * bool(rank)
+            yield f'{comma}{{"row": {row + 1}, "candidate": {candidate}, "{title}": {value!r}}}'
+        yield "]}"
+    yield "\n]\n"
 
 
 @subcommand(
@@ -70,28 +134,10 @@ def command(
 
     A candidate's rank follows from the prediction for its row joined to the context's.
     """
-    model = load_model(model_path)
+    model = load_for_scoring(model_path, options.budget)
     check_paths([model_path, contexts, candidates, exclude, *options.input_paths], [])
     console = text.Console(quiet)
     result = recommend(model, (contexts, candidates), exclude, top, min_count, options, console)
     console.clear()
     title, task = ("score", "regression") if raw else ("prediction", model.settings.task)
-    describe = cache(result.candidates.describe)
-    lists = (
-        (context, list(zip(best.tolist(), predictions(scores, task).tolist(), strict=True)))
-        for context, best, scores in result.lists()
-    )
-    if not as_json:
-        rows = [
-            [context + 1, name, rank, row + 1, brief(describe(row)), f"{value:#.6g}"]
-            for context, best in lists
-            for name in [brief(result.contexts.describe(context))]
-            for rank, (row, value) in enumerate(best, 1)
-        ]
-        print(text.table(["row", "context", "rank", "row", "candidate", title], rows, [1, 4]))
-        return
-    for at, (context, best) in enumerate(lists):  # a context a line
-        ranked = [{"row": row + 1, "candidate": describe(row), title: value} for row, value in best]
-        line = {"row": context + 1, "context": result.contexts.describe(context), "top": ranked}
-        print("," if at else "[", json.dumps(line), sep="\n", end="")
-    print("\n]")
+    sys.stdout.writelines((json_pieces if as_json else table_lines)(result, title, task))
