@@ -5,15 +5,19 @@ import logging
 import os
 import re
 import signal
+import ssl
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.config
 import distributed
 
-from ffmcli.core.errors import DataError, FfmError, OptionError, quoted
+from ffmcli.cluster.watching import MOST_LOSSES, SCHEDULER_LOST, TIMEOUTS, WatchedClient, WorkerLost
+from ffmcli.core.errors import DataError, FfmError, OptionError, printable, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.core.store import temporary_space
@@ -21,7 +25,7 @@ from ffmcli.core.workers import usable_cores
 from ffmcli.formats.inputs import STANDARD_STREAM, find_parts
 
 MOST_LOCAL_WORKERS = 256
-CONNECT_SECONDS, WORKER_SECONDS = 10, 120
+CONNECT_SECONDS, CLOSE_SECONDS = 10, 5
 WORKER_MEMORY_SHARE = 0.5  # Dask spills from 0.6 of a worker's limit, and pauses it at 0.8
 
 
@@ -81,17 +85,10 @@ def on_this_worker(options: Options, parts: list[str]) -> Options:
     )
 
 
-def live_workers(client: Any) -> list[str]:
-    return sorted(client.nthreads())
-
-
-def wait_for_a_worker(client: Any, listener: Listener) -> None:
-    if not live_workers(client):
-        listener.note("waiting for a worker")
-        try:
-            client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except TimeoutError:
-            raise FfmError(f"the cluster has had no worker for {WORKER_SECONDS} seconds") from None
+def live_workers(client: WatchedClient) -> list[str]:
+    """Those that take tasks; at least one."""
+    client.wait_for_a_worker()
+    return list(client.ready)
 
 
 @contextlib.contextmanager
@@ -123,10 +120,82 @@ def dask_setup(_worker: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
+def check_tls(address: str) -> None:
+    """Dask's own errors name neither the setting nor the file."""
+    try:
+        security = distributed.Security()
+        files = security.get_tls_config_for_role("client")
+        for setting in ("ca_file", "cert", "key"):
+            path = files[setting]
+            if path and "\n" not in path:  # a setting may also hold the text itself
+                open(path, "rb").close()
+        context = security.get_connection_args("client")["ssl_context"]
+    except (OSError, ValueError) as error:
+        raise FfmError(
+            f"cannot load the TLS certificates in Dask's configuration: {error}"
+        ) from None
+    if not context and (address.startswith("tls://") or security.require_encryption):
+        raise FfmError(
+            "TLS needs certificates: set ca-file, client.cert and client.key under "
+            "distributed.comm.tls in Dask's configuration"
+        )
+
+
+def join(cluster: Any) -> Any:
+    """In a thread, since Dask's time-out misses a server that accepts and then says nothing."""
+    address = str(getattr(cluster, "scheduler_address", cluster))
+    joined: Future[Any] = Future()
+
+    def attempt() -> None:
+        try:
+            joined.set_result(
+                distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
+            )
+        except Exception as error:  # of any kind, if what answers is no scheduler
+            joined.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    if not wait([joined], 1.5 * CONNECT_SECONDS).done:
+        joined.add_done_callback(lambda late: late.exception() or leave(late.result()))
+        cause = "it does not answer"
+    elif error := joined.exception():
+        cause = why_not_joined(error, address)
+    else:
+        return joined.result()
+    raise FfmError(f"cannot join the cluster at {quoted(address)}: {cause}")
+
+
+def why_not_joined(error: BaseException, address: str) -> str:
+    first = error
+    while first.__cause__:  # Dask wraps a TLS fault, or retries it and reports a time-out
+        first = first.__cause__
+    if isinstance(first, ssl.SSLError):
+        reason = getattr(first, "verify_message", None) or getattr(first, "reason", None) or first
+        return f"TLS failed ({reason}); does the scheduler use TLS, with the same CA?"
+    if isinstance(first, TIMEOUTS):
+        return "it does not answer"
+    if isinstance(error, distributed.comm.CommClosedError) or isinstance(
+        first, ConnectionResetError
+    ):
+        if address.startswith("tls://"):
+            return "it hung up; does the scheduler use TLS, with the same CA?"
+        return "it hung up; if the scheduler uses TLS, use a tls:// address"
+    return printable(str(first) or "what answers there is no Dask scheduler")
+
+
+def leave(client: Any) -> None:
+    with contextlib.suppress(OSError, *TIMEOUTS):  # the scheduler may be gone
+        client.close(CLOSE_SECONDS)
+
+
 @contextlib.contextmanager
-def connect(cluster: Any, options: Options, listener: Listener) -> Iterator[tuple[Any, Options]]:
+def connect(
+    cluster: Any, options: Options, listener: Listener
+) -> Iterator[tuple[WatchedClient, Options]]:
     """`cluster` is a client, an address or local:N. Yields a client, and the workers' options."""
     with contextlib.ExitStack() as cleanup:
+        if isinstance(cluster, str):
+            check_tls(cluster)
         if isinstance(cluster, str) and re.fullmatch(r"local(:.*)?", cluster):
             count = int(cluster[6:]) if re.fullmatch("[0-9]{1,9}", cluster[6:]) else 0
             if not 1 <= count <= MOST_LOCAL_WORKERS:
@@ -137,37 +206,40 @@ def connect(cluster: Any, options: Options, listener: Listener) -> Iterator[tupl
             cluster = cleanup.enter_context(local_cluster(count, options.tmp_dir))
         client = cluster
         if not isinstance(cluster, distributed.Client):
-            try:
-                client = distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
-            except (OSError, ValueError, RuntimeError) as error:
-                raise FfmError(
-                    f"cannot join the cluster at {quoted(str(cluster))}: {error}"
-                ) from None
-            cleanup.enter_context(client)
-        wait_for_a_worker(client, listener)
-        check_releases(client)
+            client = join(cluster)
+            cleanup.callback(leave, client)
         if options.encoding_from:
             options = replace(options, encoding_from=os.path.abspath(options.encoding_from))
         try:
-            yield client, options
+            watched = WatchedClient(client, listener)
+            check_releases(watched)
+            yield watched, options
         except Exception as error:
             if isinstance(error, FfmError) or not scheduler_is_gone(client, error):
                 raise
-            raise FfmError("lost the connection to the cluster's scheduler") from error
+            raise FfmError(SCHEDULER_LOST) from error
 
 
 def scheduler_is_gone(client: Any, error: Exception) -> bool:
     return client.status != "running" or isinstance(error, distributed.comm.CommClosedError)
 
 
-def check_releases(client: Any) -> None:
+def check_releases(client: WatchedClient) -> None:
     def release() -> str:  # local, so that it travels whole to a worker without ffmcli
         import ffmcli
 
         return ffmcli.__version__
 
-    for address, theirs in client.run(release, on_error="return").items():
-        if theirs != release() and not isinstance(theirs, OSError):
+    for _ in range(MOST_LOSSES):
+        workers = live_workers(client)
+        request = client.dask.run(release, workers=workers, on_error="return", asynchronous=True)
+        with contextlib.suppress(WorkerLost):
+            answers = client.wait(request, workers)
+            break
+    else:
+        raise FfmError(f"workers were lost {MOST_LOSSES} times before the work began")
+    for address, theirs in answers.items():
+        if theirs != release() and not isinstance(theirs, (OSError, *TIMEOUTS)):
             has = f"ffmcli {theirs}" if isinstance(theirs, str) else "no working ffmcli"
             raise FfmError(
                 f"worker {address} has {has}; install ffmcli {release()} on every worker"

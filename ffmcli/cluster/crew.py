@@ -1,29 +1,21 @@
 """Keeps each shard on a worker, calls its methods there, and notices when a worker is gone."""
 
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, TypeVar
 
-import distributed
-
-from ffmcli.cluster.connection import Report, live_workers, wait_for_a_worker
+from ffmcli.cluster.connection import Report
 from ffmcli.cluster.shard import Assignment, Shard, ShardLost
+from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, TASK_LOST, WatchedClient, WorkerLost
 from ffmcli.core.errors import FfmError
 from ffmcli.core.events import Listener
 
 Result = TypeVar("Result")
 
-MOST_LOSSES = 4  # in one step
-POLL_SECONDS, FETCH_SECONDS = 0.2, 5
+FAILED = ("cancelled", "error")  # states of a future
 RESTART_SECONDS = 5  # a nanny brings a worker back in about this time
-
-
-class WorkerLost(Exception):
-    pass
 
 
 def call(method: Callable[..., Any], attempt: int, shard: Shard, *sent: Any) -> Any:
@@ -46,7 +38,9 @@ def reported(method: Callable[..., Any], shard: Shard, *sent: Any) -> Report:
 class Crew:
     """A shard is a task's result, so Dask frees it when the client ends, however it ends."""
 
-    def __init__(self, client: Any, assignments: Sequence[Assignment], listener: Listener) -> None:
+    def __init__(
+        self, client: WatchedClient, assignments: Sequence[Assignment], listener: Listener
+    ) -> None:
         self.client, self.assignments, self.listener = client, assignments, listener
         self.everyone = range(len(assignments))
         self.homes: dict[int, str] = {}
@@ -58,33 +52,54 @@ class Crew:
     def settle(self) -> None:
         """Give each shard without a home a fresh start, on the worker that has the fewest."""
         self.attempt += 1
-        deadline = time.monotonic() + RESTART_SECONDS
-        while len(workers := live_workers(self.client)) < len(self.assignments):
-            if time.monotonic() > deadline and workers:
-                break
-            wait_for_a_worker(self.client, self.listener)
+        client, deadline = self.client, time.monotonic() + RESTART_SECONDS
+        client.refresh()
+        self.drop_lost_shards()
+        while len(client.alive) < len(self.assignments) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-        self.homes = {number: home for number, home in self.homes.items() if home in workers}
+            client.refresh()
+            self.drop_lost_shards()
         for number in sorted(set(self.everyone) - set(self.homes)):
-            self.homes[number] = min(workers, key=Counter(self.homes.values()).__getitem__)
+            if not client.ready:
+                client.wait_for_a_worker()
+            self.homes[number] = min(client.ready, key=Counter(self.homes.values()).__getitem__)
             self.shards[number] = self.beside(number, partial(Shard, self.assignments[number]))
+
+    def drop_lost_shards(self) -> None:
+        """A shard cannot be moved, so its worker cannot finish retiring until it is dropped."""
+        for number, home in list(self.homes.items()):
+            if home not in self.client.alive or self.shards[number].status in FAILED:
+                del self.homes[number]
+                self.shards.pop(number).cancel()  # and with it the tasks that wait for it
 
     def persist(self, step: Callable[[], Result], mend: Callable[[], object] = tuple) -> Result:
         """Repeat `step` after a loss, once `mend` has restored what it needs."""
-        for losses in range(MOST_LOSSES):
-            with contextlib.suppress(WorkerLost):
-                if losses:
+        losses = retirements = 0
+        # A scale-down may take the workers one by one.
+        while losses < MOST_LOSSES and retirements < MOST_LOSSES + len(self.everyone):
+            try:
+                if losses or retirements:
                     self.listener.warn("lost a worker; another takes over its parts")
                     self.settle()
                     mend()
                 return step()
+            except (WorkerLost, ShardLost, *TASK_LOST):
+                if self.client.retiring.intersection(self.homes.values()) - self.client.alive:
+                    retirements += 1
+                else:
+                    losses += 1
+        if losses < MOST_LOSSES:
+            raise FfmError(
+                f"workers were retired {retirements} times in one step; give them a longer "
+                "--lifetime, and stagger it"
+            )
         raise FfmError(
             f"workers were lost {MOST_LOSSES} times in one step; if they run out of memory, set "
             "--max-memory to what each may use"
         )
 
     def beside(self, number: int, function: Callable[..., Any], *futures: Any) -> Any:
-        return self.client.submit(function, *futures, workers=[self.homes[number]], pure=False)
+        return self.client.dask.submit(function, *futures, workers=[self.homes[number]], pure=False)
 
     def task(self, number: int, method: Callable[..., Any], *futures: Any) -> Any:
         """A future of `method(shard, ...)`, whose value stays on the workers."""
@@ -98,25 +113,18 @@ class Crew:
 
     def send(self, value: object) -> Any:
         """A future of something large, which then travels from worker to worker."""
+        homes = sorted(set(self.homes.values()))
+        request = self.client.dask.scatter(
+            [value], homes, hash=False, direct=False, asynchronous=True
+        )
         try:
-            return self.client.scatter([value], hash=False, direct=False)[0]
-        except OSError as error:
+            return self.client.wait(request, homes)[0]
+        except KeyError as error:  # the scheduler no longer knows one of the addresses
             raise WorkerLost from error
 
     def answer(self, future: Any) -> Any:
         """Wait for a report, say what is new in it, and return its value."""
-        patience = FETCH_SECONDS
-        while True:
-            try:
-                future.exception(POLL_SECONDS)  # only waits
-                report: Report = future.result(patience)
-                break
-            except (TimeoutError, distributed.TimeoutError):
-                if not set(self.homes.values()) <= set(live_workers(self.client)):
-                    raise WorkerLost from None
-                patience *= 1 + future.done()
-            except (ShardLost, CancelledError, distributed.KilledWorker) as error:
-                raise WorkerLost from error
+        report: Report = self.client.result(future, self.homes.values())
         # A shard that is read again says it all again.
         report.warnings = [message for message in report.warnings if message not in self.said]
         self.said.update(report.warnings)

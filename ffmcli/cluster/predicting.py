@@ -1,15 +1,18 @@
 """Scores part files on a cluster, into a folder with a file for each."""
 
+import contextlib
 import os
 import tempfile
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import distributed
-
 from ffmcli.cluster.connection import Report, connect, on_this_worker, shared_parts
+from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, WatchedClient, WorkerLost
 from ffmcli.core.errors import FfmError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
@@ -21,6 +24,7 @@ from ffmcli.training.scoring import Scoring, Tally
 from ffmcli.training.writing import Output, write_output
 
 MARKER = "_SUCCESS"
+DISPATCH_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,19 @@ def output_names(parts: list[str], suffix: str, folder: Path) -> list[Path]:
     return names
 
 
+def protect_inputs(outputs: Iterable[Path], inputs: Iterable[str | None]) -> None:
+    """By identity, so that no link or other spelling hides a clash."""
+
+    def identity(path: str | Path) -> tuple[int, int]:
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+
+    read = {identity(path): path for path in inputs if path and os.path.exists(path)}
+    for path in filter(os.path.exists, outputs):
+        if name := read.get(identity(path)):
+            raise FfmError(f"cannot write {path}: it is also an input ({name})")
+
+
 def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) -> dict[str, float]:
     """Return the loss, if the rows have labels. The folder changes only once all is scored."""
     if is_stream(out):
@@ -69,6 +86,8 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
     load_model(job.model_path)  # its faults are best told here
     parts, (model_path,), folder = shared_parts(data), shared_parts(job.model_path), Path(out)
     names = output_names(parts, ".csv" if job.output.keep else ".out", folder)
+    outputs = [folder / name for name in (*names, MARKER)]
+    protect_inputs(outputs, [*parts, model_path, *job.options.input_paths])
     with naming(out):
         folder.mkdir(exist_ok=True)
         staging = tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True)
@@ -77,15 +96,12 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
         job = replace(job, model_path=model_path, options=options)
         staged = [os.path.abspath(f"{staging.name}/{number}.csv") for number in range(len(parts))]
         score = partial(score_part, job, version_of(model_path))
-        futures = [
-            client.submit(partial(Report.of, partial(score, part, path)), pure=False)
+        tasks = [
+            partial(Report.of, partial(score, part, path))
             for part, path in zip(parts, staged, strict=True)
         ]
-        try:
-            total = add_reports(futures, listener)
-        finally:
-            for future in futures:
-                future.release()
+        with contextlib.closing(run_tasks(client, tasks, listener)) as reports:
+            total = add_reports(reports, listener)
         (folder / MARKER).unlink(missing_ok=True)
         for path, name in zip(staged, names, strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -95,14 +111,59 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
     return total.values()
 
 
-def add_reports(futures: list[Any], listener: Listener) -> Tally:
-    """Dask itself gives the part of a lost worker to another."""
+def run_tasks(
+    client: WatchedClient, tasks: Sequence[Callable[[], Report]], listener: Listener
+) -> Generator[Report, None, None]:
+    """Yield the reports in order. Left to Dask, a task could stay with a stalled worker."""
+    waiting, told, refreshed = deque(range(len(tasks))), 0, time.monotonic()
+    running: dict[int, tuple[str, Any]] = {}
+    reports: dict[int, Report] = {}
+    losses: Counter[int] = Counter()
+    try:
+        while told < len(tasks):
+            if not running and not client.ready:
+                client.wait_for_a_worker()
+            loads = Counter(worker for worker, _ in running.values())
+            while waiting and (free := [w for w, most in client.ready.items() if loads[w] < most]):
+                worker, number = min(free, key=loads.__getitem__), waiting.popleft()
+                future = client.dask.submit(tasks[number], workers=[worker], pure=False)
+                running[number] = worker, future
+                loads[worker] += 1
+            time.sleep(DISPATCH_SECONDS)
+            if time.monotonic() > refreshed + POLL_SECONDS:
+                client.refresh()
+                refreshed = time.monotonic()
+            lost = []
+            for number, (worker, future) in list(running.items()):
+                if worker in client.alive and not future.done():
+                    continue
+                with contextlib.suppress(WorkerLost):
+                    if worker in client.alive:
+                        reports[number] = client.result(future, [worker])
+                running.pop(number)[1].release()
+                if number not in reports:
+                    lost.append(number)
+            if lost:
+                listener.warn("lost a worker; another takes over its parts")
+                losses.update(lost)
+                waiting.extend(lost)
+                if max(losses.values()) >= MOST_LOSSES:
+                    raise FfmError(
+                        f"{MOST_LOSSES} workers were lost on one part; do they run out of memory, "
+                        "or have too short a --lifetime?"
+                    )
+            while told in reports:
+                yield reports.pop(told)
+                told += 1
+    finally:
+        for _, future in running.values():
+            future.release()
+
+
+def add_reports(reports: Iterable[Report], listener: Listener) -> Tally:
     tallies: list[Tally] = []
-    for future in futures:
-        try:
-            tallies.append(future.result().told_to(listener))
-        except distributed.KilledWorker:
-            raise FfmError("several workers died on one part; do they run out of memory?") from None
+    for report in reports:
+        tallies.append(report.told_to(listener))
         listener.progress("scoring", sum(tally.rows for tally in tallies), None)
     for other in tallies[1:]:
         tallies[0].merge(other)
