@@ -1,41 +1,67 @@
 """Real clusters of worker processes, on loopback."""
 
+import asyncio
 import gzip
 import os
 import signal
+import socket
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import dask.config
 import distributed
 import numpy as np
 import psutil
 import pytest
-from helpers import SAMPLES, Log, ffm, ffm_json, fit, log_loss, refusal, scores, start, write
+import reference
+from helpers import (
+    SAMPLES,
+    Log,
+    ffm,
+    ffm_json,
+    fit,
+    log_loss,
+    refusal,
+    scores,
+    sigmoid,
+    start,
+    write,
+)
 
 import ffmcli
-from ffmcli.cluster import crew, mixing, shard
+from ffmcli.cluster import connection, crew, mixing, shard, watching
 from ffmcli.cluster.training import train_on
 from ffmcli.core.options import Options
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 
 
-def three_workers():
+def new_cluster(workers=3, **details):
     return distributed.Client(
-        n_workers=3, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0",
-        set_as_default=False,
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0",
+        set_as_default=False, **details,
     )  # fmt: skip
 
 
 @pytest.fixture(scope="module")
 def client():
-    with three_workers() as client:
+    with new_cluster() as client:
         yield client
 
 
 @pytest.fixture
 def doomed_client():
-    with three_workers() as client:
+    with new_cluster() as client:
+        yield client
+
+
+@pytest.fixture
+def inner_client(monkeypatch):
+    """Its workers run in this process: they start at once, and a test can reach into them."""
+    monkeypatch.setattr(crew, "RESTART_SECONDS", 0)
+    with new_cluster(processes=False, protocol="tcp", memory_limit=0) as client:
         yield client
 
 
@@ -67,6 +93,55 @@ def test_learns_as_one_machine_does(client):
     assert log.epochs[-1].validation["logloss"] == pytest.approx(log_loss(model, TEST))
     # Accumulators are sums over all the rows, as on one machine.
     np.testing.assert_allclose(model.accumulators.linear, alone.accumulators.linear, rtol=0.3)
+
+
+def test_mixing_follows_its_definition(client):
+    """A part repeats one row, so the order of its steps does not matter."""
+    parts = [(12, 1, [0, 1]), (5, 0, [0, 2]), (2, 0, [0, 1])]  # rows, label, features
+    Path("parts").mkdir()
+    for rows, label, (a, b) in parts:
+        write(f"parts/{rows}", f"{label} 0:{a}:1 1:{b}:1\n" * rows)
+    log = Log()
+    model = train(client, "parts", None, log, model="linear", epochs=2, norm=False)
+    settings = replace(model.settings, learning_rate=1.7 * model.settings.learning_rate)
+
+    # Columns: the three features, and the bias.
+    uses = np.array([[12, 12, 0, 12], [5, 0, 5, 5], [2, 2, 0, 2]])
+    spreads = np.array([19**2 / (144 + 25 + 4), 14**2 / (144 + 4), 1, 3])
+    start = fit("parts", model="linear", epochs=1, learning_rate=1e-12).weights.bias[0]
+    state = np.array([[0, 0, 0, start], settings.accumulator_start / spreads])
+    for epoch in log.epochs:
+        copies, loss = np.array([state] * 3), 0
+        for copy, (rows, label, features) in zip(copies, parts, strict=True):
+            weights, sums = (
+                reference.Parameters(own[3:], own[:3], np.ones((3, 1, 1))) for own in copy
+            )
+            row = [(field, feature, 1) for field, feature in enumerate(features)]
+            for _ in range(rows):
+                (score,) = reference.score(weights, row, "linear")
+                loss += np.logaddexp(0, score) - label * score
+                reference.step(weights, sums, row, sigmoid(score) - label, settings)
+        state = (copies * uses[:, None]).sum(axis=0) / uses.sum(axis=0)
+        assert epoch.loss == pytest.approx(loss / 19, rel=1e-4)
+    order = np.argsort(model.vocabulary.ids)
+    for found, expected in ((model.weights, state[0]), (model.accumulators, state[1] * spreads)):
+        np.testing.assert_allclose([*found.linear[order, 0], *found.bias], expected, rtol=1e-4)
+
+
+def test_one_worker_with_several_rounds_learns_each_row_once(client, monkeypatch):
+    monkeypatch.setattr(mixing, "MIXING_SHARE", 1e6)
+    rows = write("rows", "".join(f"{id % 2} 0:{id}:1\n" for id in range(64)))
+    log = Log()
+    model = train(client, rows, None, log, model="linear", epochs=1, learning_rate=1e-3)
+    assert "1 worker, mixing 8 times an epoch" in log.notes
+    gains = model.accumulators.linear - model.settings.accumulator_start
+    np.testing.assert_allclose(gains, 0.5**2, rtol=0.05)  # the slope of one step, squared
+
+
+def test_validation_covers_every_workers_parts(client):
+    log, parts = Log(), split(TRAIN, 3)
+    model = train(client, parts, parts, log, epochs=1)
+    assert log.epochs[0].validation["logloss"] == pytest.approx(log_loss(model, TRAIN))
 
 
 def test_a_feature_of_one_part_keeps_all_that_it_learned(client):
@@ -151,6 +226,151 @@ def test_a_lost_worker_changes_nothing(doomed_client, monkeypatch, method, victi
     assert counts(model) == counts(expected)
     np.testing.assert_array_equal(model.weights.vectors, expected.weights.vectors)
     np.testing.assert_array_equal(model.weights.bias, expected.weights.bias)
+
+
+async def take_away(how, worker, scheduler):
+    if how == "pause":
+        worker.status = distributed.Status.paused
+    elif how == "silence":
+        worker.periodic_callbacks["heartbeat"].stop()
+        for name in ("compute-task", "acquire-replicas"):
+            worker.stream_handlers[name] = lambda **_: None
+        for name in ("get_data", "update_data", "run"):
+            worker.handlers[name] = lambda **_: asyncio.sleep(60)
+    elif how == "lifetime":
+        await worker.close_gracefully()
+    else:
+        return await scheduler.retire_workers(
+            [worker.address], close_workers=how == "close", remove=how != "drain"
+        )
+
+
+def disturb(client, monkeypatch, how, owner, name):
+    """Take a worker away at the first call of `owner.name`. The list gets a future of that."""
+    original, taken = getattr(owner, name), []
+    if how in ("pause", "silence"):
+        monkeypatch.setattr(watching, "silence_seconds", lambda: 3)
+
+    def disturbed(*arguments, **details):
+        if not taken:
+            worker, scheduler = client.cluster.workers[0], client.cluster.scheduler
+            work = take_away(how, worker, scheduler)
+            taken.append(asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop))
+            client.nthreads()  # a round trip, so that it has begun
+        return original(*arguments, **details)
+
+    monkeypatch.setattr(owner, name, disturbed)
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("how", "stage"),
+    [
+        ("close", "play"),
+        ("retire", "begin"),
+        ("drain", "measure"),
+        ("lifetime", "mix"),
+        ("pause", "mix"),
+        ("silence", "begin"),
+    ],
+)
+def test_a_retired_or_stalled_worker_changes_nothing(inner_client, monkeypatch, how, stage):
+    client, parts, log, expected_log = inner_client, split(TRAIN, 3), Log(), Log()
+    expected = train(client, parts, parts, expected_log, epochs=1)
+    taken = disturb(client, monkeypatch, how, mixing.ClusterEngine, stage)
+    model = train(client, parts, parts, log, epochs=1)
+    assert "lost a worker" in log.warnings[0]
+    np.testing.assert_array_equal(model.weights.vectors, expected.weights.vectors)
+    assert log.epochs[0].validation == expected_log.epochs[0].validation
+    taken[0].result(30)  # Dask could finish retiring it
+
+
+@pytest.mark.parametrize("how", ["drain", "pause", "silence"])
+def test_prediction_outlives_a_worker(inner_client, monkeypatch, click_model, how):
+    parts = split(TEST, 5)
+    disturb(inner_client, monkeypatch, how, inner_client, "submit")
+    with pytest.warns(ffmcli.FfmWarning, match="lost a worker"):
+        ffmcli.predict_parts(parts, click_model, "scores", cluster=inner_client, raw=True)
+    found = np.concatenate([np.loadtxt(path) for path in sorted(Path("scores").glob("*.out"))])
+    np.testing.assert_allclose(found, ffmcli.load(click_model).predict(parts, raw=True), atol=1e-6)
+
+
+def test_a_silent_scheduler_is_an_error(inner_client, monkeypatch):
+    monkeypatch.setattr(watching, "silence_seconds", lambda: 0.5)
+    handlers = inner_client.cluster.scheduler.handlers
+    monkeypatch.setitem(handlers, "identity", lambda **_: asyncio.sleep(60))
+    with pytest.raises(ffmcli.FfmError, match=r"scheduler has not answered for 0\.5 seconds"):
+        train(inner_client, str(TRAIN))
+
+
+def test_a_cluster_without_workers_is_an_error(monkeypatch):
+    monkeypatch.setattr(watching, "WORKER_SECONDS", 0)
+    with new_cluster(0) as client, pytest.raises(ffmcli.FfmError, match="no running worker"):
+        train(client, str(TRAIN))
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "tls"])
+def test_a_server_that_never_answers_is_an_error(monkeypatch, scheme):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        tls_settings(*certificate("own")),
+        pytest.raises(ffmcli.FfmError, match=r"cannot join .* does not answer"),
+    ):
+        train(f"{scheme}://127.0.0.1:{server.getsockname()[1]}", str(TRAIN))
+
+
+def certificate(name):
+    """Paths of a CA, a certificate and its key. The certificate is its own CA."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    files = f"-subj /CN={name} -out {name}.pem -keyout {name}.key"
+    subprocess.run(f"{command} {files}".split(), check=True, capture_output=True)
+    return f"{name}.pem", f"{name}.pem", f"{name}.key"
+
+
+def tls_settings(ca, cert, key):
+    own = {"cert": cert, "key": key}
+    settings = {"ca-file": ca, "client": own, "worker": own, "scheduler": own}
+    return dask.config.set({f"distributed.comm.tls.{name}": v for name, v in settings.items()})
+
+
+def test_tls_works_and_its_faults_are_named(client):
+    own, other = certificate("own"), certificate("other")
+    with tls_settings(*own):
+        secure = new_cluster(1, processes=False, protocol="tls", security=distributed.Security())
+    with secure:
+        address = secure.scheduler.address
+        with tls_settings(*own):
+            assert train(address, str(TRAIN), epochs=1).epochs == 1
+        for target, files, cause in [
+            (address, (None, None, None), "TLS needs certificates"),
+            (address, (own[0], "absent.pem", own[2]), "cannot load .*absent.pem"),
+            (address, (*own[:2], other[2]), "cannot load .*mismatch"),
+            (address, other, r"TLS failed \(self.signed"),
+            (address.replace("tls:", "tcp:"), own, "use a tls:// address"),
+            (client.scheduler.address.replace("tcp:", "tls:"), own, "scheduler use TLS"),
+        ]:
+            with tls_settings(*files), pytest.raises(ffmcli.FfmError, match=cause):
+                train(target, str(TRAIN))
+
+
+@pytest.mark.parametrize(
+    ("victim", "data", "model"),
+    [
+        ("scores/a.out", "a", "scores/a.out"),
+        ("scores/_SUCCESS", "a", "scores/_SUCCESS"),
+        ("scores/a.out", "a", "link"),
+        ("scores/link.out", "link", None),
+    ],
+)
+def test_predictions_never_replace_an_input(client, click_model, victim, data, model):
+    Path("scores").mkdir()
+    content = (click_model if model else TEST).read_bytes()
+    write("a", TEST.read_bytes())
+    Path("link").symlink_to(write(victim, content))
+    with pytest.raises(ffmcli.FfmError, match="also an input"):
+        ffmcli.predict_parts(data, model or click_model, "scores", cluster=client)
+    assert Path(victim).read_bytes() == content
 
 
 def test_the_commands_on_a_running_cluster(client):

@@ -97,12 +97,16 @@ def local_cluster(count: int, folder: str | None) -> Iterator[Any]:
         scratch = tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True)
     settings = {"temporary-directory": scratch.name, "distributed.worker.profile.enabled": False}
     with scratch, dask.config.set(settings):
-        cluster = distributed.LocalCluster(
-            n_workers=count, threads_per_worker=max(usable_cores() // count, 1), processes=True,
-            host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0,
-            scheduler_kwargs={"dashboard": False}, silence_logs=logging.CRITICAL,
-            preload=["ffmcli.cluster.connection"],
-        )  # fmt: skip
+        try:
+            cluster = distributed.LocalCluster(
+                n_workers=count, threads_per_worker=max(usable_cores() // count, 1), processes=True,
+                host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0,
+                scheduler_kwargs={"dashboard": False}, silence_logs=logging.CRITICAL,
+                preload=["ffmcli.cluster.connection"],
+            )  # fmt: skip
+        except (OSError, RuntimeError, *TIMEOUTS) as error:
+            cause = printable(str(first_cause(error)) or "it timed out")
+            raise FfmError(f"cannot start a local cluster: {cause}") from None
         with cluster:
             try:
                 yield cluster
@@ -125,10 +129,10 @@ def check_tls(address: str) -> None:
     try:
         security = distributed.Security()
         files = security.get_tls_config_for_role("client")
-        for setting in ("ca_file", "cert", "key"):
-            path = files[setting]
-            if path and "\n" not in path:  # a setting may also hold the text itself
-                open(path, "rb").close()
+        if files["ca_file"] and files["cert"]:  # otherwise Dask reads none
+            for path in filter(None, (files["ca_file"], files["cert"], files["key"])):
+                if "\n" not in path:  # a setting may also hold the text itself
+                    open(path, "rb").close()
         context = security.get_connection_args("client")["ssl_context"]
     except (OSError, ValueError) as error:
         raise FfmError(
@@ -165,10 +169,13 @@ def join(cluster: Any) -> Any:
     raise FfmError(f"cannot join the cluster at {quoted(address)}: {cause}")
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """Dask wraps a TLS fault, or retries it and reports a time-out."""
+    return first_cause(error.__cause__) if isinstance(error.__cause__, Exception) else error
+
+
 def why_not_joined(error: BaseException, address: str) -> str:
-    first = error
-    while first.__cause__:  # Dask wraps a TLS fault, or retries it and reports a time-out
-        first = first.__cause__
+    first = first_cause(error)
     if isinstance(first, ssl.SSLError):
         reason = getattr(first, "verify_message", None) or getattr(first, "reason", None) or first
         return f"TLS failed ({reason}); does the scheduler use TLS, with the same CA?"
