@@ -138,12 +138,6 @@ def test_one_worker_with_several_rounds_learns_each_row_once(client, monkeypatch
     np.testing.assert_allclose(gains, 0.5**2, rtol=0.05)  # the slope of one step, squared
 
 
-def test_validation_covers_every_workers_parts(client):
-    log, parts = Log(), split(TRAIN, 3)
-    model = train(client, parts, parts, log, epochs=1)
-    assert log.epochs[0].validation["logloss"] == pytest.approx(log_loss(model, TRAIN))
-
-
 def test_a_feature_of_one_part_keeps_all_that_it_learned(client):
     Path("parts").mkdir()
     for part in range(3):

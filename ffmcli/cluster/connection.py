@@ -160,7 +160,7 @@ def join(cluster: Any) -> Any:
 
     threading.Thread(target=attempt, daemon=True).start()
     if not wait([joined], 1.5 * CONNECT_SECONDS).done:
-        joined.add_done_callback(lambda late: late.exception() or leave(late.result()))
+        joined.add_done_callback(lambda late: None if late.exception() else leave(late.result()))
         cause = "it does not answer"
     elif error := joined.exception():
         cause = why_not_joined(error, address)

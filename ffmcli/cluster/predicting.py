@@ -86,7 +86,7 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
     load_model(job.model_path)  # its faults are best told here
     parts, (model_path,), folder = shared_parts(data), shared_parts(job.model_path), Path(out)
     names = output_names(parts, ".csv" if job.output.keep else ".out", folder)
-    outputs = [folder / name for name in (*names, MARKER)]
+    outputs = [folder / name for name in (*names, Path(MARKER))]
     protect_inputs(outputs, [*parts, model_path, *job.options.input_paths])
     with naming(out):
         folder.mkdir(exist_ok=True)
