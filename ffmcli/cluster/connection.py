@@ -151,11 +151,14 @@ def join(cluster: Any) -> Any:
     joined: Future[Any] = Future()
 
     def attempt() -> None:
+        # Made in two steps, to close one that fails halfway. Its finalizer would hang at exit.
+        client = distributed.Client.__new__(distributed.Client)
         try:
-            joined.set_result(
-                distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
-            )
+            client.__init__(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
+            joined.set_result(client)
         except Exception as error:  # of any kind, if what answers is no scheduler
+            with contextlib.suppress(Exception):
+                client.close(CLOSE_SECONDS)
             joined.set_exception(error)
 
     threading.Thread(target=attempt, daemon=True).start()
@@ -179,6 +182,8 @@ def why_not_joined(error: BaseException, address: str) -> str:
     if isinstance(first, ssl.SSLError):
         reason = getattr(first, "verify_message", None) or getattr(first, "reason", None) or first
         return f"TLS failed ({reason}); does the scheduler use TLS, with the same CA?"
+    if "cannot convert to SSL" in str(first):  # Tornado's words, if plain text came first
+        return "it answered in plain text; does the scheduler use TLS?"
     if isinstance(first, TIMEOUTS):
         return "it does not answer"
     if isinstance(error, distributed.comm.CommClosedError) or isinstance(
