@@ -80,6 +80,7 @@ class Budget:
             raise FfmError(
                 f"{what} would take {spell_size(needed + self.reserve)} with the program itself, "
                 f"and the limit is {spell_size(self.limit)}; raise --max-memory"
-                + f", or {advice}" * bool(advice)
+                + f", or {advice}"
+                * bool(advice)
             )
         return self.room(0) - needed

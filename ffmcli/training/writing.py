@@ -10,10 +10,12 @@ from ffmcli.core.model import predictions
 from ffmcli.core.rows import Source
 from ffmcli.formats.naming import class_names
 from ffmcli.formats.outputs import open_output
+from ffmcli.formats.table_budget import TableBudget
 from ffmcli.native.spelling import spell_numbers
 from ffmcli.training.scoring import Scoring
 
 PROBABILITY_DIGITS, VALUE_DIGITS = 6, 10
+PARQUET_BYTES = 24 << 20  # Arrow's writer
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ def write_output(scoring: Scoring, source: Source, path: str, output: Output) ->
 
 def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> None:
     """Predictions under a header, beside the columns to keep."""
+    model, is_parquet = scoring.model, path.lower().endswith(".parquet")
+    table = getattr(source, "table", None)
+    budget = table.budget if table else TableBudget(scoring.options, model.resident_bytes)
+    budget.claim("writer", PARQUET_BYTES * is_parquet, "writing Parquet", "write CSV")
     from ffmcli.formats.tables.encoder import TableRows, TableSource
     from ffmcli.formats.tables.writing import open_table
 
@@ -61,7 +67,7 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     title = "score" if raw else "prediction"
     titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
     with open_table(
-        path, kept, titles, output_digits(task, raw), escape, scoring.listener
+        path, kept, titles, output_digits(task, raw), escape, scoring.listener, budget.batches // 8
     ) as write:
         for scored in scoring.run(source):
             batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None

@@ -21,7 +21,8 @@ from ffmcli.formats.tables.cells import SPACES
 from ffmcli.formats.tables.names import numbered
 from ffmcli.formats.tables.staging import StagedFile
 
-HEAD_ROWS = 200
+HEAD_ROWS, SNIFFED_ROWS = 200, 2048
+CELL_BYTES = 64  # a Python string's overhead
 MAX_ROW_BYTES = 2_000_000
 DELIMITERS = ",;\t|"
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -108,14 +109,14 @@ def first_fault(file: StagedFile, form: Form, reported: str) -> DataError:
     return DataError(f"{file.name}: a quote is open or misplaced")
 
 
-def sniff(database: Any, file: StagedFile, **known: object) -> dict[str, Any]:
+def sniff(database: Any, pattern: str, **known: object) -> dict[str, Any]:
     settings = "".join(f", {name} = ${name}" for name in known)
     with contextlib.suppress(duckdb.Error):
         found = database.execute(
-            "SELECT Delimiter, Quote, Escape, HasHeader FROM sniff_csv($path, sample_size = 2048, "
-            f"null_padding = true, ignore_errors = true, comment = ''{settings}, "
-            "compression = 'none')",
-            {"path": file.pattern, **known},
+            "SELECT Delimiter, Quote, Escape, HasHeader FROM sniff_csv($path, "
+            f"sample_size = {SNIFFED_ROWS}, null_padding = true, ignore_errors = true, "
+            f"comment = ''{settings}, compression = 'none')",
+            {"path": pattern, **known},
         ).fetchone()
         return dict(zip(("delimiter", "quote", "escape", "header"), found, strict=True))
     return {}
@@ -130,10 +131,16 @@ def given_delimiter(options: Options) -> str | None:
 
 
 class Head:
-    """The first rows, read with one delimiter."""
+    """The first rows, read with one delimiter; fewer if they take more than `size` bytes."""
 
-    def __init__(self, file: StagedFile, form: Form, landmarks: set[str]) -> None:
-        self.form, self.records = form, list(islice(records(file, form), HEAD_ROWS))
+    def __init__(self, file: StagedFile, form: Form, landmarks: set[str], size: int) -> None:
+        self.form = form
+        self.records: list[Record] = []
+        for record in islice(records(file, form), HEAD_ROWS):
+            self.records.append(record)
+            size -= sum(map(len, record[1])) + CELL_BYTES * len(record[1])
+            if size < 0 and len(self.records) > 2:
+                break
         self.rows = [record for record in self.records if is_filled(record[1])]
         widths = Counter(len(cells) for _, cells in self.rows)
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -158,7 +165,7 @@ class Head:
 
 
 def choose_head(
-    file: StagedFile, sniffed: dict[str, Any], options: Options, known: Encoding | None
+    file: StagedFile, sniffed: dict[str, Any], options: Options, known: Encoding | None, size: int
 ) -> Head:
     quoted_by_others = b'"' in file.head(1 << 16) and sniffed.get("quote", '"') != '"'
     if known:
@@ -175,19 +182,21 @@ def choose_head(
         # The sniffer reports no quote if its sample has none; only tabs really go without.
         quote = "" if delimiter == "\t" and quoted_by_others else '"'
         form = Form(str(delimiter), quote, "\\" if sniffed.get("escape") == "\\" else quote)
-        heads.append(Head(file, form, landmarks))
+        heads.append(Head(file, form, landmarks, size))
         if heads[-1].header_row is not None:
             return heads[-1]
     fitting = (h for h in heads if known and len(known.table_columns) - h.width in (0, 1))
     return next(fitting, None) or next((head for head in heads if head.width > 1), heads[0])
 
 
-def read_form(database: Any, file: StagedFile, options: Options, known: Encoding | None) -> Form:
-    """A file without rows gets no names."""
+def read_form(
+    database: Any, file: StagedFile, options: Options, known: Encoding | None, room: int
+) -> Form:
+    """A file without rows gets no names. The rows that are looked at fit in `room` bytes."""
     given = given_delimiter(options)
-    head = choose_head(
-        file, sniff(database, file, **{"delim": given} if given else {}), options, known
-    )
+    sample = file.sample(2 * SNIFFED_ROWS, room // 32)  # each byte may be a cell, in a vector
+    sniffed = sniff(database, sample, **{"delim": given} if given else {})
+    head = choose_head(file, sniffed, options, known, room // 8)
     if not head.rows:
         return head.form
     check_charset(file, head.rows[0])
@@ -202,7 +211,7 @@ def read_form(database: Any, file: StagedFile, options: Options, known: Encoding
         first = next((at for at, (_, row) in enumerate(head.rows) if not head.is_title(row)), 0)
         if header is None:
             form = starting_at(first)
-            sniffed = sniff(database, file, delim=form.delimiter, skip=form.skipped)
+            sniffed = sniff(database, sample, delim=form.delimiter, skip=form.skipped)
             # Where all cells are text the sniffer assumes a header, but names don't recur.
             top, *others = (cells for _, cells in head.rows[first:])
             recurs = any(a and a == b for row in others for a, b in zip(top, row, strict=False))

@@ -17,6 +17,7 @@ from ffmcli.core.options import Options
 from ffmcli.core.rows import Rows
 from ffmcli.core.vocabulary import numbered
 from ffmcli.formats.encoding import Column, Encoding
+from ffmcli.formats.table_budget import ENTRY_BYTES
 from ffmcli.formats.tables import labels, times
 from ffmcli.formats.tables.cells import (
     DRESSED_NUMBER,
@@ -26,7 +27,7 @@ from ffmcli.formats.tables.cells import (
     read_numbers,
     split_cells,
 )
-from ffmcli.formats.tables.table import Batch, Table
+from ffmcli.formats.tables.table import BATCH_CELLS, Batch, Table
 from ffmcli.native.cells import Form
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -195,6 +196,13 @@ class TableSource:
         self.entries: Counter[int] = Counter()
         self.counting = threading.Lock()
 
+    @property
+    def resident_bytes(self) -> int:
+        """What reading takes beside a model and the budget's reserve."""
+        budget = self.table.budget
+        batches = min(budget.batches, budget.jobs * BATCH_CELLS * ENTRY_BYTES)
+        return max(sum(budget.claims.values()) + batches - self.options.budget.reserve, 0)
+
     def date_order(self, column: Column) -> str | None:
         """The file's own dates decide, where they can."""
         if self.options.date_order or column.kind != "time":
@@ -213,8 +221,11 @@ class TableSource:
         extra = [encoding.label] * self.labelled + [self.weight or ""] * bool(self.weight)
         wanted = list(dict.fromkeys([*(column.name for column in columns), *extra, *self.kept]))
         orders = [self.date_order(column) for column in columns]
+        separators = {column.name: column.separator for column in columns if column.separator}
+        time_columns = sum(column.kind == "time" for column in columns)
         for batch in self.table.batches(wanted):
-            yield partial(self.encode, batch, orders)
+            for piece in batch.pieces(self.table.budget, separators, time_columns):
+                yield partial(self.encode, piece, orders)
 
     def encode(self, batch: Batch, orders: Sequence[str | None]) -> TableRows:
         nothing: Any = np.empty(0)

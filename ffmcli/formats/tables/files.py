@@ -1,11 +1,13 @@
 """CSV, TSV and Parquet files, read by DuckDB. No name or cell of a user's goes into a query."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.errors import DataError, counted, printable, quoted
@@ -13,6 +15,7 @@ from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.formats.encoding import Encoding
 from ffmcli.formats.inputs import display_name
+from ffmcli.formats.table_budget import BUFFER_BYTES, TableBudget
 from ffmcli.formats.tables import delimited
 from ffmcli.formats.tables.cells import to_numpy
 from ffmcli.formats.tables.names import Names, numbered
@@ -24,16 +27,21 @@ FAULTS = (duckdb.Error, pa.ArrowException, OSError)  # Arrow passes DuckDB's on 
 SPARE_COLUMNS = 16  # with --on-error skip, catch the extra cells of a ragged row
 MAX_THREADS = 8
 PATH = "getvariable('path')"
+VECTOR_ROWS = 2048  # DuckDB reads so many at a time, however long they are
+VECTOR_COPIES = 3
+COLUMN_BYTES, THREAD_BYTES = 112 << 10, 16 << 20  # DuckDB's, for each column and further thread
+CELL_BYTES = 16  # in Arrow, without its text
+LONG_ROW = "a row is longer than the batch allows"
 
 
-def connect(options: Options) -> Any:
+def connect(threads: int, memory: int) -> Any:
     database = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
-            "threads": min(options.budget.readers(options.thread_count), MAX_THREADS),
+            "threads": threads,
             "temp_directory": "",
-            "memory_limit": f"{max(options.budget.limit // 8, 128 << 20)}B",
+            "memory_limit": f"{min(memory, 1 << 50)}B",
             "arrow_large_buffer_size": True,
         }
     )
@@ -41,13 +49,37 @@ def connect(options: Options) -> Any:
     return database
 
 
+def length_of(position: int, kind: str) -> str | None:
+    """An expression for about the bytes of a cell, unless its type has a fixed width."""
+    cell = f"#{position + 1}"
+    if kind in ("VARCHAR", "JSON"):
+        return f"strlen({cell})"
+    if kind == "BLOB":
+        return f"octet_length({cell})"
+    if re.fullmatch(r"U?(TINY|SMALL|BIG)?INT(EGER)?\[\]", kind):
+        return f"{CELL_BYTES} * len({cell})"
+    return f"4 * strlen({cell}::VARCHAR)" if re.search(r"\]$|^(STRUCT|MAP|VARIANT)", kind) else None
+
+
+def sum_of(terms: Sequence[str]) -> str:
+    """As a balanced tree, since DuckDB limits an expression's depth."""
+    if len(terms) <= 1:
+        return f"coalesce({terms[0]}, 0)" if terms else "0"
+    return f"({sum_of(terms[: len(terms) // 2])} + {sum_of(terms[len(terms) // 2 :])})"
+
+
 class Part:
     """One file. A part without a header borrows the training table's names."""
 
-    def __init__(self, file: StagedFile, options: Options, known: Encoding | None) -> None:
-        self.file, self.options, self.form = file, options, None
+    def __init__(
+        self, file: StagedFile, options: Options, known: Encoding | None, budget: TableBudget
+    ) -> None:
+        self.file, self.options, self.budget, self.form = file, options, budget, None
+        self.types: list[str] = []
+        self.longest_runs: dict[tuple[int, ...], dict[int, int]] = {}  # by the chosen columns
         self.decimal = options.decimal or "."
-        with connect(options) as database:
+        # The sniffer reserves far more than it touches; its sample bounds what it really takes.
+        with connect(1, sys.maxsize) as database:
             if options.format == "parquet" or file.head(4) == b"PAR1":
                 self.header, self.decimal, names = True, ".", self.parquet_names(database)
             else:
@@ -55,8 +87,11 @@ class Part:
                     rb"\xff\xfe|\xfe\xff|.?\x00", file.head(2)
                 ):  # --charset helps those
                     check_is_text(file.head(512), file.name)
-                self.form = delimited.read_form(database, file, options, known)
+                self.form = delimited.read_form(
+                    database, file, options, known, budget.batches + budget.free
+                )
                 self.header, names = self.form.header, list(self.form.names)
+                self.types = ["VARCHAR"] * len(names)
                 self.decimal = options.decimal or (known.decimal if known else ".")
         if known and names and not (self.header and known.header):
             names = self.borrowed(names, known)
@@ -78,6 +113,7 @@ class Part:
             described = database.execute(query, {"path": self.file.pattern}).description
         except FAULTS as error:
             raise self.fault(error) from None
+        self.types = [str(column[1]) for column in described]
         return [column[0].strip() for column in described]
 
     def fault(self, error: Exception) -> DataError:
@@ -88,11 +124,10 @@ class Part:
         cause = printable(str(error).replace(self.file.plain, self.file.name).splitlines()[0][:200])
         return DataError(f"{self.file.name} is not a whole Parquet file: {cause}")
 
-    def query(self, positions: Sequence[int]) -> tuple[str, dict[str, object]]:
-        """The chosen columns and, last, whether the row is ragged."""
-        chosen, form = "".join(f"#{position + 1}, " for position in positions), self.form
-        if not form:
-            return f"SELECT {chosen}false FROM read_parquet({PATH}, hive_partitioning = false)", {}
+    def source(self) -> tuple[str, str, dict[str, object]]:
+        """A query's FROM clause, an expression for whether a row is ragged, and their variables."""
+        if not (form := self.form):
+            return f"FROM read_parquet({PATH}, hive_partitioning = false)", "false", {}
         width, padded = len(form.names), self.options.on_error == "skip"
         columns = [f"c{number}" for number in numbered(width + padded * SPARE_COLUMNS)]
         # With padding, only a cell that the row lacks is null.
@@ -106,27 +141,83 @@ class Part:
             **({"null_padding": True, "nullstr": "\x01", "parallel": False} if padded else {}),
         }  # fmt: skip
         settings = "".join(f", {name} = getvariable('{name}')" for name in values)
-        return f"SELECT {chosen}{ragged} FROM read_csv({PATH}{settings}) WHERE {filled}", values
+        return f"FROM read_csv({PATH}{settings}) WHERE {filled}", ragged, values
 
     def place(self, first: int, row: int) -> str:
         if self.form:
             return f"{self.file.name}:{delimited.line_of(self.file, self.form, first + row)}"
         return f"{self.file.name}: row {first + row + 1}"
 
-    def arrow_batches(self, positions: Sequence[int], first: int) -> Iterator[Any]:
-        query, parameters = self.query(positions)
-        parameters["path"] = self.file.pattern
-        with connect(self.options) as database:
-            for name, value in parameters.items():  # a query with parameters would not stream
+    def claim_vectors(self, size: int) -> None:
+        """For `size` bytes of text that DuckDB holds at once."""
+        advice = "leave out --on-error skip" if self.form else "--ignore the column that has them"
+        excess = VECTOR_COPIES * size - self.budget.batches // 4
+        self.budget.claim("vectors", excess, f"the long cells of {self.file.name}", advice)
+
+    def select(self, columns: str, width: int, rows: int) -> Iterator[Any]:
+        """Arrow batches of `columns`, which are computed from `width` of the file's."""
+        budget, (source, _, variables) = self.budget, self.source()
+        width = len(self.types) if self.form else width
+        what = f"the {counted(width, 'column')} of {self.file.name}"
+        vectors = COLUMN_BYTES * width
+        budget.claim("columns", vectors - BUFFER_BYTES // 4, what)
+        # DuckDB may have a share of what no one has claimed, for more threads and large pages.
+        spare = budget.free // 8
+        threads = min(budget.readers, MAX_THREADS, 1 + spare // (THREAD_BYTES + vectors))
+        if self.form and VECTOR_COPIES * self.file.size > budget.batches // 4:
+            threads = max(threads, 2)  # only then does a vector end with its buffer
+        memory = BUFFER_BYTES + spare + 2 * vectors + budget.claims.get("vectors", 0)
+        with connect(threads, memory) as database:
+            if budget.batches < 256 << 20:
+                database.execute("SET streaming_buffer_size = '1MB'")
+            # A query with parameters would not stream.
+            for name, value in {**variables, "path": self.file.pattern}.items():
                 database.execute(f'SET VARIABLE "{name}" = ?', [value])
-            result = database.sql(query + f" OFFSET {first}" * bool(first))
-            yield from result.to_arrow_reader(batch_rows(len(positions)))
+            yield from database.sql(f"SELECT {columns} {source}").to_arrow_reader(rows)
+
+    def measure(self, length: str, width: int) -> dict[int, int]:
+        """For each power of two, the most bytes that a run of so many rows has."""
+        longest, lengths = {1 << power: 0 for power in range(17)}, np.zeros(1 << 16, np.int64)
+        for batch in self.select(f"{length}::BIGINT", width, 1 << 16):
+            lengths = np.append(lengths[-(1 << 16) :], to_numpy(batch.column(0)))
+            ends = np.cumsum(lengths)
+            for rows, most in longest.items():
+                longest[rows] = max(most, int((ends[rows:] - ends[:-rows]).max()))
+        return longest
+
+    def arrow_batches(self, positions: tuple[int, ...]) -> Iterator[Any]:
+        """The chosen columns and, last, whether the row is ragged.
+
+        DuckDB sizes batches by rows alone. So the query stops at a row that could make one too
+        large, and the next attempt measures all rows first.
+        """
+        width, room, (_, ragged, _) = len(positions), self.budget.batches // 8, self.source()
+        rows = min(batch_rows(width), max(room // (CELL_BYTES * max(width, 1)), 1))
+        length = sum_of([*filter(None, (length_of(at, self.types[at]) for at in positions))])
+        may_be_long = not self.form or self.file.size > room
+        if self.form and may_be_long and self.options.on_error == "skip":  # read on one thread
+            self.claim_vectors(self.file.longest_run(VECTOR_ROWS))
+        if positions in self.longest_runs:
+            longest = self.longest_runs[positions] or self.measure(length, width)
+            self.longest_runs[positions] = longest
+            rows = min(rows, max((run for run in longest if longest[run] <= room), default=1))
+            if not self.form:
+                self.claim_vectors(longest[VECTOR_ROWS])
+        elif may_be_long:
+            most = room // (rows if self.form else max(rows, VECTOR_ROWS))
+            ragged = f"CASE WHEN {length} > {most} THEN error('{LONG_ROW}') ELSE {ragged} END"
+        return self.select("".join(f"#{at + 1}, " for at in positions) + ragged, width, rows)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         positions, first = positions_of(self.names, wanted), 0
+        chosen = tuple(positions.values())
         while True:
+            skipped = first  # an earlier attempt has yielded those
             try:
-                for batch in self.arrow_batches(list(positions.values()), first):
+                for batch in self.arrow_batches(chosen):
+                    batch, skipped = batch[min(skipped, len(batch)) :], max(skipped - len(batch), 0)
+                    if not len(batch):
+                        continue
                     *columns, ragged = batch.columns
                     yield Batch(
                         dict(zip(positions, columns, strict=True)), len(batch),
@@ -135,7 +226,10 @@ class Part:
                     first += len(batch)
                 return
             except FAULTS as error:
-                if not self.form or self.file.is_tidy:
+                if LONG_ROW in str(error) and chosen not in self.longest_runs:
+                    self.longest_runs[chosen] = {}
+                    continue
+                if not self.form or self.file.is_tidy or "Out of Memory" in str(error):
                     raise self.fault(error) from None
             self.file.tidy()
 
@@ -150,6 +244,7 @@ class FileTable:
         options: Options,
         listener: Listener,
         known: Encoding | None = None,
+        budget: TableBudget | None = None,
     ) -> None:
         self.name, self.options, self.listener, self.known = (
             display_name(name),
@@ -157,6 +252,7 @@ class FileTable:
             listener,
             known,
         )
+        self.budget = budget or TableBudget(options)
         self.files = [StagedFile(path, options) for path in paths]
         self.opened: dict[int, Part] = {}
         first = next(self.parts(), None)
@@ -172,7 +268,7 @@ class FileTable:
     def parts(self) -> Iterator[Part]:
         for number, file in enumerate(self.files):
             if number not in self.opened:
-                self.opened[number] = part = Part(file, self.options, self.known)
+                self.opened[number] = part = Part(file, self.options, self.known, self.budget)
                 if part.form and part.form.titles:
                     self.listener.warn(
                         f"{file.name}: skipped {counted(len(part.form.titles), 'title line')} "

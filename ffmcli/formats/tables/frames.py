@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from ffmcli.core.arrays import spans
+from ffmcli.formats.table_budget import TableBudget
 from ffmcli.formats.tables.names import Names
 from ffmcli.formats.tables.table import Batch, batch_rows, positions_of
 
@@ -34,6 +35,7 @@ class FrameTable:
         columns += extra.items()
         self.names = Names([str(name).strip() for name, _ in columns], self.name)
         self.columns = [values for _, values in columns]
+        self.budget = TableBudget()  # the frame and its libraries are the caller's memory
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         arrays = {

@@ -1,5 +1,6 @@
 """One pass over a training table: what each column holds, counted on the training rows."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,10 @@ from ffmcli.formats.tables.tallies import NumberTally, TextTally
 from ffmcli.native.cells import Form
 
 DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14
+# Bytes for a distinct value, and copies of its text: in a tally, and then in an encoding, which
+# is Python objects, JSON and an index. One wide character makes Python's whole string wide.
+TALLY_BYTES, TALLY_COPIES, STAMP_BYTES = 96, 3, 400
+ENCODING_BYTES, ENCODING_COPIES, WIDE_ENCODING_COPIES = 192, 5, 14
 
 
 class ColumnProfile:
@@ -77,6 +82,18 @@ class ColumnProfile:
         self.stamps.add(stamps[trains & (stamps >= 0)].astype(np.float64))
         return True
 
+    def tally_bytes(self) -> int:
+        values = len(self.text) + len(self.numbers)
+        text = TALLY_COPIES * self.text.text_bytes
+        return TALLY_BYTES * values + text + STAMP_BYTES * len(self.stamps)
+
+    def encoding_bytes(self, min_count: int) -> int:
+        values, text = self.text.common(min_count)
+        if self.role.kind not in ("binned", "numeric", "raw-numeric"):
+            values += self.numbers.common(min_count)
+        copies = ENCODING_COPIES if self.text.is_ascii else WIDE_ENCODING_COPIES
+        return ENCODING_BYTES * values + copies * text
+
     def merge(self, other: "ColumnProfile") -> None:
         readings = {each.reads for each in (self, other) if each.has_values or each.reads == "text"}
         self.orders &= other.orders
@@ -118,7 +135,18 @@ def take_profile(
 ) -> Profile:
     columns = {name: ColumnProfile(name, role) for name, role in roles.features.items()}
     profile, budget, seen = Profile(columns, TextTally()), options.budget, 0
-    for batch in in_background(lambda batch: batch, table.batches(roles.wanted), 1, 2):
+    separators = {name: role.separator for name, role in roles.features.items() if role.separator}
+
+    def pieces() -> Iterator[Batch]:
+        for batch in table.batches(roles.wanted):
+            yield from batch.pieces(table.budget, separators, 0)
+
+    def claim(sizes: Mapping[str, int], advice: str = "") -> None:
+        total = sum(sizes.values()) + (TALLY_COPIES + ENCODING_COPIES) * profile.labels.text_bytes
+        advice += f"--ignore {quoted(max(sizes, key=sizes.__getitem__, default=''))}"
+        table.budget.claim("values", total, f"the distinct values of {table.name}", advice)
+
+    for batch in in_background(lambda batch: batch, pieces(), 1, 2):
         if batch.ragged is not None and batch.ragged.any():
             whole = {name: array.filter(~batch.ragged) for name, array in batch.columns.items()}
             batch = replace(batch, columns=whole, size=int((~batch.ragged).sum()))
@@ -134,6 +162,7 @@ def take_profile(
         for column in columns.values():
             column.add(batch, trains)
         profile.rows += int(trains.sum())
+        claim({name: each.tally_bytes() for name, each in columns.items()})
         sizes = {name: len(each.text) + len(each.numbers) for name, each in columns.items()}
         if budget.room(sum(sizes.values())) < 0:
             raise TrainingError(
@@ -141,4 +170,12 @@ def take_profile(
                 f"raise --max-memory, or --ignore {quoted(max(sizes, key=sizes.__getitem__))}"
             )
         listener.progress("fitting", profile.rows, None)
+    min_count = options.table_min_count
+    claim(
+        {
+            name: each.tally_bytes() + each.encoding_bytes(min_count)
+            for name, each in columns.items()
+        },
+        "raise --min-count, or ",
+    )
     return profile

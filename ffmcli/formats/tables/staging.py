@@ -9,12 +9,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO
 
+import numpy as np
+
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import Options
 from ffmcli.core.store import temporary_space
 from ffmcli.formats.inputs import STANDARD_STREAM, display_name, open_input
 
 CHUNK = 1 << 20
+LONGEST_LINE = 4 << 20  # more than a row may have
 
 
 class StagedFile:
@@ -77,6 +80,29 @@ class StagedFile:
     def pattern(self) -> str:
         """DuckDB takes every path for a pattern."""
         return glob.escape(self.stage())
+
+    @property
+    def size(self) -> int:
+        return os.path.getsize(self.stage())
+
+    def sample(self, lines: int, size: int) -> str:
+        """A pattern for the file or, if its first lines are over `size`, for a copy of fewer."""
+        head = []
+        with open(self.stage(), encoding="latin-1", newline="") as file:
+            while len(head) < lines and (size > 0 or len(head) < 2):
+                head.append(file.readline(LONGEST_LINE))
+                size -= len(head[-1])
+        if size > 0:
+            return self.pattern
+        return glob.escape(self.keep(lambda: head.pop(0).encode("latin-1") if head else b""))
+
+    def longest_run(self, lines: int) -> int:
+        """At least the bytes of any run of so many lines."""
+        with open(self.stage(), "rb") as file:
+            blocks = iter(lambda: file.read(CHUNK), b"")
+            ends = np.cumsum([max(block.count(b"\n"), block.count(b"\r")) for block in blocks])
+        spans = np.searchsorted(ends, ends + lines) - np.arange(len(ends)) + 1
+        return min(int(spans.max(initial=0)) * CHUNK, self.size)
 
     def head(self, size: int) -> bytes:
         with open(self.stage(), "rb") as file:

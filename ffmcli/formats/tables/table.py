@@ -1,18 +1,22 @@
 """A table as the encoder sees it: named columns, a batch of rows at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ffmcli.core.arrays import Mask
+from ffmcli.core.arrays import I64, Mask
 from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.rows import Rows
-from ffmcli.formats.tables.cells import Cells, as_cells
+from ffmcli.formats.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
+from ffmcli.formats.tables.cells import Cells, as_cells, buffers, to_numpy
 from ffmcli.formats.tables.names import Names
 
 BATCH_CELLS = 600_000
+TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 
 
 def batch_rows(columns: int) -> int:
@@ -46,12 +50,61 @@ class Batch:
 
         rows.reject(bad, complaint)
 
+    def cut(self, start: int, stop: int) -> "Batch":
+        return replace(
+            self,
+            columns={name: array[start:stop] for name, array in self.columns.items()},
+            size=stop - start,
+            place=lambda row, place=self.place: place(start + row),  # type: ignore[misc]
+            ragged=None if self.ragged is None else self.ragged[start:stop],
+        )
+
+    def row_bytes(self, separators: Mapping[str, str], times: int) -> I64:
+        """The memory that a job takes for each row."""
+        sizes = np.full(self.size, ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times))
+        for name, array in self.columns.items():
+            if pa.types.is_primitive(array.type):
+                continue
+            try:
+                cells = as_cells(array, separators.get(name, "|"))
+            except pa.ArrowException:  # it may still be copied to a Parquet file
+                sizes += TEXT_COPIES * array.nbytes // self.size
+                continue
+            sizes += TEXT_COPIES * np.diff(buffers(cells)[0])
+            if name in separators:
+                sizes += ENTRY_BYTES * to_numpy(pc.count_substring(cells, separators[name]))
+        return sizes
+
+    def pieces(
+        self, budget: TableBudget, separators: Mapping[str, str], times: int
+    ) -> Iterator["Batch"]:
+        """Cut it to the size of a job. `times` counts the columns that hold times."""
+        most = self.size * ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times) + sum(
+            array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
+            for name, array in self.columns.items()
+        )
+        if most <= budget.job_bytes or not self.size:
+            yield self
+            return
+        sizes = self.row_bytes(separators, times)
+        ends, start = np.cumsum(sizes), 0
+        if sizes.max() > budget.job_bytes:
+            excess = (int(sizes.max()) - budget.job_bytes) * budget.jobs
+            advice = "use fewer threads" * (budget.readers > 1)
+            budget.claim("long rows", excess, "the table's longest rows", advice)
+        while start < self.size:
+            end = ends[start] - sizes[start] + budget.job_bytes
+            stop = max(int(np.searchsorted(ends, end, "right")), start + 1)
+            yield self.cut(start, stop)
+            start = stop
+
 
 class Table(Protocol):
     name: str
     names: Names
     header: bool
     delimiter: str | None
+    budget: TableBudget
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         """All rows, in order. It may be called again."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.arrays import F64, I64, Mask
-from ffmcli.formats.tables.cells import TEXT, Cells, keys_of, trimmed
+from ffmcli.formats.tables.cells import TEXT, Cells, buffers, keys_of, trimmed
 from ffmcli.native.idmap import IdMap
 
 
@@ -16,6 +16,7 @@ class TextTally:
     def __init__(self) -> None:
         self.map, self.counts = IdMap(), np.zeros(0, np.int64)
         self.chunks: list[Cells] = []
+        self.text_bytes, self.is_ascii = 0, True
 
     def __len__(self) -> int:
         return len(self.map)
@@ -25,12 +26,23 @@ class TextTally:
         indices, unknown = self.map.find(keys)
         if unknown:
             self.chunks.append(trimmed(cells.take(self.map.add(keys, indices, unknown))))
+            offsets, text = buffers(self.chunks[-1])
+            self.text_bytes += int(offsets[-1])
+            self.is_ascii &= bool(text[: offsets[-1]].max(initial=0) < 128)
         if len(self) > len(self.counts):
             self.counts = np.concatenate([self.counts, np.zeros(len(self), np.int64)])
         np.add.at(self.counts, indices, counts.astype(np.int64))
 
     def result(self) -> tuple[Cells, I64]:
-        return pa.chunked_array(self.chunks, TEXT).combine_chunks(), self.counts[: len(self)]
+        if len(self.chunks) != 1:
+            self.chunks = [pa.chunked_array(self.chunks, TEXT).combine_chunks()]
+        return self.chunks[0], self.counts[: len(self)]
+
+    def common(self, min_count: int) -> tuple[int, int]:
+        """The number of values that were counted so often, and their bytes."""
+        common = self.counts[: len(self)] >= min_count
+        lengths = [np.empty(0, np.int64), *(np.diff(buffers(chunk)[0]) for chunk in self.chunks)]
+        return int(common.sum()), int(np.concatenate(lengths)[common].sum())
 
     def merge(self, other: "TextTally") -> None:
         self.add(*other.result())
@@ -53,6 +65,10 @@ class NumberTally:
 
     def __len__(self) -> int:
         return sum(len(values) for values, _ in self.parts)
+
+    def common(self, min_count: int) -> int:
+        """At most so many exact values were counted so often."""
+        return 0 if self.dropped_bits else int((self.result()[1] >= min_count).sum())
 
     def add(self, numbers: F64) -> None:
         self.add_counts(*np.unique(numbers, return_counts=True))

@@ -15,6 +15,7 @@ from ffmcli.formats.outputs import FORMULA, open_output
 from ffmcli.formats.tables.cells import TEXT, Cells, as_cells, buffers, matches
 from ffmcli.native.spelling import spell_numbers
 
+GROUP_ROWS, ARRAY_BYTES = 1 << 16, 1 << 10
 Write = Callable[[Sequence[Any], F64], None]  # the kept columns, and the predictions
 
 
@@ -58,8 +59,9 @@ def open_table(
     digits: int,
     escape_formulas: bool,
     listener: Listener,
+    group_bytes: int,
 ) -> Iterator[Write]:
-    """Parquet or TSV by the path's suffix, else CSV."""
+    """Parquet or TSV by the path's suffix, else CSV. `group_bytes` bounds Parquet's row groups."""
     names = [*kept, *predicted]
     if clashes := set(kept) & set(predicted):
         raise OptionError(f"--keep {quoted(clashes.pop())} would give two columns that name")
@@ -68,16 +70,30 @@ def open_table(
             from pyarrow import parquet
 
             writers: list[Any] = []
+            group: list[Any] = []  # the writer keeps facts on each group, so none should be tiny
+            rows = size = 0
+
+            def write_group() -> None:
+                nonlocal rows, size
+                if group:
+                    writers[0].write_table(pa.concat_tables(group))
+                group.clear()
+                rows = size = 0
 
             def write_parquet(columns: Sequence[Any], values: F64) -> None:
+                nonlocal rows, size
                 table = pa.table([*columns, *np.ascontiguousarray(values.T)], names)
                 if not writers:
                     writers.append(cleanup.enter_context(parquet.ParquetWriter(file, table.schema)))
-                writers[0].write_table(table.cast(writers[0].schema))
+                group.append(table.cast(writers[0].schema))
+                rows, size = rows + len(table), size + table.nbytes + ARRAY_BYTES * len(names)
+                if rows >= GROUP_ROWS or size >= group_bytes:
+                    write_group()
 
             yield write_parquet
             if not writers:
                 write_parquet([pa.array([], TEXT)] * len(kept), np.empty((0, len(predicted))))
+            write_group()
             return
         delimiter = "\t" if path.lower().endswith(".tsv") else ","
         writer = DelimitedWriter(delimiter, escape_formulas, listener)
