@@ -17,7 +17,10 @@ ENTRY_BYTES, TEXT_COPIES = 80, 4
 
 
 def library_bytes() -> int:
-    has_pandas = sys.modules.get("pandas") or importlib.util.find_spec("pandas")
+    try:
+        has_pandas = "pandas" in sys.modules or importlib.util.find_spec("pandas")
+    except ImportError:  # the command keeps it out
+        return LIBRARY_BYTES
     return LIBRARY_BYTES + PANDAS_BYTES * bool(has_pandas)
 
 
@@ -46,10 +49,6 @@ class TableBudget:
     def jobs(self) -> int:
         """In flight: two for each thread, one being cut and one being taken."""
         return 2 * self.readers + 2
-
-    @property
-    def job_bytes(self) -> int:
-        return self.batches // self.jobs
 
     @property
     def free(self) -> int:

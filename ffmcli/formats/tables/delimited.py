@@ -194,7 +194,7 @@ def read_form(
 ) -> Form:
     """A file without rows gets no names. The rows that are looked at fit in `room` bytes."""
     given = given_delimiter(options)
-    sample = file.sample(2 * SNIFFED_ROWS, room // 32)  # each byte may be a cell, in a vector
+    sample = file.sample(2 * SNIFFED_ROWS, room // 64)  # each byte may be a cell, in a vector
     sniffed = sniff(database, sample, **{"delim": given} if given else {})
     head = choose_head(file, sniffed, options, known, room // 8)
     if not head.rows:

@@ -222,9 +222,10 @@ class TableSource:
         wanted = list(dict.fromkeys([*(column.name for column in columns), *extra, *self.kept]))
         orders = [self.date_order(column) for column in columns]
         separators = {column.name: column.separator for column in columns if column.separator}
+        budget = self.table.budget
         time_columns = sum(column.kind == "time" for column in columns)
         for batch in self.table.batches(wanted):
-            for piece in batch.pieces(self.table.budget, separators, time_columns):
+            for piece in batch.pieces(budget, budget.jobs, separators, time_columns):
                 yield partial(self.encode, piece, orders)
 
     def encode(self, batch: Batch, orders: Sequence[str | None]) -> TableRows:

@@ -21,10 +21,11 @@ from ffmcli.formats.tables.table import Batch, Table
 from ffmcli.formats.tables.tallies import NumberTally, TextTally
 from ffmcli.native.cells import Form
 
+PIECES = 3  # one is counted, and two wait
 DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14
 # Bytes for a distinct value, and copies of its text: in a tally, and then in an encoding, which
 # is Python objects, JSON and an index. One wide character makes Python's whole string wide.
-TALLY_BYTES, TALLY_COPIES, STAMP_BYTES = 96, 3, 400
+TALLY_BYTES, TALLY_COPIES, STAMP_BYTES = 96, 3, 256
 ENCODING_BYTES, ENCODING_COPIES, WIDE_ENCODING_COPIES = 192, 5, 14
 
 
@@ -83,9 +84,8 @@ class ColumnProfile:
         return True
 
     def tally_bytes(self) -> int:
-        values = len(self.text) + len(self.numbers)
-        text = TALLY_COPIES * self.text.text_bytes
-        return TALLY_BYTES * values + text + STAMP_BYTES * len(self.stamps)
+        values = len(self.text) + len(self.numbers) + len(self.stamps)
+        return TALLY_BYTES * values + TALLY_COPIES * self.text.text_bytes
 
     def encoding_bytes(self, min_count: int) -> int:
         values, text = self.text.common(min_count)
@@ -139,10 +139,11 @@ def take_profile(
 
     def pieces() -> Iterator[Batch]:
         for batch in table.batches(roles.wanted):
-            yield from batch.pieces(table.budget, separators, 0)
+            yield from batch.pieces(table.budget, PIECES, separators)
 
     def claim(sizes: Mapping[str, int], advice: str = "") -> None:
         total = sum(sizes.values()) + (TALLY_COPIES + ENCODING_COPIES) * profile.labels.text_bytes
+        total += STAMP_BYTES * max((len(each.stamps) for each in columns.values()), default=0)
         advice += f"--ignore {quoted(max(sizes, key=sizes.__getitem__, default=''))}"
         table.budget.claim("values", total, f"the distinct values of {table.name}", advice)
 

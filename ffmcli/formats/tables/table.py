@@ -76,24 +76,25 @@ class Batch:
         return sizes
 
     def pieces(
-        self, budget: TableBudget, separators: Mapping[str, str], times: int
+        self, budget: TableBudget, jobs: int, separators: Mapping[str, str], times: int = 0
     ) -> Iterator["Batch"]:
-        """Cut it to the size of a job. `times` counts the columns that hold times."""
+        """Cut it so that so many jobs fit at once. `times` counts the columns that hold times."""
+        size = budget.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times) + sum(
             array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
             for name, array in self.columns.items()
         )
-        if most <= budget.job_bytes or not self.size:
+        if most <= size or not self.size:
             yield self
             return
         sizes = self.row_bytes(separators, times)
         ends, start = np.cumsum(sizes), 0
-        if sizes.max() > budget.job_bytes:
-            excess = (int(sizes.max()) - budget.job_bytes) * budget.jobs
+        if sizes.max() > size:
+            excess = (int(sizes.max()) - size) * jobs
             advice = "use fewer threads" * (budget.readers > 1)
             budget.claim("long rows", excess, "the table's longest rows", advice)
         while start < self.size:
-            end = ends[start] - sizes[start] + budget.job_bytes
+            end = ends[start] - sizes[start] + size
             stop = max(int(np.searchsorted(ends, end, "right")), start + 1)
             yield self.cut(start, stop)
             start = stop

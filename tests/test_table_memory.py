@@ -1,0 +1,77 @@
+"""--max-memory holds while tables are read and written."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from helpers import SCRIPTS, ffm, refusal, write
+from pyarrow import parquet
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's peak RSS")
+
+# A child's peak starts at its parent's size, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)"""
+
+
+def within(limit, *words, status=0):
+    """Run a command, hold its peak to `limit` MiB, and return its last message."""
+    command = [SCRIPTS / "ffm", *words, "-s", "64", "--max-memory", f"{limit}M"]
+    result = subprocess.run(
+        [sys.executable, "-c", MEASURE, *command], capture_output=True, text=True, timeout=120
+    )
+    assert result.returncode == status, result.stderr
+    assert int(result.stdout) <= limit << 10
+    return result.stderr.splitlines()[-1] if status else ""
+
+
+def table(name, cells):
+    return write(name, "y,a\n" + "".join(f"{at % 2},{cell}\n" for at, cell in enumerate(cells)))
+
+
+def test_long_cells_after_short_ones_are_kept_whole_and_in_order():
+    cells = [f"v{at % 3}" for at in range(70_000)] + [f"{at % 7}x" * 10_000 for at in range(3000)]
+    ffm("train", table("short.csv", cells[:100]), "model", "--label", "y", "-t", 1)
+    within(256, "predict", table("long.csv", cells), "model", "out.parquet", "--keep", "a")
+    assert parquet.read_table("out.parquet")["a"].to_pylist() == cells
+
+
+def test_cells_with_many_parts():
+    data = table("parts.csv", ["|".join("ab" * 1000)] * 2000)
+    within(200, "convert", data, "out", "--label", "y", "--multi", "a=|")
+    entries = " 0:0:1 0:1:1" * 1000
+    assert Path("out").read_text() == f"0{entries}\n1{entries}\n" * 1000
+
+
+def test_a_bad_row_in_a_later_piece_has_its_own_line():
+    data = write("bad.csv", "y,a\n" + f"1,{'a|' * 500}\n" * 900 + "maybe,a\n")
+    flags = "--label", "y", "--multi", "a=|", "--max-memory", "256M"
+    assert "bad.csv:902:" in refusal("convert", data, "out", *flags)
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [(70, "reading a table"), (256, "distinct values"), (256, "columns"), (256, "long cells")],
+)
+def test_what_cannot_fit_is_refused_within_the_limit(limit, cause):
+    if cause == "columns":
+        data = write("wide.csv", "y," + ",".join(f"c{at}" for at in range(3000)) + "\n")
+        write(data, Path(data).read_text() + ("1" + ",a" * 3000 + "\n") * 2100)
+    elif cause == "long cells":
+        data, cells = "long.parquet", pa.DictionaryArray.from_arrays([0] * 3000, ["x" * 100_000])
+        parquet.write_table(pa.table({"y": [0, 1] * 1500, "a": cells}), data)
+    else:
+        data = table("values.csv", (f"{at // 2}{'x' * 4000}" for at in range(10_000)))
+    message = within(limit, "convert", data, "out", "--label", "y", status=1)
+    assert cause in message
+    assert "--max-memory" in message
+
+
+def test_a_limit_that_python_cannot_meet_still_runs():
+    ffm("convert", table("t.csv", "aabb"), "out", "--label", "y", "--max-memory", "8M")
+    assert Path("out").read_text() == "0 0:0:1\n1 0:0:1\n0 0:1:1\n1 0:1:1\n"
