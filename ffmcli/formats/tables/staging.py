@@ -87,7 +87,7 @@ class StagedFile:
 
     def sample(self, lines: int, size: int) -> str:
         """A pattern for the file or, if its first lines are over `size`, for a copy of fewer."""
-        head = []
+        head: list[str] = []
         with open(self.stage(), encoding="latin-1", newline="") as file:
             while len(head) < lines and (size > 0 or len(head) < 2):
                 head.append(file.readline(LONGEST_LINE))
