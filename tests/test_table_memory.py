@@ -35,17 +35,17 @@ def table(name, cells):
 
 
 def test_long_cells_after_short_ones_are_kept_whole_and_in_order():
-    cells = [f"v{at % 3}" for at in range(70_000)] + [f"{at % 7}x" * 10_000 for at in range(3000)]
+    cells = [f"v{at % 3}" for at in range(70_000)] + [f"{at % 7}x" * 10_000 for at in range(10_000)]
     ffm("train", table("short.csv", cells[:100]), "model", "--label", "y", "-t", 1)
-    within(256, "predict", table("long.csv", cells), "model", "out.parquet", "--keep", "a")
+    within(224, "predict", table("long.csv", cells), "model", "out.parquet", "--keep", "a")
     assert parquet.read_table("out.parquet")["a"].to_pylist() == cells
 
 
 def test_cells_with_many_parts():
-    data = table("parts.csv", ["|".join("ab" * 1000)] * 2000)
+    data = table("parts.csv", ["|".join("ab" * 1000)] * 4000)
     within(200, "convert", data, "out", "--label", "y", "--multi", "a=|")
     entries = " 0:0:1 0:1:1" * 1000
-    assert Path("out").read_text() == f"0{entries}\n1{entries}\n" * 1000
+    assert Path("out").read_text() == f"0{entries}\n1{entries}\n" * 2000
 
 
 def test_a_bad_row_in_a_later_piece_has_its_own_line():

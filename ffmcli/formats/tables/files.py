@@ -166,7 +166,8 @@ class Part:
         threads = min(budget.readers, MAX_THREADS, 1 + spare // (THREAD_BYTES + vectors))
         if self.form and VECTOR_COPIES * self.file.size > budget.batches // 4:
             threads = max(threads, 2)  # only then does a vector end with its buffer
-        memory = BUFFER_BYTES + spare + 2 * vectors + budget.claims.get("vectors", 0)
+        # Its limit counts vectors that it reserves and never touches.
+        memory = BUFFER_BYTES + 2 * spare + 6 * vectors + budget.claims.get("vectors", 0)
         with connect(threads, memory) as database:
             if budget.batches < 256 << 20:
                 database.execute("SET streaming_buffer_size = '1MB'")
