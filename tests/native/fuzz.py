@@ -83,6 +83,7 @@ def main():
     corpus = Path(tempfile.mkdtemp(prefix=f"{reader}-", dir="."))
     for number, seed in enumerate(seeds(reader)):
         (corpus / str(number)).write_bytes(seed)
+    attempt(seed)  # so that late imports do not count against the time limit
     atheris.Setup([program, str(corpus), *flags], attempt)
     atheris.Fuzz()
 

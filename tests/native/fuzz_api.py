@@ -20,7 +20,7 @@ OPTIONS = {
     "accumulators": ["weight", "feature"], "average": [False, True], "linear": [True, False],
     "threads": [1, 1, 2, 5], "epochs": [1, 2], "on_error": ["skip", "stop"],
 }  # fmt: skip
-TEXT_OPTIONS = {"names": [False, False, True], "per_field_ids": [False, True]}
+TEXT_OPTIONS = {"names": [False, False, True], "per_field_ids": [False, False, True]}
 
 
 class Choices:
@@ -44,9 +44,9 @@ class Choices:
         form = self.pick(["{0}:{1}:{2}", "{0}:{1}:{2}", "{1}:{2}", "{1}"])
         form = form.replace("{1}", "w{1}") if self.seldom() else form
         fields, ids = FIELDS[self.below(4) :][: 1 + self.below(8)], IDS[self.below(8) :]
-        labels = self.pick([[0, 1], [0, 1], [0, 1], [0, 1, 2], ["0:2", "1:0", 1], [0, 1, "x"]])
+        labels = self.pick([[0, 1, 2], ["0:2", "1:0", 1], [0, 1, "x"]]) if self.seldom() else [0, 1]
         lines = []
-        for _ in range(1 + self.below(6)):
+        for _ in range(2 + self.below(6)):
             entries = [
                 form.format(self.pick(fields), self.pick(ids), self.pick(VALUES))
                 for _ in range(self.below(7))
@@ -76,7 +76,8 @@ class Choices:
     def damaged(self, array):
         array = array.copy()
         if array.size and array.dtype.kind == "i" and self.below(4):
-            array.flat[self.below(array.size)] = self.pick([-1, 0, 1, 5, 99, 2**31 - 1, -(2**31)])
+            wrong = np.array(self.pick([-1, 0, 1, 5, 99, 2**31 - 1, -(2**31)]))
+            array.flat[self.below(array.size)] = wrong.astype(array.dtype)
             return array
         return self.pick([array[1:], array[:-1], array[:0], array[None], self.recast(array)])
 
