@@ -99,13 +99,11 @@ def is_sound(matrix: Any) -> bool:
     )
 
 
-def check_matrix(matrix: Any) -> None:
+def check_indices(matrix: Any) -> None:
     """SciPy's compiled code trusts a sparse matrix's indices, and its constructors check few."""
-    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
-        raise DataError("a matrix must have rows and columns of real numbers")
-    if not is_sound(matrix):
+    if hasattr(matrix, "tocsr") and matrix.ndim == 2 and not is_sound(matrix):
         raise DataError(
-            f"the sparse matrix is damaged: its indices do not fit its values and its shape, "
+            "the sparse matrix is damaged: its indices do not fit its values and its shape, "
             f"{matrix.shape}"
         )
 
@@ -118,7 +116,9 @@ class MatrixSource(Source):
     def __init__(
         self, matrix: Any, fields: Any, labels: Any, weights: Any, model: Model | None
     ) -> None:
-        check_matrix(matrix)
+        if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+            raise DataError("a matrix must have rows and columns of real numbers")
+        check_indices(matrix)
         self.matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else unmasked(matrix)
         rows, columns = matrix.shape
         self.labels = one_for_each(labels, rows, "labels", "rows")
