@@ -2,11 +2,24 @@
 
 import importlib
 import os
+import sys
+
+
+class WithoutPandas:
+    """Arrow imports pandas wherever it finds it. That takes 40 MB, and no command needs it."""
+
+    def find_spec(self, name: str, _path: object, _target: object = None, /) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the command does not use pandas", name=name)
 
 
 def launch(module: str, program: str) -> None:
     # Only `recommend` needs BLAS; its idle threads would slow start-up and spin on our cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps tens of MB that were freed, which --max-memory would count.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if not any(word.startswith("--cluster") for word in sys.argv):  # Dask compares its packages
+        sys.meta_path.insert(0, WithoutPandas())
     from ffmcli.cli.process import run
 
     run(lambda: importlib.import_module(f"ffmcli.cli.{module}").COMMANDS[program], program)

@@ -67,10 +67,9 @@ class Budget:
     def claim(self, needed: int, what: str, advice: str = "") -> int:
         """Return the room that is left beside `needed` bytes, or refuse in words."""
         if needed > self.room(0):
+            advice = advice and f", or {advice}"
             raise FfmError(
                 f"{what} would take {spell_size(needed + self.reserve)} with the program itself, "
-                f"and the limit is {spell_size(self.limit)}; raise --max-memory"
-                + f", or {advice}"
-                * bool(advice)
+                f"and the limit is {spell_size(self.limit)}; raise --max-memory{advice}"
             )
         return self.room(0) - needed

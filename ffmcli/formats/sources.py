@@ -17,6 +17,7 @@ from ffmcli.core.splits import Split
 from ffmcli.formats.encoding import Encoding
 from ffmcli.formats.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
 from ffmcli.formats.model_file import load_model
+from ffmcli.formats.table_budget import TableBudget, encoding_bytes
 from ffmcli.formats.text import Dialect, LineSource, TextSource
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
@@ -122,6 +123,8 @@ class Reader:
         if not self.is_table(data):
             longest = self.options.budget.limit // LIMIT_PER_LINE_BYTE
             return TextSource(data.name, data.paths, self.dialect, max_line_bytes=longest)
+        budget = TableBudget(self.options, self.model.resident_bytes if self.model else 0)
+        budget.claim("encoding", encoding_bytes(self.encoding), "the table's encoding")
         from ffmcli.formats.tables.files import FileTable
 
         known = encoder_of(self.encoding).encoding if self.encoding else None
@@ -131,7 +134,7 @@ class Reader:
         if known and some_columns:
             known = replace(known, header=True)
             options = options if options.header is False else options.updated(header=True)
-        return FileTable(data.name, data.paths, options, self.listener, known)
+        return FileTable(data.name, data.paths, options, self.listener, known, budget)
 
     def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
         from ffmcli.formats.tables.encoder import TableSource
