@@ -8,7 +8,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command does
 
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
-from ffmcli.training.trainer import Request
+from ffmcli.training.fit import Request
 
 if __name__ == "__main__":
     request = Request.of(Options.of(threads=int(sys.argv[2])), has_valid=False)

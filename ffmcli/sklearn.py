@@ -11,11 +11,12 @@ from ffmcli.api.reporting import Reporter
 from ffmcli.core.arrays import F64, Array
 from ffmcli.core.errors import DataError, OptionError, import_extra
 from ffmcli.core.events import Listener
-from ffmcli.core.model import predictions
+from ffmcli.core.model_kinds import FFM, FM, ModelKind
 from ffmcli.core.options import Options
+from ffmcli.core.tasks import BINARY, MULTICLASS, REGRESSION, Task
 from ffmcli.core.workers import usable_cores
-from ffmcli.formats.naming import with_labels
-from ffmcli.training import trainer
+from ffmcli.model_io.naming import with_labels
+from ffmcli.training.fit import train
 
 import_extra("sklearn", "sklearn")
 
@@ -57,7 +58,7 @@ class _Machine(BaseEstimator):
     other flags of `ffm train`, such as `{"multi": "genres=|"}`. `model_` is an `ffmcli.Model`.
     """
 
-    _kind: ClassVar[str]
+    _kind: ClassVar[ModelKind]
     model_: Model
 
     def __init__(
@@ -106,7 +107,7 @@ class _Machine(BaseEstimator):
             self._is_table = is_frame(X) and self.fields is None
         if not self._is_table:
             X = validation.validate_data(self, X, reset=first, accept_sparse="csr")
-            own_fields = np.arange(X.shape[1]) if self._kind == "ffm" else None
+            own_fields = np.arange(X.shape[1]) if self._kind.is_field_aware else None
             return X, own_fields if self.fields is None else self.fields
         if not is_frame(X):
             X = check_array(X, dtype=None, ensure_all_finite=False)
@@ -118,7 +119,7 @@ class _Machine(BaseEstimator):
         return X, None
 
     def _train(
-        self: Self, X: Any, y: Array, weights: Any, task: str, classes: int, partial: bool
+        self: Self, X: Any, y: Array, weights: Any, task: Task, classes: int, partial: bool
     ) -> Self:
         old = self.model_._model if partial and hasattr(self, "model_") else None
         X, fields = self._checked(X, first=old is None)
@@ -150,7 +151,7 @@ class _Machine(BaseEstimator):
         data = as_data(X, None, fields, y, weights, (TARGETS, WEIGHTS))
         # One batch says little about the data, so it is not warned of.
         listener = Listener() if partial else reporter
-        trained = trainer.train(data, None, Options.of(**given), listener, old, labels, unit)
+        trained = train(data, None, Options.of(**given), listener, old, labels, unit)
         self.model_, self.n_iter_ = Model(trained, reporter.history), trained.epochs
         self._weight_sums = sums
         return self
@@ -184,7 +185,7 @@ class _Classifier(ClassifierMixin, _Machine):
             raise DataError("y has only one class, and a classifier needs at least two")
         if not np.isin(y, classes).all():
             raise DataError(f"y has labels that are not among the classes, {classes}")
-        task, outputs = ("binary", 0) if len(classes) == 2 else ("multiclass", len(classes))
+        task, outputs = (BINARY, 0) if len(classes) == 2 else (MULTICLASS, len(classes))
         self._train(X, np.searchsorted(classes, y), weights, task, outputs, partial)
         self.classes_ = classes
         return self
@@ -211,8 +212,8 @@ class _Classifier(ClassifierMixin, _Machine):
     def predict_proba(self, X: Any) -> F64:
         scores = self._scores(X)
         if scores.ndim == 1:
-            return predictions(np.column_stack([-scores, scores]), "binary")
-        return predictions(scores, "multiclass")
+            return BINARY.predictions(np.column_stack([-scores, scores]))
+        return MULTICLASS.predictions(scores)
 
     def predict(self, X: Any) -> Array:
         scores = self._scores(X)
@@ -222,11 +223,11 @@ class _Classifier(ClassifierMixin, _Machine):
 
 class _Regressor(RegressorMixin, _Machine):
     def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._train(X, self._targets(y).astype(float), sample_weight, "regression", 0, False)
+        return self._train(X, self._targets(y).astype(float), sample_weight, REGRESSION, 0, False)
 
     def partial_fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
-        return self._train(X, self._targets(y).astype(float), sample_weight, "regression", 0, True)
+        return self._train(X, self._targets(y).astype(float), sample_weight, REGRESSION, 0, True)
 
     def predict(self, X: Any) -> F64:
         return self._scores(X)
@@ -234,19 +235,19 @@ class _Regressor(RegressorMixin, _Machine):
 
 class FMClassifier(_Classifier):
     __doc__ = f"A factorization machine for two or more classes.\n\n    {_Machine.__doc__}"
-    _kind = "fm"
+    _kind = FM
 
 
 class FFMClassifier(_Classifier):
     __doc__ = f"A field-aware machine for two or more classes.\n\n    {_Machine.__doc__}"
-    _kind = "ffm"
+    _kind = FFM
 
 
 class FMRegressor(_Regressor):
     __doc__ = f"A factorization machine for squared loss.\n\n    {_Machine.__doc__}"
-    _kind = "fm"
+    _kind = FM
 
 
 class FFMRegressor(_Regressor):
     __doc__ = f"A field-aware machine for squared loss.\n\n    {_Machine.__doc__}"
-    _kind = "ffm"
+    _kind = FFM

@@ -12,7 +12,7 @@ cdef enum:
     LONGEST_NUMBER = 63
     EXACT_DIGITS = 15
 
-cpdef enum Form:
+cpdef enum CellType:
     NUMBER
     BLANK
     CODE  # digits that are no quantity: leading zeros, or too many for a double
@@ -63,7 +63,7 @@ def hash_cells(const int64_t[::1] offsets, const uint8_t[::1] text):
     return result
 
 
-cdef inline Form read_cell(Cell cell, bint decimal_comma, double* number) noexcept nogil:
+cdef inline CellType read_cell(Cell cell, bint decimal_comma, double* number) noexcept nogil:
     cdef uint8_t[LONGEST_NUMBER + 1] copy
     cdef size_t at, length = cell.end - cell.start
     if not length:
@@ -86,7 +86,7 @@ cdef inline Form read_cell(Cell cell, bint decimal_comma, double* number) noexce
 
 
 def read_cells(const int64_t[::1] offsets, const uint8_t[::1] text, bint decimal_comma):
-    """Each cell's number, or NaN, and its Form."""
+    """Each cell's number, or NaN, and its CellType."""
     count = count_cells(offsets, text.shape[0])
     result = np.empty(count), np.empty(count, np.uint8)
     cdef double[::1] numbers = result[0]

@@ -22,7 +22,7 @@ cdef packed struct Slot:
 
 
 @cython.final
-cdef class Table:
+cdef class HashTable:
     """Small ids index an array, which stays in the cache. Others use open addressing."""
 
     cdef object storage
@@ -89,19 +89,19 @@ cdef class IdMap:
     that is being added, but never get a wrong index.
     """
 
-    cdef Table table
+    cdef HashTable table
     cdef size_t count
     cdef uint64_t largest
 
     def __init__(self):
-        self.table = Table(0, 0)
+        self.table = HashTable(0, 0)
 
     def __len__(self):
         return self.count
 
     def find(self, const uint64_t[::1] ids):
         """Return each id's index, or UNKNOWN, and how many were unknown."""
-        cdef Table table = self.table  # stays alive here if `add` replaces it
+        cdef HashTable table = self.table  # stays alive here if `add` replaces it
         cdef size_t at, total = ids.shape[0], unknown = 0, misses, batch, miss
         cdef bint large = table.mask > CACHED_SLOTS, hit
         cdef size_t[BATCH + 1] missed
@@ -167,7 +167,7 @@ cdef class IdMap:
         return result[:added]
 
     cdef grow(self, size_t entries):
-        cdef Table larger = Table(entries + 1, self.largest), old = self.table
+        cdef HashTable larger = HashTable(entries + 1, self.largest), old = self.table
         cdef uint64_t at
         cdef uint32_t number
         cdef int late

@@ -8,9 +8,9 @@ import numpy as np
 
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
-from ffmcli.formats.sources import Reader
-from ffmcli.training import trainer
-from ffmcli.training.scoring import Scoring
+from ffmcli.data.reader import Reader
+from ffmcli.scoring.predicting import Scoring
+from ffmcli.training.fit import train
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "samples"
@@ -98,7 +98,7 @@ class Log(Listener):
 
 def fit(data, valid=None, log=None, old=None, **options):
     options = Options.of(**{"threads": 1} | options)
-    return trainer.train(str(data), valid and str(valid), options, log or Listener(), old)
+    return train(str(data), valid and str(valid), options, log or Listener(), old)
 
 
 def scores(model, data, log=None, **options):

@@ -58,7 +58,7 @@ def gradient(weights, row, model):
 
 def step(weights, sums, row, slope, settings):
     """One step in place. `sums` are the accumulators, or None for SGD."""
-    slopes, used = gradient(weights, row, settings.model)
+    slopes, used = gradient(weights, row, settings.model.name)
     features = [feature for _, feature, _ in row]
     rate, linear_rate = settings.learning_rate, settings.learning_rate * settings.linear_rate_share
     linear = slope * slopes.linear[features] + settings.linear_l2 * weights.linear[features]

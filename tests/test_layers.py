@@ -7,7 +7,10 @@ import sys
 import pytest
 from helpers import ROOT
 
-LAYERS = ["native", "core", "formats", "training", "insight", "cluster", "api", "sklearn", "cli"]
+LAYERS = [
+    "native", "core", "io", "tables", "model_io", "data", "scoring", "training", "insight",
+    "cluster", "api", "sklearn", "cli",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize("layer", LAYERS[1:])

@@ -10,8 +10,8 @@ import numpy as np
 
 from ffmcli.core.errors import DataError, OptionError, import_extra
 from ffmcli.core.model import Model
-from ffmcli.formats.matrices import MatrixSource
-from ffmcli.formats.sources import Data, Frame, Lines
+from ffmcli.data.reader import Data, Frame, Lines
+from ffmcli.io.matrices import MatrixSource
 
 LABEL_COLUMN = "label"
 

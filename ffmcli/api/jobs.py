@@ -8,12 +8,12 @@ from ffmcli.api.model import Model, Path, scoring_options
 from ffmcli.api.reporting import Reporter
 from ffmcli.core.errors import OptionError
 from ffmcli.core.options import Options
-from ffmcli.formats.model_file import load_model
-from ffmcli.formats.naming import encoding_of
-from ffmcli.formats.paths import check_paths
-from ffmcli.formats.sources import Frame
-from ffmcli.training import trainer
-from ffmcli.training.writing import Output
+from ffmcli.data.paths import check_paths
+from ffmcli.data.reader import Frame
+from ffmcli.model_io.model_file import load_model
+from ffmcli.model_io.naming import encoding_of
+from ffmcli.scoring.writing import Output
+from ffmcli.training import fit
 
 
 def train(
@@ -52,7 +52,7 @@ def train(
     if training is None:
         raise OptionError("train needs data")
     if cluster is None:
-        trained = trainer.train(training, validation, chosen, reporter, old)
+        trained = fit.train(training, validation, chosen, reporter, old)
     elif isinstance(training, str) and isinstance(validation, str | None):
         from ffmcli.cluster.training import train_on
 

@@ -16,14 +16,14 @@ from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import SCORING, Options
 from ffmcli.core.rows import Source
 from ffmcli.core.workers import usable_cores
-from ffmcli.formats.facts import facts_of
-from ffmcli.formats.model_file import load_model, parse_model, save_model, write_model
-from ffmcli.formats.naming import class_labels, encoding_of
-from ffmcli.formats.paths import check_replaceable
-from ffmcli.formats.sources import Reader
-from ffmcli.formats.text import Dialect, parse_line
-from ffmcli.training.scoring import Scoring, evaluate, score_rows
-from ffmcli.training.screening import Expectation
+from ffmcli.data.checks import RowValidator
+from ffmcli.data.paths import check_replaceable
+from ffmcli.data.reader import Reader
+from ffmcli.io.text import Dialect, parse_line
+from ffmcli.model_io.facts import facts_of
+from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
+from ffmcli.model_io.naming import class_labels, encoding_of
+from ffmcli.scoring.predicting import Scoring, evaluate, score_rows
 
 Path = str | os.PathLike[str]
 
@@ -39,7 +39,7 @@ class Model:
     """Comes from `load` or `train`. It never changes, so threads and forks may share it."""
 
     def __init__(self, trained: core.Model, history: Sequence[dict[str, float]] = ()) -> None:
-        self._model, self._expected = trained, Expectation.of(trained, needs_labels=False)
+        self._model, self._validator = trained, RowValidator.of(trained, needs_labels=False)
         self._dialect = Dialect(names=trained.vocabulary.names is not None, blank_is_row=True)
         self.history = list(history)  # an entry for each epoch of `train`, as --history writes
         # Built now: a lazy member takes a lock, which a fork could inherit while it is held.
@@ -86,12 +86,12 @@ class Model:
     def predict_line(self, line: str | bytes, *, raw: bool = False) -> Any:
         """The quick way for one line of libffm text: a float, or a multiclass model's array."""
         rows = parse_line(line, self._dialect)
-        scores = score_rows(self._model, rows, self._expected).scores
+        scores = score_rows(self._model, rows, self._validator).scores
         if rows.bad is not None:
-            raise DataError(rows.spell_complaints(1)[0])
+            raise DataError(rows.format_errors(1)[0])
         if self._model.settings.classes:
             return self._shaped(scores, raw)[0]
-        return scores.item() if raw else core.prediction(scores.item(), self._expected.task)
+        return scores.item() if raw else self._validator.task.prediction(scores.item())
 
     def evaluate(
         self, data: Any, *, labels: Any = None, fields: Any = None, **options: Any
@@ -116,7 +116,7 @@ class Model:
         return Reader(options, Reporter(), model).open(found)
 
     def _shaped(self, scores: F64, raw: bool) -> F64:
-        values = scores if raw else core.predictions(scores, self._model.settings.task)
+        values = scores if raw else self._model.settings.task.predictions(scores)
         return values if self._model.settings.classes else values[:, 0]
 
 

@@ -8,13 +8,13 @@ from typing import Any, TextIO
 
 from ffmcli.core.errors import printable
 from ffmcli.core.events import Epoch, Listener
-from ffmcli.formats.outputs import is_standard_output
+from ffmcli.io.outputs import is_standard_output
 
 COLUMN = 16
 BAR_DELAY_SECONDS = 0.3
 
 
-def spell_metric(value: float) -> str:
+def format_metric(value: float) -> str:
     if math.isnan(value):
         return "undefined"
     return f"{value:.5f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.5e}"
@@ -85,7 +85,7 @@ class Console(Listener):
 
     def epoch(self, epoch: Epoch) -> None:
         cells = {
-            name: f"{value:.2f}" if name.endswith("seconds") else spell_metric(value)
+            name: f"{value:.2f}" if name.endswith("seconds") else format_metric(value)
             for name, value in epoch.record().items()
             if name != "epoch"
         }
@@ -98,6 +98,6 @@ class Console(Listener):
     def kept(self, best: Epoch, stopped_early: bool) -> None:
         name, value = next(iter(best.validation.items()))
         self.note(
-            f"auto-stop: keeping epoch {best.number} ({name} = {spell_metric(value)})"
+            f"auto-stop: keeping epoch {best.number} ({name} = {format_metric(value)})"
             + ("" if stopped_early else "; -t ended the run, so more epochs may help")
         )

@@ -3,9 +3,9 @@
 from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, PATH, argument, option, quiet_option, subcommand
 from ffmcli.core.options import RESOURCES, TABLES, Options, in_groups
-from ffmcli.formats.outputs import open_output
-from ffmcli.formats.paths import check_paths
-from ffmcli.training.converting import convert
+from ffmcli.data.converting import convert
+from ffmcli.data.paths import check_paths
+from ffmcli.io.outputs import open_output
 
 
 @subcommand(

@@ -15,10 +15,10 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.core.arrays import spans
 from ffmcli.core.options import TRAINING, VALIDATION, Options
-from ffmcli.formats.outputs import open_output
-from ffmcli.formats.paths import check_paths
+from ffmcli.data.paths import check_paths
+from ffmcli.io.outputs import open_output
+from ffmcli.scoring.writing import format_predictions
 from ffmcli.training.crossval import cross_validate
-from ffmcli.training.writing import spell_predictions
 
 
 @subcommand(
@@ -59,10 +59,10 @@ def command(
     if predictions and result.scores is not None:
         with open_output(predictions) as file:
             for part in spans(len(result.scores), 65536 // result.scores.shape[1]):
-                file.write(spell_predictions(result.scores[part], result.task, raw))
+                file.write(format_predictions(result.scores[part], result.task, raw))
     summary = result.summary()
     lines = (
-        f"{name} = {text.spell_metric(figures['mean'])} +/- {text.spell_metric(figures['std'])}"
+        f"{name} = {text.format_metric(figures['mean'])} +/- {text.format_metric(figures['std'])}"
         for name, figures in summary.items()
     )
     console.write(text.as_json(summary) if as_json else "\n".join(lines), console.reports)

@@ -3,12 +3,13 @@
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, plot_option, quiet_option, subcommand
 from ffmcli.core.errors import OptionError
+from ffmcli.core.metrics import Auc
 from ffmcli.core.options import SCORING, Options
-from ffmcli.formats.model_file import load_for_scoring
-from ffmcli.formats.paths import check_paths
-from ffmcli.formats.sources import Reader
-from ffmcli.training import plots
-from ffmcli.training.scoring import evaluate
+from ffmcli.data.paths import check_paths
+from ffmcli.data.reader import Reader
+from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.scoring import plots
+from ffmcli.scoring.predicting import evaluate
 
 
 @subcommand(
@@ -34,13 +35,13 @@ def command(
     check_paths([data, model_path, *options.input_paths], [plot])
     if plot:
         plots.check_path(plot)
-        if model.settings.task != "binary":
+        if Auc() not in model.settings.task.metrics:
             raise OptionError("--plot draws ROC and calibration curves, which need a binary model")
     console = text.Console(quiet)
     source = Reader(options, console, model).open(data)
-    values, meter = evaluate(model, source, options, console, ranks=bool(plot))
+    values, meter = evaluate(model, source, options, console, [Auc()] * bool(plot))
     console.clear()
-    lines = (f"{name} = {text.spell_metric(value)}" for name, value in values.items())
+    lines = (f"{name} = {text.format_metric(value)}" for name, value in values.items())
     print(text.as_json(values) if as_json else "\n".join(lines))
     if plot:
         plots.roc_and_calibration(meter, plot)

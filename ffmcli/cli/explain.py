@@ -18,11 +18,11 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.core.errors import counted
 from ffmcli.core.options import SCORING, Options
-from ffmcli.formats.model_file import load_for_scoring
-from ffmcli.formats.paths import check_paths
+from ffmcli.data.paths import check_paths
 from ffmcli.insight import pictures
 from ffmcli.insight.explaining import Breakdown, Explainer, Finding
-from ffmcli.training import plots
+from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.scoring import plots
 
 
 def decimals(largest: float) -> int:
@@ -30,7 +30,7 @@ def decimals(largest: float) -> int:
     return max(3 - math.floor(math.log10(largest)), 0) if largest else 0
 
 
-def spell_ranking(findings: list[Finding], by: str) -> str:
+def format_ranking(findings: list[Finding], by: str) -> str:
     """A field's mean is about 0 by construction, so its range carries the sign."""
     shown = ("lowest", "highest") if by.startswith("field") else ("mean",)
     places = decimals(findings[0].strength if findings else 0)
@@ -42,7 +42,7 @@ def spell_ranking(findings: list[Finding], by: str) -> str:
     return text.table([by.replace("-", " "), "strength", *shown, "rows"], rows, [0])
 
 
-def spell_parts(parts: list[tuple[str, float]], breakdown: Breakdown) -> str:
+def format_parts(parts: list[tuple[str, float]], breakdown: Breakdown) -> str:
     places = decimals(max(abs(value) for _, value in parts)) + 2
     rows = [[name, f"{value:+.{places}f}"] for name, value in parts]
     rows.append(["= score", f"{breakdown.score:+.{places}f}"])
@@ -114,12 +114,12 @@ def command(
     if row:
         breakdown = explainer.breakdown()
         parts = summary(breakdown, top)
-        result, report = asdict(breakdown), spell_parts(parts, breakdown)
+        result, report = asdict(breakdown), format_parts(parts, breakdown)
     else:
         maps = plot and by == "field-pair"
         findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if maps else top)
         result = {"by": by, "rows": len(explainer.rows), "top": [*map(asdict, findings[:top])]}
-        report = spell_ranking(findings[:top], by)
+        report = format_ranking(findings[:top], by)
         if maps and len(findings) > pictures.MOST_CELLS:
             findings = explainer.pairs_of_leading_fields(pictures.MOST_SHOWN)
     console.write(text.as_json(result) if as_json else report, console.reports)

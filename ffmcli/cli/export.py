@@ -6,9 +6,9 @@ import click
 
 from ffmcli.cli.flags import OUTPUT, argument, option, subcommand
 from ffmcli.core.errors import OptionError
-from ffmcli.formats.exports import FORMATS, export
-from ffmcli.formats.model_file import load_model
-from ffmcli.formats.paths import check_paths
+from ffmcli.data.paths import check_paths
+from ffmcli.model_io.exports import FORMATS, export
+from ffmcli.model_io.model_file import load_model
 
 
 @subcommand("export", (), "ffm export model weights.npz", "ffm export model - --to tsv | head")

@@ -8,7 +8,8 @@ import click
 from ffmcli.cli.console import Console
 from ffmcli.core import options as core
 from ffmcli.core.memory import SMALLEST_KEPT_LIMIT
-from ffmcli.core.options import SPECS, Options, flag
+from ffmcli.core.option_spec import flag
+from ffmcli.core.options import SPECS, Options
 
 PATH = click.Path(readable=False, allow_dash=True)  # completes; the readers report faults
 OUTPUT = "Output"
@@ -43,7 +44,7 @@ def generated(name: str) -> GroupedOption:
     if spec.kind is not bool:
         names_a_path = spec.metavar in ("FILE", "OLD", "PATH", "DIR")
         details = {
-            "type": click.Choice(spec.choices)
+            "type": click.Choice(list(spec.choices))
             if spec.choices
             else PATH
             if names_a_path

@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from ffmcli.cli.console import as_json
 from ffmcli.core.events import Epoch, Listener
-from ffmcli.formats.outputs import naming, open_directly
+from ffmcli.io.outputs import open_directly, write_errors
 
 
 class History(Listener):
@@ -17,12 +17,12 @@ class History(Listener):
         self.epochs.append(epoch)
         if not self.path:
             return
-        with naming(self.path):
+        with write_errors(self.path):
             self.file = self.file or open_directly(self.path)
             self.file.write(as_json(epoch.record(), indent=None).encode() + b"\n")
             self.file.flush()
 
     def close(self) -> None:
         if self.file:
-            with naming(str(self.path)):
+            with write_errors(str(self.path)):
                 self.file.close()

@@ -3,8 +3,8 @@
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, subcommand
 from ffmcli.core.errors import printable
-from ffmcli.formats.facts import facts_of
-from ffmcli.formats.model_file import load_model
+from ffmcli.model_io.facts import facts_of
+from ffmcli.model_io.model_file import load_model
 
 
 @subcommand("info", (), "ffm info model", "ffm info --json model")

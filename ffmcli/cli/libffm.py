@@ -9,12 +9,12 @@ from ffmcli.cli.flags import argument
 from ffmcli.core.errors import FfmError, OptionError
 from ffmcli.core.events import Epoch
 from ffmcli.core.options import Options
-from ffmcli.formats import libffm_model
-from ffmcli.formats.model_file import load_for_scoring
-from ffmcli.formats.paths import check_paths
-from ffmcli.training import as_libffm
-from ffmcli.training.scoring import Scoring
-from ffmcli.training.writing import Output, write_output
+from ffmcli.data.paths import check_paths
+from ffmcli.model_io import libffm_model
+from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.scoring.predicting import Scoring
+from ffmcli.scoring.writing import Output, write_output
+from ffmcli.training.as_libffm import LibffmText, train_as_libffm
 
 COLUMN = 13
 
@@ -85,7 +85,7 @@ def train(
         raise OptionError("--auto-stop needs a validation set: give -p")
     model_path = model_path or os.path.basename(os.path.abspath(data)) + ".model"
     check_paths([data, valid], [], [model_path])
-    model = as_libffm.train(data, valid, options, LibffmTable(quiet, model_path, options.auto_stop))
+    model = train_as_libffm(data, valid, options, LibffmTable(quiet, model_path, options.auto_stop))
     libffm_model.save_model(model, model_path, options.thread_count)
 
 
@@ -99,8 +99,8 @@ def predict(data: str, model_path: str, out: str) -> None:
     check_paths([data, model_path], [out])
     console = LibffmTable(False, out, False)
     scoring = Scoring(model, Options(), console)
-    write_output(scoring, as_libffm.LibffmText(data, console, model), out, Output())
-    for name, value in scoring.tally.values().items():
+    write_output(scoring, LibffmText(data, console, model), out, Output())
+    for name, value in scoring.totals.values().items():
         console.report(f"{name} = {value:.5f}")
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from ffmcli.cli.console import Console, spell_metric
+from ffmcli.cli.console import Console, format_metric
 from ffmcli.cli.flags import (
     OUTPUT,
     argument,
@@ -13,11 +13,11 @@ from ffmcli.cli.flags import (
     subcommand,
 )
 from ffmcli.core.options import RESOURCES, SCORING, Options
-from ffmcli.formats.model_file import load_for_scoring
-from ffmcli.formats.paths import check_paths
-from ffmcli.formats.sources import Reader
-from ffmcli.training.scoring import Scoring
-from ffmcli.training.writing import Output, write_output
+from ffmcli.data.paths import check_paths
+from ffmcli.data.reader import Reader
+from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.scoring.predicting import Scoring
+from ffmcli.scoring.writing import Output, write_output
 
 BRIEF_BYTES = 64 << 10
 
@@ -77,12 +77,12 @@ def command(
         scoring = Scoring(model, options, console)
         source = Reader(options, console, model).open(data, eager=True)
         write_output(scoring, source, out, Output(raw, keep, escape_formulas))
-        losses = scoring.tally.values()
+        losses = scoring.totals.values()
     else:
         from ffmcli.cluster.predicting import Job, predict_on
 
         job = Job(model_path, options, Output(raw, keep, escape_formulas))
         losses = predict_on(cluster, data, job, out, console)
     for name, value in losses.items():
-        console.report(f"{name} = {spell_metric(value)}")
+        console.report(f"{name} = {format_metric(value)}")
     console.clear()

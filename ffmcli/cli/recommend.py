@@ -18,13 +18,13 @@ from ffmcli.cli.flags import (
     top_option,
 )
 from ffmcli.core.errors import printable
-from ffmcli.core.model import predictions
 from ffmcli.core.options import INPUT, SCORING, Options
-from ffmcli.formats.model_file import load_for_scoring
-from ffmcli.formats.paths import check_paths
+from ffmcli.core.tasks import REGRESSION, Task
+from ffmcli.data.paths import check_paths
 from ffmcli.insight.labels import shortened
 from ffmcli.insight.recommending import Recommendations, recommend
 from ffmcli.insight.sides import Description, Side
+from ffmcli.model_io.model_file import load_for_scoring
 
 SHOWN_CHARACTERS = 40
 BYTES_PER_CACHED = 200  # for each cached description, beside its text
@@ -48,13 +48,13 @@ def briefs(side: Side) -> Callable[[int], str]:
 
 
 def ranked_lists(
-    result: Recommendations, task: str
+    result: Recommendations, task: Task
 ) -> Iterator[tuple[int, list[int], list[float]]]:
     for context, best, scores in result.lists():
-        yield context, best.tolist(), predictions(scores, task).tolist()
+        yield context, best.tolist(), task.predictions(scores).tolist()
 
 
-def table_lines(result: Recommendations, title: str, task: str) -> Iterator[str]:
+def table_lines(result: Recommendations, title: str, task: Task) -> Iterator[str]:
     """Laid out like `console.table`. A first pass finds the widths, so no line is kept."""
     contexts, candidates = briefs(result.contexts), briefs(result.candidates)
     header = ["row", "context", "rank", "row", "candidate", title]
@@ -76,7 +76,7 @@ def table_lines(result: Recommendations, title: str, task: str) -> Iterator[str]
             yield line.format(context + 1, contexts(context), rank, row + 1, candidates(row), value)
 
 
-def json_pieces(result: Recommendations, title: str, task: str) -> Iterator[str]:
+def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str]:
     """A context a line, written a candidate at a time, since a candidate may be long."""
     spelled: dict[int, str] = {}
     room = result.spare_bytes
@@ -139,5 +139,5 @@ def command(
     console = text.Console(quiet)
     result = recommend(model, (contexts, candidates), exclude, top, min_count, options, console)
     console.clear()
-    title, task = ("score", "regression") if raw else ("prediction", model.settings.task)
+    title, task = ("score", REGRESSION) if raw else ("prediction", model.settings.task)
     sys.stdout.writelines((json_pieces if as_json else table_lines)(result, title, task))

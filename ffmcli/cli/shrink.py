@@ -2,8 +2,8 @@
 
 from ffmcli.cli.flags import argument, subcommand
 from ffmcli.core.workers import usable_cores
-from ffmcli.formats.model_file import load_model, save_model, shrunk
-from ffmcli.formats.paths import check_paths
+from ffmcli.data.paths import check_paths
+from ffmcli.model_io.model_file import load_model, save_model, shrunk
 
 
 @subcommand("shrink", (), "ffm shrink model small.model")

@@ -16,12 +16,12 @@ from ffmcli.cli.flags import (
     valid_option,
 )
 from ffmcli.cli.history import History
-from ffmcli.core.events import Audience
+from ffmcli.core.events import ListenerGroup
 from ffmcli.core.options import TRAINING, Options
-from ffmcli.formats.model_file import save_model
-from ffmcli.formats.paths import check_paths, default_model_path
-from ffmcli.training import plots
-from ffmcli.training.trainer import train
+from ffmcli.data.paths import check_paths, default_model_path
+from ffmcli.model_io.model_file import save_model
+from ffmcli.scoring import plots
+from ffmcli.training.fit import train
 
 
 @subcommand(
@@ -67,13 +67,13 @@ def command(
     if not validates and sys.stderr.isatty():
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
-        audience = Audience([console, record])
+        listeners = ListenerGroup([console, record])
         if cluster is None:
-            model = train(data, valid, options, audience)
+            model = train(data, valid, options, listeners)
         else:
             from ffmcli.cluster.training import train_on
 
-            model = train_on(cluster, data, valid, options, audience)
+            model = train_on(cluster, data, valid, options, listeners)
     save_model(model, model_path, options.thread_count)
     if plot:
         plots.learning_curves(record.epochs, model.epochs, plot)

@@ -4,14 +4,14 @@ import shlex
 
 import click
 
-from ffmcli.cli.console import Console, spell_metric
+from ffmcli.cli.console import Console, format_metric
 from ffmcli.cli.flags import argument, option, quiet_option, subcommand, valid_option
 from ffmcli.cli.process import Stopped
 from ffmcli.core.errors import counted
-from ffmcli.core.options import SPECS, TRAINING, Options, typed
+from ffmcli.core.options import SPECS, TRAINING, Options, as_words
 from ffmcli.core.splits import DEFAULT_VALID_FRACTION
-from ffmcli.formats.model_file import save_model
-from ffmcli.formats.paths import check_paths, default_model_path
+from ffmcli.data.paths import check_paths, default_model_path
+from ffmcli.model_io.model_file import save_model
 from ffmcli.training.tuning import Search
 
 DEFAULT_SECONDS = 60
@@ -21,7 +21,7 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
     if not valid:
         options = options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
     given = (name for name in SPECS if name in options.given)
-    flags = [word for name in given for word in typed(name, getattr(options, name))]
+    flags = [word for name in given for word in as_words(name, getattr(options, name))]
     return shlex.join(["ffm", "train", *flags, *(["-p", valid] if valid else []), data, model_path])
 
 
@@ -62,7 +62,7 @@ def command(
     def keep_best() -> None:
         if best := search.winner:
             save_model(best.model, model_path, options.thread_count)
-            figure = f"{search.metric} = {spell_metric(best.value)}"
+            figure = f"{search.metric} = {format_metric(best.value)}"
             console.note(f"best of {counted(search.trials, 'trial')}: {figure}")
             console.write(train_command(best.options, valid, data, model_path), console.reports)
 

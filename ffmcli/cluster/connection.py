@@ -22,7 +22,7 @@ from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.core.store import temporary_space
 from ffmcli.core.workers import usable_cores
-from ffmcli.formats.inputs import STANDARD_STREAM, find_parts
+from ffmcli.io.inputs import STANDARD_STREAM, find_parts
 
 MOST_LOCAL_WORKERS = 256
 CONNECT_SECONDS, CLOSE_SECONDS = 10, 5
@@ -53,7 +53,7 @@ class Report(Listener):
     def warn(self, message: str) -> None:
         self.warnings.append(message)
 
-    def told_to(self, listener: Listener) -> Any:
+    def replay(self, listener: Listener) -> Any:
         """Pass on the messages; return the value, or raise the error."""
         for message in self.notes:
             listener.note(message)

@@ -16,12 +16,12 @@ from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, WatchedClient, Wo
 from ffmcli.core.errors import FfmError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
-from ffmcli.formats.inputs import is_data_part
-from ffmcli.formats.model_file import load_model
-from ffmcli.formats.outputs import is_stream, naming
-from ffmcli.formats.sources import Reader
-from ffmcli.training.scoring import Scoring, Tally
-from ffmcli.training.writing import Output, write_output
+from ffmcli.data.reader import Reader
+from ffmcli.io.inputs import is_data_part
+from ffmcli.io.outputs import is_stream, write_errors
+from ffmcli.model_io.model_file import load_for_scoring, load_model
+from ffmcli.scoring.predicting import ScoreTotals, Scoring
+from ffmcli.scoring.writing import Output, write_output
 
 MARKER = "_SUCCESS"
 DISPATCH_SECONDS = 0.005
@@ -40,15 +40,15 @@ def version_of(path: str) -> tuple[int, int]:
 
 def score_part(
     job: Job, version: tuple[int, int], part: str, out: str, listener: Listener
-) -> Tally:
+) -> ScoreTotals:
     options = on_this_worker(job.options, [part, job.model_path, os.path.dirname(out)])
-    model = load_model(job.model_path)
-    if version_of(job.model_path) != version:
-        raise ModelError(f"{job.model_path} was replaced while the cluster was predicting")
+    model = load_for_scoring(job.model_path, options.budget, mapped=True)  # tasks share its pages
     scoring = Scoring(model, options, listener, reports_unseen=False)
     source = Reader(options, listener, model).open(part)
     write_output(scoring, source, out, job.output)
-    return scoring.tally
+    if version_of(job.model_path) != version:
+        raise ModelError(f"{job.model_path} was replaced while the cluster was predicting")
+    return scoring.totals
 
 
 def output_names(parts: list[str], suffix: str, folder: Path) -> list[Path]:
@@ -83,12 +83,12 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
     """Return the loss, if the rows have labels. The folder changes only once all is scored."""
     if is_stream(out):
         raise OptionError("a cluster writes a file for each part, so name a folder as OUT")
-    load_model(job.model_path)  # its faults are best told here
+    load_model(job.model_path, mapped=True)  # its faults are best told here
     parts, (model_path,), folder = shared_parts(data), shared_parts(job.model_path), Path(out)
     names = output_names(parts, ".csv" if job.output.keep else ".out", folder)
     outputs = [folder / name for name in (*names, Path(MARKER))]
     protect_inputs(outputs, [*parts, model_path, *job.options.input_paths])
-    with naming(out):
+    with write_errors(out):
         folder.mkdir(exist_ok=True)
         staging = tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True)
     with staging, connect(cluster, job.options, listener) as (client, options):
@@ -160,11 +160,11 @@ def run_tasks(
             future.release()
 
 
-def add_reports(reports: Iterable[Report], listener: Listener) -> Tally:
-    tallies: list[Tally] = []
+def add_reports(reports: Iterable[Report], listener: Listener) -> ScoreTotals:
+    totals: list[ScoreTotals] = []
     for report in reports:
-        tallies.append(report.told_to(listener))
-        listener.progress("scoring", sum(tally.rows for tally in tallies), None)
-    for other in tallies[1:]:
-        tallies[0].merge(other)
-    return tallies[0]
+        totals.append(report.replay(listener))
+        listener.progress("scoring", sum(each.rows for each in totals), None)
+    for other in totals[1:]:
+        totals[0].merge(other)
+    return totals[0]

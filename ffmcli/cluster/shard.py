@@ -1,33 +1,33 @@
 """What one worker holds: some parts of the data, parsed once, and its own copy of the model."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ffmcli.cluster.connection import on_this_worker
+from ffmcli.cluster.connection import Report, on_this_worker
 from ffmcli.core.arrays import F32, F64, U64
+from ffmcli.core.encoding import Encoding
 from ffmcli.core.events import Listener
+from ffmcli.core.metrics import Metric
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Source
-from ffmcli.core.splits import requested_split
-from ffmcli.formats.encoding import Encoding
-from ffmcli.formats.sources import Parts, Reader
+from ffmcli.core.splits import holdout
+from ffmcli.data.checks import RowValidator
+from ffmcli.data.reader import Parts, Reader
 from ffmcli.native import packing
-from ffmcli.training.corpus import read_training, read_validation
-from ffmcli.training.dataset import renumbered, room_beside_model
-from ffmcli.training.engine import Engine
-from ffmcli.training.metrics import Meter
+from ffmcli.scoring.meter import Meter
+from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
-from ffmcli.training.screening import Expectation
-from ffmcli.training.snapshot import Snapshot
-from ffmcli.training.survey import Survey, take_survey
+from ffmcli.training.raw_dataset import RawDataset, RawRows
+from ffmcli.training.solvers.gradient import GradientSolver
+from ffmcli.training.stats import DataStats, count_data
 
 if TYPE_CHECKING:
-    from ffmcli.formats.tables.profile import Profile
-    from ffmcli.formats.tables.roles import Roles
+    from ffmcli.tables.profile import Profile
+    from ffmcli.tables.roles import Roles
 
 WAVE_BYTES = 128 << 20  # of the model, mixed at a time
 WAVE_COPIES = 3  # cut, received and mixed
@@ -48,14 +48,29 @@ class Assignment:
 class Shard:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.lock, self.attempt = assignment, threading.Lock(), 0
-        self.listener = Listener()
-        self.split = requested_split(assignment.options, True) if assignment.holds_out else None
+        self.listener, options = Listener(), assignment.options
+        self.split = holdout(options.valid_fraction, options.seed) if assignment.holds_out else None
         self.at_round = self.kept_round = -1  # whose start the model, and `checkpoint`, hold
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("corpus", "dataset", "engine"):  # Dask has made the shard anew, empty
+        if name in ("rows", "dataset", "solver"):  # Dask has made the shard anew, empty
             raise ShardLost
         raise AttributeError(name)
+
+    def call(self, method: Callable[..., Any], attempt: int, *sent: Any) -> Any:
+        """Tasks of an attempt that was given up may still be running or queued."""
+        with self.lock:
+            if attempt < self.attempt:
+                raise ShardLost
+            self.attempt = attempt
+            return method(self, *sent)
+
+    def report(self, method: Callable[..., Any], *sent: Any) -> Report:
+        def work(listener: Listener) -> Any:
+            self.listener = listener
+            return method(self, *sent)
+
+        return Report.of(work)
 
     @property
     def options(self) -> Options:
@@ -65,39 +80,35 @@ class Shard:
         )
 
     def profile(self, roles: "Roles", form: Encoding) -> "Profile":
-        from ffmcli.formats.tables.files import FileTable
-        from ffmcli.formats.tables.profile import take_profile
+        from ffmcli.tables.files import FileTable
+        from ffmcli.tables.profile import take_profile
 
         parts, options = self.assignment.train, self.options
         table = FileTable(parts.name, parts.paths, options, self.listener, form)
         return take_profile(table, roles, self.split, options, self.listener)
 
     def open(self, parts: Parts) -> Source:
-        reader = Reader(self.options, self.listener)
-        reader.encoding = self.encoding
-        return reader.open(parts)
+        return Reader(self.options, self.listener, encoding=self.encoding).open(parts)
 
-    def read(self, encoding: bytes, expected: Expectation) -> Survey:
-        self.encoding, self.expected = encoding or None, expected
+    def read(self, encoding: bytes, validator: RowValidator) -> DataStats:
+        self.encoding = encoding or None
         source = self.open(self.assignment.train)
-        self.corpus = read_training(
-            source, expected, self.options, self.listener, may_be_empty=True
-        )
-        return take_survey(self.corpus, self.split)
+        self.rows = RawRows(validator, self.options).read(source, self.listener, may_be_empty=True)
+        return count_data(self.rows, self.split)
 
     def prepare(self, plan: Plan) -> tuple[int, int, U64]:
         """Return the numbers of training and validation rows, and each feature's count here."""
-        options, corpus, self.plan = self.options, self.corpus, plan
+        options, valid, self.plan = self.options, None, plan
         if self.assignment.valid:
-            corpus.classes = plan.settings.classes
-            source = self.open(self.assignment.valid)
-            read_validation(
-                source, corpus, self.expected, options, self.listener, may_be_empty=True
+            source, classes = self.open(self.assignment.valid), plan.settings.classes
+            valid = self.rows.read_validation(
+                source, classes, options.min_count, self.listener, True
             )
         in_transit = WAVE_COPIES * min(WAVE_BYTES, plan.model_bytes)
-        self.room = room_beside_model(plan.settings, plan.vocabulary, options, in_transit)
-        self.dataset = renumbered(corpus, plan.vocabulary, self.split, self.room, options)
-        corpus.close()
+        data = LocalData(
+            RawDataset(self.rows, valid), options, self.split, reserved=lambda _: in_transit
+        )
+        self.dataset, self.room = data.prepare(plan)
         usage = np.zeros((len(plan.vocabulary), 2), np.uint64)
         unused = np.zeros(len(usage), np.uint16), np.zeros(len(usage)), None
         for block in self.dataset.train.blocks():
@@ -107,57 +118,53 @@ class Shard:
 
     def start(self, mixture: "Mixture") -> F64:
         """Return the starting bias."""
-        options, self.at_round, self.kept_round = self.options, -1, -1
-        self.engine = Engine(self.plan, self.dataset, options, self.room)
-        self.engine.records.scale_accumulators(1 / mixture.spreads, 1 / mixture.shards)
+        self.at_round = self.kept_round = -1
+        self.solver = GradientSolver(self.plan, self.dataset, self.options, self.room, None)
+        self.solver.table().scale_accumulators(1 / mixture.spreads, 1 / mixture.shards)
         self.shares = np.where(
             mixture.totals > 0, self.counts / np.maximum(mixture.totals, 1), 1 / mixture.shards
         ).astype(np.float32)
-        self.checkpoint = Snapshot([self.engine.records], self.engine.room, options.tmp_dir)
-        return self.engine.records.bias.copy()
+        self.checkpoint = self.solver.snapshot()
+        return self.solver.table().read_bias()
 
     def rewind(self, round: int) -> bool:
         """Go back to the start of this round, if the shard ever got there."""
         if self.kept_round == round:
+            self.solver.table()
             self.checkpoint.restore()
             self.at_round = round
         return self.at_round == round
 
     def learn(self, round: int, rounds_an_epoch: int, first_epoch: int) -> tuple[F64, F64]:
         """Return the summed loss and weight, and the bias."""
-        engine, (epochs, turn) = self.engine, divmod(round, rounds_an_epoch)
+        table, (epochs, turn) = self.solver.table(), divmod(round, rounds_an_epoch)
         self.checkpoint.take()
         self.kept_round, self.at_round = round, -1
-        engine.epochs = first_epoch + epochs
-        slices = engine.shuffled(turn, rounds_an_epoch)
-        return engine.learn(slices, lambda _: None), engine.records.bias.copy()
+        blocks = self.solver.shuffled(first_epoch + epochs, turn, rounds_an_epoch)
+        return self.solver.learn(blocks, lambda _: None), table.read_bias()
 
-    def measure(self, metrics: Sequence[str]) -> Meter:
-        meter = self.engine.measure(metrics)
-        _ = self.engine.records  # the checkpoint holds them directly
-        return meter
+    def measure(self, metrics: Sequence[Metric]) -> Meter:
+        return self.solver.measure(metrics)
 
-    def measure_incoming(self, metrics: Sequence[str]) -> Meter:
-        return self.engine.measure_incoming(metrics)
+    def measure_incoming(self) -> Meter:
+        return self.solver.measure_incoming(self.plan.metrics)
 
     def measure_training_sample(self) -> Meter:
-        meter = self.engine.measure_training_sample()
-        _ = self.engine.records
-        return meter
+        return self.solver.measure_training_sample()
 
     def read_slice(self, features: slice) -> F32:
-        return self.engine.records.table[features].copy()
+        return self.solver.table().read(features)
 
     def weighted_slice(self, features: slice) -> F32:
-        with np.errstate(all="ignore"):
-            return self.engine.records.table[features] * self.shares[features, None, None]
+        return self.solver.table().read(features, self.shares)
 
     def write_slice(self, values: F32, features: slice) -> None:
-        self.engine.records.table[features] = values
+        self.solver.table().write(features, values)
 
-    def arrive(self, round: int, bias: F64) -> None:
+    def begin_round(self, round: int, bias: F64) -> None:
         """All slices of the model for this round's start have been written."""
-        self.engine.records.bias[:], self.at_round = bias, round
+        self.solver.table().write_bias(bias)
+        self.at_round = round
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,30 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
-from functools import partial
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from ffmcli.cluster.connection import connect, live_workers, shared_parts
-from ffmcli.cluster.crew import Crew
-from ffmcli.cluster.mixing import ClusterEngine
+from ffmcli.cluster.mixing import ClusterSolver
+from ffmcli.cluster.pool import ShardPool
 from ffmcli.cluster.shard import Assignment, Shard
 from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
-from ffmcli.core.options import Options, flag
-from ffmcli.formats.sources import Parts, Reader
-from ffmcli.training.corpus import expectation
-from ffmcli.training.epochs import run_epochs
-from ffmcli.training.metrics import chosen_metrics
-from ffmcli.training.survey import Survey, combined, review
-from ffmcli.training.trainer import Request, describe
+from ffmcli.core.option_spec import flag
+from ffmcli.core.options import Options
+from ffmcli.data.reader import Parts, Reader
+from ffmcli.training.fit import fit
+from ffmcli.training.plan import Plan
+from ffmcli.training.request import Request
+from ffmcli.training.solvers.base import Solver
+from ffmcli.training.stats import DataStats, combined
 
 if TYPE_CHECKING:
-    from ffmcli.formats.tables.profile import Profile
-    from ffmcli.formats.tables.roles import Roles
+    from ffmcli.tables.profile import Profile
+    from ffmcli.tables.roles import Roles
 
 REFUSED = {
     "weights": "write label:weight in the rows, or use a table's --weight",
@@ -31,48 +33,76 @@ REFUSED = {
 }
 
 
-def dealt(paths: Sequence[str], count: int) -> list[Parts | None]:
+def share_parts(paths: Sequence[str], count: int) -> list[Parts | None]:
     """Share out the parts, so that each worker gets about as many bytes."""
-    hands: list[list[str]] = [[] for _ in range(count)]
+    shares: list[list[str]] = [[] for _ in range(count)]
     sizes, loads = {path: os.path.getsize(path) for path in paths}, [0] * count
     for path in sorted(filter(sizes.get, paths), key=lambda path: -sizes[path]):
         lightest = loads.index(min(loads))
-        hands[lightest].append(path)
+        shares[lightest].append(path)
         loads[lightest] += sizes[path]
     return [
-        Parts(min(hand) + f" and {len(hand) - 1} more" * (len(hand) > 1), sorted(hand))
-        if hand
+        Parts(min(share) + f" and {len(share) - 1} more" * (len(share) > 1), sorted(share))
+        if share
         else None
-        for hand in hands
+        for share in shares
     ]
 
 
 def assign(
     train: Parts, valid: Sequence[str], workers: int, options: Options, holds_out: bool
 ) -> list[Assignment]:
-    hands = [hand for hand in dealt(train.paths, workers) if hand]
-    if not hands:
+    shares = [share for share in share_parts(train.paths, workers) if share]
+    if not shares:
         raise DataError(f"{train.name}: it is empty: there are no rows")
     # The first worker has the most training rows, so the last one validates first.
-    pairs = zip(hands, dealt(valid, len(hands))[::-1], strict=True)
+    pairs = zip(shares, share_parts(valid, len(shares))[::-1], strict=True)
     return [Assignment(own, validation, options, holds_out) for own, validation in pairs]
 
 
-def fit_encoding(crew: Crew, reader: Reader, train: Parts) -> bytes | None:
-    """The client reads only a table's first lines; the workers count its values."""
+class ClusterData:
+    """The workers read their parts. Of a table, the client reads only the first lines."""
 
-    def profile_of(roles: "Roles", table: Any) -> "Profile":
-        def merged() -> "Profile":
-            futures = crew.ask(crew.everyone, partial(Shard.profile, roles=roles, form=table.known))
-            profile: Profile = crew.answer(futures[0])
-            for future in futures[1:]:
-                profile.merge(crew.answer(future))
-            return profile
+    def __init__(self, pool: ShardPool, train: Parts, request: Request, listener: Listener) -> None:
+        self.pool, self.name, self.validator = pool, train.name, request.validator()
+        reader = Reader(request.options, listener, request.old)
+        reader.open_training(train, None, lambda *sent: pool.retry(partial(self.profile, *sent)))
+        self.encoding, self.table_counts = reader.encoding, reader.table_counts
+        self.stats = pool.retry(self.count)
 
-        return crew.persist(merged)
+    def profile(self, roles: "Roles", table: Any) -> "Profile":
+        first, *others = self.pool.ask(
+            self.pool.numbers, partial(Shard.profile, roles=roles, form=table.known)
+        )
+        profile: Profile = self.pool.answer(first)
+        for future in others:
+            profile.merge(self.pool.answer(future))
+        return profile
 
-    reader.open_training(train, None, profile_of)
-    return reader.encoding
+    def read(self, numbers: Sequence[int]) -> Iterator[DataStats]:
+        """One answer at a time, to keep the client small."""
+        read = partial(Shard.read, validator=self.validator)
+        return map(
+            self.pool.answer, self.pool.ask(numbers, read, self.pool.send(self.encoding or b""))
+        )
+
+    def count(self) -> DataStats:
+        return reduce(lambda *both: combined(both), self.read(self.pool.numbers))
+
+    def read_again(self, numbers: Sequence[int]) -> None:
+        deque(self.read(numbers), maxlen=0)
+
+    @contextlib.contextmanager
+    def solver(self, plan: Plan, old: Model | None, listener: Listener) -> Iterator[Solver]:
+        solver = ClusterSolver(self.pool, plan, old, self.read_again)
+        wanted = [each for each in self.pool.assignments if each.valid or each.holds_out]
+        if wanted and not solver.validates:
+            raise DataError(f"{(wanted[0].valid or self).name} has no rows to validate on")
+        listener.note(
+            f"{counted(len(self.pool.numbers), 'worker')}, mixing "
+            f"{counted(solver.rounds_an_epoch, 'time')} an epoch"
+        )
+        yield solver
 
 
 def train_on(
@@ -84,11 +114,13 @@ def train_on(
     old: Model | None = None,
 ) -> Model:
     request = Request.of(options, valid is not None, old)
-    options, old = request.options, request.old
+    options = request.options
     for name, instead in REFUSED.items():
         if getattr(options, name):
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
     train, valid_parts = Parts(data, shared_parts(data)), shared_parts(valid) if valid else []
+    if valid and not any(map(os.path.getsize, valid_parts)):
+        raise DataError(f"{valid} has no rows to validate on")
     with contextlib.ExitStack() as cleanup:
         client, remote = cleanup.enter_context(connect(cluster, options, listener))
         workers = len(live_workers(client))
@@ -98,37 +130,6 @@ def train_on(
                 f"only {len(assignments)} of {workers} workers have data, because a part is never "
                 "divided; split the data into more parts"
             )
-        crew = Crew(client, assignments, listener)
-        cleanup.callback(crew.close)
-        reader = Reader(options, listener, old)
-        encoding = fit_encoding(crew, reader, train)
-        reading = partial(Shard.read, expected=expectation(options, old))
-
-        def read(numbers: Sequence[int]) -> list[Any]:
-            return crew.ask(numbers, reading, crew.send(encoding or b""))
-
-        def surveyed() -> Survey:
-            first, *others = read(crew.everyone)
-            survey: Survey = crew.answer(first)
-            for future in others:  # one at a time, to keep the client small
-                survey = combined([survey, crew.answer(future)])
-            return survey
-
-        def read_again(numbers: Sequence[int]) -> None:
-            for future in read(numbers):
-                crew.answer(future)
-
-        survey = crew.persist(surveyed)
-        review(survey, data, options.task, listener)
-        plan = request.plan(survey, encoding, reader.table_counts)
-        describe(plan, survey, old, listener)
-        engine = ClusterEngine(
-            crew, plan, old, read_again, chosen_metrics(options.metric, options.task)
-        )
-        if (valid or request.split) and not engine.validates:
-            raise DataError(f"{valid or data} has no rows to validate on")
-        listener.note(
-            f"{counted(len(assignments), 'worker')}, mixing "
-            f"{counted(engine.rounds_an_epoch, 'time')} an epoch"
-        )
-        return run_epochs(engine, options, listener)
+        pool = ShardPool(client, assignments, listener)
+        cleanup.callback(pool.close)
+        return fit(ClusterData(pool, train, request, listener), request, listener)

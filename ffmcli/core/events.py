@@ -44,7 +44,15 @@ class Listener:
         pass
 
 
-class Audience(Listener):
+class WarningsOnly(Listener):
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+
+    def warn(self, message: str) -> None:
+        self.listener.warn(message)
+
+
+class ListenerGroup(Listener):
     """Passes each event to several listeners."""
 
     def __init__(self, listeners: Sequence[Listener]) -> None:

@@ -68,7 +68,7 @@ class Interner:
             )
         )
 
-    def census(self, blocks: Iterable[Block]) -> tuple[Vocabulary, U64, F64]:
+    def count_features(self, blocks: Iterable[Block]) -> tuple[Vocabulary, U64, F64]:
         """The features that the blocks use, each with a bit mask of its first 64 fields, and
         with the sum of its values' magnitudes."""
         usage = np.zeros((len(self), 2), np.uint64)

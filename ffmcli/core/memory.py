@@ -26,7 +26,7 @@ def parse_size(text: str) -> int:
     return size
 
 
-def spell_size(size: float) -> str:
+def format_size(size: float) -> str:
     for unit in ("bytes", *(f"{unit}iB" for unit in UNITS)):
         if size < 1024 or unit == "TiB":
             break
@@ -69,7 +69,7 @@ class Budget:
         if needed > self.room(0):
             advice = advice and f", or {advice}"
             raise FfmError(
-                f"{what} would take {spell_size(needed + self.reserve)} with the program itself, "
-                f"and the limit is {spell_size(self.limit)}; raise --max-memory{advice}"
+                f"{what} would take {format_size(needed + self.reserve)} with the program itself, "
+                f"and the limit is {format_size(self.limit)}; raise --max-memory{advice}"
             )
         return self.room(0) - needed

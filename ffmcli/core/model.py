@@ -1,6 +1,6 @@
 """A model: settings, vocabulary and weights, and how they score rows."""
 
-import math
+import copy
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,7 +30,7 @@ def kernel_name() -> str:
 def row_loop_shape(settings: Settings) -> dict[str, object]:
     return {
         "kernel": kernel_name(),
-        "field_aware": settings.model == "ffm",
+        "field_aware": settings.model.is_field_aware,
         "factors": settings.factors,
         "width": settings.width,
         "normalise": settings.norm,
@@ -65,7 +65,7 @@ class Model:
     accumulators: Weights | None = None
     epochs: int = 0
     fingerprint: int = 0  # of the last training data, so that resuming does not count it twice
-    encoding: bytes | None = None  # how a table becomes rows; see formats/tables
+    encoding: bytes | None = None  # how a table becomes rows; see core/encoding.py
     file_format: str = ""  # of the file that it was loaded from
     resume: ResumeWeights | None = None
     rare: RareCounts = field(default_factory=RareCounts)
@@ -76,8 +76,12 @@ class Model:
 
     @property
     def weight_bytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def arrays(self) -> list[Array]:
         parts = filter(None, [self.weights, self.accumulators, self.resume and self.resume.weights])
-        return sum(array.nbytes for part in parts for array in vars(part).values())
+        return [array for part in parts for array in vars(part).values()]
 
     @property
     def resident_bytes(self) -> int:
@@ -93,7 +97,7 @@ class Model:
     def needs_fields(self) -> bool:
         vocabulary = self.vocabulary
         return vocabulary.has_fields and (
-            self.settings.model == "ffm" or vocabulary.per_field_ids or vocabulary.has_pools
+            self.settings.model.is_field_aware or vocabulary.per_field_ids or vocabulary.has_pools
         )
 
     @cached_property
@@ -104,9 +108,14 @@ class Model:
             vectors.reshape(features * outputs, count * width).view(np.uint8),
             self.weights.linear.reshape(-1),
             self.weights.bias,
-            halves=vectors.dtype == np.float16,
+            fp16=vectors.dtype == np.float16,
             **row_loop_shape(self.settings),
         )
+
+    def copy(self) -> "Model":
+        """One that shares no weights with this."""
+        weights, sums, resume = copy.deepcopy((self.weights, self.accumulators, self.resume))
+        return replace(self, weights=weights, accumulators=sums, resume=resume)
 
     def scores(self, block: Block) -> F64:
         """Raw scores, rows by outputs."""
@@ -114,19 +123,3 @@ class Model:
         if self.settings.negative_rate != 1:
             scores += self.settings.score_shift
         return scores
-
-
-def prediction(score: float, task: str) -> float:
-    """`predictions` for one score, which is quicker without NumPy."""
-    return score if task == "regression" else 1 / (1 + math.exp(min(-score, 700)))
-
-
-def predictions(scores: F64, task: str) -> F64:
-    """Probabilities, or the regression values."""
-    if task == "regression":
-        return scores
-    if task == "binary":
-        return np.asarray(1 / (1 + np.exp(np.minimum(-scores, 700))))
-    odds: F64 = np.exp(scores - scores.max(axis=1, keepdims=True))
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds

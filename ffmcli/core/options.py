@@ -1,88 +1,23 @@
-"""Every option, with its default, range and help, for the command, Python and the tuner."""
+"""Every option, with its default, range and help, for the command, Python and the tuner.
+
+`Options` is all of them. Its base classes are the parts that a function may ask for instead.
+"""
 
 import difflib
-import math
-import numbers
-import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ffmcli.core.errors import OptionError
 from ffmcli.core.memory import Budget
+from ffmcli.core.metrics import METRICS, Metric
+from ffmcli.core.model_kinds import FFM, MODEL_KINDS, ModelKind
+from ffmcli.core.optimizers import ADAGRAD, OPTIMIZERS, Optimizer
+from ffmcli.core.option_spec import Spec, flag, option
+from ffmcli.core.settings import MAX_FACTORS
+from ffmcli.core.tasks import BINARY, TASKS, Task
 from ffmcli.core.workers import usable_cores
 
-MAX_FACTORS = 1024
-METRICS = (
-    "logloss", "auc", "accuracy", "precision", "recall", "f1", "calibration", "rmse", "mae",
-)  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Spec:
-    kind: type
-    help: str
-    group: str
-    short: str = ""
-    metavar: str | None = None
-    choices: tuple[str, ...] = ()
-    low: float = -math.inf
-    high: float = math.inf
-    exclusive: bool = False  # of `low`
-    repeated: bool = False
-    negatable: bool = False
-
-    def checked(self, name: str, value: Any) -> Any:
-        """Return the value as a plain Python one, or say what the option takes."""
-        if self.repeated:
-            values = value if isinstance(value, list | tuple) else [value]
-            return tuple(self.checked_one(name, each) for each in values)
-        return self.checked_one(name, value)
-
-    def checked_one(self, name: str, value: Any) -> Any:
-        if self.kind is str:
-            text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-            if not self.choices or text in self.choices:
-                return text
-            wanted = "one of " + ", ".join(self.choices)
-        elif self.kind is bool:
-            if value in (True, False):
-                return bool(value)
-            wanted = "True or False"
-        else:
-            if (
-                isinstance(value, numbers.Integral if self.kind is int else numbers.Real)
-                and abs(self.kind(value)) < math.inf
-                and self.low <= self.kind(value) <= self.high
-                and not (self.exclusive and value == self.low)
-            ):
-                return self.kind(value)
-            wanted = (
-                f"a {'whole ' * (self.kind is int)}number "
-                f"{'above' if self.exclusive else 'of at least'} {self.low:,}"
-                + (f" and at most {self.high:,}" if self.high < math.inf else "")
-            )
-        spelled = f"{self.short}/" * bool(self.short) + flag(name)
-        raise OptionError(f"{spelled} takes {wanted}, not {value!r}")
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def typed(name: str, value: Any) -> list[str]:
-    """An option as the words of a command line."""
-    spec = SPECS[name]
-    if spec.kind is bool:
-        return [flag(name)] if value else [flag(f"no_{name}")] * spec.negatable
-    values = value if spec.repeated else [value]
-    return [word for each in values for word in (spec.short or flag(name), str(each))]
-
-
-def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:
-    return field(default=default, metadata={"spec": Spec(kind, help, group, **details)})
-
-
-MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = (
+GROUPS = MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = (
     "Model", "Learning", "Validation", "Input", "Tables", "Resources",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
@@ -94,97 +29,32 @@ def column_list(help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Options:
-    """Build one with `of`, which checks the values and remembers which ones were given.
-
-    A default of None follows the task and the data: see `training.defaults`.
-    """
-
-    model: str = option(
-        "ffm", str, MODEL, "Field-aware pairs, plain pairs, or no pairs.",
-        choices=("ffm", "fm", "linear"),
+class Resources:
+    threads: int | None = option(
+        None, int, RESOURCES, "Default: the cores that the process may use.",
+        short="-s", low=1, high=1024,
     )  # fmt: skip
-    task: str = option(
-        "binary", str, MODEL, "Log loss, squared loss, or softmax.",
-        choices=("binary", "regression", "multiclass"),
+    max_memory: str | None = option(
+        None, str, RESOURCES,
+        "Such as 1.5G. Rows beyond it go to disk. Default: 75% of the machine or container.",
+        metavar="SIZE",
     )  # fmt: skip
-    factors: int = option(
-        4, int, MODEL, "Length of each vector.", short="-k", low=1, high=MAX_FACTORS
-    )
-    linear: bool = option(True, bool, MODEL, "Use a bias and linear terms.", negatable=True)
-    norm: bool | None = option(
-        None, bool, MODEL, "Scale each row to unit length. Default: on, but off for regression.",
-        negatable=True,
-    )  # fmt: skip
-    min_count: int = option(
-        1,
-        int,
-        MODEL,
-        f"Pool features seen fewer times, one pool a field ({TABLE_MIN_COUNT} for tables).",
-        low=1,
-    )
-    unseen: str | None = option(
-        None, str, MODEL,
-        "Where a field has a pool, predict an unseen value as the field's mean, or as its rare "
-        "values. Default: mean.",
-        choices=("mean", "pool"),
-    )  # fmt: skip
-
-    epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
-    learning_rate: float | None = option(
-        None, float, LEARNING, "Step size. Default: follows the task.", short="-r", **POSITIVE
-    )
-    l2: float | None = option(
-        None, float, LEARNING, "L2 penalty on vectors. Default: follows the task and the rows.",
-        short="-l", low=0,
-    )  # fmt: skip
-    linear_l2: float | None = option(
-        None, float, LEARNING, "L2 penalty on linear terms. Default: the same as -l.", low=0
-    )
-    init_scale: float | None = option(
-        None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",
-        **POSITIVE,
-    )  # fmt: skip
-    optimizer: str = option("adagrad", str, LEARNING, "Step rule.", choices=("adagrad", "sgd"))
-    accumulators: str | None = option(
-        None, str, LEARNING,
-        "One AdaGrad accumulator a weight (exact), or a feature (faster, half the memory). "
-        "Default: feature for large models.",
-        choices=("weight", "feature"),
-    )  # fmt: skip
-    average: bool = option(
-        False, bool, LEARNING, "Keep the weights' mean over an epoch, not their last value.",
-        negatable=True,
-    )  # fmt: skip
-    weights: str | None = option(None, str, LEARNING, "Row weights, one a line.", metavar="FILE")
-    pos_weight: float = option(
-        1.0, float, LEARNING, "Weight of positive rows in training.", **POSITIVE
-    )
-    negative_rate: float = option(
-        1.0, float, LEARNING, "Share of negatives that sampling kept; corrects probabilities.",
-        high=1, **POSITIVE,
-    )  # fmt: skip
-    seed: int = option(
-        0, int, LEARNING, "For starting weights, shuffling and held-out rows.", low=0, high=2**63
-    )
-    init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")
-    checkpoint: str | None = option(
-        None, str, LEARNING, "Save the model here after each epoch.", metavar="PATH"
+    tmp_dir: str | None = option(
+        None, str, RESOURCES, "Folder for temporary data. Default: the system's.", metavar="DIR"
     )
 
-    valid_fraction: float | None = option(
-        None, float, VALIDATION, "Hold out this share of the rows.", high=0.9, **POSITIVE
-    )
-    metric: tuple[str, ...] = option(
-        (), str, VALIDATION, f"{', '.join(METRICS)}. Repeatable; the first one decides.",
-        choices=METRICS, repeated=True, metavar="NAME",
-    )  # fmt: skip
-    auto_stop: bool = option(
-        False, bool, VALIDATION, "Stop when validation no longer improves; keep the best epoch."
-    )
-    patience: int = option(
-        3, int, VALIDATION, "Epochs without improvement before --auto-stop stops.", low=1
-    )
+    @property
+    def thread_count(self) -> int:
+        return self.threads or usable_cores()
+
+    @property
+    def budget(self) -> Budget:
+        return Budget.of(self.max_memory)
+
+
+@dataclass(frozen=True)
+class RowOptions(Resources):
+    """How any data's rows are taken."""
 
     names: bool = option(False, bool, INPUT, "Fields and ids are words, as in user:alice:1.")
     per_field_ids: bool = option(False, bool, INPUT, "One id in two fields is two features.")
@@ -193,23 +63,16 @@ class Options:
         "stop", str, INPUT, "What a bad row does. Skipped rows predict nan.",
         choices=("stop", "skip"),
     )  # fmt: skip
+    weights: str | None = option(None, str, LEARNING, "Row weights, one a line.", metavar="FILE")
+
+
+@dataclass(frozen=True)
+class TableFormat(RowOptions):
+    """How a table's rows and cells are read."""
 
     format: str | None = option(
         None, str, TABLES, "The data's format. Default: by its suffix.",
         choices=("ffm", "csv", "tsv", "parquet"),
-    )  # fmt: skip
-    label: str | None = option(None, str, TABLES, "The column to predict.", metavar="COLUMN")
-    positive: str | None = option(None, str, TABLES, "The label that counts as 1.", metavar="WORD")
-    weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
-    columns: tuple[str, ...] = column_list("Use only these: names, numbers or ranges, as in 2-14.")
-    ignore: tuple[str, ...] = column_list("Leave these out.")
-    categorical: tuple[str, ...] = column_list("A feature for each value.")
-    binned: tuple[str, ...] = column_list("A feature for each quantile.")
-    numeric: tuple[str, ...] = column_list("One feature, with the standardised value.")
-    raw_numeric: tuple[str, ...] = column_list("One feature, with the value as it is.")
-    multi: tuple[str, ...] = option(
-        (), str, TABLES, "Split each cell into several features. Repeatable.",
-        repeated=True, metavar="COLUMN=SEPARATOR",
     )  # fmt: skip
     encoding_from: str | None = option(
         None, str, TABLES, "Encode as this saved encoding or model does.", metavar="FILE"
@@ -229,21 +92,135 @@ class Options:
     date_order: str | None = option(
         None, str, TABLES, "For dates such as 01/02/2024.", choices=("dmy", "mdy")
     )
+    label: str | None = option(None, str, TABLES, "The column to predict.", metavar="COLUMN")
+    weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
 
-    threads: int | None = option(
-        None, int, RESOURCES, "Default: the cores that the process may use.",
-        short="-s", low=1, high=1024,
+
+@dataclass(frozen=True)
+class TaskOptions:
+    """What both a table's encoding and the model depend on."""
+
+    task: Task = option(
+        BINARY, str, MODEL, "Log loss, squared loss, or softmax.",
+        choices=TASKS,
     )  # fmt: skip
-    max_memory: str | None = option(
-        None, str, RESOURCES,
-        "Such as 1.5G. Rows beyond it go to disk. Default: 75% of the machine or container.",
-        metavar="SIZE",
+    min_count: int = option(
+        1,
+        int,
+        MODEL,
+        f"Pool features seen fewer times, one pool a field ({TABLE_MIN_COUNT} for tables).",
+        low=1,
+    )
+    given: tuple[str, ...] = ()  # the names of those that the user gave
+
+    @property
+    def table_min_count(self) -> int:
+        return self.min_count if "min_count" in self.given else TABLE_MIN_COUNT
+
+
+@dataclass(frozen=True)
+class ColumnOptions(TableFormat, TaskOptions):
+    """How an encoding is fitted to a table."""
+
+    positive: str | None = option(None, str, TABLES, "The label that counts as 1.", metavar="WORD")
+    columns: tuple[str, ...] = column_list("Use only these: names, numbers or ranges, as in 2-14.")
+    ignore: tuple[str, ...] = column_list("Leave these out.")
+    categorical: tuple[str, ...] = column_list("A feature for each value.")
+    binned: tuple[str, ...] = column_list("A feature for each quantile.")
+    numeric: tuple[str, ...] = column_list("One feature, with the standardised value.")
+    raw_numeric: tuple[str, ...] = column_list("One feature, with the value as it is.")
+    multi: tuple[str, ...] = option(
+        (), str, TABLES, "Split each cell into several features. Repeatable.",
+        repeated=True, metavar="COLUMN=SEPARATOR",
     )  # fmt: skip
-    tmp_dir: str | None = option(
-        None, str, RESOURCES, "Folder for temporary data. Default: the system's.", metavar="DIR"
+
+
+@dataclass(frozen=True)
+class ModelOptions(TaskOptions):
+    """Those that become `Settings`. None follows the task and the data: see `training.defaults`."""
+
+    model: ModelKind = option(
+        FFM, str, MODEL, "Field-aware pairs, plain pairs, or no pairs.",
+        choices=MODEL_KINDS,
+    )  # fmt: skip
+    factors: int = option(
+        4, int, MODEL, "Length of each vector.", short="-k", low=1, high=MAX_FACTORS
+    )
+    linear: bool = option(True, bool, MODEL, "Use a bias and linear terms.", negatable=True)
+    norm: bool | None = option(
+        None, bool, MODEL, "Scale each row to unit length. Default: on, but off for regression.",
+        negatable=True,
+    )  # fmt: skip
+    unseen: str | None = option(
+        None, str, MODEL,
+        "Where a field has a pool, predict an unseen value as the field's mean, or as its rare "
+        "values. Default: mean.",
+        choices=("mean", "pool"),
+    )  # fmt: skip
+    learning_rate: float | None = option(
+        None, float, LEARNING, "Step size. Default: follows the task.", short="-r", **POSITIVE
+    )
+    l2: float | None = option(
+        None, float, LEARNING, "L2 penalty on vectors. Default: follows the task and the rows.",
+        short="-l", low=0,
+    )  # fmt: skip
+    linear_l2: float | None = option(
+        None, float, LEARNING, "L2 penalty on linear terms. Default: the same as -l.", low=0
+    )
+    init_scale: float | None = option(
+        None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",
+        **POSITIVE,
+    )  # fmt: skip
+    optimizer: Optimizer = option(ADAGRAD, str, LEARNING, "Step rule.", choices=OPTIMIZERS)
+    accumulators: str | None = option(
+        None, str, LEARNING,
+        "One AdaGrad accumulator a weight (exact), or a feature (faster, half the memory). "
+        "Default: feature for large models.",
+        choices=("weight", "feature"),
+    )  # fmt: skip
+    average: bool = option(
+        False, bool, LEARNING, "Keep the weights' mean over an epoch, not their last value.",
+        negatable=True,
+    )  # fmt: skip
+    pos_weight: float = option(
+        1.0, float, LEARNING, "Weight of positive rows in training.", **POSITIVE
+    )
+    negative_rate: float = option(
+        1.0, float, LEARNING, "Share of negatives that sampling kept; corrects probabilities.",
+        high=1, **POSITIVE,
+    )  # fmt: skip
+    seed: int = option(
+        0, int, LEARNING, "For starting weights, shuffling and held-out rows.", low=0, high=2**63
     )
 
-    given: tuple[str, ...] = ()
+
+@dataclass(frozen=True)
+class Schedule(Resources):
+    """How long training goes on."""
+
+    epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
+    init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")
+    checkpoint: str | None = option(
+        None, str, LEARNING, "Save the model here after each epoch.", metavar="PATH"
+    )
+    valid_fraction: float | None = option(
+        None, float, VALIDATION, "Hold out this share of the rows.", high=0.9, **POSITIVE
+    )
+    metric: tuple[Metric, ...] = option(
+        (), str, VALIDATION, f"{', '.join(METRICS)}. Repeatable; the first one decides.",
+        choices=METRICS, repeated=True, metavar="NAME",
+    )  # fmt: skip
+    auto_stop: bool = option(
+        False, bool, VALIDATION, "Stop when validation no longer improves; keep the best epoch."
+    )
+    patience: int = option(
+        3, int, VALIDATION, "Epochs without improvement before --auto-stop stops.", low=1
+    )
+
+
+@dataclass(frozen=True)
+class Options(ColumnOptions, Schedule, ModelOptions):
+    """Build one with `of`, which checks the values and remembers which ones were given."""
 
     @classmethod
     def of(cls, **values: Any) -> "Options":
@@ -262,23 +239,31 @@ class Options:
         return self.of(**{name: getattr(self, name) for name in self.given} | values)
 
     @property
-    def thread_count(self) -> int:
-        return self.threads or usable_cores()
-
-    @property
-    def table_min_count(self) -> int:
-        return self.min_count if "min_count" in self.given else TABLE_MIN_COUNT
-
-    @property
     def input_paths(self) -> list[str | None]:
         return [self.weights, self.encoding_from]
 
-    @property
-    def budget(self) -> Budget:
-        return Budget.of(self.max_memory)
+
+# In the order of the help pages: by group, and there with the commonest first.
+FIRST = ("model", "task", "factors", "epochs", "learning_rate", "l2", "format", "label")
+SPECS: dict[str, Spec] = {
+    each.name: each.metadata["spec"]
+    for each in sorted(
+        (each for each in fields(Options) if each.metadata),
+        key=lambda each: (
+            GROUPS.index(each.metadata["spec"].group),
+            (*FIRST, each.name).index(each.name),
+        ),
+    )
+}
 
 
-SPECS: dict[str, Spec] = {f.name: f.metadata["spec"] for f in fields(Options) if f.metadata}
+def as_words(name: str, value: Any) -> list[str]:
+    """An option as the words of a command line."""
+    spec = SPECS[name]
+    if spec.kind is bool:
+        return [flag(name)] if value else [flag(f"no_{name}")] * spec.negatable
+    values = value if spec.repeated else [value]
+    return [word for each in values for word in (spec.short or flag(name), str(each))]
 
 
 def in_groups(*groups: str) -> tuple[str, ...]:

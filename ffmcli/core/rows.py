@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask
+from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask, spans
 from ffmcli.native import packing
 
-COMPLAINTS_KEPT = 5
+ERRORS_KEPT = 5
 Self = TypeVar("Self", bound="Rows")
 
 
@@ -28,8 +28,8 @@ class Rows:
     # The field's and the feature's word for each given entry, where ids are hashed words.
     words: Callable[[I64], list[tuple[bytes, bytes]]] | None = None
     bad: Mask | None = None
-    # About the first bad rows. They are spelled only if shown, since finding a line takes time.
-    complaints: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
+    # About the first bad rows. Each is formatted only if shown, since finding a line takes time.
+    errors: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
     first: int = 0  # see `take`
 
     def __len__(self) -> int:
@@ -54,15 +54,15 @@ class Rows:
             place=lambda row: self.place(first + row),
             words=words and (lambda chosen: words(entries.start + chosen)),
             bad=bad if bad is not None and bad.any() else None,
-            complaints=[
+            errors=[
                 (row - first, partial(lambda why, at: why(first + at), why))
-                for row, why in self.complaints
+                for row, why in self.errors
                 if first <= row < part.stop
             ],
             first=self.first + first,
         )
 
-    def spell(self, row: int) -> str:
+    def format(self, row: int) -> str:
         """A row's entries, each without its value where that is 1."""
         entries = np.arange(self.offsets[row], self.offsets[row + 1])
         keys: list[list[Any]] = [self.ids[entries].tolist()]
@@ -83,12 +83,12 @@ class Rows:
         fresh = bad if self.bad is None else bad & ~self.bad
         if fresh.any():
             self.bad = fresh if self.bad is None else fresh | self.bad
-            first = np.flatnonzero(fresh)[:COMPLAINTS_KEPT].tolist()
-            self.complaints += [(row, why) for row in first]
-            self.complaints.sort(key=lambda complaint: complaint[0])
+            first = np.flatnonzero(fresh)[:ERRORS_KEPT].tolist()
+            self.errors += [(row, why) for row in first]
+            self.errors.sort(key=lambda message: message[0])
 
-    def spell_complaints(self, count: int) -> list[str]:
-        return [f"{self.place(row)}: {why(row)}" for row, why in self.complaints[:count]]
+    def format_errors(self, count: int) -> list[str]:
+        return [f"{self.place(row)}: {why(row)}" for row, why in self.errors[:count]]
 
 
 @runtime_checkable
@@ -98,6 +98,12 @@ class Source(Protocol):
     name: str
 
     def jobs(self) -> Iterator[Callable[[], Rows]]: ...
+
+    @property
+    def resident_bytes(self) -> int:
+        """What reading takes beyond the memory budget's reserve."""
+        return 0
+
     def finish(self) -> None:
         """Called after the last job, to report on the whole."""
         return
@@ -116,6 +122,9 @@ class Block:
 
     def take(self, which: Array | slice) -> "Block":
         return Block(self.words, self.starts[which])
+
+    def slices(self, rows: int) -> Iterator["Block"]:
+        return map(self.take, spans(len(self), rows))
 
     def targets(self) -> tuple[F64, F64]:
         """Labels and weights. A row without a usable label has NaN."""

@@ -1,15 +1,21 @@
-"""The values that a model was trained with, as its file records them."""
+"""The values that a model was trained with. `model_io.schema` says how a file holds them."""
 
 import math
 from dataclasses import dataclass
+
+from ffmcli.core.model_kinds import ModelKind
+from ffmcli.core.optimizers import Optimizer
+from ffmcli.core.tasks import Task
+
+MAX_FACTORS = 1024
 
 
 @dataclass(frozen=True)
 class Settings:
     """A member that is named like an option holds that option's value."""
 
-    model: str
-    task: str
+    model: ModelKind
+    task: Task
     factors: int
     linear: bool
     norm: bool
@@ -18,7 +24,7 @@ class Settings:
     l2: float
     linear_l2: float
     init_scale: float
-    optimizer: str
+    optimizer: Optimizer
     accumulators: str
     average: bool
     pos_weight: float
@@ -42,16 +48,10 @@ class Settings:
 
     @property
     def rule(self) -> str:
-        return "fixed" if self.optimizer == "sgd" else self.accumulators
-
-    @property
-    def loss_name(self) -> str:
-        return "rmse" if self.task == "regression" else "logloss"
+        """The kernel's step rule."""
+        return self.accumulators if self.optimizer.is_adaptive else "fixed"
 
     @property
     def score_shift(self) -> float:
         """Undoes the sampling of negatives."""
         return math.log(self.negative_rate)
-
-    def vector_count(self, fields: int) -> int:
-        return {"ffm": fields, "fm": 1, "linear": 0}[self.model]

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from ffmcli.core.arrays import I64, Mask
-from ffmcli.core.options import Options
 from ffmcli.native.idmap import scoped_ids
 
 # From the numbers of usable rows, counted from 0, to the ones that are held out.
@@ -19,10 +18,10 @@ def hashed(numbers: I64, seed: int) -> I64:
     return (mixed >> np.uint64(11)).astype(np.int64)
 
 
-def holdout(fraction: float, seed: int) -> Split:
+def holdout(fraction: float | None, seed: int) -> Split:
     """One random row from each run of 1 / fraction rows, so even a small file gets its share."""
 
-    share = max(round(fraction * MILLION), 1)
+    share = max(round((fraction or DEFAULT_VALID_FRACTION) * MILLION), 1)
 
     def held_out(numbers: I64) -> Mask:
         runs = numbers * share // MILLION
@@ -35,8 +34,3 @@ def holdout(fraction: float, seed: int) -> Split:
 def fold_of(numbers: I64, folds: int, seed: int) -> I64:
     """Each run of `folds` rows gives one row to every fold."""
     return (numbers + hashed(numbers // folds, seed)) % folds
-
-
-def requested_split(options: Options, needs_validation: bool) -> Split | None:
-    fraction = options.valid_fraction or (DEFAULT_VALID_FRACTION if needs_validation else None)
-    return holdout(fraction, options.seed) if fraction else None

@@ -12,8 +12,8 @@ from ffmcli.core.arrays import I64, pieces, spans
 from ffmcli.core.errors import FfmError
 from ffmcli.core.rows import Block
 from ffmcli.core.workers import in_background
-from ffmcli.native.chance import shuffle
 from ffmcli.native.packing import row_starts
+from ffmcli.native.rng import shuffle
 
 PIECE_WORDS = 8 << 10  # the unit in which the spool is read
 PIECES_A_BLOCK = 32
@@ -75,6 +75,9 @@ class RowStore:
             self.reserve(self.words + len(block.words))
             self.memory[self.words : self.words + len(block.words)] = block.words
         self.rows, self.words = self.rows + len(block), self.words + len(block.words)
+
+    def limit_to(self, room: int) -> None:
+        self.room = min(self.room, room)
 
     def reserve(self, words: int) -> None:
         """Pages cost nothing until they are written, so grow in few, large steps."""

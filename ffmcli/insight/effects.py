@@ -58,7 +58,7 @@ class Effects:
 
     def interactions(self) -> Iterator[Interactions]:
         settings = self.model.settings
-        if settings.model == "linear":
+        if not settings.model.has_pairs:
             return
         for pairs in PairIndex(self.rows, self.groups).all_pairs(PAIRS_AT_ONCE):
             # Each segment has two mean vectors.
@@ -124,8 +124,7 @@ class Margin:
         self.groups = effects.groups[entries[pairs.bounds[:-1]]]  # of each segment
         _, outputs, slots, _ = effects.model.weights.vectors.shape
         self.places = (effects.rows.features[entries[firsts]] * outputs + effects.output) * slots
-        if effects.model.settings.model == "ffm":
-            self.places += effects.groups[partners[firsts]]
+        self.places += effects.model.settings.model.slots_for(effects.groups[partners[firsts]])
         counts = effects.level_counts[effects.levels[entries[firsts]]]
         self.paired = np.bincount(self.cells)
         # Rows that have the feature, and nothing in the other group.

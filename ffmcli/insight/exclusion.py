@@ -12,15 +12,15 @@ import numpy as np
 from ffmcli.core.arrays import I64, U64, Array, Mask
 from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.rows import Rows, Source
-from ffmcli.formats.sources import Reader
+from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.reader import Reader
 from ffmcli.insight.memory import ArraySpool, MemoryAccount
 from ffmcli.insight.sides import Side
 from ffmcli.insight.unpacked import ranges, run_starts
 from ffmcli.native.idmap import scoped_ids
-from ffmcli.training.screening import Screen
 
 if TYPE_CHECKING:
-    from ffmcli.formats.tables.table import Table
+    from ffmcli.tables.table import Table
 
 # Each side's signatures, and what they were made from, in words.
 Signatures = tuple[list[U64], str]
@@ -62,9 +62,9 @@ def sign_text(
     fields = [distinct(map(fields_of, side.originals)) for side in sides]
     keys = [distinct(map(entry_keys, side.originals)) for side in sides]
     alone = [np.setdiff1d(fields[0], fields[1]), np.setdiff1d(fields[1], fields[0])]
-    screen, seen_fields = Screen(reader.options.on_error, reader.listener), fields[0][:0]
+    policy, seen_fields = BadRowPolicy(reader.options.on_error, reader.listener), fields[0][:0]
     for job in source.jobs():
-        screen.admit(rows := job())
+        policy.admit(rows := job())
         seen_fields = distinct([seen_fields, fields_of(rows)])
         signed = []
         for at in (0, 1):
@@ -72,7 +72,7 @@ def sign_text(
             owned[~owned] = is_among(entry_keys(rows)[~owned], keys[at])
             signed.append(sign_rows(rows, owned)[np.diff(rows.offsets) > 0])
         seen.append(np.array(signed))
-    screen.finish(source)
+    policy.finish(source)
     own = [
         [sign_rows(block, np.isin(fields_of(block), seen_fields)) for block in side.originals]
         for side in sides
@@ -83,7 +83,7 @@ def sign_text(
 def sign_table(
     table: "Table", sides: Sequence[Side], reader: Reader, seen: ArraySpool
 ) -> Signatures:
-    from ffmcli.formats.tables.cells import value_keys
+    from ffmcli.tables.cells import value_keys
 
     def sign(batch: Any, names: Sequence[str]) -> U64:
         signatures = np.zeros(batch.size, np.uint64)
@@ -140,7 +140,7 @@ class Exclusions:
         pairs = matching_pairs(seen, known, memory)
         self.context_keys, self.candidate_keys = np.divmod(pairs, len(known[1]))
         self.most_per_context = int(np.bincount(self.context_keys).max(initial=0))
-        memory.held += 2 * pairs.nbytes
+        memory.add(2 * pairs.nbytes)
         if len(pairs):
             reader.listener.note(f"excluding {counted(len(pairs), 'pair')}, matched on {basis}")
         else:

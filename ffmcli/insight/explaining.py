@@ -9,17 +9,17 @@ import numpy as np
 from ffmcli.core.arrays import F64, I64, Array, Mask
 from ffmcli.core.errors import DataError, ModelError, OptionError
 from ffmcli.core.events import Listener
-from ffmcli.core.model import Model, predictions
+from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Source
-from ffmcli.formats.naming import Naming, class_names
-from ffmcli.formats.sources import Data, Reader
+from ffmcli.data.reader import Data, Reader
 from ffmcli.insight.effects import Effects, Interactions
 from ffmcli.insight.labels import shortened
 from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.sampling import Sample
 from ffmcli.insight.unpacked import Unpacked, run_starts
-from ffmcli.training.scoring import Scoring
+from ffmcli.model_io.naming import Naming, class_names
+from ffmcli.scoring.predicting import Scoring
 
 Names = tuple[str, ...]
 
@@ -93,7 +93,7 @@ class Explainer:
     ) -> None:
         self.model, self.listener, self.naming = model, listener, Naming(model)
         self.by_field, self.by_pair = by.startswith("field"), by.endswith("pair")
-        has_fields, has_pairs = model.vocabulary.has_fields, model.settings.model != "linear"
+        has_fields, has_pairs = model.vocabulary.has_fields, model.settings.model.has_pairs
         if self.by_field and not has_fields:
             raise ModelError(f"--by {by} needs fields, and this model's data had none")
         if self.by_pair and not has_pairs:
@@ -246,7 +246,7 @@ class Explainer:
         add([np.arange(len(main))], main if self.by_pair else main + self.effects.shared)
         parts = [Contribution(*item) for item in totals.items()]
         parts.sort(key=lambda part: -abs(part.contribution))
-        predicted = predictions(self.row_scores, self.model.settings.task)
+        predicted = self.model.settings.task.predictions(self.row_scores)
         score, prediction = (
             float(each[0, self.effects.output]) for each in (self.row_scores, predicted)
         )

@@ -38,6 +38,10 @@ class MemoryAccount:
 
     def hold(self, size: int, what: str, advice: str = "") -> None:
         self.check(size, what, advice)
+        self.add(size)
+
+    def add(self, size: int) -> None:
+        """For memory that has been checked for already."""
         self.held += size
 
     def release_working_space(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from ffmcli.core.arrays import F64, I64, spans
 from ffmcli.core.errors import DataError, ModelError, quoted
 from ffmcli.core.model import Model
-from ffmcli.formats.naming import Naming
+from ffmcli.model_io.naming import Naming
 
 FLOATS_AT_ONCE = 1 << 21
 
@@ -42,7 +42,7 @@ def locate(naming: Naming, spelled: str) -> int:
 
 
 def similar(model: Model, spelled: str, top: int, min_count: int) -> list[Neighbour]:
-    if model.settings.model == "linear":
+    if not model.settings.model.has_pairs:
         raise ModelError("a linear model has no vectors to compare; train with --model fm or ffm")
     naming, vocabulary, vectors = Naming(model), model.vocabulary, model.weights.vectors
     own = locate(naming, spelled)

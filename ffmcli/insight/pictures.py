@@ -8,7 +8,7 @@ import numpy as np
 from ffmcli.core.errors import printable
 from ffmcli.insight.explaining import Finding
 from ffmcli.insight.labels import shortened
-from ffmcli.training.plots import panels
+from ffmcli.scoring.plots import panels
 
 MOST_SHOWN, LONGEST_LABEL = 60, 60
 MOST_CELLS = MOST_SHOWN * (MOST_SHOWN + 1) // 2  # the field pairs of a full heat map

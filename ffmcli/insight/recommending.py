@@ -10,16 +10,16 @@ from ffmcli.core.arrays import F32, F64, I64, Array, spans
 from ffmcli.core.errors import DataError, ModelError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
-from ffmcli.core.options import Options
+from ffmcli.core.options import Options, Resources
 from ffmcli.core.rows import Block
 from ffmcli.core.workers import run_all, usable_cores
-from ffmcli.formats.naming import Naming
-from ffmcli.formats.sources import Reader
+from ffmcli.data.reader import Reader
 from ffmcli.insight.exclusion import Exclusions
 from ffmcli.insight.memory import ArraySpool, MemoryAccount
 from ffmcli.insight.neighbours import seen_counts
 from ffmcli.insight.sides import Side, pairs_only, read_sides
 from ffmcli.insight.unpacked import Unpacked, equal_runs, ranges
+from ffmcli.model_io.naming import Naming
 from ffmcli.native import packing
 
 FACTOR_FLOATS, JOINED_ENTRIES = 1 << 24, 1 << 18
@@ -71,8 +71,7 @@ def field_sums(model: Model, rows: Unpacked, own: I64, others: I64) -> F32:
     settings, vectors = model.settings, model.weights.vectors
     sums = np.zeros((len(rows) * len(own), len(others), settings.factors), np.float32)
     cells = rows.row_of * len(own)
-    if settings.model == "ffm":
-        cells += np.searchsorted(own, rows.fields)
+    cells += np.searchsorted(own, settings.model.slots_for(rows.fields))
     order = np.argsort(cells, kind="stable")
     repeats = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
     for _, run in equal_runs(repeats):  # += on an array would add to a repeated cell only once
@@ -101,8 +100,8 @@ class Ranker:
         self.model, self.contexts, self.candidates, self.seen = model, contexts, candidates, seen
         self.slots = [
             np.flatnonzero(np.bincount(side.rows.fields))
-            if model.settings.model == "ffm"
-            else np.arange(model.settings.vector_count(0))
+            if model.settings.model.is_field_aware
+            else np.arange(model.settings.model.slot_count(0))
             for side in (contexts, candidates)
         ]
         self.top = min(top, len(candidates.rows))
@@ -111,7 +110,7 @@ class Ranker:
         # The product covers all pairs of fields. If a row has few of them, joining rows is faster.
         entries = contexts.rows.counts.mean() + candidates.rows.counts.mean()
         joining_cost = entries * (1000 + 8 * entries * model.settings.factors)
-        self.joins = model.settings.model == "ffm" and self.floats > joining_cost
+        self.joins = model.settings.model.is_field_aware and self.floats > joining_cost
         self.pair_model = pairs_only(model)
 
     def factors(self, rows: Unpacked, are_candidates: bool) -> F32:
@@ -192,7 +191,7 @@ class Ranker:
             tiling = tiling.smaller()
         return tiling
 
-    def run(self, options: Options, memory: MemoryAccount, listener: Listener) -> ArraySpool:
+    def run(self, options: Resources, memory: MemoryAccount, listener: Listener) -> ArraySpool:
         """Rank as many contexts at a time as there is room for the results of."""
         contexts, candidates = len(self.contexts.rows), len(self.candidates.rows)
         list_bytes = self.top * RANK.itemsize
@@ -204,7 +203,7 @@ class Ranker:
         )
         fits = contexts * list_bytes <= memory.room
         at_once = contexts if fits else memory.room // (3 * list_bytes) + 1  # two may be alive
-        memory.held += at_once * list_bytes * (1 if fits else 2)
+        memory.add(at_once * list_bytes * (1 if fits else 2))
         results = ArraySpool(contexts * list_bytes * fits, options.tmp_dir)
         for batch in spans(contexts, at_once):
             ranks = np.zeros((batch.stop - batch.start, self.top), RANK)
@@ -242,7 +241,7 @@ def recommend(
     listener: Listener,
 ) -> Recommendations:
     """`paths` are those of the contexts and the candidates."""
-    if model.settings.task == "multiclass":
+    if model.settings.task.has_classes:
         raise ModelError("recommend ranks by one score, and a multiclass model has one a class")
     reader = Reader(options, listener, model)
     memory = MemoryAccount(options.budget, model)

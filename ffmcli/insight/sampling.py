@@ -37,7 +37,7 @@ class Sample:
     ) -> None:
         self.size, self.wanted, self.memory = size, wanted, memory
         self.has_fields = model.vocabulary.has_fields
-        self.has_pairs = model.settings.model != "linear"
+        self.has_pairs = model.settings.model.has_pairs
         self.budget, self.seen = size or PAIRS, 0
         self.lengths: set[int] = set()  # has one member while all rows are equally long
         self.cutoff = np.iinfo(np.int64).max  # the lowest hash that has been dropped

@@ -12,13 +12,13 @@ from ffmcli.core.arrays import F64, UNKNOWN, Mask
 from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Rows, Source
-from ffmcli.formats.sources import Reader, encoder_of
+from ffmcli.data.reader import Reader, encoder_of
 from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.unpacked import Unpacked
-from ffmcli.training.scoring import Scoring
+from ffmcli.scoring.predicting import Scoring
 
 if TYPE_CHECKING:
-    from ffmcli.formats.tables.table import Table
+    from ffmcli.tables.table import Table
 
 Description = str | dict[str, str]  # a row's entries, or its cells
 
@@ -51,7 +51,7 @@ class Side:
         block: Any = self.originals[at]
         row = int(number - self.block_ends[at] + len(block))
         if self.columns is None:
-            return str(block.spell(row))
+            return str(block.format(row))
         return {name: block.batch.cell(name, row) for name in self.columns}
 
 
@@ -75,7 +75,7 @@ def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
         if not own:
             raise DataError(f"{table.name} has none of the model's columns")
         source = reader.encoded(table, own)
-        source.labelled, source.weight, source.kept = False, None, table.names.names
+        source.keep(table.names.names)
         sources.append(source)
     return sources
 

@@ -9,7 +9,7 @@ import numpy as np
 from ffmcli.core.arrays import F64, I64, Array
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native import packing
-from ffmcli.training.scoring import Scored
+from ffmcli.scoring.predicting import Scored
 
 
 def ranges(starts: I64, counts: I64) -> I64:

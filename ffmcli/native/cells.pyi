@@ -2,7 +2,7 @@ from enum import IntEnum
 
 from ffmcli.core.arrays import F64, I64, U8, U64
 
-class Form(IntEnum):
+class CellType(IntEnum):
     NUMBER = 0
     BLANK = 1
     CODE = 2

@@ -1,1 +1,1 @@
-"""The epoch loop, early stopping, metrics and tuning; scoring; explaining."""
+"""From data to a model: fitting, stopping, cross-validation and tuning."""

@@ -1,6 +1,5 @@
 """libffm's label rule, model and starting weights, on our core."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,21 +8,19 @@ import numpy as np
 
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
-from ffmcli.core.memory import spell_size
+from ffmcli.core.memory import format_size
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
-from ffmcli.core.records import Layout
+from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.rows import Rows, Source
 from ffmcli.core.vocabulary import MAX_FIELDS, in_training_order, merged
-from ffmcli.formats.inputs import find_parts
-from ffmcli.formats.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
-from ffmcli.formats.text import Dialect, TextSource
-from ffmcli.training.dataset import renumbered
-from ffmcli.training.engine import Engine
-from ffmcli.training.epochs import run_epochs
+from ffmcli.io.inputs import find_parts
+from ffmcli.io.text import Dialect, TextSource
+from ffmcli.model_io.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
+from ffmcli.training.fit import train
 from ffmcli.training.plan import Plan
-from ffmcli.training.survey import review, take_survey
-from ffmcli.training.trainer import Request, warn_of_large_values
+from ffmcli.training.request import Request
+from ffmcli.training.stats import DataStats
 
 
 class LibffmText(Source):
@@ -34,7 +31,7 @@ class LibffmText(Source):
         dialect = Dialect(named, blank_is_row=model is not None)
         self.text = TextSource(path, find_parts(path), dialect, eager=model is not None)
         self.name, self.listener, self.warned = self.text.name, listener, False
-        self.binary = not model or model.settings.task == "binary"
+        self.binary = not model or model.settings.task.has_positive_class
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
         return (partial(self.relabelled, job) for job in self.text.jobs())
@@ -49,38 +46,31 @@ class LibffmText(Source):
                     f"{rows.place(int(np.argmax(fractions)))}: a label between 0 and 1 is "
                     "negative, as in libffm; the ffm command takes it as a soft target"
                 )
-            rows.labels = (rows.labels >= 1).astype(np.float64)
+            return replace(rows, labels=(rows.labels >= 1).astype(np.float64))
         return rows
 
 
-def train(data: str, valid: str | None, options: Options, listener: Listener) -> Model:
+def libffm_plan(request: Request, stats: DataStats, *_: object) -> Plan:
+    options, seen = request.options, stats.vocabulary
     settings = replace(
         libffm_settings(options.factors, bool(options.norm)),
         learning_rate=options.learning_rate or 0,
         l2=options.l2 or 0,
     )
-    request = Request.of(options, valid is not None)
-    sources = LibffmText(data, listener), LibffmText(valid, listener) if valid else None
-    with contextlib.closing(request.read(*sources, listener)) as corpus:
-        survey = take_survey(corpus, None)
-        review(survey, corpus.name, "binary", listener)
-        seen = survey.vocabulary
-        ids, fields = int(seen.ids.max()) + 1, int(seen.field_ids.max()) + 1
-        size = ids * Layout(settings, fields).feature_bytes
-        if ids > MAX_ID + 1 or fields > MAX_FIELDS or size > options.budget.room(ids):
-            raise DataError(
-                f"libffm's model has weights for every id up to {ids - 1:,} and field up to "
-                f"{fields - 1:,}, which is too large ({spell_size(size)}); "
-                "ffm train stores only the ones that it sees"
-            )
-        # As in libffm, an unseen id below the largest keeps its starting weights.
-        vocabulary = in_training_order(merged([seen, dense_vocabulary(ids, fields)]))
-        plan = Plan(settings, vocabulary, 0, survey.entries_per_row, survey.mean_weight)
-        warn_of_large_values(plan, survey, listener)
-        room = request.room_beside(plan)
-        dataset = renumbered(corpus, vocabulary, None, room, options)
-    with (
-        contextlib.closing(dataset),
-        contextlib.closing(Engine(plan, dataset, options, room)) as engine,
-    ):
-        return run_epochs(engine, options, listener)
+    ids, fields = int(seen.ids.max()) + 1, int(seen.field_ids.max()) + 1
+    size = ids * ParameterTable.feature_bytes(settings, fields)
+    if ids > MAX_ID + 1 or fields > MAX_FIELDS or size > options.budget.room(ids):
+        raise DataError(
+            f"libffm's model has weights for every id up to {ids - 1:,} and field up to "
+            f"{fields - 1:,}, which is too large ({format_size(size)}); "
+            "ffm train stores only the ones that it sees"
+        )
+    # As in libffm, an unseen id below the largest keeps its starting weights.
+    vocabulary = in_training_order(merged([seen, dense_vocabulary(ids, fields)]))
+    metrics = settings.task.metrics[:1]
+    return Plan(settings, vocabulary, 0, stats.entries_per_row, metrics, stats.mean_weight)
+
+
+def train_as_libffm(data: str, valid: str | None, options: Options, listener: Listener) -> Model:
+    validation = LibffmText(valid, listener) if valid else None
+    return train(LibffmText(data, listener), validation, options, listener, planner=libffm_plan)

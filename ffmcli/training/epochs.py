@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
@@ -12,56 +11,32 @@ from ffmcli.core.arrays import pieces
 from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Epoch, Listener
 from ffmcli.core.model import Model
-from ffmcli.core.options import Options
-from ffmcli.formats.model_file import save_model
-from ffmcli.training.metrics import Meter, badness, chosen_metrics, why_undefined
-from ffmcli.training.plan import Plan
+from ffmcli.core.options import Schedule
+from ffmcli.model_io.model_file import save_model
+from ffmcli.scoring.meter import Meter
+from ffmcli.training.solvers.base import Solver
 
-# More training cannot define these, because only the labels decide.
-UNDEFINED_FOR_GOOD = ("auc", "recall", "calibration", "logloss", "rmse", "mae", "accuracy")
+Watcher = Callable[[Epoch, Solver], None]  # called after each epoch; it may raise to end the run
 FEWEST_JUDGED_ROWS = 50
 LEAST_GAIN = 0.002  # as a share of the constant's loss
 
 
-class Trainable(Protocol):
-    """This machine's threads, or a cluster."""
-
-    plan: Plan
-    epochs: int
-    rows: int
-    old: Model | None
-    incoming: Meter | None  # how `old` does on the validation rows, if it is the one to beat
-
-    @property
-    def validates(self) -> bool: ...
-    def epoch(self, progress: Callable[[int], None]) -> float: ...
-    def measure(self, metrics: Sequence[str]) -> Meter: ...
-    def measure_training_sample(self) -> Meter: ...
-    def remember(self) -> None: ...
-    def restore(self) -> None: ...
-    def model(self) -> Model: ...
-
-
-def diverged(engine: Trainable, what: str) -> TrainingError:
-    settings = engine.plan.settings
+def diverged(solver: Solver, what: str) -> TrainingError:
+    settings = solver.plan.settings
     return TrainingError(
-        f"training diverged in epoch {engine.epochs}: {what} is no longer finite, so no model was "
+        f"training diverged in epoch {solver.epochs}: {what} is no longer finite, so no model was "
         f"saved. Try a smaller -r (it was {settings.learning_rate:g})"
         + (f" or -l (it was {settings.l2:g})" if settings.l2 > 1 else "")
         + ("" if settings.norm else ", --norm, or values nearer to 1")
-        + (", or --optimizer adagrad" if settings.optimizer == "sgd" else "")
+        + ("" if settings.optimizer.is_adaptive else ", or --optimizer adagrad")
     )
 
 
-def finite_model(engine: Trainable) -> Model:
+def finite_model(solver: Solver) -> Model:
     """An accumulator that overflowed has frozen its weight, so those count too."""
-    model = engine.model()
-    for weights in filter(
-        None, [model.weights, model.accumulators, model.resume and model.resume.weights]
-    ):
-        for array in vars(weights).values():
-            if not all(np.isfinite(array[part]).all() for part in pieces(array)):
-                raise diverged(engine, "a weight")
+    model = solver.model()
+    if not all(np.isfinite(array[part]).all() for array in model.arrays for part in pieces(array)):
+        raise diverged(solver, "a weight")
     return model
 
 
@@ -79,70 +54,73 @@ def no_gain_warning(meter: Meter, validated: bool) -> str | None:
     )
 
 
-def run_epochs(engine: Trainable, options: Options, listener: Listener) -> Model:
-    settings = engine.plan.settings
-    metrics = chosen_metrics(options.metric, settings.task)
-    last, warned = engine.epochs + options.epochs, set()
-    best: Epoch | None = None
-    if engine.incoming and engine.validates:
-        best = Epoch(engine.epochs, settings.loss_name, math.nan, 0, engine.incoming.values())
-        listener.note(f"the model to beat has {metrics[0]} = {best.validation[metrics[0]]:.5f}")
-    incoming = best
+def run_epoch(solver: Solver, listener: Listener) -> Epoch:
+    started, task = time.perf_counter(), solver.plan.settings.task
+    loss = solver.epoch(partial(listener.progress, f"epoch {solver.epochs + 1}", total=solver.rows))
+    if not math.isfinite(loss):
+        raise diverged(solver, "the loss")
+    validation, warning = {}, None
+    if solver.validates:
+        meter = solver.measure(solver.plan.metrics)
+        if not np.isfinite(meter.loss_sums).all():
+            raise diverged(solver, "the validation loss")
+        validation, warning = meter.values(), no_gain_warning(meter, validated=True)
+    return Epoch(
+        solver.epochs, task.metric_names[0], task.reported_loss(loss),
+        time.perf_counter() - started, validation, solver.mixing_seconds, warning,
+    )  # fmt: skip
 
-    def rank(epoch: Epoch) -> float:
-        return badness(metrics[0], epoch.validation[metrics[0]])
 
+def run_epochs(
+    solver: Solver, schedule: Schedule, listener: Listener, watcher: Watcher | None = None
+) -> Model:
+    metrics, last, warned = solver.plan.metrics, solver.epochs + schedule.epochs, set()
+    decider = metrics[0]
+
+    def badness(epoch: Epoch) -> float:
+        return decider.badness(epoch.validation[decider.name])
+
+    best = incoming = None
+    if solver.incoming and solver.validates:
+        best = incoming = Epoch(solver.epochs, "", math.nan, 0, solver.incoming.values())
+        listener.note(f"the model to beat has {decider} = {best.validation[decider.name]:.5f}")
     while True:
-        started = time.perf_counter()
-        progress = partial(listener.progress, f"epoch {engine.epochs + 1}", total=engine.rows)
-        loss = engine.epoch(progress)
-        if not math.isfinite(loss):
-            raise diverged(engine, "the loss")
-        validation, warning = {}, None
-        if engine.validates:
-            meter = engine.measure(metrics)
-            if not all(np.isfinite(total).all() for total in meter.sums.values()):
-                raise diverged(engine, "the validation loss")
-            validation, warning = meter.values(), no_gain_warning(meter, validated=True)
-        for name, value in validation.items():
-            if math.isnan(value) and name not in warned:
-                if options.auto_stop and name == metrics[0] and name in UNDEFINED_FOR_GOOD:
-                    raise DataError(f"--auto-stop cannot work: validation {why_undefined(name)}")
-                listener.warn(f"validation {why_undefined(name)}")
-                warned.add(name)
-        epoch = Epoch(
-            engine.epochs,
-            settings.loss_name,
-            math.sqrt(loss) if settings.task == "regression" else loss,
-            time.perf_counter() - started,
-            validation,
-            getattr(engine, "mixing_seconds", None),
-            warning,
-        )
-        if options.checkpoint:
-            save_model(finite_model(engine), options.checkpoint, options.thread_count)
+        epoch = run_epoch(solver, listener)
+        for metric in metrics:
+            if math.isnan(epoch.validation.get(metric.name, 0)) and metric not in warned:
+                if schedule.auto_stop and metric == decider and not metric.may_become_defined:
+                    raise DataError(f"--auto-stop cannot work: validation {metric.why_undefined}")
+                listener.warn(f"validation {metric.why_undefined}")
+                warned.add(metric)
+        if schedule.checkpoint:
+            save_model(finite_model(solver), schedule.checkpoint, schedule.thread_count)
         listener.epoch(epoch)
-        if not (options.auto_stop and best) or rank(epoch) < rank(best) or rank(best) == math.inf:
+        if watcher:
+            watcher(epoch, solver)
+        if (
+            not (schedule.auto_stop and best)
+            or badness(epoch) < badness(best)
+            or badness(best) == math.inf
+        ):
             best = epoch
-        out_of_patience = epoch.number - best.number >= options.patience
+        out_of_patience = epoch.number - best.number >= schedule.patience
         if epoch.number == last or out_of_patience:
             break
-        if options.auto_stop and best is epoch:
-            engine.remember()
-    if best is incoming and engine.old:
+        if schedule.auto_stop and best is epoch:
+            solver.remember()
+    if best is incoming and solver.old:
         listener.warn(
-            f"no epoch beat the model being continued ({metrics[0]} = "
-            f"{best.validation[metrics[0]]:.5f}), so it is kept as it was, without this data"
+            f"no epoch beat the model being continued ({decider} = "
+            f"{best.validation[decider.name]:.5f}), so it is kept as it was, without this data"
         )
-        return engine.old
+        return solver.old
     if best is not epoch:
-        engine.restore()
-    if options.auto_stop:
+        solver.restore()
+    if schedule.auto_stop:
         listener.kept(best, out_of_patience)
-    model = finite_model(engine)
-    warning = best.warning
-    if not engine.validates:
-        warning = no_gain_warning(engine.measure_training_sample(), validated=False)
+    model, warning = finite_model(solver), best.warning
+    if not solver.validates:
+        warning = no_gain_warning(solver.measure_training_sample(), validated=False)
     if warning:
         listener.warn(warning)
     return model

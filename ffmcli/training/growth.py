@@ -6,37 +6,37 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ffmcli.core.arrays import U32, UNKNOWN
+from ffmcli.core.encoding import Encoding
 from ffmcli.core.interner import Renumbering
 from ffmcli.core.model import Model
 from ffmcli.core.moments import Moments
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
-from ffmcli.formats.encoding import Encoding
 from ffmcli.native.packing import ABSENT
-from ffmcli.training.survey import Survey
+from ffmcli.training.stats import DataStats
 
 
 @dataclass(frozen=True)
 class Growth:
     """One run's data, and the model that it continues."""
 
-    survey: Survey
+    stats: DataStats
     old: Model | None
     fingerprint: int
     is_repeat: bool  # the old model was last trained on this very data, so it is counted already
 
     @classmethod
-    def of(cls, survey: Survey, old: Model | None) -> "Growth":
-        features, labels = survey.vocabulary.fingerprint(), survey.labels
+    def of(cls, stats: DataStats, old: Model | None) -> "Growth":
+        features, labels = stats.vocabulary.fingerprint(), stats.labels
         fingerprint = zlib.crc32(f"{labels.mean:.6g} {labels.variance:.6g}".encode(), features)
         if not old:
-            return cls(survey, old, fingerprint, False)
+            return cls(stats, old, fingerprint, False)
         # The first release left the labels out, and mixed in the --min-count of text.
         as_first_release = features ^ (1 if old.encoding else old.settings.min_count)
-        return cls(survey, old, fingerprint, old.fingerprint in (fingerprint, as_first_release))
+        return cls(stats, old, fingerprint, old.fingerprint in (fingerprint, as_first_release))
 
     def vocabulary(self, min_count: int) -> tuple[Vocabulary, RareCounts]:
-        old, today = self.old, self.survey.vocabulary
+        old, today = self.old, self.stats.vocabulary
         if old and not old.vocabulary.has_fields:
             today = replace(
                 today, fields=0 * today.fields, field_ids=old.vocabulary.field_ids,
@@ -55,15 +55,15 @@ class Growth:
         )
 
     def labels(self, weight_unit: float) -> Moments:
-        old, today = self.old, self.survey.labels.in_units_of(weight_unit)
+        old, today = self.old, self.stats.labels.in_units_of(weight_unit)
         if not old or self.is_repeat:
             return (old and old.labels) or today
         if old.labels:
             return old.labels + today
-        if old.settings.task != "regression":
+        if not old.settings.task.scales_target:
             return today
         # The first release kept only the scale, so estimate the rest.
-        rows = max(int(old.vocabulary.counts.sum() / self.survey.entries_per_row), 1)
+        rows = max(int(old.vocabulary.counts.sum() / self.stats.entries_per_row), 1)
         return (
             Moments(rows, rows, float(old.weights.bias[0]), rows * old.settings.target_scale**2)
             + today

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.core.arrays import F64
+from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import quoted
 from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.formats.encoding import Encoding
 
 LARGE = 10  # as a feature's mean magnitude
 COMMON = 0.05  # of the rows

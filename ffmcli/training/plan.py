@@ -6,12 +6,16 @@ import numpy as np
 
 from ffmcli.core.arrays import U32
 from ffmcli.core.interner import Renumbering
+from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model, ResumeWeights
 from ffmcli.core.moments import Moments
+from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.records import Layout, Records
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
+
+SLICE_NANOSECONDS = 10e6  # short enough for Ctrl-C, and for the threads to finish together
+THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Plan:
     vocabulary: Vocabulary
     bias: float
     entries_per_row: float
+    metrics: tuple[Metric, ...]  # to validate with; the first one decides
     weight_unit: float = 1  # row weights are divided by this
     fingerprint: int = 0
     encoding: bytes | None = None
@@ -30,43 +35,46 @@ class Plan:
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
 
-    def resume(self, records: Records, old: Model) -> None:
-        """Go on from where the training of `old` stood, in records that inherited from it."""
+    def resume(self, table: ParameterTable, old: Model) -> None:
+        """Go on from where the training of `old` stood, in a table that inherited from it."""
         had_one_label = old.labels and not old.labels.squares and not self.settings.classes
         if had_one_label and self.settings.linear and self.labels and self.labels.squares:
-            records.start(self.bias, 1)  # it learned nothing but an extreme bias, at a wrong scale
+            table.start(self.bias, 1)  # it learned nothing but an extreme bias, at a wrong scale
         else:
-            records.resume(old)
+            table.resume(old)
 
-    def serve_pools(self, records: Records) -> None:
-        if len(self.mean_pools):
-            with np.errstate(all="ignore"):
-                records.set_to_field_means(self.mean_pools)
-
-    def model(self, records: Records, epochs: int, average: Records | None = None) -> Model:
-        """The model shares the records' memory. Without `average`, this changes their pools:
-        put the model's `resume` back before they learn more."""
+    def model(
+        self, table: ParameterTable, epochs: int, average: ParameterTable | None = None
+    ) -> Model:
+        """The model shares the table's memory. Without `average`, this changes its pools:
+        put the model's `resume` back before it learns more."""
         resume = None
         if average:
             everything = np.arange(len(self.vocabulary), dtype=np.uint32)
-            resume = ResumeWeights(everything, records.weights)
+            resume = ResumeWeights(everything, table.weights)
         elif len(self.mean_pools):
-            resume = records.take(self.mean_pools)
-            self.serve_pools(records)
-        weights = (average or records).weights
+            resume = table.take(self.mean_pools)
+            table.set_to_field_means(self.mean_pools)
+        weights = (average or table).weights
         return Model(
-            self.settings, self.vocabulary, weights, records.accumulators, epochs,
+            self.settings, self.vocabulary, weights, table.accumulators, epochs,
             self.fingerprint, self.encoding, "", resume, self.rare, self.labels,
         )  # fmt: skip
 
     @property
     def model_bytes(self) -> int:
-        layout = Layout(self.settings, len(self.vocabulary.field_ids))
-        return layout.feature_bytes * len(self.vocabulary)
+        return ParameterTable.size(self.settings, self.vocabulary)
 
     @property
     def row_nanoseconds(self) -> float:
         """A rough cost, good enough to size slices."""
         settings, entries = self.settings, self.entries_per_row
-        vectors = min(settings.vector_count(len(self.vocabulary.field_ids)), entries)
+        vectors = min(settings.model.slot_count(len(self.vocabulary.field_ids)), entries)
         return 40 + entries * settings.outputs * (4 + vectors * settings.width / 4)
+
+    @property
+    def slice_rows(self) -> int:
+        return max(int(SLICE_NANOSECONDS / self.row_nanoseconds), 1)
+
+    def threads_for(self, rows: int, most: int) -> int:
+        return max(1, min(most, int(rows * self.row_nanoseconds / THREAD_NANOSECONDS)))

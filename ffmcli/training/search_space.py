@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from ffmcli.core.model_kinds import FFM, FM, MODEL_KINDS
 from ffmcli.core.options import Options
 from ffmcli.training.defaults import choose_settings, rounded
-from ffmcli.training.survey import Survey
+from ffmcli.training.stats import DataStats
 
+SEARCHED = (FFM, FM)
 FACTORS = (4, 8, 16, 32)
 MIN_COUNTS = (1, 2, 3, 5, 10, 20)
 MULTIPLES = {
@@ -15,20 +17,20 @@ MULTIPLES = {
     "init_scale": (0.05, 3),
 }
 DEFAULTS = {
-    "model": "ffm", "other_norm": False, "average": False, "factors": 0, "min_count": 0,
+    "model": FFM.name, "other_norm": False, "average": False, "factors": 0, "min_count": 0,
     **dict.fromkeys(MULTIPLES, 1.0),
 }  # fmt: skip
 # The defaults come first, so tuning never does worse on the validation rows.
 OPENING_TRIALS = [
     DEFAULTS,
     DEFAULTS | {"average": True, "other_norm": True},
-    DEFAULTS | {"average": True, "model": "fm", "factors": 2},
-    DEFAULTS | {"average": True, "model": "fm", "factors": 2, "other_norm": True, "l2": 10.0},
+    DEFAULTS | {"average": True, "model": FM.name, "factors": 2},
+    DEFAULTS | {"average": True, "model": FM.name, "factors": 2, "other_norm": True, "l2": 10.0},
     DEFAULTS | {"average": True, "factors": 1, "min_count": 2, "l2": 3.0},
 ]
 
 
-def suggest(trial: Any, options: Options, survey: Survey) -> dict[str, Any]:
+def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:
     """Values for the options that were not given."""
     chosen: dict[str, Any] = {}
 
@@ -38,20 +40,26 @@ def suggest(trial: Any, options: Options, survey: Survey) -> dict[str, Any]:
     def one_of(name: str, ladder: tuple[int, ...]) -> int:
         return ladder[int(trial.suggest_int(name, 0, len(ladder) - 1))]
 
+    model = options.model
     if is_open("model"):
-        has_fields = survey.vocabulary.has_fields
-        chosen["model"] = trial.suggest_categorical("model", ["ffm", "fm"]) if has_fields else "fm"
-    has_vectors = chosen.get("model", options.model) != "linear"
+        kinds = [
+            kind for kind in SEARCHED if stats.vocabulary.has_fields or not kind.is_field_aware
+        ]
+        name = (
+            trial.suggest_categorical("model", [*map(str, kinds)]) if kinds[1:] else kinds[0].name
+        )
+        chosen["model"] = model = MODEL_KINDS[name]
+    has_vectors = model.has_pairs
     if is_open("factors") and has_vectors:
         chosen["factors"] = one_of("factors", FACTORS)
     if is_open("norm"):
         other = trial.suggest_categorical("other_norm", [False, True])
-        chosen["norm"] = (options.task != "regression") != other
+        chosen["norm"] = options.task.default_norm != other
     if is_open("min_count"):
         chosen["min_count"] = one_of("min_count", MIN_COUNTS)
     if is_open("average"):
         chosen["average"] = trial.suggest_categorical("average", [False, True])
-    usual = choose_settings(options.updated(**chosen), survey, survey.vocabulary)
+    usual = choose_settings(options.updated(**chosen), stats, stats.vocabulary)
     for name, (low, high) in MULTIPLES.items():
         matters = {"linear_l2": options.linear, "learning_rate": True}.get(name, has_vectors)
         if is_open(name) and matters:

@@ -1,7 +1,6 @@
 """Searches for good options with Optuna, on data that is read once."""
 
 import contextlib
-import copy
 import math
 import statistics
 import time
@@ -9,19 +8,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ffmcli.core.errors import DataError, TrainingError, import_extra
-from ffmcli.core.events import Epoch, Listener
+from ffmcli.core.events import Epoch, Listener, WarningsOnly
 from ffmcli.core.model import Model
-from ffmcli.core.options import Options, typed
-from ffmcli.formats.sources import Data
+from ffmcli.core.model_kinds import FM
+from ffmcli.core.options import Options, as_words
+from ffmcli.data.reader import Data
 from ffmcli.training.crossval import measure_folds
-from ffmcli.training.dataset import Dataset, renumbered
-from ffmcli.training.engine import Engine
-from ffmcli.training.epochs import finite_model, run_epochs
-from ffmcli.training.metrics import badness, chosen_metrics, why_undefined
+from ffmcli.training.epochs import finite_model
+from ffmcli.training.fit import fit
+from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
+from ffmcli.training.planning import describe, make_plan
+from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.request import Request
 from ffmcli.training.search_space import OPENING_TRIALS, suggest
-from ffmcli.training.survey import review, take_survey
-from ffmcli.training.trainer import Request, warn_of_large_values
+from ffmcli.training.solvers.base import Solver
+from ffmcli.training.stats import check_data
 
 MOST_EPOCHS = 60
 RANDOM_TRIALS = 12
@@ -34,49 +36,43 @@ class TrialOver(Exception):
     """Raised from inside the epoch loop, with the reason."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
     model: Model
-    options: Options  # train the same model
+    options: Options  # that train the same model
     value: float
-    rank: float  # lower is better
+    badness: float
     warning: str | None
-    cross_validated: float | None = None
 
 
-class Referee(Listener):
-    """Follows one trial, and ends it."""
+class TrialPruner(Listener):
+    """Follows one trial, keeps its model where that beats the best, and ends it."""
 
-    def __init__(self, search: "Search", engine: Engine) -> None:
-        self.search, self.engine = search, engine
-        self.rank, self.value, self.best_epoch = math.inf, math.nan, 0
+    def __init__(self, search: "Search", options: Options) -> None:
+        self.search, self.options = search, options
+        self.badness, self.value, self.best_epoch = math.inf, math.nan, 0
+        self.result: Result | None = None
 
     def progress(self, stage: str, rows: int, total: int | None) -> None:
         self.search.listener.progress(f"trial {self.search.trials}, {stage}", rows, total)
         if self.search.out_of_time:
             raise TrialOver("out of time")
 
-    def epoch(self, epoch: Epoch) -> None:
-        search, options = self.search, self.engine.options
-        value = epoch.validation[search.metric]
-        rank, to_beat = badness(search.metric, value), search.best.rank if search.best else math.inf
-        gain = self.rank - rank
+    def watch(self, epoch: Epoch, solver: Solver) -> None:
+        search, options = self.search, self.options
+        value = epoch.validation[search.metric.name]
+        badness = search.metric.badness(value)
+        gain, to_beat = self.badness - badness, search.best.badness if search.best else math.inf
         if gain > 0 or search.fixed_epochs:
-            self.rank, self.value, self.best_epoch = rank, value, epoch.number
-            if rank < to_beat and (epoch.number == options.epochs or not search.fixed_epochs):
-                model = finite_model(self.engine)
-                weights, sums, resume = copy.deepcopy(
-                    (model.weights, model.accumulators, model.resume)
-                )
-                model = replace(model, weights=weights, accumulators=sums, resume=resume)
-                search.challenger = Result(
-                    model, options.updated(epochs=epoch.number), value, rank, epoch.warning
-                )
-        if epoch.number - self.best_epoch >= options.patience:
+            self.badness, self.value, self.best_epoch = badness, value, epoch.number
+            if badness < to_beat and (epoch.number == options.epochs or not search.fixed_epochs):
+                model, same = finite_model(solver).copy(), options.updated(epochs=epoch.number)
+                self.result = Result(model, same, value, badness, epoch.warning)
+        if epoch.number - self.best_epoch >= options.patience or epoch.number == options.epochs:
             raise TrialOver("")
         # Gains shrink, so this is generous. Comparing trials epoch by epoch, as Optuna's
         # pruners do, would cut every slow learner, and those often end up best.
-        if epoch.number > 1 and self.rank - max(gain, 0) * max(epoch.number, 4) > to_beat:
+        if epoch.number > 1 and self.badness - max(gain, 0) * max(epoch.number, 4) > to_beat:
             raise TrialOver("pruned")
 
 
@@ -86,60 +82,70 @@ class Search:
     def __init__(self, options: Options, listener: Listener, seconds: float | None) -> None:
         self.deadline = time.monotonic() + (seconds or math.inf)
         self.options, self.listener = options, listener
-        self.metric = chosen_metrics(options.metric, options.task)[0]
+        self.metric = options.task.chosen_metrics(options.metric)[0]
         self.fixed_epochs = "epochs" in options.given and not options.auto_stop
         self.best: Result | None = None
-        self.challenger: Result | None = None  # the running trial, where it beats the best
+        self.running: TrialPruner | None = None
         self.trials = 0
-        self.dataset: Dataset | None = None
-        self.dataset_min_count = 0
-        self.doubts = False
+        self.fold_badness: dict[Options, float] = {}
 
     @property
     def winner(self) -> Result | None:
-        return (self.best or self.challenger) if self.doubts else (self.challenger or self.best)
+        running = self.running.result if self.running else None
+        return running if running and not (self.best and self.needs_cv) else self.best
 
     @property
     def out_of_time(self) -> bool:
         return self.winner is not None and time.monotonic() > self.deadline
+
+    @property
+    def needs_cv(self) -> bool:
+        return self.valid_rows < FEW_VALID_ROWS and self.train_rows in CHEAP_TRAIN_ROWS
 
     def run(self, data: Data, valid: Data | None, trials: int | None) -> None:
         optuna = import_extra("optuna", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.request = request = Request.of(self.options, valid is not None, must_validate=True)
         if "model" not in self.options.given:  # FFM would refuse rows without fields
-            request = replace(request, options=request.options.updated(model="fm"))
-        with contextlib.ExitStack() as cleanup:
-            self.corpus = request.read(data, valid, self.listener)
-            cleanup.callback(self.corpus.close)
-            cleanup.callback(self.drop_dataset)
-            if self.corpus.encoding:  # it is read once, so its rare values are pooled once
+            request = replace(request, options=request.options.updated(model=FM))
+        with contextlib.closing(RawDataset.read(data, valid, request, self.listener)) as raw:
+            if raw.encoding:  # it is read once, so its rare values are pooled once
                 self.options = self.options.updated(min_count=self.options.table_min_count)
-            self.survey = take_survey(self.corpus, request.split)
-            review(self.survey, self.corpus.name, request.options.task, self.listener)
-            study = optuna.create_study(
-                sampler=optuna.samplers.TPESampler(
+            self.data = LocalData(raw, self.options, request.split, None, True, self.copy_bytes)
+            with contextlib.closing(self.data):
+                stats = self.data.stats
+                check_data(stats, self.data.name, self.options.task, self.listener)
+                plan = make_plan(request, stats, raw.encoding, None)
+                describe(plan, stats, None, WarningsOnly(self.listener))
+                self.train_rows = stats.labels.rows
+                self.valid_rows = sum(len(part.store) for part in raw.parts) - self.train_rows
+                sampler = optuna.samplers.TPESampler(
                     seed=self.options.seed % 2**32, n_startup_trials=RANDOM_TRIALS
                 )
-            )
-            for opening in OPENING_TRIALS:
-                study.enqueue_trial(opening)
-            self.search(study, trials or math.inf)
+                self.search(optuna.create_study(sampler=sampler), trials or math.inf)
+
+    def copy_bytes(self, plan: Plan) -> int:
+        """For the best model, the trial's best, and the one that is about to replace that."""
+        best = self.best.model.weight_bytes if self.best else 0
+        return best + (3 if plan.settings.average else 2) * plan.model_bytes
 
     def search(self, study: Any, trials: float) -> None:
-        failure: Exception = DataError(f"validation {why_undefined(self.metric)}")
+        for opening in OPENING_TRIALS:
+            study.enqueue_trial(opening)
+        failure: Exception = DataError(f"validation {self.metric.why_undefined}")
         epochs = self.options.epochs if "epochs" in self.options.given else MOST_EPOCHS
         while self.trials < (trials if self.best else min(trials, RANDOM_TRIALS)):
             trial, self.trials = study.ask(), self.trials + 1
-            chosen = suggest(trial, self.options, self.survey)
-            options = self.options.updated(**chosen, epochs=epochs, auto_stop=False)
+            chosen = suggest(trial, self.options, self.data.stats)
             try:
-                rank, outcome = self.attempt(replace(self.request, options=options))
+                badness, outcome = self.attempt(
+                    self.options.updated(**chosen, epochs=epochs, auto_stop=False)
+                )
             except TrainingError as error:
-                failure, rank, outcome = error, math.inf, "diverged, or did not fit in memory"
-            self.challenger = None
-            study.tell(trial, rank)
-            flags = " ".join(word for pair in chosen.items() for word in typed(*pair))
+                failure, badness, outcome = error, math.inf, "diverged, or did not fit in memory"
+            self.running = None
+            study.tell(trial, badness)
+            flags = " ".join(word for pair in chosen.items() for word in as_words(*pair))
             self.listener.note(f"trial {self.trials}: {outcome}: {flags}")
             if self.out_of_time or not chosen:
                 break
@@ -148,62 +154,35 @@ class Search:
         if self.best.warning:
             self.listener.warn(self.best.warning)
 
-    def attempt(self, request: Request) -> tuple[float, str]:
-        """Return the rank for Optuna, and what to tell the user."""
-        plan = request.plan(self.survey, self.corpus.encoding, self.corpus.table_counts)
-        if self.trials == 1:
-            warn_of_large_values(plan, self.survey, self.listener)
-        copies = (3 if plan.settings.average else 2) * plan.model_bytes + (
-            self.best.model.weight_bytes if self.best else 0
-        )
-        room = request.room_beside(plan, self.corpus.bytes_in_memory + copies)
-        dataset, ending = self.dataset_for(plan, request, room), ""
-        with contextlib.closing(Engine(plan, dataset, request.options, room)) as engine:
-            referee = Referee(self, engine)
-            try:
-                run_epochs(engine, request.options, referee)
-            except TrialOver as over:
-                ending = str(over)
-        rank, figure = referee.rank, f"{referee.value:.5f} at epoch {referee.best_epoch}"
-        del engine, referee
-        if self.challenger and self.best and self.doubts:
-            rank = self.best.rank + self.lead(self.challenger, self.best)
-            if not rank < self.best.rank:
-                self.challenger, ending = None, "but worse in cross-validation"
-        self.best = self.challenger or self.best
-        return rank, ", ".join(filter(None, [f"{self.metric} = {figure}", ending]))
+    def attempt(self, options: Options) -> tuple[float, str]:
+        """Return the badness for Optuna, and what to tell the user."""
+        self.running = trial = TrialPruner(self, options)
+        ending = ""
+        try:
+            fit(self.data, replace(self.request, options=options), trial, watcher=trial.watch)
+        except TrialOver as over:
+            ending = str(over)
+        badness, result = trial.badness, trial.result
+        if result and self.best and self.needs_cv:
+            badness = self.best.badness + self.lead(result, self.best)
+            if not badness < self.best.badness:
+                result, ending = None, "but worse in cross-validation"
+        self.best = result or self.best
+        figure = f"{self.metric} = {trial.value:.5f} at epoch {trial.best_epoch}"
+        return badness, ", ".join(filter(None, [figure, ending]))
 
     def lead(self, challenger: Result, best: Result) -> float:
-        """The difference in rank over validation and training rows together."""
-        for result in (best, challenger):
-            if result.cross_validated is None:
-                request, ranks = replace(self.request, options=result.options), []
-                for meter in measure_folds(self.corpus, request, FOLDS, Listener()):
+        """The difference in badness over validation and training rows together."""
+        for options in (best.options, challenger.options):
+            if options not in self.fold_badness:
+                request, folds = replace(self.request, options=options), []
+                for values in measure_folds(self.data.raw, request, FOLDS, Listener()):
                     if self.out_of_time:
                         return math.inf
-                    ranks.append(badness(self.metric, meter.value(self.metric)))
-                result.cross_validated = statistics.fmean(r if r < math.inf else 0 for r in ranks)
-        share = self.valid_rows / (self.valid_rows + self.survey.labels.rows)
-        in_folds = (challenger.cross_validated or 0) - (best.cross_validated or 0)
-        return share * (challenger.rank - best.rank) + (1 - share) * in_folds
-
-    def dataset_for(self, plan: Plan, request: Request, room: int) -> Dataset:
-        options, dataset = request.options, self.dataset
-        if (
-            not dataset
-            or self.dataset_min_count != options.min_count
-            or dataset.bytes_needed > room
-        ):
-            self.drop_dataset()
-            dataset = renumbered(self.corpus, plan.vocabulary, request.split, room, options)
-            self.dataset, self.dataset_min_count = dataset, options.min_count
-        if not dataset.valid:
-            raise DataError(f"{self.corpus.name} has too few rows to hold some out; give -p")
-        self.valid_rows = len(dataset.valid)
-        self.doubts = self.valid_rows < FEW_VALID_ROWS and len(dataset.train) in CHEAP_TRAIN_ROWS
-        return dataset
-
-    def drop_dataset(self) -> None:
-        if self.dataset:
-            self.dataset.close()
-        self.dataset = None
+                    folds.append(self.metric.badness(values[self.metric.name]))
+                self.fold_badness[options] = statistics.fmean(
+                    b if b < math.inf else 0 for b in folds
+                )
+        share = self.valid_rows / (self.valid_rows + self.train_rows)
+        in_folds = self.fold_badness[challenger.options] - self.fold_badness[best.options]
+        return share * (challenger.badness - best.badness) + (1 - share) * in_folds

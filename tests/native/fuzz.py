@@ -17,8 +17,9 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
     import ffmcli
     from ffmcli.api import Model
     from ffmcli.core.interner import Interner
-    from ffmcli.formats import libffm_model, model_file, text
-    from ffmcli.formats.exports import write_tsv
+    from ffmcli.io import text
+    from ffmcli.model_io import libffm_model, model_file
+    from ffmcli.model_io.exports import write_tsv
 
 ROWS = ["1 0:1:1 1:2:0.5 1:3:1 2:9:-2e0", "0 2:4:1 0:1:1", "1:2 1:18446744073709551615:1", "0"]
 TEXTS = ["\n".join(ROWS), "+1 3:.5 7:1e-3\r\n-1\t4:1 # x", "\ufeff1 2 3\n\n0 4", "1 u:ann:1 i:up:2"]
@@ -36,9 +37,9 @@ def read_text(content):
     interner = Interner(dialect.names, bool(choice & 4))
     for job in text.parse_jobs((("data", *chunk) for chunk in chunks), dialect):
         rows = job()
-        rows.spell_complaints(5)
+        rows.format_errors(5)
         block = interner.pack(rows)
-        interner.renumbering(interner.census([block])[0])(block)
+        interner.renumbering(interner.count_features([block])[0])(block)
 
 
 def read_model(content):

@@ -1,0 +1,130 @@
+"""How a table's columns become features. A model holds this as JSON; see docs/tables.md."""
+
+import itertools
+import json
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ffmcli.core.errors import ModelError
+from ffmcli.core.tasks import TASKS, Task
+
+VERSION = 1
+KINDS = ("categorical", "multi", "time", "binned", "numeric", "raw-numeric")
+
+
+@dataclass
+class Column:
+    """One field. Its number is its position in the encoding."""
+
+    name: str
+    kind: str
+    numbers: bool = False  # the cells are read as numbers
+    lenient: bool = False  # which may have currency signs and the like
+    values: list[Any] = field(default_factory=list)  # or the edges between bins
+    ids: list[int] = field(default_factory=list)  # of each value or bin, or the one feature's
+    missing: int | None = None  # ids that exist only if training had such cells
+    other: int | None = None
+    other_share: float = 0.0  # of the training entries
+    separator: str = ""
+    date_order: str | None = None
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def time_parts(self) -> set[str]:
+        return {value.split()[0] for value in self.values} if self.kind == "time" else set()
+
+    def grow(
+        self, values: list[Any], has_missing: bool, has_rare: bool, ids: Iterator[int]
+    ) -> None:
+        """Give ids to new values, and to missing and rare cells if they have none."""
+        self.values += values
+        self.ids += itertools.islice(ids, len(values))
+        if has_missing and self.missing is None:
+            self.missing = next(ids)
+        if has_rare and self.other is None:
+            self.other = next(ids)
+
+    def check(self) -> None:
+        count = {"binned": len(self.values) + 1, "numeric": 1, "raw-numeric": 1}
+        ids = [*self.ids, self.missing or 0, self.other or 0]
+        if not (
+            self.kind in KINDS
+            and {type(self.name), type(self.separator)} == {str}
+            and bool(self.separator) == (self.kind == "multi")
+            and (self.numbers or self.kind not in count)
+            and set(map(type, self.values)) <= ({int, float} if self.numbers else {str})
+            and len(self.ids) == count.get(self.kind, len(self.values))
+            and set(map(type, ids)) == {int}
+            and 0 <= min(ids) <= max(ids) < 2**62
+            and math.isfinite(self.mean + self.other_share)
+            and self.scale > 0
+        ):
+            raise ValueError(self.name)
+
+
+@dataclass
+class Encoding:
+    columns: list[Column]
+    task: Task
+    label: str
+    # Binary: the negative and the positive word. Multiclass: all. Empty for plain labels.
+    label_words: list[str]
+    weight: str | None
+    # The training table's form, which helps to read later ones.
+    table_columns: list[str]
+    header: bool
+    delimiter: str | None
+    decimal: str
+
+    @property
+    def next_id(self) -> int:
+        groups = ([*column.ids, column.missing, column.other] for column in self.columns)
+        return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)
+
+    def reserve(self, trained: Container[int]) -> None:
+        """A column without a pool gives unknown values the id `next_id` plus its position. If
+        training has used that id, as it does with a borrowed encoding, it is the column's pool."""
+        for id, column in enumerate(self.columns, self.next_id):
+            if column.other is None and id in trained:
+                column.other = id
+
+    def to_json(self) -> bytes:
+        plain = Column("", "")
+        columns = [
+            {
+                member.name: getattr(column, member.name)
+                for member in fields(Column)
+                if getattr(column, member.name) != getattr(plain, member.name)
+            }
+            for column in self.columns
+        ]
+        content = {
+            "encoding_version": VERSION,
+            **vars(self),
+            "columns": columns,
+            "task": self.task.name,
+        }
+        return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+    @classmethod
+    def from_json(cls, text: bytes, source: str) -> "Encoding":
+        try:
+            content = json.loads(text)
+            if content.pop("encoding_version") > VERSION:
+                raise ModelError(f"{source} has an encoding from a newer release: upgrade ffmcli")
+            columns = [Column(**column) for column in content["columns"]]
+            encoding = cls(**content | {"columns": columns, "task": TASKS[content["task"]]})
+            for column in encoding.columns:
+                column.check()
+            words = [encoding.label, *encoding.label_words, *encoding.table_columns]
+            words += [encoding.weight or "", encoding.delimiter or ""]
+            if set(map(type, words)) != {str} or encoding.decimal not in (".", ","):
+                raise ValueError(words)
+        except ModelError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise ModelError(f"{source} does not hold a valid table encoding") from None
+        return encoding

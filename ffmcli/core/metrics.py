@@ -1,0 +1,173 @@
+"""Metrics. Each turns a block of rows into sums that add up over blocks and machines."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, Array
+from ffmcli.core.kinds import Kind, by_name
+from ffmcli.core.sorted_scores import SortedScores
+
+if TYPE_CHECKING:
+    from ffmcli.core.tasks import Task
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Scored rows. A soft label counts as that share of a positive row."""
+
+    task: "Task"
+    scores: F64  # rows by outputs
+    targets: Array  # see `Task.targets`
+    weights: F64
+
+    def reweighted(self, positive: float, negative: float) -> "Outcomes":
+        """With each class of a binary task counting so many times."""
+        if positive == negative == 1:
+            return self
+        factors = positive * self.targets + negative * (1 - self.targets)
+        return replace(
+            self, targets=positive * self.targets / factors, weights=self.weights * factors
+        )
+
+    def weighted(self, *values: Array | float) -> F64:
+        return np.array([(self.weights * each).sum() for each in values])
+
+    @cached_property
+    def losses(self) -> F64:
+        return self.task.losses(self.scores, self.targets)
+
+    @cached_property
+    def predictions(self) -> F64:
+        return self.task.predictions(self.scores)[:, 0]
+
+    @cached_property
+    def confusion(self) -> F64:
+        return self.task.confusion(self)
+
+
+def quotient(above: float, below: float) -> float:
+    return float(above / below) if below else math.nan
+
+
+class Metric(Kind, ABC):
+    lower_is_better: ClassVar[bool] = False
+    undefined_when: ClassVar[str] = "no labelled row has any weight"
+    may_become_defined: ClassVar[bool] = False  # by more training, as the labels alone don't decide
+
+    def start(self, memory_limit: int, tmp_dir: str | None) -> Any:
+        """The sums of no rows."""
+        return 0.0
+
+    @abstractmethod
+    def sums(self, outcomes: Outcomes) -> Any:
+        """What `+=` adds to the total."""
+
+    def value(self, sums: Any) -> float:
+        """NaN where the metric is undefined."""
+        return quotient(*sums)
+
+    def badness(self, value: float) -> float:
+        """Lower is better, and an undefined value is worst."""
+        return math.inf if math.isnan(value) else value if self.lower_is_better else -value
+
+    @property
+    def why_undefined(self) -> str:
+        return f"{self} is undefined: {self.undefined_when}"
+
+
+class LogLoss(Metric):
+    name, lower_is_better = "logloss", True
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        return outcomes.weighted(outcomes.losses, 1)
+
+
+class Rmse(Metric):
+    name, lower_is_better = "rmse", True
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        return outcomes.weighted((outcomes.predictions - outcomes.targets) ** 2, 1)
+
+    def value(self, sums: F64) -> float:
+        return math.sqrt(quotient(*sums))
+
+
+class Mae(Metric):
+    name, lower_is_better = "mae", True
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        return outcomes.weighted(np.abs(outcomes.predictions - outcomes.targets), 1)
+
+
+class Calibration(Metric):
+    name, undefined_when = "calibration", "the mean label is 0"
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        return outcomes.weighted(outcomes.predictions, outcomes.targets)
+
+    def badness(self, value: float) -> float:
+        return math.inf if math.isnan(value) else abs(value - 1)
+
+
+class Auc(Metric):
+    name, undefined_when = "auc", "the data has only one class"
+
+    def start(self, memory_limit: int, tmp_dir: str | None) -> SortedScores:
+        return SortedScores(memory_limit, tmp_dir)
+
+    def sums(self, outcomes: Outcomes) -> list[tuple[F64, F64, F64]]:
+        positive = outcomes.weights * outcomes.targets
+        return [(outcomes.scores[:, 0], positive, outcomes.weights - positive)]
+
+    def value(self, sums: SortedScores) -> float:
+        ordered, positives, negatives = sums.auc_sums()
+        return quotient(ordered, positives * negatives)
+
+
+class Accuracy(Metric):
+    name = "accuracy"
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        return np.asarray(outcomes.confusion[[0, 2]].sum(axis=1))
+
+
+class HitRate(Metric):
+    """Hits over a blend of the predicted and the actual weight: of the positive class, or else
+    the mean over the classes that occur."""
+
+    predicted_share: ClassVar[float]
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        return outcomes.confusion[:, 1] if outcomes.task.has_positive_class else outcomes.confusion
+
+    def value(self, sums: F64) -> float:
+        hits, predicted, actual = sums
+        total = self.predicted_share * predicted + (1 - self.predicted_share) * actual
+        if np.ndim(total) == 0:
+            return quotient(hits, total)
+        by_class = (hits / np.where(total > 0, total, 1))[predicted + actual > 0]
+        return quotient(by_class.sum(), len(by_class))
+
+
+class Precision(HitRate):
+    name, predicted_share = "precision", 1
+    undefined_when, may_become_defined = "no row is predicted positive", True
+
+
+class Recall(HitRate):
+    name, predicted_share, undefined_when = "recall", 0, "no row is positive"
+
+
+class F1(HitRate):
+    name, predicted_share = "f1", 0.5
+    undefined_when, may_become_defined = "no row is positive, or predicted so", True
+
+
+METRICS = by_name(
+    LogLoss(), Auc(), Accuracy(), Precision(), Recall(), F1(), Calibration(), Rmse(), Mae()
+)

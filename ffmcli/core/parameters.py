@@ -1,0 +1,242 @@
+"""A model's weights as training keeps them. Only this module knows their layout.
+
+Each feature has one record for each output, so that a row touches few cache lines:
+
+    vectors | their accumulators | linear weight | its accumulator | padding
+
+There is an accumulator for each weight, or one for all of the vectors, or none.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import F32, F64, U32, Array, pieces
+from ffmcli.core.model import Model, ResumeWeights, Weights, row_loop_shape
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary, numbered
+from ffmcli.core.workers import run_all
+from ffmcli.native.rng import fill_vectors
+from ffmcli.native.rowloop import Learner, group_means
+
+LINE_FLOATS = 16  # in a cache line
+
+
+def aligned_zeros(*shape: int) -> F32:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LINE_FLOATS, np.float32)
+    start = -spare.ctypes.data // 4 % LINE_FLOATS
+    return spare[start : start + size].reshape(shape)
+
+
+@dataclass(frozen=True)
+class RecordLayout:
+    """In floats."""
+
+    span: int  # of the vectors
+    linear_at: int
+    stride: int
+
+    @classmethod
+    def of(cls, settings: Settings, fields: int) -> "RecordLayout":
+        span = settings.model.slot_count(fields) * settings.width
+        linear_at = span + {"weight": span, "feature": 1, "fixed": 0}[settings.rule]
+        used = linear_at + 2
+        unit = 4 if used <= 4 else 8 if used <= 2 * LINE_FLOATS else LINE_FLOATS
+        return cls(span, linear_at, -(-used // unit) * unit)
+
+
+def raw_weight_squared(model: Model) -> float:
+    """The first release did not divide row weights by their mean, so heavy ones left accumulators
+    that would freeze the model now. The bias's shows it: a weight of 1 adds under 1 a step."""
+    if model.labels or not (model.accumulators and model.epochs):
+        return 1
+    vocabulary = model.vocabulary
+    steps = model.epochs * max(np.bincount(vocabulary.fields, vocabulary.counts).max(), 1)
+    added = float(model.accumulators.bias.max()) - model.settings.accumulator_start
+    return max(float(added / steps) / max(model.settings.pos_weight, 1) ** 2, 1)
+
+
+class ParameterTable:
+    def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
+        self.settings, self.vocabulary = settings, vocabulary
+        self._layout = RecordLayout.of(settings, len(vocabulary.field_ids))
+        self._records = aligned_zeros(len(vocabulary), settings.outputs, self._layout.stride)
+        self._bias = np.zeros((2, settings.outputs))  # weights, accumulators
+
+    @staticmethod
+    def feature_bytes(settings: Settings, fields: int) -> int:
+        return 4 * RecordLayout.of(settings, fields).stride * settings.outputs
+
+    @staticmethod
+    def size(settings: Settings, vocabulary: Vocabulary) -> int:
+        return ParameterTable.feature_bytes(settings, len(vocabulary.field_ids)) * len(vocabulary)
+
+    @property
+    def memory(self) -> list[Array]:
+        """All of it, in pieces, for a snapshot to copy and to write back."""
+        return [self._bias, *(self._records[part] for part in pieces(self._records))]
+
+    def _vectors_at(self, start: int) -> Array:
+        span, width = self._layout.span, self.settings.width
+        shape = (*self._records.shape[:2], span // width, width)
+        return self._records[:, :, start : start + span].reshape(shape)
+
+    @property
+    def weights(self) -> Weights:
+        linear = self._records[:, :, self._layout.linear_at]
+        return Weights(self._bias[0], linear, self._vectors_at(0))
+
+    @property
+    def accumulators(self) -> Weights | None:
+        rule, span = self.settings.rule, self._layout.span
+        if rule == "fixed":
+            return None
+        vectors = self._vectors_at(span) if rule == "weight" else self._records[:, :, span]
+        return Weights(self._bias[1], self._records[:, :, self._layout.linear_at + 1], vectors)
+
+    def start(self, bias: float, threads: int) -> None:
+        """Fill in the starting weights and accumulators."""
+        settings, weights, accumulators = self.settings, self.weights, self.accumulators
+        high = settings.init_scale * math.sqrt(settings.target_scale)
+        low = -high if settings.init_centred else 0
+        keys, slots = self.vocabulary.keys, settings.model.slot_ids(self.vocabulary.field_ids)
+        self._bias[0], self._bias[1] = bias, settings.accumulator_start
+
+        def fill(part: slice) -> None:
+            fill_vectors(
+                weights.vectors[part], keys[part], slots, settings.factors, settings.seed, low, high
+            )
+            weights.linear[part] = 0
+            if accumulators:
+                accumulators.linear[part] = settings.accumulator_start
+                accumulators.vectors[part] = settings.accumulator_start * settings.target_scale
+
+        run_all(fill, pieces(self._records), threads)
+
+    def inherit(self, old: Model) -> None:
+        """Take the weights that `old` predicts with. The vocabulary has all of its features."""
+        self._copy_from(old, slice(None), old.weights, self.weights)
+        if not (old.accumulators and self.accumulators):
+            return
+        old_scale, scale = old.settings.target_scale, self.settings.target_scale
+        start = self.settings.accumulator_start
+        factor = (old_scale / scale) ** 2 / raw_weight_squared(old)
+
+        def rescaled(sums: Array, of_vectors: bool) -> Array:
+            """As if the earlier gradients had been in the present units."""
+            if factor == 1:
+                return sums
+            before, now = (start * old_scale, start * scale) if of_vectors else (start, start)
+            return np.asarray(now + np.maximum(sums - before, 0) * factor)
+
+        self._copy_from(old, slice(None), old.accumulators, self.accumulators, rescaled)
+
+    def resume(self, old: Model) -> None:
+        """After `inherit`, go on from where the training of `old` stood."""
+        if old.resume:
+            self._copy_from(old, old.resume.features, old.resume.weights, self.weights)
+
+    def _copy_from(
+        self,
+        old: Model,
+        which: Array | slice,
+        source: Weights,
+        target: Weights,
+        convert: Callable[[Array, bool], Array] = lambda values, _: values,
+    ) -> None:
+        """`source` holds `which` of the features of `old`, with its order of slots."""
+        features, _ = self.vocabulary.feature_map.find(old.vocabulary.keys[which])
+        slot_ids = self.settings.model.slot_ids
+        slots, _ = numbered(slot_ids(self.vocabulary.field_ids))[0].find(
+            slot_ids(old.vocabulary.field_ids)
+        )
+        target.bias[:] = convert(source.bias, False)
+        for part in pieces(source.linear):
+            target.linear[features[part]] = convert(source.linear[part], False)
+        for part in pieces(source.vectors):
+            vectors = convert(source.vectors[part], True)
+            if vectors.ndim == 2:
+                target.vectors[features[part]] = vectors
+            else:
+                target.vectors[features[part, None], :, slots] = vectors.swapaxes(1, 2)
+
+    def take(self, features: U32) -> ResumeWeights:
+        own = self.weights
+        copies = Weights(own.bias.copy(), own.linear[features], own.vectors[features])
+        return ResumeWeights(features, copies)
+
+    def put(self, taken: ResumeWeights) -> None:
+        self.weights.linear[taken.features] = taken.weights.linear
+        self.weights.vectors[taken.features] = taken.weights.vectors
+
+    def set_to_field_means(self, features: U32) -> None:
+        """Give features, one a field at most, the mean weights of their fields' entries."""
+        if not len(features):
+            return
+        vocabulary, layout, records = self.vocabulary, self._layout, self._records
+        groups = np.full(max(len(vocabulary.field_ids), 1), -1, np.int64)
+        groups[vocabulary.fields[features]] = np.arange(len(features))
+        flat, shape = records.reshape(len(records), -1), (-1, *records.shape[1:])
+        with np.errstate(all="ignore"):
+            means = group_means(flat, groups[vocabulary.fields], vocabulary.counts, len(features))
+            for columns in (slice(layout.span), layout.linear_at):
+                records[features, :, columns] = means.reshape(shape)[:, :, columns]
+
+    def add_to_average(self, now: "ParameterTable", points: int) -> None:
+        """The first point is a copy, so that no rounding carries over from an earlier average."""
+        with np.errstate(all="ignore"):
+            for mean, values in zip(self.memory, now.memory, strict=True):
+                mean[:] = mean + (values - mean) / points if points > 1 else values
+
+    # A cluster's shards mix their tables. What `read` gives may be added up, and written back.
+
+    def read(self, features: slice, shares: F32 | None = None) -> F32:
+        records = self._records[features]
+        with np.errstate(all="ignore"):
+            return records.copy() if shares is None else records * shares[features, None, None]
+
+    def write(self, features: slice, values: F32) -> None:
+        self._records[features] = values
+
+    def read_bias(self) -> F64:
+        return self._bias.copy()
+
+    def write_bias(self, values: F64) -> None:
+        self._bias[:] = values
+
+    def scale_accumulators(self, by_feature: Array, of_bias: float) -> None:
+        if accumulators := self.accumulators:
+            self._bias[1] *= of_bias
+            for array in (accumulators.linear, accumulators.vectors):
+                array *= by_feature.reshape(-1, *[1] * (array.ndim - 1))
+
+    def learner(self, copied: int = 0, weight_unit: float = 1) -> Learner:
+        """One thread's learner, with room to copy `copied` features."""
+        settings, layout = self.settings, self._layout
+        # These factors make the steps those of a target of scale 1, in the target's own units.
+        scale, adaptive = settings.target_scale, settings.optimizer.is_adaptive
+        linear_rate = settings.learning_rate * settings.linear_rate_share * scale
+        return Learner(
+            self._records.reshape(-1, layout.stride),
+            self._bias,
+            np.array(settings.classes or [0], np.float64),
+            aligned_zeros(2, copied * settings.outputs, layout.stride),
+            span=layout.span,
+            linear_at=layout.linear_at,
+            loss=settings.task.native_loss,
+            rule=settings.rule,
+            rate=settings.learning_rate * (math.sqrt(scale) if adaptive else 1),
+            l2=settings.l2,
+            linear_rate=linear_rate,
+            linear_l2=settings.linear_l2 / scale,
+            bias_rate=linear_rate,
+            positive_weight=settings.pos_weight,
+            target_scale=scale,
+            weight_unit=weight_unit,
+            fp16=False,
+            **row_loop_shape(settings),
+        )

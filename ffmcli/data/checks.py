@@ -1,0 +1,69 @@
+"""Checks rows against the task, and decides what a bad row does to the run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.errors import DataError, counted
+from ffmcli.core.events import Listener
+from ffmcli.core.model import Model
+from ffmcli.core.rows import ERRORS_KEPT, Rows, Source
+from ffmcli.core.tasks import Task
+
+
+@dataclass(frozen=True)
+class RowValidator:
+    task: Task
+    needs_labels: bool
+    needs_fields: bool
+    classes: tuple[float, ...] = ()  # empty while any class is welcome
+
+    @classmethod
+    def of(cls, model: Model, needs_labels: bool) -> "RowValidator":
+        return cls(model.settings.task, needs_labels, model.needs_fields, model.settings.classes)
+
+    def check(self, rows: Rows) -> None:
+        """Reject rows with a wrong label; raise for what is wrong with all of the data."""
+        if self.needs_fields and rows.fields is None and len(rows.ids):
+            raise DataError(
+                f"{rows.place(int(np.argmax(np.diff(rows.offsets) > 0)))}: fields are missing: "
+                "this model needs entries of the form field:id:value. Add the fields, or train "
+                "with --model fm or --model linear on rows without them"
+            )
+        labels = rows.labels
+        if labels is None:
+            if self.needs_labels and len(rows.ids):
+                first = 0 if rows.bad is None else int(np.argmin(rows.bad))
+                raise DataError(f"{rows.place(first)}: the row has no label, and this needs labels")
+            return
+        missing = np.isnan(labels)
+        if self.needs_labels:
+            rows.reject(missing, lambda _: "the label is missing")
+        wrong, why = self.task.bad_labels(labels, self.classes)
+        if wrong.any():
+            rows.reject(wrong & ~missing, lambda row: f"the label {labels[row]:.15g} {why}")
+
+
+class BadRowPolicy:
+    """Sees one data set's blocks in order."""
+
+    def __init__(self, on_error: str, listener: Listener) -> None:
+        self.skip, self.listener = on_error == "skip", listener
+        self.rows = self.skipped = 0
+
+    def admit(self, rows: Rows) -> None:
+        self.rows += len(rows)
+        if rows.bad is None:
+            return
+        if not self.skip:
+            raise DataError(rows.format_errors(1)[0])
+        for message in rows.format_errors(max(ERRORS_KEPT - self.skipped, 0)):
+            self.listener.warn(f"skipped {message}")
+        self.skipped += int(rows.bad.sum())
+
+    def finish(self, source: Source) -> None:
+        source.finish()
+        if self.skipped:
+            self.listener.warn(
+                f"{source.name}: skipped {counted(self.skipped, 'bad row')} of {self.rows:,}"
+            )

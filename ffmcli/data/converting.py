@@ -1,0 +1,50 @@
+"""Writes a table as libffm text."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ffmcli.core.errors import DataError
+from ffmcli.core.events import Listener
+from ffmcli.core.options import Options
+from ffmcli.core.rows import Rows
+from ffmcli.core.workers import ordered_map
+from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.reader import Reader, encoder_of
+from ffmcli.io.outputs import open_output
+from ffmcli.io.text import TextSource
+from ffmcli.native.formatting import format_rows
+
+
+def convert(data: str, path: str, options: Options, listener: Listener) -> bytes:
+    """Return the encoding. Bad rows, if they are skipped, are left out."""
+    reader = Reader(options, listener)
+    source = reader.open_training(data, None)
+    if isinstance(source, TextSource) or not reader.encoding:
+        raise DataError(
+            f"{source.name} is not a table; name its label with --label, or add --format"
+        )
+    task = encoder_of(reader.encoding).encoding.task
+    validator = RowValidator(task, needs_labels=not options.encoding_from, needs_fields=True)
+
+    def formatted(job: Callable[[], Rows]) -> tuple[Rows, bytes, bool]:
+        rows = job()
+        validator.check(rows)
+        labels = np.full(len(rows), np.nan) if rows.labels is None else rows.labels
+        good = np.arange(len(rows)) if rows.bad is None else np.flatnonzero(~rows.bad)
+        assert rows.fields is not None
+        arrays = rows.offsets, rows.ids, rows.fields, rows.values, np.nan_to_num(labels)
+        return rows, format_rows(*arrays, rows.weights, good), bool(np.isnan(labels[good]).any())
+
+    policy, made_up = BadRowPolicy(options.on_error, listener), False
+    threads = options.budget.readers(options.thread_count)
+    with open_output(path) as file:
+        for rows, text, unlabelled in ordered_map(formatted, source.jobs(), threads):
+            policy.admit(rows)
+            file.write(text)
+            made_up |= unlabelled
+            listener.progress("converting", policy.rows, None)
+        policy.finish(source)
+    if made_up:
+        listener.warn("libffm needs a label on each row, so rows without one got 0")
+    return reader.encoding

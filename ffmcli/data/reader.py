@@ -1,0 +1,198 @@
+"""Turns a data argument into a source of rows."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, ModelError, OptionError
+from ffmcli.core.events import Listener
+from ffmcli.core.model import Model
+from ffmcli.core.option_spec import flag
+from ffmcli.core.options import SPECS, TABLES, Options
+from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.rows import Source
+from ffmcli.core.splits import Split
+from ffmcli.io.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
+from ffmcli.io.table_budget import TableBudget, encoding_bytes
+from ffmcli.io.text import Dialect, LineSource, TextSource
+from ffmcli.model_io.model_file import load_model
+
+if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
+    from ffmcli.tables.encoder import Encoder, TableSource
+    from ffmcli.tables.profile import Profile
+    from ffmcli.tables.roles import Roles
+    from ffmcli.tables.table import Table
+
+LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
+TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A data frame, Arrow table or list of dicts, and columns that came apart from it."""
+
+    content: Any
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Some of a data set's files."""
+
+    name: str
+    paths: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Lines of libffm text, each a str or bytes."""
+
+    content: Iterable[Any]
+
+
+Data = str | Parts | Frame | Lines | Source
+
+
+@lru_cache(maxsize=4)
+def encoder_of(encoding: bytes) -> "Encoder":
+    from ffmcli.tables.encoder import Encoder
+
+    return Encoder(Encoding.from_json(encoding, "the model"))
+
+
+def load_encoding(path: str) -> bytes:
+    """From a model, or from the JSON that --save-encoding wrote."""
+    with open_input(find_parts(path)[0]) as file:
+        head = file.read(16)
+        if b"\0" not in head:
+            return Encoding.from_json(head + file.read(), path).to_json()
+    if encoding := load_model(path, mapped=True).encoding:
+        return encoding
+    raise ModelError(f"{path} was not trained on a table, so it has no encoding")
+
+
+class Reader:
+    """Opens data in the way that a model, or the model to be trained, needs."""
+
+    def __init__(
+        self,
+        options: Options,
+        listener: Listener,
+        model: Model | None = None,
+        encoding: bytes | None = None,
+    ) -> None:
+        self.options, self.listener, self.model = options, listener, model
+        self.encoding = model.encoding if model else encoding
+        self.table_counts: RareCounts | None = None  # once an encoding has been fitted
+        if options.encoding_from and not encoding:
+            given = load_encoding(options.encoding_from)
+            if self.encoding not in (None, given):
+                raise OptionError("--encoding-from conflicts with the model's own encoding")
+            self.encoding = given
+        named = model.vocabulary.names is not None if model else options.names
+        self.dialect = Dialect(named, options.no_labels, options.no_labels)
+        self.table_options = [name for name in options.given if SPECS[name].group == TABLES]
+
+    def is_table(self, parts: Parts) -> bool:
+        """By --format, else the suffix, else whether the options or the model expect one."""
+        if self.options.format:
+            return self.options.format != "ffm"
+        path = parts.paths[0]
+        stem, suffix = os.path.splitext(path.lower())
+        suffix = os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix
+        if suffix in TEXT_SUFFIXES or not (
+            suffix in TABLE_SUFFIXES or self.encoding or self.table_options
+        ):
+            return False
+        if not os.path.isfile(path):
+            return True
+        with open_input(path) as file:  # people do save libffm text as .csv
+            return bool(self.table_options) or not re.match(TEXT_START, file.read(1 << 16))
+
+    def locate(
+        self, data: Data, some_columns: bool = False, eager: bool = False
+    ) -> "Table | Source":
+        """A table with only some of the model's columns must name them in a header."""
+        if isinstance(data, str):
+            data = Parts(data, find_parts(data))
+        if isinstance(data, Frame):
+            from ffmcli.tables.frames import FrameTable
+
+            return FrameTable(data.content, data.extra)
+        if isinstance(data, Lines):
+            return LineSource(data.content, self.dialect)
+        if not isinstance(data, Parts):
+            return data
+        if not self.is_table(data):
+            longest = self.options.budget.limit // LIMIT_PER_LINE_BYTE
+            return TextSource(data.name, data.paths, self.dialect, eager, max_line_bytes=longest)
+        budget = TableBudget(self.options, self.model.resident_bytes if self.model else 0)
+        budget.claim("encoding", encoding_bytes(self.encoding), "the table's encoding")
+        from ffmcli.tables.files import FileTable
+
+        known = encoder_of(self.encoding).encoding if self.encoding else None
+        if not known and self.model:
+            raise no_encoding(display_name(data.name))
+        options = self.options
+        if known and some_columns:
+            known = replace(known, header=True)
+            options = options if options.header is False else options.updated(header=True)
+        return FileTable(data.name, data.paths, options, self.listener, known, budget)
+
+    def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
+        from ffmcli.tables.encoder import TableSource
+
+        if not self.encoding:
+            raise no_encoding(table.name)
+        return TableSource(table, encoder_of(self.encoding), self.options, self.listener, fields)
+
+    def open(self, data: Data, eager: bool = False) -> Source:
+        """An eager source hands on each line of a pipe as it comes."""
+        found = self.locate(data, eager=eager)
+        return found if isinstance(found, Source) else self.encoded(found)
+
+    def open_training(
+        self,
+        data: Data,
+        split: Split | None,
+        profile_of: "Callable[[Roles, Table], Profile] | None" = None,
+    ) -> Source:
+        """Fits the encoding to a table first, on the rows that `split` does not hold out."""
+        options, found = self.options, self.locate(data)
+        if isinstance(found, Source):
+            for name in set(self.table_options) - {"format", "encoding_from"}:
+                raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
+            return found
+        for name in {"names", "per_field_ids"}.intersection(options.given):
+            if getattr(options, name):
+                raise OptionError(f"{flag(name)} is for libffm text, and {found.name} is a table")
+        if not options.encoding_from:
+            from ffmcli.tables.fitting import fit_encoding
+            from ffmcli.tables.profile import take_profile
+
+            if self.model and not self.encoding:
+                raise no_encoding(found.name)
+
+            def profile(roles: "Roles") -> "Profile":
+                if profile_of:
+                    return profile_of(roles, found)
+                return take_profile(found, roles, split, options, self.listener)
+
+            encoding, self.table_counts = fit_encoding(
+                found, profile, options, self.listener, self.model
+            )
+            self.encoding = encoding.to_json()
+        return self.encoded(found)
+
+
+def no_encoding(name: str) -> DataError:
+    return DataError(
+        f"{name} is a table, but the model's training data was not; give the encoding that it "
+        "was converted with, by --encoding-from, or add --format ffm if this is libffm text"
+    )

@@ -1,1 +1,0 @@
-"""Text, tables, our model file and libffm's."""

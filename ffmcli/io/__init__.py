@@ -1,0 +1,1 @@
+"""Files, pipes, libffm text and matrices."""

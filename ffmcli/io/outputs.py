@@ -1,0 +1,108 @@
+"""Writes a file whole or not at all."""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from ffmcli.core.errors import FfmError
+from ffmcli.io.inputs import STANDARD_STREAM
+
+DESCRIPTOR_PATH = r"/dev/stdout|/dev/stderr|/(?:dev|proc/self)/fd/(\d+)"
+# What a spreadsheet would run. A sign before nothing but a number is harmless.
+FORMULA = r"^\s*(?:[=@]|[-+].*[^-+0-9.,eE ])"
+
+
+def descriptor_of(path: str) -> int | None:
+    """These name a stream that is already open, even where it leads to an ordinary file."""
+    match = re.fullmatch(DESCRIPTOR_PATH, "/dev/stdout" if path == STANDARD_STREAM else path)
+    if not match:
+        return None
+    return int(match[1]) if match[1] else 1 if match[0] == "/dev/stdout" else 2
+
+
+def is_standard_output(path: str | None) -> bool:
+    return path is not None and descriptor_of(path) == 1
+
+
+def is_stream(path: str) -> bool:
+    """A pipe or device, which is written directly and never replaced."""
+    return descriptor_of(path) is not None or (
+        os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    )
+
+
+@contextlib.contextmanager
+def write_errors(path: str) -> Iterator[None]:
+    """Errors of other files carry their own name; one without is this file's."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.filename and not str(error.filename).endswith(".partial"):
+            raise
+        shown = "standard output" if path == STANDARD_STREAM else path
+        raise FfmError(f"cannot write {shown}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def partial_file(path: str) -> Iterator[tuple[BinaryIO, str]]:
+    """A hidden file beside `path`, removed unless the caller renames it."""
+    if os.path.isdir(path) or path.endswith(("/", os.sep)) or not path:
+        raise FfmError(f"cannot write {path!r}: it names a folder, not a file")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise FfmError(f"cannot write {path}: the file is read-only")
+    folder, name = os.path.split(os.path.realpath(path))
+    partial = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            yield file, partial
+    finally:
+        if os.path.exists(partial):
+            os.unlink(partial)
+
+
+def open_directly(path: str) -> BinaryIO:
+    descriptor = descriptor_of(path)
+    return open(descriptor or path, "wb", closefd=not descriptor)
+
+
+@contextlib.contextmanager
+def open_output(path: str) -> Iterator[BinaryIO]:
+    """Readers of an existing file, mapped or not, keep seeing the old one."""
+    with write_errors(path):
+        if is_stream(path):
+            with open_directly(path) as stream:
+                yield stream
+            return
+        with partial_file(path) as (file, partial):
+            yield file
+            if os.path.exists(path):  # else a power cut could leave neither file whole
+                file.flush()
+                os.fsync(file.fileno())
+                os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
+            file.close()
+            os.replace(partial, os.path.realpath(path))
+
+
+def file_status(path: str, descriptor: int) -> os.stat_result | None:
+    try:
+        return os.fstat(descriptor) if path == STANDARD_STREAM else os.stat(path)
+    except OSError:
+        return None
+
+
+def check_output(path: str, inputs: Iterable[str]) -> None:
+    """Refuse, before any work, a path that cannot be written or is being read."""
+    target = file_status(path, 1)
+    if target and stat.S_ISREG(target.st_mode):
+        for name in inputs:
+            source = file_status(name, 0)
+            if source and os.path.samestat(source, target):
+                raise FfmError(f"cannot write {path}: it is also an input ({name})")
+    if not is_stream(path):
+        with write_errors(path), partial_file(path):
+            pass

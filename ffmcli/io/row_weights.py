@@ -1,0 +1,53 @@
+"""A file of row weights, one a line."""
+
+import numpy as np
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import DataError
+from ffmcli.io.inputs import find_parts
+from ffmcli.io.text import Dialect, TextSource
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+class RowWeights:
+    """Hands out the weights in step with the data's rows."""
+
+    def __init__(self, path: str) -> None:
+        self.source = TextSource(path, find_parts(path), Dialect())
+        self.jobs = self.source.jobs()
+        self.pending, self.taken = np.empty(0), 0
+
+    def read_more(self) -> bool:
+        job = next(self.jobs, None)
+        if not job:
+            return False
+        rows = job()  # a lone number reads as a label
+        weights = np.full(len(rows), np.nan) if rows.labels is None else rows.labels
+        bad = ~((weights >= 0) & (weights <= LARGEST)) | (np.diff(rows.offsets) > 0)
+        if bad.any():
+            raise DataError(
+                f"{rows.place(int(np.argmax(bad)))}: a line of --weights must be one number, "
+                "finite and not negative"
+            )
+        self.pending = np.concatenate([self.pending, weights])
+        return True
+
+    def take(self, count: int) -> F64:
+        while len(self.pending) < count:
+            if not self.read_more():
+                raise DataError(
+                    f"{self.source.name} has {self.taken + len(self.pending):,} weights, "
+                    "and the data has more rows"
+                )
+        weights, self.pending = self.pending[:count], self.pending[count:]
+        self.taken += count
+        return weights
+
+    def finish(self) -> None:
+        while not len(self.pending) and self.read_more():
+            pass
+        if len(self.pending):
+            raise DataError(
+                f"{self.source.name} has more weights than the data's {self.taken:,} rows"
+            )

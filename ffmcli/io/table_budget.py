@@ -1,0 +1,69 @@
+"""How reading a table shares out --max-memory. It can refuse before DuckDB and Arrow load."""
+
+import importlib.util
+import sys
+
+from ffmcli.core.errors import FfmError
+from ffmcli.core.memory import format_size
+from ffmcli.core.options import Resources
+
+LOWEST_LIMIT = 64 << 20  # not even Python fits below this, so such a limit only forces spooling
+LIBRARY_BYTES = 116 << 20  # Python, NumPy, DuckDB and Arrow
+PANDAS_BYTES = 40 << 20  # Arrow imports pandas wherever it finds it
+BUFFER_BYTES = 40 << 20  # DuckDB's, on two threads
+LEAST_BATCH_BYTES = 8 << 20
+# What encoding, scoring and writing take for each entry of a row, and for each byte of its cells.
+ENTRY_BYTES, TEXT_COPIES = 80, 4
+
+
+def library_bytes() -> int:
+    try:
+        has_pandas = "pandas" in sys.modules or importlib.util.find_spec("pandas")
+    except ImportError:  # the command keeps it out
+        return LIBRARY_BYTES
+    return LIBRARY_BYTES + PANDAS_BYTES * bool(has_pandas)
+
+
+def encoding_bytes(encoding: bytes | None) -> int:
+    """For an encoding's JSON, parsed and indexed. A comma follows each value and each id."""
+    if not encoding:
+        return 0
+    return len(encoding) * (4 if encoding.isascii() else 10) + 80 * encoding.count(b",")
+
+
+class TableBudget:
+    """A share of the free memory is for batches. The rest may be claimed, for named purposes."""
+
+    def __init__(self, options: Resources | None = None, taken: int = 0) -> None:
+        """`taken` is for a model and its encoding. Without options there is no limit."""
+        self.limit, self.readers = sys.maxsize, 1
+        if options:
+            budget = options.budget
+            self.readers = budget.readers(options.thread_count)
+            self.limit = budget.limit if budget.limit >= LOWEST_LIMIT else sys.maxsize
+        self.taken, self.claims = taken, {"libraries": library_bytes() + BUFFER_BYTES}
+        self.batches = max((self.limit - taken - self.claims["libraries"]) // 4, LEAST_BATCH_BYTES)
+        self.claim("", 0, "reading a table" + " beside the model" * bool(taken))
+
+    @property
+    def jobs(self) -> int:
+        """In flight: two for each thread, one being cut and one being taken."""
+        return 2 * self.readers + 2
+
+    @property
+    def free(self) -> int:
+        return self.limit - self.taken - self.batches - sum(self.claims.values())
+
+    def claim(self, purpose: str, size: int, what: str, advice: str = "") -> None:
+        """Raise the memory for a purpose to `size`, or refuse in words."""
+        more = max(size - self.claims.get(purpose, 0), 0)
+        if more > self.free:
+            # A higher limit gives the batches more too.
+            others = self.limit - self.free - self.batches + more
+            share = (others - self.taken - self.claims["libraries"]) // 3
+            raise FfmError(
+                f"{what} would take {format_size(others + max(share, LEAST_BATCH_BYTES))} or more "
+                f"with the program itself, and the limit is {format_size(self.limit)}; "
+                "raise --max-memory" + f", or {advice}" * bool(advice)
+            )
+        self.claims[purpose] = self.claims.get(purpose, 0) + more

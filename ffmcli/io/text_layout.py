@@ -1,0 +1,44 @@
+"""Which of the text forms a data set has."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+ROWS_ASKED = 25
+# Up to three tokens of each line that is neither blank nor a comment.
+ROW_START = re.compile(
+    rb"^(?:\xef\xbb\xbf)?[ \t]*((?!\xef\xbb\xbf)[^\s#]\S*)"
+    rb"(?:[ \t]+([^\s#]\S*))?(?:[ \t]+([^\s#]\S*))?.*",
+    re.MULTILINE,
+)
+
+
+class RowFormat(NamedTuple):
+    parts: int  # of an entry: 3 is field:id:value, 2 is id:value, 1 is a bare id
+    labelled: bool
+    settled: bool = True  # false until a row has had an entry
+
+
+def layout_of(tokens: Sequence[bytes | None], no_labels: bool) -> RowFormat:
+    colons = [token.count(b":") for token in tokens if token]
+    most = min(max(colons), 2)
+    return RowFormat(most + 1, (colons[0] < most or not most) and not no_labels)
+
+
+def layout_of_line(line: bytes) -> RowFormat:
+    match = ROW_START.match(line)
+    return layout_of(match.groups(), False) if match else RowFormat(3, False)
+
+
+def guess_layout(text: bytes, no_labels: bool, so_far: RowFormat | None = None) -> RowFormat:
+    """The first rows vote, so that a header or one broken row is blamed, not all the others."""
+    votes: Counter[RowFormat] = Counter()
+    rows = (match.groups() for match in ROW_START.finditer(text))
+    with_entries = (row for row in rows if no_labels or row[1] or b":" in row[0])
+    for tokens in islice(with_entries, ROWS_ASKED):
+        votes[layout_of(tokens, no_labels)] += 1
+    if not votes:
+        return so_far or RowFormat(3, not no_labels, settled=False)
+    return max(votes, key=lambda layout: (votes[layout], layout.parts))

@@ -1,0 +1,1 @@
+"""Our model file, libffm's, and exports."""

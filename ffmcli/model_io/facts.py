@@ -1,0 +1,33 @@
+"""What `ffm info` and Python's `Model.info` say of a model."""
+
+from typing import Any
+
+from ffmcli.core.model import Model
+from ffmcli.model_io.naming import class_labels, encoding_of
+from ffmcli.model_io.schema import settings_to_header
+
+
+def facts_of(model: Model) -> dict[str, Any]:
+    settings, vocabulary = settings_to_header(model.settings), model.vocabulary
+    facts = {
+        **{name: settings.pop(name) for name in ("model", "task", "factors")},
+        "features": len(vocabulary),
+        "fields": len(vocabulary.field_ids),
+        **{name: settings.pop(name) for name in ("linear", "norm")},
+    }
+    if settings.pop("classes"):
+        facts["classes"] = class_labels(model)
+    if model.file_format != "libffm":  # whose file does not say how it was trained
+        facts |= {
+            "epochs": model.epochs,
+            "names": vocabulary.names is not None,
+            "per_field_ids": vocabulary.per_field_ids,
+            "weight_bits": 8 * model.weights.vectors.itemsize,
+            "optimizer_state": model.accumulators is not None,
+            **settings,
+        }
+    if model.encoding:
+        encoding = encoding_of(model)
+        facts["label"] = encoding.label
+        facts["columns"] = {column.name: column.kind for column in encoding.columns}
+    return facts

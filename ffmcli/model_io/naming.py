@@ -1,0 +1,137 @@
+"""A model's fields, features and classes in the user's own terms."""
+
+import calendar
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from ffmcli.core.arrays import UNKNOWN
+from ffmcli.core.encoding import Column, Encoding
+from ffmcli.core.model import Model
+
+RARE, MISSING = "(rare)", "(missing)"
+
+
+def encoding_of(model: Model) -> Encoding:
+    return Encoding.from_json(model.encoding or b"", "the model")
+
+
+def class_names(model: Model) -> list[str]:
+    classes = [int(label) for label in model.settings.classes]
+    words = dict(enumerate(encoding_of(model).label_words)) if classes and model.encoding else {}
+    return [words.get(label, str(label)) for label in classes]
+
+
+def class_labels(model: Model) -> list[int | str]:
+    """Numbers where the data had numbers."""
+    pairs = zip(class_names(model), map(int, model.settings.classes), strict=True)
+    return [label if name == str(label) else name for name, label in pairs]
+
+
+def with_labels(model: Model, column: str, classes: Sequence[object]) -> Model:
+    """A model that was trained on the positions of `classes`, made to read those themselves."""
+    words = [str(label) for label in classes]
+    if model.encoding:
+        plain = [word.casefold() for word in words] in (
+            ["0", "1"],
+            ["false", "true"],
+            ["no", "yes"],
+        )
+        encoding = encoding_of(model)
+        if column in (each.name for each in encoding.columns):
+            column += "_"
+        # The columns that came apart from the frame were its last ones.
+        table = [
+            name for name in encoding.table_columns if name not in (encoding.label, encoding.weight)
+        ]
+        encoding = replace(
+            encoding, label=column, label_words=[] if plain else words, weight=None,
+            table_columns=[*table, column],
+        )  # fmt: skip
+        return replace(model, encoding=encoding.to_json())
+    numbers = tuple(float(label) for label in classes if isinstance(label, int | float))
+    if model.settings.classes and len(numbers) == len(classes):
+        return replace(model, settings=replace(model.settings, classes=numbers))
+    return model
+
+
+def format_time_part(stored: str) -> str:
+    part, _, value = stored.partition(" ")
+    if part == "date":
+        return f"{value[:-4]}-{value[-4:-2]}-{value[-2:]}"
+    names = {"month": calendar.month_name[1:], "weekday": calendar.day_name[:]}.get(part, [])
+    return {str(number): name for number, name in enumerate(names, 1)}.get(value, stored)
+
+
+def format_values(column: Column) -> Iterator[tuple[int | None, str]]:
+    values = [f"{value:.15g}" for value in column.values] if column.numbers else column.values
+    if column.kind == "time":
+        values = [format_time_part(value) for value in values]
+    elif column.kind == "binned":
+        edges = [f"{edge:.8g}" for edge in column.values]
+        values = [f"[{low}, {high})" for low, high in pairwise(["-inf", *edges, "inf"])]
+    elif column.kind in ("numeric", "raw-numeric"):
+        values = ["(value)"]
+    yield from zip(column.ids, values, strict=True)
+    yield from ((column.missing, MISSING), (column.other, RARE))
+
+
+class Naming:
+    """A feature is spelled as in its data: `column=value`, `field:id`, or a bare id."""
+
+    def __init__(self, model: Model) -> None:
+        self.vocabulary = vocabulary = model.vocabulary
+        self.columns = encoding_of(model).columns if model.encoding else []
+        by_number = {number: column.name for number, column in enumerate(self.columns)}
+        self.fields = [by_number.get(id, str(id)) for id in vocabulary.field_ids.tolist()]
+        if vocabulary.field_names is not None:
+            self.fields = [
+                name.decode(errors="backslashreplace") for name in vocabulary.field_names
+            ]
+        # libffm's file does not say which field a feature is in.
+        self.knows_fields = vocabulary.has_fields and bool(vocabulary.counts.any())
+
+    @cached_property
+    def table_values(self) -> dict[int | None, str]:
+        return {id: value for column in self.columns for id, value in format_values(column)}
+
+    @cached_property
+    def pools(self) -> set[int]:
+        """The features that stand for rare ones, by --min-count or in a table's encoding."""
+        others = [column.other for column in self.columns if column.other is not None]
+        found, _ = self.vocabulary.feature_map.find(np.array(others, np.uint64))
+        return {*self.vocabulary.pools.tolist(), *found.tolist()} - {UNKNOWN}
+
+    def field_of(self, feature: int) -> str:
+        return self.fields[self.vocabulary.fields[feature]] if self.knows_fields else ""
+
+    def value(self, feature: int) -> str:
+        id, names = int(self.vocabulary.ids[feature]), self.vocabulary.names
+        if feature in self.pools:
+            return RARE
+        if names is not None:
+            return str(names[feature].decode(errors="backslashreplace"))
+        return self.table_values.get(id, str(id))
+
+    def feature(self, feature: int, field: int | None = None) -> str:
+        """`field` is the one that a row has it in, if that is known."""
+        name = self.fields[field] if field is not None and self.fields else self.field_of(feature)
+        return (
+            f"{name}{'=' if self.columns else ':'}{self.value(feature)}"
+            if name
+            else self.value(feature)
+        )
+
+    def find(self, name_given: str) -> list[int]:
+        """The features with this spelling, or else with this value in any field."""
+        features: Iterable[int] = range(len(self.vocabulary))
+        if not self.columns and self.vocabulary.names is None:  # so the spelling ends in the id
+            id = re.search(r"[0-9]{0,20}$", name_given[-20:])
+            number = np.uint64(int(id[0] or 0) % 2**64 if id else 0)
+            features = np.flatnonzero(self.vocabulary.ids == number).tolist()
+        exact = [feature for feature in features if self.feature(feature) == name_given]
+        return exact or [feature for feature in features if self.value(feature) == name_given]

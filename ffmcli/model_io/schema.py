@@ -1,0 +1,110 @@
+"""The settings in a model file's header: each key, what it may hold, and what its absence means.
+
+This is apart from the training options, whose names, ranges and defaults may change.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ffmcli.core.kinds import Kind
+from ffmcli.core.model_kinds import MODEL_KINDS
+from ffmcli.core.moments import Moments
+from ffmcli.core.optimizers import OPTIMIZERS
+from ffmcli.core.settings import MAX_FACTORS, Settings
+from ffmcli.core.tasks import TASKS
+
+REQUIRED = object()
+
+
+@dataclass(frozen=True)
+class Key:
+    parse: Callable[[Any], Any]  # raises ValueError, LookupError or TypeError
+    default: Any = REQUIRED  # what files from before the key meant
+    # The format that another value than the default needs. It stays 1 if a reader that passes
+    # over the key still predicts rightly.
+    format_version: int = 1
+
+
+def one_of(*choices: Any) -> Callable[[Any], Any]:
+    return lambda value: choices[choices.index(value)]
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        if type(value) not in (int, kind) or not low <= value <= high or value == math.inf:
+            raise ValueError(value)
+        return kind(value)
+
+    return parse
+
+
+boolean, whole = one_of(False, True), number(int, 0, 2**63)
+not_negative, positive = number(float, 0), number(float, math.ulp(0))
+
+# In the order that `ffm info` lists them.
+KEYS = {
+    "model": Key(MODEL_KINDS.__getitem__),
+    "task": Key(TASKS.__getitem__),
+    "factors": Key(number(int, 1, MAX_FACTORS)),
+    "linear": Key(boolean),
+    "norm": Key(boolean),
+    "min_count": Key(number(int, 1)),
+    "learning_rate": Key(positive),
+    "l2": Key(not_negative),
+    "linear_l2": Key(not_negative),
+    "init_scale": Key(positive),
+    "optimizer": Key(OPTIMIZERS.__getitem__),
+    "accumulators": Key(one_of("weight", "feature")),
+    "average": Key(boolean),
+    "pos_weight": Key(positive),
+    "negative_rate": Key(number(float, math.ulp(0), 1)),
+    "seed": Key(whole),
+    "init_centred": Key(boolean),
+    "accumulator_start": Key(positive),
+    "linear_rate_share": Key(positive),
+    "target_scale": Key(positive),
+    "classes": Key(lambda labels: tuple(map(float, labels))),
+    "unseen": Key(one_of("pool", "mean"), default="pool"),
+}
+NEWEST_FORMAT = max(
+    each.format_version
+    for group in (KEYS, MODEL_KINDS, TASKS, OPTIMIZERS)
+    for each in group.values()
+)
+
+
+def settings_to_header(settings: Settings) -> dict[str, Any]:
+    values = {name: getattr(settings, name) for name in KEYS}
+    return {name: str(v) if isinstance(v, Kind) else v for name, v in values.items()}
+
+
+def settings_from_header(header: Mapping[str, Any]) -> Settings:
+    values = {
+        name: key.parse(header[name]) if name in header or key.default is REQUIRED else key.default
+        for name, key in KEYS.items()
+    }
+    settings = Settings(**values)
+    if settings.task.has_classes != bool(settings.classes):
+        raise ValueError("classes")
+    return settings
+
+
+def lowest_format(settings: Settings) -> int:
+    """So that an older release reads every model that it can."""
+    values = [(key, getattr(settings, name)) for name, key in KEYS.items()]
+    return max(
+        max(key.format_version, value.format_version if isinstance(value, Kind) else 1)
+        for key, value in values
+        if value != key.default
+    )
+
+
+def labels_from_header(header: Mapping[str, Any]) -> Moments:
+    return Moments(
+        number(int, 1)(header["rows"]),
+        positive(header["weight"]),
+        number(float, -1e100, 1e100)(header["mean"]),
+        not_negative(header["squares"]),
+    )

@@ -1,6 +1,0 @@
-from ffmcli.core.arrays import F32, F64, I64, U64
-
-def spell_numbers(numbers: F64, digits: int) -> bytes: ...
-def spell_rows(
-    offsets: I64, ids: U64, fields: U64, values: F32, labels: F64, weights: F32 | None, chosen: I64
-) -> bytes: ...

@@ -1,0 +1,62 @@
+"""Adds up metrics over blocks of scored rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.metrics import Metric, Outcomes, quotient
+from ffmcli.core.options import Resources
+from ffmcli.core.settings import Settings
+
+SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
+
+
+class Meter:
+    def __init__(
+        self,
+        settings: Settings,
+        metrics: Sequence[Metric],
+        resources: Resources,
+        sampled: bool = False,
+    ) -> None:
+        """Rows from the training data have had their negatives `sampled` by --negative-rate."""
+        self.settings, self.rows = settings, 0
+        self.negative_weight = 1 / settings.negative_rate if sampled else 1
+        self.sums = {
+            each: each.start(resources.budget.limit, resources.tmp_dir) for each in metrics
+        }
+        # As training sees the rows, with --pos-weight.
+        self.loss_sums = np.zeros(2)
+        self.label_sums: Any = None
+        self.add(np.empty((0, settings.outputs)), np.empty(0), np.empty(0))
+
+    def add(self, scores: F64, labels: F64, weights: F64) -> None:
+        settings, task = self.settings, self.settings.task
+        outcomes = Outcomes(task, scores, task.targets(labels, settings.classes), weights)
+        outcomes = outcomes.reweighted(1, self.negative_weight)
+        for metric in self.sums:
+            self.sums[metric] += metric.sums(outcomes)
+        outcomes = outcomes.reweighted(settings.pos_weight, 1)
+        self.add_totals(
+            len(labels), outcomes.weighted(outcomes.losses, 1), task.label_sums(outcomes)
+        )
+
+    def add_totals(self, rows: int, loss_sums: F64, label_sums: Any) -> None:
+        self.rows, self.loss_sums = self.rows + rows, self.loss_sums + loss_sums
+        self.label_sums = label_sums if self.label_sums is None else self.label_sums + label_sums
+
+    def merge(self, other: "Meter") -> None:
+        for metric, sums in other.sums.items():
+            self.sums[metric] += sums
+        self.add_totals(other.rows, other.loss_sums, other.label_sums)
+
+    def values(self) -> dict[str, float]:
+        """By name. An undefined one is NaN."""
+        return {metric.name: metric.value(sums) for metric, sums in self.sums.items()}
+
+    def against_constant(self) -> tuple[float, float]:
+        """The loss that training minimises, and that of the best constant for these rows."""
+        task = self.settings.task
+        return task.reported_loss(quotient(*self.loss_sums)), task.constant_loss(self.label_sums)

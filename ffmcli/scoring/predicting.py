@@ -1,0 +1,161 @@
+"""Scores a source with a model, a block at a time."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, spans
+from ffmcli.core.errors import DataError
+from ffmcli.core.events import Listener
+from ffmcli.core.metrics import Metric
+from ffmcli.core.model import Model
+from ffmcli.core.options import Options, RowOptions
+from ffmcli.core.rows import Block, Rows, Source
+from ffmcli.core.workers import ordered_map
+from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.io.row_weights import RowWeights
+from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
+
+FEW_OUTPUTS = 4  # with more, a source's block would give too many scores
+
+
+@dataclass(frozen=True)
+class Scored:
+    rows: Rows
+    block: Block
+    scores: F64  # NaN for a bad row
+    text: bytes = b""
+
+
+def score_rows(model: Model, rows: Rows, validator: RowValidator) -> Scored:
+    validator.check(rows)
+    block = model.vocabulary.pack(rows)
+    scores = model.scores(block)
+    if not np.isfinite(scores).all():
+        rows.reject(
+            ~np.isfinite(scores.sum(axis=1)),
+            lambda _: (
+                "the score overflows: the row's values are too large, or the model is damaged"
+            ),
+        )
+    if rows.bad is not None:
+        scores[rows.bad] = np.nan
+    return Scored(rows, block, scores)
+
+
+@dataclass
+class ScoreTotals:
+    """What scoring has met. Totals add up over a cluster's parts."""
+
+    meter: Meter
+    rows: int = 0
+    labelled: int = 0
+    entries: int = 0
+    unseen: int = 0
+
+    def add(self, scored: Scored) -> None:
+        rows = scored.rows
+        self.rows += len(rows)
+        self.entries += len(rows.ids)
+        self.unseen += scored.block.unseen
+        if rows.labels is not None:
+            good = ~np.isnan(rows.labels + scored.scores[:, 0])
+            labels, weights = scored.block.take(good).targets()
+            self.meter.add(scored.scores[good], labels, weights)
+            self.labelled += len(labels)
+
+    def merge(self, other: "ScoreTotals") -> None:
+        self.meter.merge(other.meter)
+        for name in ("rows", "labelled", "entries", "unseen"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+    def values(self) -> dict[str, float]:
+        """The metrics, if the rows had labels."""
+        return self.meter.values() if self.labelled else {}
+
+    def report_unseen(self, listener: Listener) -> None:
+        if not self.unseen:
+            return
+        share = self.unseen / self.entries
+        message = (
+            f"{self.unseen:,} of {self.entries:,} entries ({share:.1%}) were unseen in training"
+        )
+        if share > 0.5:
+            listener.warn(f"{message}; is this data numbered like the training data?")
+        else:
+            listener.note(message)
+
+
+class Scoring:
+    """One pass over a source."""
+
+    def __init__(
+        self,
+        model: Model,
+        options: RowOptions,
+        listener: Listener,
+        metrics: Sequence[Metric] = (),
+        reads_labels: bool = True,
+        reports_unseen: bool = True,
+        taken: int = 0,
+    ) -> None:
+        """Rows need labels if `metrics` are asked for. The caller holds `taken` bytes."""
+        self.model, self.options, self.listener = model, options, listener
+        self.reads_labels, self.reports_unseen = reads_labels, reports_unseen
+        self.validator = RowValidator.of(model, needs_labels=bool(metrics))
+        settings = model.settings
+        self.totals = ScoreTotals(Meter(settings, metrics or settings.task.metrics[:1], options))
+        self.spare = options.budget.room(0) - model.resident_bytes - taken
+
+    def run(
+        self, source: Source, to_text: Callable[[F64], bytes] | None = None
+    ) -> Iterator[Scored]:
+        """Yield blocks in input order. The worker threads make their `text` from the scores."""
+
+        def score(job: Callable[[], Rows]) -> Scored:
+            rows = job() if self.reads_labels else replace(job(), labels=None)
+            scored = score_rows(self.model, rows, self.validator)
+            return replace(scored, text=to_text(scored.scores)) if to_text else scored
+
+        options = self.options
+        policy = BadRowPolicy(options.on_error, self.listener)
+        weights = RowWeights(options.weights) if options.weights else None
+        jobs, outputs = source.jobs(), self.model.settings.outputs
+        if outputs > FEW_OUTPUTS:
+            blocks = (job() for job in jobs)
+            size = SCORES_AT_ONCE // outputs
+            jobs = (partial(rows.take, part) for rows in blocks for part in spans(len(rows), size))
+        spare = 0 if source.resident_bytes else self.spare // 2  # a table shares that out itself
+        for scored in ordered_map(score, jobs, options.budget.readers(options.thread_count, spare)):
+            policy.admit(scored.rows)
+            yield scored
+            if weights:
+                scored.block.scale_weights(weights.take(len(scored.block)))
+            self.totals.add(scored)
+            self.listener.progress("scoring", policy.rows, None)
+        policy.finish(source)
+        if weights:
+            weights.finish()
+        if self.validator.needs_labels and not self.totals.labelled:
+            raise DataError(f"{source.name} has no labelled rows")
+        if self.reports_unseen:
+            self.totals.report_unseen(self.listener)
+
+
+def evaluate(
+    model: Model, source: Source, options: Options, listener: Listener, also: Sequence[Metric] = ()
+) -> tuple[dict[str, float], Meter]:
+    """The metrics asked for, or else all of the task's. The meter has those in `also` too."""
+    task = model.settings.task
+    metrics = task.chosen_metrics(options.metric or task.metrics)
+    scoring = Scoring(model, options, listener, [*metrics, *also])
+    deque(scoring.run(source), maxlen=0)
+    values = scoring.totals.meter.values()
+    for metric in metrics:
+        if math.isnan(values[metric.name]):
+            listener.warn(metric.why_undefined)
+    return {metric.name: values[metric.name] for metric in metrics}, scoring.totals.meter

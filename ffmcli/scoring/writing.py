@@ -1,0 +1,76 @@
+"""Writes predictions: a value a line, or a table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import OptionError
+from ffmcli.core.rows import Source
+from ffmcli.core.tasks import Task
+from ffmcli.io.outputs import open_output
+from ffmcli.io.table_budget import TableBudget
+from ffmcli.model_io.naming import class_names
+from ffmcli.native.formatting import format_numbers
+from ffmcli.scoring.predicting import Scoring
+
+PROBABILITY_DIGITS, VALUE_DIGITS = 6, 10
+PARQUET_BYTES = 24 << 20  # Arrow's writer
+
+
+@dataclass(frozen=True)
+class Output:
+    raw: bool = False
+    keep: tuple[str, ...] = ()
+    escape_formulas: bool = False
+
+
+def output_values(scores: F64, task: Task, raw: bool) -> F64:
+    values = scores if raw else task.predictions(scores)
+    return np.where(np.isnan(values), np.nan, values)  # never "-nan"
+
+
+def output_digits(task: Task, raw: bool) -> int:
+    return VALUE_DIGITS if raw or not task.is_classification else PROBABILITY_DIGITS
+
+
+def format_predictions(scores: F64, task: Task, raw: bool = False) -> bytes:
+    return format_numbers(output_values(scores, task, raw), output_digits(task, raw))
+
+
+def write_output(scoring: Scoring, source: Source, path: str, output: Output) -> None:
+    if output.keep or path.lower().endswith(".parquet"):
+        write_table(scoring, source, path, output)
+        return
+    task, raw = scoring.model.settings.task, output.raw
+    with open_output(path) as file:
+        for scored in scoring.run(source, lambda scores: format_predictions(scores, task, raw)):
+            file.write(scored.text)
+            file.flush()  # a coprocess is waiting for it
+
+
+def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> None:
+    """Predictions under a header, beside the columns to keep."""
+    model, is_parquet = scoring.model, path.lower().endswith(".parquet")
+    table = getattr(source, "table", None)
+    budget = table.budget if table else TableBudget(scoring.options, model.resident_bytes)
+    budget.claim("writer", PARQUET_BYTES * is_parquet, "writing Parquet", "write CSV")
+    from ffmcli.tables.encoder import TableRows, TableSource
+    from ffmcli.tables.writing import open_table
+
+    raw, keep, escape = output.raw, output.keep, output.escape_formulas
+    kept, task = [], scoring.model.settings.task
+    if isinstance(source, TableSource):
+        source.keep(kept := source.table.names.several(keep, "--keep"))
+    elif keep:
+        raise OptionError(f"--keep copies a table's columns, and {source.name} is libffm text")
+    title = "score" if raw else "prediction"
+    titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
+    with open_table(
+        path, kept, titles, output_digits(task, raw), escape, scoring.listener, budget.batches // 8
+    ) as write:
+        for scored in scoring.run(source):
+            batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None
+            part = slice(scored.rows.first, scored.rows.first + len(scored.rows))
+            columns = [batch.columns[name][part] for name in kept] if batch else []
+            write(columns, output_values(scored.scores, task, raw))

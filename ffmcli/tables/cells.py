@@ -1,0 +1,106 @@
+"""Every column becomes text first, so a value means the same whatever type its file gave it."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ffmcli.core.arrays import F64, I64, U8, U64, Array, Mask
+from ffmcli.native.cells import CellType, hash_cells, read_cells
+
+Cells: TypeAlias = Any  # an Arrow array of large strings, without nulls
+TEXT = pa.large_string()
+SPACES = " \t\xa0"
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", "?", "-"]
+SIGNS = r"[$€£¥₹%]"
+# Digits with something around or between them, as in 2,5 or $9.90 or 1 200.
+FORMATTED_NUMBER = rf"^[-+(]?{SIGNS}? ?-?[0-9][0-9.,' \x{{a0}}\x{{202f}}]*{SIGNS}?\)?$"
+
+
+def as_cells(array: Any, separator: str = "|") -> Cells:
+    """Nulls and NaNs become blank. A list's items are joined, to be split again."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if pa.types.is_floating(array.type):
+        array = pc.if_else(pc.is_nan(array), None, array)
+    elif pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+        array = pc.binary_join(array.cast(pa.large_list(TEXT)), pa.scalar(separator, TEXT))
+    text = array.cast(TEXT)
+    return text.fill_null("") if text.null_count else text
+
+
+def buffers(cells: Cells) -> tuple[I64, U8]:
+    _, offsets, text = cells.buffers()
+    own = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
+    return own, np.frombuffer(text or b"", np.uint8)
+
+
+def cell_keys(cells: Cells) -> U64:
+    return hash_cells(*buffers(cells))
+
+
+def trimmed(cells: Cells) -> Cells:
+    return pc.utf8_trim(cells, SPACES)
+
+
+def to_numpy(array: Any) -> Array:
+    values: Array = array.to_numpy(zero_copy_only=False)
+    return values
+
+
+def matches(cells: Cells, pattern: str) -> Mask:
+    return to_numpy(pc.match_substring_regex(cells, pattern))
+
+
+def means_missing(cells: Cells) -> Mask:
+    """Only among numbers, dates and labels. In a column of text, NA may be Namibia."""
+    return to_numpy(pc.is_in(pc.utf8_lower(trimmed(cells)), pa.array(MISSING_WORDS, TEXT)))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: F64  # NaN for a cell that is missing or is no number
+    forms: U8
+
+    @property
+    def unreadable(self) -> Mask:
+        return np.equal(self.forms, CellType.OTHER)
+
+
+def read_numbers(cells: Cells, decimal: str, lenient: bool = False) -> Numbers:
+    """`lenient` passes over currency and percent signs, and separators between thousands."""
+    values, forms = read_cells(*buffers(cells), decimal == ",")
+    others = np.flatnonzero(forms == CellType.OTHER)
+    if len(others):
+        odd = cells.take(others)
+        if lenient:
+            bare = trimmed(pc.replace_substring_regex(odd, f" ?{SIGNS} ?", ""))
+            gap = rf"[{',' if decimal == '.' else '.'}' \x{{a0}}\x{{202f}}]"
+            grouped = matches(
+                bare, rf"^[-+]?[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+(\{decimal}[0-9]*)?$"
+            )
+            bare = pc.if_else(grouped, pc.replace_substring_regex(bare, gap, ""), bare)
+            values[others], forms[others] = read_cells(*buffers(bare), decimal == ",")
+        forms[others[means_missing(odd)]] = CellType.BLANK
+    return Numbers(values, forms)
+
+
+def value_keys(cells: Cells, decimal: str) -> U64:
+    """`cell_keys`, but the same for 260 and 260.0."""
+    numbers = read_numbers(cells, decimal)
+    spelled_anyhow = numbers.values.view(np.uint64) + np.uint64(1)  # so that 0 is not blank
+    return np.where(numbers.forms == CellType.NUMBER, spelled_anyhow, cell_keys(cells))
+
+
+def split_cells(cells: Cells, separator: str) -> tuple[Cells, I64]:
+    """The parts of all cells, and the row of each. A cell without any gets one blank part."""
+    lists = pc.split_pattern(cells, separator)
+    parts, rows = lists.flatten(), to_numpy(pc.list_parent_indices(lists))
+    filled = cell_keys(parts) != 0
+    bare_rows = np.bincount(rows[filled], minlength=len(cells)) == 0
+    filled[np.searchsorted(rows, np.flatnonzero(bare_rows))] = True
+    return parts.filter(filled), rows[filled]

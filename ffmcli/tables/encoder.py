@@ -1,0 +1,277 @@
+"""Applies an encoding to a table, a column at a time."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ffmcli.core.arrays import F32, F64, I64, U64, UNKNOWN, Mask
+from ffmcli.core.encoding import Column, Encoding
+from ffmcli.core.errors import ModelError, quoted
+from ffmcli.core.events import Listener
+from ffmcli.core.options import TableFormat
+from ffmcli.core.rows import Rows
+from ffmcli.core.vocabulary import numbered
+from ffmcli.io.table_budget import ENTRY_BYTES
+from ffmcli.native.cells import CellType
+from ffmcli.tables import labels, times
+from ffmcli.tables.cells import (
+    FORMATTED_NUMBER,
+    TEXT,
+    cell_keys,
+    matches,
+    read_numbers,
+    split_cells,
+)
+from ffmcli.tables.table import BATCH_CELLS, Batch, Table
+
+LARGEST = float(np.finfo(np.float32).max)
+TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
+
+
+@dataclass
+class TableRows(Rows):
+    batch: Batch | None = None
+
+
+@dataclass(frozen=True)
+class Entries:
+    """One column's share of a batch."""
+
+    ids: U64
+    values: F64 | None = None
+    rows: I64 | None = None  # where a row may have several entries, or none
+    unknown: int = 0
+
+
+class ColumnEncoder:
+    def __init__(self, column: Column, unseen: int) -> None:
+        """`unseen` is an id that no model has: it adds nothing, but counts in a row's length."""
+        self.column, values, ids = column, column.values, column.ids
+        self.other = unseen if column.other is None else column.other
+        self.missing = self.other if column.missing is None else column.missing
+        if column.kind == "time":
+            keys = np.array([times.code_of(value) for value in values], np.uint64)
+            self.parts = np.unique(keys // np.uint64(times.PART_STEP))
+        elif column.numbers:
+            keys = np.array(values, np.float64).view(np.uint64)
+        else:
+            # Files differ in how they spell a boolean column.
+            for spellings in TRUTH_SPELLINGS if len(values) <= 2 else ():
+                for known in set(spellings).intersection(column.values):
+                    others = [word for word in spellings if word not in values]
+                    values, ids = values + others, ids + [ids[values.index(known)]] * len(others)
+            keys = cell_keys(pa.array(values, TEXT))
+        self.map, _, first = numbered(keys)
+        self.ids = np.array(ids, np.uint64)
+        if column.kind in ("categorical", "multi", "time"):
+            self.ids = np.append(self.ids[first], np.uint64(self.other))
+
+    def look_up(self, keys: U64, missing: Mask, rows: I64 | None = None) -> Entries:
+        indices, _ = self.map.find(keys)
+        ids = self.ids.take(indices, mode="clip")
+        ids[missing] = self.missing
+        return Entries(ids, None, rows, int(((indices == UNKNOWN) & ~missing).sum()))
+
+    def encode(self, batch: Batch, rows: Rows, date_order: str | None) -> Entries:
+        column = self.column
+        if column.numbers:
+            return self.encode_numbers(batch, rows)
+        if column.kind == "time":
+            return self.encode_times(batch, rows, date_order)
+        cells, row_of = batch.cells(column.name, column.separator), None
+        if column.separator:
+            cells, row_of = split_cells(cells, column.separator)
+        keys = cell_keys(cells)
+        return self.look_up(keys, keys == 0, row_of)
+
+    def encode_numbers(self, batch: Batch, rows: Rows) -> Entries:
+        column, cells = self.column, batch.cells(self.column.name)
+        numbers = read_numbers(cells, batch.decimal, column.lenient)
+        values, bad, missing = numbers.values, numbers.unreadable, numbers.forms == CellType.BLANK
+        if bad.any():
+            formatted = matches(cells, FORMATTED_NUMBER)
+            other = "," if batch.decimal == "." else "."
+            batch.reject(
+                rows,
+                column.name,
+                bad & formatted,
+                f"is not a plain number; is --decimal {other} needed?",
+            )
+            if column.kind != "categorical":  # there, a word is just an unseen value
+                batch.reject(rows, column.name, bad, "is not a number")
+        if column.kind == "categorical":
+            values[numbers.forms == CellType.CODE] = np.nan
+            return self.look_up(values.view(np.uint64), missing)
+        if column.kind == "binned":
+            ids = self.ids[np.searchsorted(np.array(column.values, np.float64), values, "right")]
+            ids[missing] = self.missing
+            return Entries(ids)
+        with np.errstate(over="ignore"):
+            values = np.where(np.isnan(values), 1, (values - column.mean) / column.scale)
+        batch.reject(rows, column.name, np.abs(values) > LARGEST, "is too large")
+        ids = np.where(missing, np.uint64(self.missing), self.ids[0])
+        return Entries(ids, np.clip(values, -LARGEST, LARGEST))
+
+    def encode_times(self, batch: Batch, rows: Rows, order: str | None) -> Entries:
+        name = self.column.name
+        stamps = times.read_stamps(batch.cells(name))
+        missing = stamps == times.MISSING
+        if not order:
+            why = "may have the day or the month first; add --date-order dmy or --date-order mdy"
+            batch.reject(rows, name, times.depends_on_order(stamps), why)
+        why = "is not a date or time" + f" in the order {order}" * bool(order)
+        batch.reject(rows, name, ~missing & ~times.is_real(stamps, order), why)
+        codes = times.part_codes(stamps, order)[:, self.parts]
+        row_of, part = np.nonzero(np.column_stack([codes >= 0, missing]))
+        keys = np.column_stack([codes, stamps])[row_of, part].view(np.uint64)
+        found = self.look_up(keys, missing[row_of], row_of)
+        return Entries(found.ids, None, row_of)  # later dates are bound to be unknown
+
+
+def interleave(
+    columns: Sequence[Entries], fields: Sequence[int], size: int
+) -> tuple[I64, U64, U64, F32]:
+    """The columns' entries a row at a time: offsets, ids, fields and values."""
+    if all(column.rows is None for column in columns):
+        ids = np.ascontiguousarray(np.array([column.ids for column in columns]).T).ravel()
+        values = np.ones(len(ids), np.float32)
+        for at, column in enumerate(columns):
+            if column.values is not None:
+                values[at :: len(columns)] = column.values
+        return (
+            np.arange(size + 1) * len(columns),
+            ids,
+            np.tile(np.array(fields, np.uint64), size),
+            values,
+        )
+    row_of = np.concatenate([np.arange(size) if c.rows is None else c.rows for c in columns])
+    order = np.argsort(row_of, kind="stable")
+    each_value = [np.ones(len(c.ids)) if c.values is None else c.values for c in columns]
+    return (
+        np.append(0, np.cumsum(np.bincount(row_of, minlength=size))),
+        np.concatenate([column.ids for column in columns])[order],
+        np.repeat(np.array(fields, np.uint64), [len(c.ids) for c in columns])[order],
+        np.concatenate(each_value)[order].astype(np.float32),
+    )
+
+
+class Encoder:
+    """Threads may share one."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding, self.labels, unseen = (
+            encoding,
+            labels.known_labels(encoding),
+            encoding.next_id,
+        )
+        try:
+            self.columns = [
+                ColumnEncoder(column, unseen + field)
+                for field, column in enumerate(encoding.columns)
+            ]
+        except (ValueError, OverflowError):
+            raise ModelError("the table encoding is damaged") from None
+
+
+class TableSource:
+    """`fields` narrows the encoding to some of its columns, for one side of a recommendation,
+    which has no labels."""
+
+    def __init__(
+        self,
+        table: Table,
+        encoder: Encoder,
+        options: TableFormat,
+        listener: Listener,
+        fields: Sequence[int] | None = None,
+    ) -> None:
+        self.table, self.name, self.encoder = table, table.name, encoder
+        self.options, self.listener = options, listener
+        encoding, names = encoder.encoding, table.names
+        self.fields = range(len(encoding.columns)) if fields is None else fields
+        self.labelled = not (options.no_labels or fields) and names.find(encoding.label) is not None
+        self.weight = names.one(options.weight, "--weight") if options.weight else encoding.weight
+        if not self.labelled or (self.weight and names.find(self.weight) is None):
+            self.weight = None
+        self.kept: list[str] = []  # further columns for each batch to carry
+        self.unknown: Counter[int] = Counter()
+        self.entries: Counter[int] = Counter()
+        self.counting = threading.Lock()
+
+    @property
+    def resident_bytes(self) -> int:
+        """What reading takes beside a model and the budget's reserve."""
+        budget = self.table.budget
+        batches = min(budget.batches, budget.jobs * BATCH_CELLS * ENTRY_BYTES)
+        return max(sum(budget.claims.values()) + batches - self.options.budget.reserve, 0)
+
+    def keep(self, columns: list[str]) -> None:
+        self.kept = columns
+
+    def date_order(self, column: Column) -> str | None:
+        """The file's own dates decide, where they can."""
+        if self.options.date_order or column.kind != "time":
+            return self.options.date_order
+        for batch in self.table.batches([column.name]):
+            stamps = times.read_stamps(batch.cells(column.name))
+            if len(orders := times.possible_orders(stamps)) == 1:
+                return orders[0]
+            if (stamps >= 0).any() and stamps.max() < times.SWAPPABLE:
+                break
+        return column.date_order
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]:
+        encoding = self.encoder.encoding
+        columns = [encoding.columns[field] for field in self.fields]
+        extra = [encoding.label] * self.labelled + [self.weight or ""] * bool(self.weight)
+        wanted = list(dict.fromkeys([*(column.name for column in columns), *extra, *self.kept]))
+        orders = [self.date_order(column) for column in columns]
+        separators = {column.name: column.separator for column in columns if column.separator}
+        budget = self.table.budget
+        time_columns = sum(column.kind == "time" for column in columns)
+        for batch in self.table.batches(wanted):
+            for piece in batch.pieces(budget, budget.jobs, separators, time_columns):
+                yield partial(self.encode, piece, orders)
+
+    def encode(self, batch: Batch, orders: Sequence[str | None]) -> TableRows:
+        nothing: Any = np.empty(0)
+        rows = TableRows(nothing, nothing, None, nothing, place=batch.place, batch=batch)
+        if batch.ragged is not None:
+            rows.reject(batch.ragged, lambda _: "the row has too few or too many cells")
+        targets = weights = None
+        if self.labelled:
+            targets = labels.read_labels(batch, rows, self.encoder.encoding, self.encoder.labels)
+        if self.weight:
+            weights = labels.read_weights(batch, rows, self.weight)
+        columns = [
+            self.encoder.columns[field].encode(batch, rows, order)
+            for field, order in zip(self.fields, orders, strict=True)
+        ]
+        with self.counting:
+            for field, column in zip(self.fields, columns, strict=True):
+                self.unknown[field] += column.unknown
+                self.entries[field] += len(column.ids)
+        offsets, ids, fields, values = interleave(columns, self.fields, batch.size)
+        return replace(
+            rows, offsets=offsets, ids=ids, fields=fields, values=values, labels=targets,
+            weights=weights,
+        )  # fmt: skip
+
+    def finish(self) -> None:
+        """Unknown values join the rare ones, where a column spelled anew would go unnoticed."""
+        for field, count in self.unknown.items():
+            column, share = (
+                self.encoder.encoding.columns[field],
+                count / max(self.entries[field], 1),
+            )
+            if count >= 10 and share > 0.5 and share > column.other_share + 0.4:
+                self.listener.warn(
+                    f"{self.name}: {share:.0%} of column {quoted(column.name)} was unseen in "
+                    "training; is it spelled as it was then?"
+                )

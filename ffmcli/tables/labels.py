@@ -1,0 +1,105 @@
+"""A table's label and weight columns."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ffmcli.core.arrays import F32, F64, I64
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.options import ColumnOptions
+from ffmcli.core.rows import Rows
+from ffmcli.core.tasks import Task
+from ffmcli.tables.cells import (
+    Cells,
+    as_cells,
+    means_missing,
+    read_numbers,
+    to_numpy,
+    trimmed,
+)
+from ffmcli.tables.frames import as_array
+from ffmcli.tables.names import listed
+from ffmcli.tables.table import Batch
+
+PLAIN_WORDS = {
+    **dict.fromkeys(("no", "false", "n", "f"), 0.0), **dict.fromkeys(("yes", "true", "y", "t"), 1.0)
+}  # fmt: skip
+
+
+def canonical_words(cells: Cells, task: Task, decimal: str) -> list[str]:
+    """Binary labels in any case are the same, and so are 2 and 2.0."""
+    numbers, words = read_numbers(cells, decimal).values.tolist(), trimmed(cells).to_pylist()
+    return [
+        f"{number:.15g}"
+        if number == number
+        else word.casefold()
+        if task.has_positive_class
+        else word
+        for word, number in zip(words, numbers, strict=True)
+    ]
+
+
+def fit_label_words(
+    name: str, values: Cells, counts: I64, options: ColumnOptions, decimal: str
+) -> list[str]:
+    """Empty where labels are numbers, or the likes of yes and no."""
+    if options.positive is not None and not options.task.has_positive_class:
+        raise OptionError("--positive needs --task binary")
+    present = ~means_missing(values)
+    order = np.flatnonzero(present)[np.argsort(-counts[present], kind="stable")]
+    values, counts = values.take(order), counts[order]
+    words = canonical_words(values, options.task, decimal)
+    are_words = read_numbers(values, decimal).unreadable
+    if options.task.has_classes:
+        return sorted(set(words)) if are_words.any() else []
+    typed = dict(zip(words[::-1], values.to_pylist()[::-1], strict=True))  # the commonest spelling
+    distinct = list(dict.fromkeys(words))
+    shown = listed(typed[word] for word in distinct)
+    if options.positive is None:
+        foreign = are_words & ~np.isin(words, list(PLAIN_WORDS))
+        if not foreign.any() or counts[foreign].sum() < counts.sum() / 2:
+            return []  # a stray word is reported with its line
+        flags = "name one with --positive" if len(distinct) <= 2 else "use --task multiclass"
+        raise DataError(f"the labels in column {quoted(name)} are {shown}; {flags}")
+    (positive,) = canonical_words(as_cells(as_array([options.positive])), options.task, decimal)
+    if positive not in typed:
+        raise DataError(f"--positive {quoted(options.positive)} is not among the labels: {shown}")
+    return [next((typed[word] for word in distinct if word != positive), ""), typed[positive]]
+
+
+def read_labels(batch: Batch, rows: Rows, encoding: Encoding, known: dict[str, float]) -> F64:
+    """NaN where the label is missing."""
+    cells = batch.cells(encoding.label)
+    if encoding.label_words:
+        labels, words = np.full(batch.size, np.nan), np.arange(batch.size)
+        why = f"is not a known label; those are {listed(filter(None, encoding.label_words))}"
+    else:
+        numbers = read_numbers(cells, batch.decimal)
+        labels, words = numbers.values, np.flatnonzero(numbers.unreadable)
+        why = "is not a number; is --decimal needed?"
+        if encoding.task.has_positive_class:
+            why = "is not a known label; those are 0 and 1, false and true, no and yes"
+    if len(words):
+        distinct = pc.dictionary_encode(cells.take(words))
+        names = canonical_words(distinct.dictionary, encoding.task, batch.decimal)
+        unknown = np.where(means_missing(distinct.dictionary), np.nan, np.inf)
+        found = [known.get(name, absent) for name, absent in zip(names, unknown, strict=True)]
+        labels[words] = np.array(found)[to_numpy(distinct.indices)]
+        batch.reject(rows, encoding.label, np.isinf(labels), why)
+    return np.where(np.isinf(labels), np.nan, labels)
+
+
+def known_labels(encoding: Encoding) -> dict[str, float]:
+    if not encoding.label_words:
+        return PLAIN_WORDS if encoding.task.has_positive_class else {}
+    words = canonical_words(
+        as_cells(as_array(encoding.label_words)), encoding.task, encoding.decimal
+    )
+    return {word: float(label) for label, word in enumerate(words) if word}
+
+
+def read_weights(batch: Batch, rows: Rows, name: str) -> F32:
+    weights = read_numbers(batch.cells(name), batch.decimal).values
+    bad = ~((weights >= 0) & (weights <= np.finfo(np.float32).max))
+    batch.reject(rows, name, bad, "is not a weight, which is a number of at least 0")
+    return np.where(bad, 1, weights).astype(np.float32)

@@ -1,0 +1,58 @@
+"""Finds columns by what a user calls them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ffmcli.core.errors import DataError, OptionError, quoted
+
+LISTED = 12
+
+
+def listed(words: Iterable[str]) -> str:
+    every = list(words)
+    return ", ".join(map(quoted, every[:LISTED])) + ", ..." * (len(every) > LISTED)
+
+
+def column_numbers(count: int) -> list[str]:
+    return [str(number) for number in range(1, count + 1)]
+
+
+class Names:
+    def __init__(self, names: Sequence[str], source: str) -> None:
+        self.names, self.source = list(names), source
+        self.exact: dict[str, list[int]] = {}
+        self.folded: dict[str, list[int]] = {}
+        for position, name in enumerate(names):
+            self.exact.setdefault(name, []).append(position)
+            self.folded.setdefault(name.casefold(), []).append(position)
+
+    def find(self, name: str) -> int | None:
+        """Letter case matters only where it tells two columns apart."""
+        found = self.exact.get(name) or self.folded.get(name.strip().casefold(), [])
+        if len(found) > 1:
+            raise DataError(f"{self.source} has {len(found)} columns named {quoted(name)}")
+        return found[0] if found else None
+
+    def missing(self, what: str) -> str:
+        hint = "; is --delimiter or --format needed?" if len(self.names) == 1 else ""
+        return f"{self.source} has no column {what}; it has {listed(self.names)}{hint}"
+
+    def one(self, name: str, flag: str) -> str:
+        chosen = self.several([name], flag)
+        if len(chosen) != 1:
+            raise OptionError(f"{flag} takes one column, not {quoted(name)}")
+        return chosen[0]
+
+    def several(self, choices: Iterable[str], flag: str) -> list[str]:
+        """Each choice is a name, a number from 1, a range, or a list of those with commas."""
+        chosen = []
+        for choice in choices:
+            for item in [choice] if self.find(choice) is not None else choice.split(","):
+                span = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", item)
+                if (position := self.find(item)) is not None:
+                    chosen.append(self.names[position])
+                elif span and 1 <= int(span[1]) <= int(span[2] or span[1]) <= len(self.names):
+                    chosen += self.names[int(span[1]) - 1 : int(span[2] or span[1])]
+                else:
+                    raise DataError(f"{flag}: {self.missing(quoted(item))}")
+        return list(dict.fromkeys(chosen))

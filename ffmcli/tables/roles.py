@@ -1,0 +1,80 @@
+"""What the options say of each column."""
+
+from dataclasses import dataclass
+
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.option_spec import flag
+from ffmcli.core.options import ColumnOptions
+from ffmcli.core.vocabulary import check_field_count
+from ffmcli.tables.names import Names, listed
+
+
+@dataclass(frozen=True)
+class Role:
+    """An empty kind is left to the data, and so is what an empty `reads` stands for."""
+
+    kind: str = ""
+    separator: str = ""
+    reads: str = ""  # number, time or text
+
+
+@dataclass(frozen=True)
+class Roles:
+    label: str
+    weight: str | None
+    features: dict[str, Role]
+
+    @property
+    def wanted(self) -> list[str]:
+        return list(dict.fromkeys([self.label, *filter(None, [self.weight]), *self.features]))
+
+
+def forced_kinds(names: Names, options: ColumnOptions) -> dict[str, Role]:
+    asked = [
+        (name, Role(flag(option)[2:], reads="" if option == "categorical" else "number"))
+        for option in ("categorical", "binned", "numeric", "raw_numeric")
+        for name in names.several(getattr(options, option), flag(option))
+    ]
+    for choice in options.multi:
+        columns, _, separator = choice[:-1].rpartition("=")
+        if not columns:
+            raise OptionError(
+                f"--multi takes COLUMN=SEPARATOR, as in 'genres=|', not {quoted(choice)}"
+            )
+        role = Role("multi", separator + choice[-1], "text")
+        asked += [(name, role) for name in names.several([columns], "--multi")]
+    forced: dict[str, Role] = {}
+    for name, role in asked:
+        if forced.setdefault(name, role) != role:
+            raise OptionError(
+                f"column {quoted(name)} is both --{forced[name].kind} and --{role.kind}"
+            )
+    return forced
+
+
+def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Roles:
+    """With an `old` encoding its columns keep their kinds, and --columns may add others."""
+    label = names.one(options.label, "--label") if options.label else old and old.label
+    if not label:
+        raise OptionError(f"name the label's column with --label; there are {listed(names.names)}")
+    weight = names.one(options.weight, "--weight") if options.weight else old and old.weight
+    ignored = {label, weight, *names.several(options.ignore, "--ignore")}
+    chosen = names.several(options.columns, "--columns") or ([] if old else names.names)
+    forced = forced_kinds(names, options)
+    features = {}
+    for column in old.columns if old else ():
+        own = names.names[at] if (at := names.find(column.name)) is not None else column.name
+        if own in ignored or forced.get(own, column).kind != column.kind:
+            raise OptionError(f"column {quoted(own)} is {column.kind} in the model, and stays so")
+        reads = "number" if column.numbers else "time" if column.kind == "time" else "text"
+        features[column.name] = Role(column.kind, column.separator, reads)
+        ignored.add(own)
+        forced.pop(own, None)
+    features |= {name: forced.get(name, Role()) for name in chosen if name not in ignored}
+    for name in forced.keys() - features.keys():
+        raise OptionError(f"--{forced[name].kind} names {quoted(name)}, which is not a feature")
+    if not features:
+        raise DataError(f"{names.source} has no column besides the label; is --delimiter needed?")
+    check_field_count(len(features))
+    return Roles(label, weight or None, features)

@@ -1,0 +1,119 @@
+"""A table as the encoder sees it: named columns, a batch of rows at a time."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ffmcli.core.arrays import I64, Mask
+from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.rows import Rows
+from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
+from ffmcli.tables.cells import Cells, as_cells, buffers, to_numpy
+from ffmcli.tables.names import Names
+
+BATCH_CELLS = 600_000
+TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
+
+
+def batch_rows(columns: int) -> int:
+    return min(max(BATCH_CELLS // max(columns, 1), 512), 65_536)
+
+
+@dataclass(frozen=True)
+class Batch:
+    columns: dict[str, Any]  # Arrow arrays, with the types that the file has
+    size: int
+    place: Callable[[int], str]
+    decimal: str = "."
+    ragged: Mask | None = None
+
+    def cells(self, name: str, separator: str = "") -> Cells:
+        try:
+            return as_cells(self.columns[name], separator or "|")
+        except pa.ArrowException:
+            raise DataError(
+                f"{self.place(0)}: column {quoted(name)} holds {self.columns[name].type}, "
+                "which is neither text nor a number; leave it out with --ignore"
+            ) from None
+
+    def cell(self, name: str, row: int) -> str:
+        value = self.columns[name][row].as_py()
+        return "" if value is None else str(value)
+
+    def reject(self, rows: Rows, name: str, bad: Mask, why: str) -> None:
+        def message(row: int) -> str:
+            return f"column {quoted(name)}: {quoted(self.cells(name)[row].as_py())} {why}"
+
+        rows.reject(bad, message)
+
+    def cut(self, start: int, stop: int) -> "Batch":
+        return replace(
+            self,
+            columns={name: array[start:stop] for name, array in self.columns.items()},
+            size=stop - start,
+            place=lambda row, place=self.place: place(start + row),  # type: ignore[misc]
+            ragged=None if self.ragged is None else self.ragged[start:stop],
+        )
+
+    def row_bytes(self, separators: Mapping[str, str], times: int) -> I64:
+        """The memory that a job takes for each row."""
+        sizes = np.full(self.size, ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times))
+        for name, array in self.columns.items():
+            if pa.types.is_primitive(array.type):
+                continue
+            try:
+                cells = as_cells(array, separators.get(name, "|"))
+            except pa.ArrowException:  # it may still be copied to a Parquet file
+                sizes += TEXT_COPIES * array.nbytes // self.size
+                continue
+            sizes += TEXT_COPIES * np.diff(buffers(cells)[0])
+            if name in separators:
+                sizes += ENTRY_BYTES * to_numpy(pc.count_substring(cells, separators[name]))
+        return sizes
+
+    def pieces(
+        self, budget: TableBudget, jobs: int, separators: Mapping[str, str], times: int = 0
+    ) -> Iterator["Batch"]:
+        """Cut it so that so many jobs fit at once. `times` counts the columns that hold times."""
+        size = budget.batches // jobs
+        most = self.size * ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times) + sum(
+            array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
+            for name, array in self.columns.items()
+        )
+        if most <= size or not self.size:
+            yield self
+            return
+        sizes = self.row_bytes(separators, times)
+        ends, start = np.cumsum(sizes), 0
+        if sizes.max() > size:
+            excess = (int(sizes.max()) - size) * jobs
+            advice = "use fewer threads" * (budget.readers > 1)
+            budget.claim("long rows", excess, "the table's longest rows", advice)
+        while start < self.size:
+            end = ends[start] - sizes[start] + size
+            stop = max(int(np.searchsorted(ends, end, "right")), start + 1)
+            yield self.cut(start, stop)
+            start = stop
+
+
+class Table(Protocol):
+    name: str
+    names: Names
+    header: bool
+    delimiter: str | None
+    budget: TableBudget
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        """All rows, in order. It may be called again."""
+        ...
+
+
+def positions_of(names: Names, wanted: Sequence[str]) -> dict[str, int]:
+    found = {name: names.find(name) for name in wanted}
+    if absent := [name for name, position in found.items() if position is None]:
+        raise DataError(names.missing(" or ".join(map(quoted, absent[:5]))))
+    return {name: position for name, position in found.items() if position is not None}

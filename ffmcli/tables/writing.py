@@ -1,0 +1,106 @@
+"""Predictions as a table, beside columns that are copied from the input."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import OptionError, quoted
+from ffmcli.core.events import Listener
+from ffmcli.io.outputs import FORMULA, open_output
+from ffmcli.native.formatting import format_numbers
+from ffmcli.tables.cells import TEXT, Cells, as_cells, buffers, matches
+
+GROUP_ROWS, ARRAY_BYTES = 1 << 16, 1 << 10
+Write = Callable[[Sequence[Any], F64], None]  # the kept columns, and the predictions
+
+
+def joined(*parts: Any, separator: str = "") -> Cells:
+    scalars = (
+        pa.scalar(part, TEXT) if isinstance(part, str) else part for part in (*parts, separator)
+    )
+    return pc.binary_join_element_wise(*scalars)
+
+
+class DelimitedWriter:
+    def __init__(self, delimiter: str, escape_formulas: bool, listener: Listener) -> None:
+        self.delimiter, self.escape_formulas, self.listener = delimiter, escape_formulas, listener
+        self.warned = False
+
+    def protected(self, cells: Cells) -> Cells:
+        formulas = matches(cells, FORMULA)
+        if self.escape_formulas:
+            cells = pc.if_else(formulas, joined("'", cells), cells)
+        elif formulas.any() and not self.warned:
+            self.warned = True
+            example = quoted(cells[int(np.argmax(formulas))].as_py())
+            self.listener.warn(
+                f"a spreadsheet would run the kept cell {example} as a formula; add "
+                "--escape-formulas before you open the output in one"
+            )
+        in_quotes = joined('"', pc.replace_substring(cells, '"', '""'), '"')
+        return pc.if_else(matches(cells, f'["\r\n{self.delimiter}]'), in_quotes, cells)
+
+    def lines(self, columns: Sequence[Cells], numbers: Cells | None = None) -> bytes:
+        cells = [*map(self.protected, columns), *([] if numbers is None else [numbers])]
+        offsets, text = buffers(joined(joined(*cells, separator=self.delimiter), "\n"))
+        return text[offsets[0] : offsets[-1]].tobytes()
+
+
+@contextlib.contextmanager
+def open_table(
+    path: str,
+    kept: Sequence[str],
+    predicted: Sequence[str],
+    digits: int,
+    escape_formulas: bool,
+    listener: Listener,
+    group_bytes: int,
+) -> Iterator[Write]:
+    """Parquet or TSV by the path's suffix, else CSV. `group_bytes` bounds Parquet's row groups."""
+    names = [*kept, *predicted]
+    if clashes := set(kept) & set(predicted):
+        raise OptionError(f"--keep {quoted(clashes.pop())} would give two columns that name")
+    with open_output(path) as file, contextlib.ExitStack() as cleanup:
+        if path.lower().endswith(".parquet"):
+            from pyarrow import parquet
+
+            writers: list[Any] = []
+            group: list[Any] = []  # the writer keeps facts on each group, so none should be tiny
+            rows = size = 0
+
+            def write_group() -> None:
+                nonlocal rows, size
+                if group:
+                    writers[0].write_table(pa.concat_tables(group))
+                group.clear()
+                rows = size = 0
+
+            def write_parquet(columns: Sequence[Any], values: F64) -> None:
+                nonlocal rows, size
+                table = pa.table([*columns, *np.ascontiguousarray(values.T)], names)
+                if not writers:
+                    writers.append(cleanup.enter_context(parquet.ParquetWriter(file, table.schema)))
+                group.append(table.cast(writers[0].schema))
+                rows, size = rows + len(table), size + table.nbytes + ARRAY_BYTES * len(names)
+                if rows >= GROUP_ROWS or size >= group_bytes:
+                    write_group()
+
+            yield write_parquet
+            if not writers:
+                write_parquet([pa.array([], TEXT)] * len(kept), np.empty((0, len(predicted))))
+            write_group()
+            return
+        delimiter = "\t" if path.lower().endswith(".tsv") else ","
+        writer = DelimitedWriter(delimiter, escape_formulas, listener)
+
+        def write_lines(columns: Sequence[Any], values: F64) -> None:
+            numbers = format_numbers(values, digits).decode().replace(" ", delimiter).splitlines()
+            file.write(writer.lines([as_cells(c) for c in columns], pa.array(numbers, TEXT)))
+
+        file.write(writer.lines([pa.array([name], TEXT) for name in names]))
+        yield write_lines

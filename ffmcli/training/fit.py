@@ -1,0 +1,69 @@
+"""From data to a trained model. Every command that trains comes through `fit`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
+from typing import Protocol
+
+from ffmcli.core.events import Listener
+from ffmcli.core.model import Model
+from ffmcli.core.options import Options
+from ffmcli.core.rare_counts import RareCounts
+from ffmcli.data.reader import Data
+from ffmcli.training.epochs import Watcher, run_epochs
+from ffmcli.training.local import LocalData
+from ffmcli.training.plan import Plan
+from ffmcli.training.planning import describe, make_plan
+from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.request import Request
+from ffmcli.training.solvers.base import Solver
+from ffmcli.training.stats import DataStats, check_data
+
+Planner = Callable[[Request, DataStats, bytes | None, RareCounts | None], Plan]
+
+
+class TrainingData(Protocol):
+    """Rows that have been read: on this machine, or by a cluster's workers."""
+
+    name: str
+    encoding: bytes | None
+    table_counts: RareCounts | None
+
+    @property
+    def stats(self) -> DataStats: ...
+    def solver(
+        self, plan: Plan, old: Model | None, listener: Listener
+    ) -> AbstractContextManager[Solver]: ...
+
+
+def fit(
+    data: TrainingData,
+    request: Request,
+    listener: Listener,
+    planner: Planner = make_plan,
+    watcher: Watcher | None = None,
+) -> Model:
+    check_data(data.stats, data.name, request.options.task, listener)
+    plan = planner(request, data.stats, data.encoding, data.table_counts)
+    describe(plan, data.stats, request.old, listener)
+    with data.solver(plan, request.old, listener) as solver:
+        return run_epochs(solver, request.options, listener, watcher)
+
+
+def train(
+    data: Data,
+    valid: Data | None,
+    options: Options,
+    listener: Listener,
+    old: Model | None = None,
+    classes: tuple[float, ...] = (),
+    weight_unit: float | None = None,
+    planner: Planner = make_plan,
+) -> Model:
+    """Read and fit. If the data is one batch of many, `classes` and `weight_unit` are for all."""
+    request = replace(Request.of(options, valid is not None, old), weight_unit=weight_unit)
+    with (
+        closing(RawDataset.read(data, valid, request, listener, classes)) as raw,
+        closing(LocalData(raw, request.options, request.split)) as local,
+    ):
+        return fit(local, request, listener, planner)

@@ -1,0 +1,68 @@
+"""Decides on a model, from the options and from what the data holds."""
+
+from dataclasses import replace
+
+from ffmcli.core.errors import counted
+from ffmcli.core.events import Listener
+from ffmcli.core.model import Model
+from ffmcli.core.rare_counts import RareCounts
+from ffmcli.data.reader import encoder_of
+from ffmcli.training.defaults import choose_settings, target_scale
+from ffmcli.training.growth import Growth, as_read_by, pools_of
+from ffmcli.training.large_values import large_values_warning
+from ffmcli.training.plan import Plan
+from ffmcli.training.request import Request, format_option
+from ffmcli.training.stats import DataStats
+
+SHOWN = ("model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators")
+
+
+def make_plan(
+    request: Request, stats: DataStats, encoding: bytes | None, table_counts: RareCounts | None
+) -> Plan:
+    options, old, min_count = request.options, request.old, request.options.min_count
+    if encoding:  # which has pooled the rare values already
+        options, min_count = options.updated(min_count=options.table_min_count), 1
+    if options.encoding_from:  # its pools hold common values too, and will meet them again
+        options = options.updated(unseen=options.unseen or "pool")
+    growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
+    vocabulary, rare = growth.vocabulary(min_count)
+    settings, labels = choose_settings(options, stats, vocabulary, old), growth.labels(weight_unit)
+    if settings.task.scales_target and not growth.is_repeat:
+        settings = replace(settings, target_scale=target_scale(labels, settings.linear))
+    before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
+    return Plan(
+        settings,
+        vocabulary,
+        bias=settings.task.starting_bias(labels, settings.pos_weight) if settings.linear else 0,
+        entries_per_row=stats.entries_per_row,
+        metrics=settings.task.chosen_metrics(options.metric),
+        weight_unit=weight_unit,
+        fingerprint=growth.fingerprint,
+        encoding=encoding,
+        rare=rare if table_counts is None else table_counts,
+        labels=labels,
+        mean_pools=pools_of(vocabulary, now)[: None if settings.unseen == "mean" else 0],
+        as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
+    )
+
+
+def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener) -> None:
+    settings, vocabulary = plan.settings, plan.vocabulary
+    features, fields = len(vocabulary), len(vocabulary.field_ids)
+    listener.note(
+        f"{counted(stats.labels.rows, 'training row')}, {counted(features, 'feature')}"
+        + (f", {counted(fields, 'field')}" if fields else "")
+    )
+    if old:
+        listener.note(
+            f"continuing after epoch {old.epochs}: added "
+            f"{counted(features - len(old.vocabulary), 'new feature')} and "
+            f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
+        )
+    listener.note(
+        "using " + " ".join(format_option(name, getattr(settings, name)) for name in SHOWN)
+    )
+    encoding = encoder_of(plan.encoding).encoding if plan.encoding else None
+    if warning := large_values_warning(stats.large_values, settings.norm, encoding):
+        listener.warn(warning)

@@ -1,0 +1,86 @@
+"""A job's options, checked against each other and against the model to continue."""
+
+from dataclasses import dataclass, fields
+
+from ffmcli.core.errors import OptionError
+from ffmcli.core.model import Model
+from ffmcli.core.option_spec import flag
+from ffmcli.core.options import SPECS, ModelOptions, Options, as_words
+from ffmcli.core.splits import Split, holdout
+from ffmcli.data.checks import RowValidator
+from ffmcli.model_io.model_file import load_model
+
+SETTING_OPTIONS = tuple(member.name for member in fields(ModelOptions) if member.name in SPECS)
+# These shape the weights, or what they mean, so a continued model must keep them.
+FIXED_BY_OLD = (
+    "model", "task", "factors", "linear", "norm", "optimizer", "accumulators", "names",
+    "per_field_ids", "negative_rate",
+)  # fmt: skip
+
+
+def format_option(name: str, value: object) -> str:
+    return " ".join(as_words(name, value)) or f"no {flag(name)}"
+
+
+def check_combination(options: Options) -> None:
+    if not (options.model.has_pairs or options.linear):
+        raise OptionError(f"--model {options.model} with --no-linear leaves nothing to train")
+    for name in ("pos_weight", "negative_rate"):
+        if getattr(options, name) != 1 and not options.task.has_positive_class:
+            raise OptionError(f"{flag(name)} needs --task binary")
+    if options.no_labels:
+        raise OptionError("training needs labels, so --no-labels is only for predicting")
+    options.task.chosen_metrics(options.metric)
+
+
+def continuing(options: Options, old: Model) -> Options:
+    """Take the defaults from `old`, and refuse options that conflict with it."""
+    inherited = {name: getattr(old.settings, name) for name in SETTING_OPTIONS} | {
+        "names": old.vocabulary.names is not None,
+        "per_field_ids": old.vocabulary.per_field_ids,
+    }
+    for name in FIXED_BY_OLD:
+        if name in options.given and getattr(options, name) != inherited[name]:
+            raise OptionError(
+                f"{format_option(name, getattr(options, name))} conflicts with the model being "
+                f"continued, which has {format_option(name, inherited[name])}"
+            )
+    return options.updated(**{n: value for n, value in inherited.items() if n not in options.given})
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    old: Model | None
+    split: Split | None  # the rows that are held out for validation
+    weight_unit: float | None = None  # the mean row weight, if the data is one batch of many
+
+    @classmethod
+    def of(
+        cls,
+        options: Options,
+        has_valid: bool,
+        old: Model | None = None,
+        must_validate: bool = False,
+    ) -> "Request":
+        if options.init:
+            old = load_model(options.init, verify=True)
+        if old:
+            options = continuing(options, old)
+        check_combination(options)
+        if has_valid and options.valid_fraction:
+            raise OptionError("give either -p or --valid-fraction, not both")
+        wanted = must_validate or options.auto_stop or options.metric or options.valid_fraction
+        holds_out = wanted and not has_valid
+        return cls(
+            options, old, holdout(options.valid_fraction, options.seed) if holds_out else None
+        )
+
+    def validator(self, classes: tuple[float, ...] = ()) -> RowValidator:
+        options, old = self.options, self.old
+        needs_fields = (
+            options.model.is_field_aware or options.per_field_ids or bool(old and old.needs_fields)
+        )
+        return RowValidator(
+            options.task, True, needs_fields, old.settings.classes if old else classes
+        )

@@ -1,0 +1,102 @@
+"""What the epoch loop needs of a solver, and what all solvers on one machine share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.metrics import Metric
+from ffmcli.core.model import Model
+from ffmcli.core.options import Resources
+from ffmcli.core.rows import Block
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.core.workers import ordered_map
+from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
+from ffmcli.training.dataset import Dataset
+from ffmcli.training.plan import Plan
+
+Progress = Callable[[int], None]  # takes the rows done so far in this epoch
+SAMPLE_ROWS = 20_000
+
+
+class Solver(ABC):
+    """Holds a model in training. A new one has inherited the weights of `old`, if there is one."""
+
+    def __init__(self, plan: Plan, old: Model | None, rows: int, validates: bool) -> None:
+        self.plan, self.old, self.rows, self.validates = plan, old, rows, validates
+        self.epochs = old.epochs if old else 0
+        # How `old` does on the validation rows, if the plan makes it the one to beat.
+        self.incoming: Meter | None = None
+        self.mixing_seconds: float | None = None  # of the last epoch, on a cluster
+
+    @abstractmethod
+    def epoch(self, progress: Progress) -> float:
+        """Make one pass, add it to `epochs`, and return its mean loss."""
+
+    @abstractmethod
+    def model(self) -> Model:
+        """It may share the solver's memory, and so is good only until the next epoch."""
+
+    @abstractmethod
+    def measure(self, metrics: Sequence[Metric]) -> Meter:
+        """On the validation rows."""
+
+    @abstractmethod
+    def measure_training_sample(self) -> Meter: ...
+
+    @abstractmethod
+    def remember(self) -> None:
+        """Keep the present state, for `restore`."""
+
+    @abstractmethod
+    def restore(self) -> None: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class LocalSolver(Solver):
+    def __init__(
+        self, plan: Plan, dataset: Dataset, resources: Resources, room: int, old: Model | None
+    ) -> None:
+        """`room` is for the dataset and for anything beyond `bytes_needed`."""
+        super().__init__(plan, old, len(dataset.train), dataset.valid is not None)
+        self.dataset, self.resources, self.room = dataset, resources, room - dataset.bytes_needed
+        self.threads = plan.threads_for(self.rows, resources.thread_count)
+
+    @staticmethod
+    @abstractmethod
+    def bytes_needed(settings: Settings, vocabulary: Vocabulary) -> int:
+        """Asked before anything is allocated."""
+
+    def measure(self, metrics: Sequence[Metric]) -> Meter:
+        return self.validate(self.model(), metrics)
+
+    def validate(
+        self, model: Model, metrics: Sequence[Metric], view: Callable[[Block], Block] | None = None
+    ) -> Meter:
+        valid = self.dataset.valid
+        meter = Meter(model.settings, metrics, self.resources, sampled=self.dataset.held_out)
+        if not valid:
+            return meter
+        return self.score(model, map(view, valid.blocks()) if view else valid.blocks(), meter)
+
+    def measure_training_sample(self) -> Meter:
+        blocks = (
+            [next(self.dataset.train.shuffled((0,))).take(slice(SAMPLE_ROWS))] if self.rows else []
+        )
+        return self.score(self.model(), blocks, Meter(self.plan.settings, (), self.resources, True))
+
+    def score(self, model: Model, blocks: Iterable[Block], meter: Meter) -> Meter:
+        def scored(block: Block) -> tuple[F64, F64, F64]:
+            return model.scores(block), *block.targets()
+
+        size = min(self.plan.slice_rows, SCORES_AT_ONCE // model.settings.outputs)
+        slices = (part for block in blocks for part in block.slices(size))
+        threads = self.resources.budget.readers(self.threads, self.room)
+        with np.errstate(all="ignore"):
+            for outcome in ordered_map(scored, slices, threads):
+                meter.add(*outcome)
+        return meter

@@ -1,0 +1,126 @@
+"""Hogwild: threads update the shared weights without locks.
+
+A thread steps without seeing the others' latest steps, the more so as it works on its own copies
+of frequent features. If those steps have corrected the same error already, all overshoot together.
+That is harmless while the number of unseen rows, times the effect of one row's step on another
+row's gradient, stays below 1. The effect is large early on, for regression, and for a large k or
+-r, so it is measured and not assumed.
+"""
+
+import queue
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, I32
+from ffmcli.core.memory import Budget
+from ffmcli.core.parameters import ParameterTable
+from ffmcli.core.rows import Block
+from ffmcli.core.workers import ordered_map
+from ffmcli.native.rowloop import Learner
+from ffmcli.training.plan import Plan
+
+COPY_BYTES = 512 << 10  # of frequent features, for each thread
+PROBE_ROWS = range(48, 193)  # two thirds are learned from, and the others are watched
+PROBE_GROUPS = 8
+SAFE_EFFECT = 0.5  # of all unseen steps together
+MOST_UNSEEN_ROWS = 4096
+SERIAL_ROWS = 512
+SHORTEST_INTERVAL = 4  # merging more often costs more than sharing
+
+
+def probe(learner: Learner, block: Block) -> tuple[int, F64, float]:
+    """Learn from the block's first rows.
+
+    Return their number, their summed loss and weight, and how many rows may go unseen.
+    """
+    count = min(len(block), PROBE_ROWS[-1])
+    learned = count * 2 // 3
+    watched = block.starts[learned:count]
+    totals, changes, squares = np.zeros(2), 0.0, 0.0
+    before = learner.gradients(block.words, watched)
+    with np.errstate(all="ignore"):
+        for group in block.take(slice(learned)).slices(learned // PROBE_GROUPS):
+            totals += learner.learn(group.words, group.starts)
+            after = learner.gradients(block.words, watched)
+            changes += np.square(after - before).sum() / len(group)  # steps add up in squares
+            squares += np.square(before).sum()
+            before = after
+        tolerance = SAFE_EFFECT * np.sqrt(np.divide(squares, changes))
+    return learned, totals, min(float(tolerance), MOST_UNSEEN_ROWS) if tolerance > 1 else 1
+
+
+@dataclass(frozen=True)
+class Sharing:
+    threads: int
+    bias_interval: int  # rows between a thread's merges of its bias
+    intervals: I32  # uses between its merges of each feature that it copies
+    serial_rows: int  # at an epoch's end, which one thread takes
+
+    @classmethod
+    def within(cls, tolerance: float, threads: int, frequencies: F64) -> "Sharing":
+        """`frequencies` are the commonest features' shares of the rows, in falling order."""
+        threads = max(min(threads, int(tolerance / SHORTEST_INTERVAL)), 1)
+        # AdaGrad's step, and so the effect of each use, falls with the root of a feature's count.
+        intervals = (tolerance / threads * np.sqrt(np.minimum(frequencies, 1))).astype(np.int32)
+        worthwhile = np.logical_and.accumulate(intervals >= SHORTEST_INTERVAL)
+        # With long steps the loss depends on the last rows' order, so keep that of one thread.
+        serial_rows = SERIAL_ROWS * (tolerance < SERIAL_ROWS)
+        return cls(threads, int(tolerance / threads), intervals[worthwhile], serial_rows)
+
+
+class Hogwild:
+    def __init__(self, plan: Plan, table: ParameterTable, threads: int, budget: Budget) -> None:
+        self.plan, counts = plan, plan.vocabulary.counts
+        allowed = min(COPY_BYTES, budget.reserve // 8 // threads) * (threads > 1)
+        common = counts[
+            : allowed // table.feature_bytes(plan.settings, len(plan.vocabulary.field_ids))
+        ]
+        self.frequencies = common * plan.entries_per_row / max(int(counts.sum()), 1)
+        self.learners = [table.learner(len(common), plan.weight_unit) for _ in range(threads)]
+        self.sharing = Sharing.within(1, 1, self.frequencies)
+        self.learned = self.next_probe = 0  # in rows of this run
+
+    def learn(self, block: Block) -> Iterator[tuple[int, F64]]:
+        """Yield numbers of rows as they are done, each with their summed loss and weight.
+
+        Steps shrink as training goes on, so it probes again whenever its rows have doubled.
+        """
+        while len(block):
+            count, due = len(block), self.next_probe - self.learned
+            serial = 0 if self.plan.settings.average else self.sharing.serial_rows
+            if len(self.learners) > 1 and due <= 0 and count >= PROBE_ROWS[0]:
+                count, sums, tolerance = probe(self.learners[0], block)
+                self.next_probe = 2 * self.learned + 4 * count
+                threads = self.plan.threads_for(self.next_probe - self.learned, len(self.learners))
+                self.sharing = Sharing.within(tolerance, threads, self.frequencies)
+                yield count, sums
+            elif count > serial:
+                count = min(count - serial, due if due > 0 else count)
+                yield from self.run(block.take(slice(count)), self.sharing)
+            else:
+                yield from self.run(block, replace(self.sharing, threads=1))
+            block, self.learned = block.take(slice(count, None)), self.learned + count
+
+    def slices(self, block: Block, threads: int) -> Iterator[Block]:
+        return block.slices(min(self.plan.slice_rows, -(-len(block) // (2 * threads))))
+
+    def run(self, block: Block, sharing: Sharing) -> Iterator[tuple[int, F64]]:
+        learners = self.learners[: sharing.threads]
+        idle: queue.SimpleQueue[Learner] = queue.SimpleQueue()
+        for learner in learners:
+            if sharing.threads > 1:
+                learner.use_copies(sharing.bias_interval, sharing.intervals)
+            idle.put(learner)
+
+        def learn_slice(rows: Block) -> tuple[int, F64]:
+            learner = idle.get()
+            try:
+                return len(rows), np.array(learner.learn(rows.words, rows.starts))
+            finally:
+                idle.put(learner)
+
+        yield from ordered_map(learn_slice, self.slices(block, sharing.threads), sharing.threads)
+        for learner in learners:
+            learner.flush()

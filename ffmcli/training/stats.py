@@ -1,0 +1,106 @@
+"""What the training rows hold: their features and labels, counted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import Mask
+from ffmcli.core.errors import DataError
+from ffmcli.core.events import Listener
+from ffmcli.core.moments import Moments
+from ffmcli.core.rows import Block
+from ffmcli.core.splits import Split
+from ffmcli.core.store import RowStore
+from ffmcli.core.tasks import Task
+from ffmcli.core.vocabulary import Vocabulary, merged
+from ffmcli.training.id_reuse import ids_restart
+from ffmcli.training.large_values import LargeValues, find_large_values
+from ffmcli.training.raw_dataset import RawRows
+
+
+@dataclass(frozen=True)
+class DataStats:
+    vocabulary: Vocabulary
+    labels: Moments
+    classes: tuple[float, ...]
+    ids_restart: bool
+    weighted_rows: int  # those whose weight is not 0
+    large_values: tuple[LargeValues, ...]
+
+    @property
+    def mean_weight(self) -> float:
+        return self.labels.weight / self.weighted_rows
+
+    @property
+    def entries_per_row(self) -> float:
+        return int(self.vocabulary.counts.sum()) / max(self.labels.rows, 1)
+
+
+def split_blocks(
+    store: RowStore, split: Split | None, ignored: Split | None = None
+) -> Iterator[tuple[Block, Mask, Mask]]:
+    """Each block, with which of its rows train and which are held out."""
+    first = 0
+    for block in store.blocks():
+        usable = ~np.isnan(block.targets()[0])
+        held = np.zeros(len(block), bool)
+        if split:
+            numbers = np.arange(first, first + int(usable.sum()))
+            held[usable], first = split(numbers), first + len(numbers)
+            if ignored:
+                usable[usable] = ~ignored(numbers)
+        yield block, usable & ~held, usable & held
+
+
+def count_data(raw: RawRows, split: Split | None) -> DataStats:
+    labels, weighted_rows = Moments(), 0
+
+    def training_rows() -> Iterator[Block]:
+        nonlocal labels, weighted_rows
+        for block, trains, _ in split_blocks(raw.store, split):
+            block = block.take(trains)
+            values, weights = block.targets()
+            labels += Moments.of(values, weights)
+            weighted_rows += int(np.count_nonzero(weights))
+            yield block
+
+    vocabulary, field_masks, magnitudes = raw.interner.count_features(training_rows())
+    return DataStats(
+        vocabulary, labels, raw.classes, ids_restart(vocabulary, field_masks), weighted_rows,
+        find_large_values(vocabulary, magnitudes, labels.rows),
+    )  # fmt: skip
+
+
+def combined(all_stats: Sequence[DataStats]) -> DataStats:
+    return DataStats(
+        merged([stats.vocabulary for stats in all_stats]),
+        sum((stats.labels for stats in all_stats), Moments()),
+        tuple(sorted({label for stats in all_stats for label in stats.classes})),
+        any(stats.ids_restart for stats in all_stats),
+        sum(stats.weighted_rows for stats in all_stats),
+        max((stats.large_values for stats in all_stats), key=len),
+    )
+
+
+def check_data(stats: DataStats, name: str, task: Task, listener: Listener) -> None:
+    """Refuse data that nothing can be learned from, and warn of data that looks wrong."""
+    labels = stats.labels
+    if not labels.rows:
+        raise DataError(f"{name}: no rows are left to train on")
+    if not labels.weight:
+        raise DataError(f"{name}: every row has a weight of 0")
+    if not len(stats.vocabulary):
+        raise DataError(f"{name}: no row has a feature; entries look like field:id:value")
+    if not labels.variance + labels.mean * labels.mean < 1e60:
+        raise DataError(
+            f"{name}: the labels are too large for 32-bit weights; keep them below 1e30"
+        )
+    if not labels.variance:
+        kind = "one class" if task.is_classification else "one value"
+        listener.warn(f"{name} has only {kind} of label, so there is nothing to tell apart")
+    if stats.ids_restart:
+        listener.warn(
+            f"{name} uses many ids in more than one field, too many for hash collisions. An id is "
+            "one feature in all fields; if ids restart in each field, add --per-field-ids"
+        )

@@ -1,0 +1,431 @@
+"""Real clusters of worker processes, on loopback."""
+
+import asyncio
+import gzip
+import os
+import signal
+import socket
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import dask.config
+import distributed
+import numpy as np
+import psutil
+import pytest
+import reference
+from helpers import (
+    SAMPLES,
+    Log,
+    ffm,
+    ffm_json,
+    fit,
+    log_loss,
+    refusal,
+    scores,
+    sigmoid,
+    start,
+    write,
+)
+
+import ffmcli
+from ffmcli.cluster import connection, mixing, pool, shard, watching
+from ffmcli.cluster.training import train_on
+from ffmcli.core.options import Options
+
+TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
+
+
+def new_cluster(workers=3, **details):
+    return distributed.Client(
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0",
+        set_as_default=False, **details,
+    )  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def client():
+    with new_cluster() as client:
+        yield client
+
+
+@pytest.fixture
+def doomed_client():
+    with new_cluster() as client:
+        yield client
+
+
+@pytest.fixture
+def inner_client(monkeypatch):
+    """Its workers run in this process: they start at once, and a test can reach into them."""
+    monkeypatch.setattr(pool, "RESTART_SECONDS", 0)
+    with new_cluster(processes=False, protocol="tcp", memory_limit=0) as client:
+        yield client
+
+
+def split(path, count, header=False):
+    lines = Path(path).read_text().splitlines(True)
+    top, lines = lines[:header], lines[header:]
+    Path("parts").mkdir()
+    for number in range(count):
+        text = "".join(top + lines[number::count])
+        write(f"parts/part-{number}{Path(path).suffix}.gz", gzip.compress(text.encode()))
+    return "parts"
+
+
+def train(client, data, valid=None, log=None, **options):
+    return train_on(client, data, valid and str(valid), Options.of(**options), log or Log())
+
+
+def counts(model):
+    return dict(zip(model.vocabulary.ids.tolist(), model.vocabulary.counts.tolist(), strict=True))
+
+
+def test_learns_as_one_machine_does(client):
+    log, single = Log(), Log()
+    alone = fit(TRAIN, TEST, single, epochs=16)
+    model = train(client, split(TRAIN, 6), TEST, log, epochs=16)
+    assert counts(model) == counts(alone)
+    best, best_alone = (min(e.validation["logloss"] for e in each.epochs) for each in (log, single))
+    assert best < best_alone + 0.002
+    assert log.epochs[-1].validation["logloss"] == pytest.approx(log_loss(model, TEST))
+    # Accumulators are sums over all the rows, as on one machine.
+    np.testing.assert_allclose(model.accumulators.linear, alone.accumulators.linear, rtol=0.3)
+
+
+def test_mixing_follows_its_definition(client):
+    """A part repeats one row, so the order of its steps does not matter."""
+    parts = [(12, 1, [0, 1]), (5, 0, [0, 2]), (2, 0, [0, 1])]  # rows, label, features
+    Path("parts").mkdir()
+    for rows, label, (a, b) in parts:
+        write(f"parts/{rows}", f"{label} 0:{a}:1 1:{b}:1\n" * rows)
+    log = Log()
+    model = train(client, "parts", None, log, model="linear", epochs=2, norm=False)
+    settings = replace(model.settings, learning_rate=1.7 * model.settings.learning_rate)
+
+    # Columns: the three features, and the bias.
+    uses = np.array([[12, 12, 0, 12], [5, 0, 5, 5], [2, 2, 0, 2]])
+    spreads = np.array([19**2 / (144 + 25 + 4), 14**2 / (144 + 4), 1, 3])
+    start = fit("parts", model="linear", epochs=1, learning_rate=1e-12).weights.bias[0]
+    state = np.array([[0, 0, 0, start], settings.accumulator_start / spreads])
+    for epoch in log.epochs:
+        copies, loss = np.array([state] * 3), 0
+        for copy, (rows, label, features) in zip(copies, parts, strict=True):
+            weights, sums = (
+                reference.Parameters(own[3:], own[:3], np.ones((3, 1, 1))) for own in copy
+            )
+            row = [(field, feature, 1) for field, feature in enumerate(features)]
+            for _ in range(rows):
+                (score,) = reference.score(weights, row, "linear")
+                loss += np.logaddexp(0, score) - label * score
+                reference.step(weights, sums, row, sigmoid(score) - label, settings)
+        state = (copies * uses[:, None]).sum(axis=0) / uses.sum(axis=0)
+        assert epoch.loss == pytest.approx(loss / 19, rel=1e-4)
+    order = np.argsort(model.vocabulary.ids)
+    for found, expected in ((model.weights, state[0]), (model.accumulators, state[1] * spreads)):
+        np.testing.assert_allclose([*found.linear[order, 0], *found.bias], expected, rtol=1e-4)
+
+
+def test_one_worker_with_several_rounds_learns_each_row_once(client, monkeypatch):
+    monkeypatch.setattr(mixing, "MIXING_SHARE", 1e6)
+    rows = write("rows", "".join(f"{id % 2} 0:{id}:1\n" for id in range(64)))
+    log = Log()
+    model = train(client, rows, None, log, model="linear", epochs=1, learning_rate=1e-3)
+    assert "1 worker, mixing 8 times an epoch" in log.notes
+    gains = model.accumulators.linear - model.settings.accumulator_start
+    np.testing.assert_allclose(gains, 0.5**2, rtol=0.05)  # the slope of one step, squared
+
+
+def test_a_feature_of_one_part_keeps_all_that_it_learned(client):
+    Path("parts").mkdir()
+    for part in range(3):
+        write(f"parts/{part}", f"{part % 2} 0:{part}:1\n" * 300)
+    model = train(client, "parts", model="linear", epochs=3)
+    assert np.sign(scores(model, write("test", "0:0:1\n0:1:1\n0:2:1\n"))).tolist() == [-1, 1, -1]
+
+
+def test_auto_stop_checkpoint_and_init(client):
+    log, parts = Log(), split(TRAIN, 3)
+    model = train(
+        client,
+        parts,
+        None,
+        log,
+        epochs=30,
+        auto_stop=True,
+        learning_rate=2,
+        l2=0,
+        patience=1,
+        checkpoint="last",
+    )
+    best = min(log.epochs, key=lambda epoch: epoch.validation["logloss"])
+    assert model.epochs == best.number == ffm_json("info", "last")["epochs"] - 1
+    again = train(client, parts, epochs=model.epochs, valid_fraction=0.1, learning_rate=2, l2=0)
+    np.testing.assert_array_equal(scores(model, TEST), scores(again, TEST))
+
+    first = ffmcli.train(parts, epochs=1, cluster=client)
+    both, at_once = (
+        ffmcli.train(parts, epochs=epochs, init=old, cluster=client)
+        for epochs, old in ((1, first), (2, None))
+    )
+    np.testing.assert_allclose(both.predict(TEST), at_once.predict(TEST), atol=1e-4)
+
+
+def test_tables_get_one_encoding(client):
+    options = {
+        "label": "device",
+        "task": "multiclass",
+        "ignore": "id",
+        "multi": "topics=|",
+        "epochs": 1,
+    }
+    model = train(
+        client, split(SAMPLES / "clicks.csv", 4, header=True), SAMPLES / "clicks.csv", **options
+    )
+    alone = fit(SAMPLES / "clicks.csv", **options)
+    assert (model.encoding, counts(model)) == (alone.encoding, counts(alone))
+
+
+@pytest.mark.parametrize(
+    ("method", "victims"),
+    [("learn", 1), ("write_slice", 1), ("measure", 2), ("learn", 3), ("read", 1)],
+)
+def test_a_lost_worker_changes_nothing(doomed_client, monkeypatch, method, victims):
+    """The workers die inside `method`, after its work. Each epoch has several rounds and waves."""
+    monkeypatch.setattr(mixing, "MIXING_SHARE", 1e6)
+    monkeypatch.setattr(mixing, "MOST_ROUNDS", 2)
+    monkeypatch.setattr(mixing, "WAVE_BYTES", 9000)
+    monkeypatch.setattr(pool, "RESTART_SECONDS", 0.5)  # so that a survivor has to take over
+    client, parts, log, folder = doomed_client, split(TRAIN, 3), Log(), os.getcwd()
+    expected = train(client, parts, TEST, epochs=2)
+    original = getattr(shard.Shard, method)
+
+    def dying(self, *sent, **details):
+        result = original(self, *sent, **details)
+        number = int(self.assignment.train.paths[0][-len("0.ffm.gz")])
+        mark = Path(folder, f"died-{number}")
+        if number < victims and not mark.exists() and (method == "read" or self.kept_round == 3):
+            mark.touch()
+            os._exit(1)
+        return result
+
+    replacement = SimpleNamespace(**{**vars(shard.Shard), method: dying})
+    monkeypatch.setattr("ffmcli.cluster.mixing.Shard", replacement)
+    monkeypatch.setattr("ffmcli.cluster.training.Shard", replacement)
+    model = train(client, parts, TEST, log, epochs=2)
+    assert len(list(Path().glob("died-*"))) == victims
+    assert "lost a worker" in log.warnings[0]
+    assert counts(model) == counts(expected)
+    np.testing.assert_array_equal(model.weights.vectors, expected.weights.vectors)
+    np.testing.assert_array_equal(model.weights.bias, expected.weights.bias)
+
+
+async def take_away(how, worker, scheduler):
+    if how == "pause":
+        worker.status = distributed.Status.paused
+    elif how == "silence":
+        worker.periodic_callbacks["heartbeat"].stop()
+        for name in ("compute-task", "acquire-replicas"):
+            worker.stream_handlers[name] = lambda **_: None
+        for name in ("get_data", "update_data", "run"):
+            worker.handlers[name] = lambda **_: asyncio.sleep(60)
+    elif how == "lifetime":
+        await worker.close_gracefully()
+    else:
+        return await scheduler.retire_workers(
+            [worker.address], close_workers=how == "close", remove=how != "drain"
+        )
+
+
+def disturb(client, monkeypatch, how, owner, name):
+    """Take a worker away at the first call of `owner.name`. The list gets a future of that."""
+    original, taken = getattr(owner, name), []
+    if how in ("pause", "silence"):
+        monkeypatch.setattr(watching, "silence_seconds", lambda: 3)
+
+    def disturbed(*arguments, **details):
+        if not taken:
+            worker, scheduler = client.cluster.workers[0], client.cluster.scheduler
+            work = take_away(how, worker, scheduler)
+            taken.append(asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop))
+            client.nthreads()  # a round trip, so that it has begun
+        return original(*arguments, **details)
+
+    monkeypatch.setattr(owner, name, disturbed)
+    return taken
+
+
+@pytest.mark.parametrize(
+    ("how", "stage"),
+    [
+        ("close", "play"),
+        ("retire", "begin"),
+        ("drain", "measure"),
+        ("lifetime", "mix"),
+        ("pause", "mix"),
+        ("silence", "begin"),
+    ],
+)
+def test_a_retired_or_stalled_worker_changes_nothing(inner_client, monkeypatch, how, stage):
+    client, parts, log, expected_log = inner_client, split(TRAIN, 3), Log(), Log()
+    expected = train(client, parts, parts, expected_log, epochs=1)
+    taken = disturb(client, monkeypatch, how, mixing.ClusterSolver, stage)
+    model = train(client, parts, parts, log, epochs=1)
+    assert "lost a worker" in log.warnings[0]
+    np.testing.assert_array_equal(model.weights.vectors, expected.weights.vectors)
+    assert log.epochs[0].validation == expected_log.epochs[0].validation
+    taken[0].result(30)  # Dask could finish retiring it
+
+
+@pytest.mark.parametrize("how", ["drain", "pause", "silence"])
+def test_prediction_outlives_a_worker(inner_client, monkeypatch, click_model, how):
+    parts = split(TEST, 5)
+    disturb(inner_client, monkeypatch, how, inner_client, "submit")
+    with pytest.warns(ffmcli.FfmWarning, match="lost a worker"):
+        ffmcli.predict_parts(parts, click_model, "scores", cluster=inner_client, raw=True)
+    found = np.concatenate([np.loadtxt(path) for path in sorted(Path("scores").glob("*.out"))])
+    np.testing.assert_allclose(found, ffmcli.load(click_model).predict(parts, raw=True), atol=1e-6)
+
+
+def test_a_silent_scheduler_is_an_error(inner_client, monkeypatch):
+    monkeypatch.setattr(watching, "silence_seconds", lambda: 0.5)
+    handlers = inner_client.cluster.scheduler.handlers
+    monkeypatch.setitem(handlers, "identity", lambda **_: asyncio.sleep(60))
+    with pytest.raises(ffmcli.FfmError, match=r"scheduler has not answered for 0\.5 seconds"):
+        train(inner_client, str(TRAIN))
+
+
+def test_a_cluster_without_workers_is_an_error(monkeypatch):
+    monkeypatch.setattr(watching, "WORKER_SECONDS", 0)
+    with new_cluster(0) as client, pytest.raises(ffmcli.FfmError, match="no running worker"):
+        train(client, str(TRAIN))
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "tls"])
+def test_a_server_that_never_answers_is_an_error(monkeypatch, scheme):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        tls_settings(*certificate("own")),
+        pytest.raises(ffmcli.FfmError, match=r"cannot join .* does not answer"),
+    ):
+        train(f"{scheme}://127.0.0.1:{server.getsockname()[1]}", str(TRAIN))
+
+
+def certificate(name):
+    """Paths of a CA, a certificate and its key. The certificate is its own CA."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
+    files = f"-subj /CN={name} -out {name}.pem -keyout {name}.key"
+    subprocess.run(f"{command} {files}".split(), check=True, capture_output=True)
+    return f"{name}.pem", f"{name}.pem", f"{name}.key"
+
+
+def tls_settings(ca, cert, key):
+    own = {"cert": cert, "key": key}
+    settings = {"ca-file": ca, "client": own, "worker": own, "scheduler": own}
+    return dask.config.set({f"distributed.comm.tls.{name}": v for name, v in settings.items()})
+
+
+def test_tls_works_and_its_faults_are_named(client):
+    own, other = certificate("own"), certificate("other")
+    with tls_settings(*own):
+        secure = new_cluster(1, processes=False, protocol="tls", security=distributed.Security())
+    with secure:
+        address = secure.scheduler.address
+        with tls_settings(*own):
+            assert train(address, str(TRAIN), epochs=1).epochs == 1
+        for target, files, cause in [
+            (address, (None, None, None), "TLS needs certificates"),
+            (address, (own[0], "absent.pem", own[2]), "cannot load .*absent.pem"),
+            (address, (*own[:2], other[2]), "cannot load .*mismatch"),
+            (address, other, r"TLS failed \(self.signed"),
+            (address.replace("tls:", "tcp:"), own, "use a tls:// address"),
+            (client.scheduler.address.replace("tcp:", "tls:"), own, "scheduler use TLS"),
+        ]:
+            with tls_settings(*files), pytest.raises(ffmcli.FfmError, match=cause):
+                train(target, str(TRAIN))
+
+
+@pytest.mark.parametrize(
+    ("victim", "data", "model"),
+    [
+        ("scores/a.out", "a", "scores/a.out"),
+        ("scores/_SUCCESS", "a", "scores/_SUCCESS"),
+        ("scores/a.out", "a", "link"),
+        ("scores/link.out", "link", None),
+    ],
+)
+def test_predictions_never_replace_an_input(client, click_model, victim, data, model):
+    Path("scores").mkdir()
+    content = (click_model if model else TEST).read_bytes()
+    write("a", TEST.read_bytes())
+    Path("link").symlink_to(write(victim, content))
+    with pytest.raises(ffmcli.FfmError, match="also an input"):
+        ffmcli.predict_parts(data, model or click_model, "scores", cluster=client)
+    assert Path(victim).read_bytes() == content
+
+
+def test_the_commands_on_a_running_cluster(client):
+    address, parts = client.scheduler.address, split(TRAIN, 4)
+    ffm("train", "--cluster", address, "-t", 2, "--history", "log", "parts/*.gz", "model")
+    assert "mixing_seconds" in Path("log").read_text()
+    report = ffm("predict", "--cluster", address, parts, "model", "scores/").stdout
+    alone = ffm("predict", parts, "model")
+    files = sorted(Path("scores").iterdir())
+    assert [file.name for file in files] == [
+        "_SUCCESS",
+        *(f"part-{n}.ffm.gz.out" for n in range(4)),
+    ]
+    assert ("".join(file.read_text() for file in files), report) == (alone.stdout, alone.stderr)
+
+    write("parts/part-9", "1 0:1:1\n0 0:2:x\n")
+    assert "part-9:2: the value" in refusal("train", "--cluster", address, parts, "other")
+    with pytest.raises(ffmcli.DataError, match="part-9:2"):
+        ffmcli.predict_parts(parts, "model", "scores", cluster=client)
+    assert sorted(Path("scores").iterdir()) == files
+    with pytest.raises(ffmcli.FfmError, match="empty folder"):
+        ffmcli.predict_parts(TEST, "model", "scores", cluster=client)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["local:2", "--average", TRAIN], "--average does not work on a cluster"),
+        (["local:2", "--weights", TEST, TRAIN], "--weights does not work"),
+        (["local:2", "-"], "pipe"),
+        (["local:none", TRAIN], "local:N"),
+    ],
+)
+def test_refusals(words, cause):
+    assert cause in refusal("train", "--cluster", *words, "model", status=2)
+
+
+def test_a_local_cluster_survives_a_kill_and_ends_on_ctrl_c():
+    process = start(
+        "train",
+        "--cluster",
+        "local:2",
+        "-t",
+        10**6,
+        split(TRAIN, 2),
+        "model",
+        start_new_session=True,
+    )
+    try:
+        process.stdout.readline()
+        family = psutil.Process(process.pid).children(recursive=True)
+        next(child for child in family if "spawn_main" in " ".join(child.cmdline())).kill()
+        while b"lost a worker" not in (line := process.stderr.readline()):
+            assert line
+        for _ in range(20):  # more epochs than can have ended before the kill
+            assert process.stdout.readline()
+        family = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate(timeout=30)[1]
+    finally:
+        process.kill()
+    assert (process.returncode, errors) == (130, b"")
+    assert not Path("model").exists()
+    assert not [child for child in psutil.wait_procs(family, 10)[1] if child.status() != "zombie"]
