@@ -93,6 +93,14 @@ def test_a_damaged_sparse_matrix_is_refused(model, form, member, change):
         ffmcli.train(matrix, labels=LABELS, fields=FIELDS)
 
 
+@pytest.mark.parametrize("kind", ["f2", ">f4"])
+def test_sparse_values_that_scipy_cannot_read_are_refused(model, kind):
+    matrix = as_sparse("csr")
+    matrix.data = matrix.data.astype(kind)
+    with pytest.raises(ffmcli.DataError, match="use float32"):
+        model.predict(matrix)
+
+
 def test_masked_numbers_are_missing(model):
     with pytest.raises(ffmcli.DataError, match="row 2: a value is NaN"):
         model.predict(np.ma.masked_equal(DENSE, 3))

@@ -118,6 +118,8 @@ class MatrixSource(Source):
     ) -> None:
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise DataError("a matrix must have rows and columns of real numbers")
+        if hasattr(matrix, "tocsr") and (matrix.dtype == np.float16 or not matrix.dtype.isnative):
+            raise DataError(f"SciPy cannot read sparse values of type {matrix.dtype}; use float32")
         check_indices(matrix)
         self.matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else unmasked(matrix)
         rows, columns = matrix.shape
