@@ -15,6 +15,7 @@ from ffmcli.core.model_kinds import FFM, FM, ModelKind
 from ffmcli.core.options import Options
 from ffmcli.core.tasks import BINARY, MULTICLASS, REGRESSION, Task
 from ffmcli.core.workers import usable_cores
+from ffmcli.io.matrices import check_indices
 from ffmcli.model_io.naming import with_labels
 from ffmcli.training.fit import train
 
@@ -103,6 +104,7 @@ class _Machine(BaseEstimator):
 
     def _checked(self, X: Any, first: bool) -> tuple[Any, Any]:
         """X in the form of the first fit, and a matrix's fields."""
+        check_indices(X)  # before scikit-learn converts it
         if first:
             self._is_table = is_frame(X) and self.fields is None
         if not self._is_table:

@@ -49,17 +49,6 @@ class RecordLayout:
         return cls(span, linear_at, -(-used // unit) * unit)
 
 
-def raw_weight_squared(model: Model) -> float:
-    """The first release did not divide row weights by their mean, so heavy ones left accumulators
-    that would freeze the model now. The bias's shows it: a weight of 1 adds under 1 a step."""
-    if model.labels or not (model.accumulators and model.epochs):
-        return 1
-    vocabulary = model.vocabulary
-    steps = model.epochs * max(np.bincount(vocabulary.fields, vocabulary.counts).max(), 1)
-    added = float(model.accumulators.bias.max()) - model.settings.accumulator_start
-    return max(float(added / steps) / max(model.settings.pos_weight, 1) ** 2, 1)
-
-
 class ParameterTable:
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         self.settings, self.vocabulary = settings, vocabulary
@@ -117,14 +106,18 @@ class ParameterTable:
 
         run_all(fill, pieces(self._records), threads)
 
-    def inherit(self, old: Model) -> None:
+    def inherit(self, old: Model, weight_unit: float = 1) -> None:
         """Take the weights that `old` predicts with. The vocabulary has all of its features."""
         self._copy_from(old, slice(None), old.weights, self.weights)
         if not (old.accumulators and self.accumulators):
             return
         old_scale, scale = old.settings.target_scale, self.settings.target_scale
         start = self.settings.accumulator_start
-        factor = (old_scale / scale) ** 2 / raw_weight_squared(old)
+        factor = (old_scale / scale) ** 2
+        if not old.labels:
+            # The first release did not divide row weights by their mean. If they were as heavy
+            # then as now, its accumulators would freeze the model.
+            factor /= max(weight_unit, 1) ** 2
 
         def rescaled(sums: Array, of_vectors: bool) -> Array:
             """As if the earlier gradients had been in the present units."""

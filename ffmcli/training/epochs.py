@@ -92,17 +92,18 @@ def run_epochs(
                     raise DataError(f"--auto-stop cannot work: validation {metric.why_undefined}")
                 listener.warn(f"validation {metric.why_undefined}")
                 warned.add(metric)
-        if schedule.checkpoint:
-            save_model(finite_model(solver), schedule.checkpoint, schedule.thread_count)
-        listener.epoch(epoch)
-        if watcher:
-            watcher(epoch, solver)
         if (
             not (schedule.auto_stop and best)
             or badness(epoch) < badness(best)
             or badness(best) == math.inf
         ):
             best = epoch
+        if schedule.checkpoint:  # it may be the very file of the model to beat
+            saved = solver.old if solver.old and best is incoming else finite_model(solver)
+            save_model(saved, schedule.checkpoint, schedule.thread_count)
+        listener.epoch(epoch)
+        if watcher:
+            watcher(epoch, solver)
         out_of_patience = epoch.number - best.number >= schedule.patience
         if epoch.number == last or out_of_patience:
             break

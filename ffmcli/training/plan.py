@@ -30,6 +30,7 @@ class Plan:
     encoding: bytes | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments | None = None
+    has_outliers: bool = False  # among this run's labels
     # The pools that predict with their field's mean weights.
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     # Makes rows read as the model being continued read them, if it is the one to beat.

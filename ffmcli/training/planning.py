@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from ffmcli.core.errors import counted
+from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.data.reader import encoder_of
+from ffmcli.io.matrices import NO_FIELD
 from ffmcli.training.defaults import choose_settings, target_scale
 from ffmcli.training.growth import Growth, as_read_by, pools_of
 from ffmcli.training.large_values import large_values_warning
@@ -27,7 +28,10 @@ def make_plan(
         options = options.updated(unseen=options.unseen or "pool")
     growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
     vocabulary, rare = growth.vocabulary(min_count)
-    settings, labels = choose_settings(options, stats, vocabulary, old), growth.labels(weight_unit)
+    if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
+        raise DataError("the matrix has columns that the model does not know; pass fields=")
+    settings = choose_settings(options, stats, vocabulary, old)
+    labels, has_outliers = growth.labels(weight_unit)
     if settings.task.scales_target and not growth.is_repeat:
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
     before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
@@ -42,6 +46,7 @@ def make_plan(
         encoding=encoding,
         rare=rare if table_counts is None else table_counts,
         labels=labels,
+        has_outliers=has_outliers,
         mean_pools=pools_of(vocabulary, now)[: None if settings.unseen == "mean" else 0],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
     )
@@ -63,6 +68,10 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
     listener.note(
         "using " + " ".join(format_option(name, getattr(settings, name)) for name in SHOWN)
     )
+    if plan.has_outliers:
+        listener.warn(
+            "a few labels are far from all others, and do not count in the target's scale; check them"
+        )
     encoding = encoder_of(plan.encoding).encoding if plan.encoding else None
     if warning := large_values_warning(stats.large_values, settings.norm, encoding):
         listener.warn(warning)

@@ -18,6 +18,9 @@ from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.large_values import LargeValues, find_large_values
 from ffmcli.training.raw_dataset import RawRows
 
+CLIPPED_SHARE = 0.005  # at each end
+FEW_EFFECTIVE_ROWS = 100
+
 
 @dataclass(frozen=True)
 class DataStats:
@@ -27,6 +30,8 @@ class DataStats:
     ids_restart: bool
     weighted_rows: int  # those whose weight is not 0
     large_values: tuple[LargeValues, ...]
+    clipped_labels: Moments  # with each block's most extreme ones moved inwards
+    weight_squares: float
 
     @property
     def mean_weight(self) -> float:
@@ -54,21 +59,28 @@ def split_blocks(
 
 
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
-    labels, weighted_rows = Moments(), 0
+    labels, clipped, weighted_rows, weight_squares = Moments(), Moments(), 0, 0.0
 
     def training_rows() -> Iterator[Block]:
-        nonlocal labels, weighted_rows
+        nonlocal labels, clipped, weighted_rows, weight_squares
         for block, trains, _ in split_blocks(raw.store, split):
             block = block.take(trains)
             values, weights = block.targets()
             labels += Moments.of(values, weights)
             weighted_rows += int(np.count_nonzero(weights))
+            weight_squares += float(np.square(weights).sum())
+            if raw.validator.task.scales_target and len(values):
+                ranks = [
+                    margin := min(int(CLIPPED_SHARE * len(values) + 0.9), len(values) // 3),
+                    -1 - margin,
+                ]
+                clipped += Moments.of(values.clip(*np.partition(values, ranks)[ranks]), weights)
             yield block
 
     vocabulary, field_masks, magnitudes = raw.interner.count_features(training_rows())
     return DataStats(
         vocabulary, labels, raw.classes, ids_restart(vocabulary, field_masks), weighted_rows,
-        find_large_values(vocabulary, magnitudes, labels.rows),
+        find_large_values(vocabulary, magnitudes, labels.rows), clipped, weight_squares,
     )  # fmt: skip
 
 
@@ -80,6 +92,8 @@ def combined(all_stats: Sequence[DataStats]) -> DataStats:
         any(stats.ids_restart for stats in all_stats),
         sum(stats.weighted_rows for stats in all_stats),
         max((stats.large_values for stats in all_stats), key=len),
+        sum((stats.clipped_labels for stats in all_stats), Moments()),
+        sum(stats.weight_squares for stats in all_stats),
     )
 
 
@@ -99,6 +113,12 @@ def check_data(stats: DataStats, name: str, task: Task, listener: Listener) -> N
     if not labels.variance:
         kind = "one class" if task.is_classification else "one value"
         listener.warn(f"{name} has only {kind} of label, so there is nothing to tell apart")
+    effective = labels.weight**2 / stats.weight_squares  # Kish's effective sample size
+    if effective < min(FEW_EFFECTIVE_ROWS, stats.weighted_rows / 20):
+        listener.warn(
+            f"{name}: a few rows have nearly all the weight, so its {labels.rows:,} rows count "
+            f"as about {effective:.0f}; cap the weights, or the others teach almost nothing"
+        )
     if stats.ids_restart:
         listener.warn(
             f"{name} uses many ids in more than one field, too many for hash collisions. An id is "

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SAMPLES, ffm, ffm_json, numbers
+from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_iris
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -93,3 +94,9 @@ def test_sample_weight(form):
     X = form(np.ones((200, 1)))
     estimator = FMClassifier().fit(X, [1, 0] * 100, sample_weight=[1, 3] * 100)
     assert estimator.predict_proba(X)[0, 1] == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_damaged_matrix_is_refused_before_scikit_learn_converts_it():
+    damaged = sparse.csc_array(([1.0, 1.0], [0, 10**9], [0, 1, 2]), shape=(2, 2))
+    with pytest.raises(ValueError, match="damaged"):
+        FMRegressor().fit(damaged, [0, 1])

@@ -188,10 +188,10 @@ def test_a_bad_day_leaves_the_model_as_it_was(flags):
     before = Path("model").read_bytes()
     day = write("day", "".join(f"0{line[1:-1]} 9:999:1\n" for line in TRAIN.open()))
     words = "--init", "model", "--auto-stop", "-p", SAMPLES / "te.ffm", *flags.split()
-    result = ffm("train", *words, "--checkpoint", "model", day, "model")
+    result = ffm("train", *words, "--checkpoint", "last", day, "model")
     assert "no epoch beat the model being continued" in result.stderr
     assert len(result.stdout.splitlines()) == 1 + 3
-    assert Path("model").read_bytes() == before
+    assert Path("model").read_bytes() == Path("last").read_bytes() == before
 
 
 def test_a_good_day_replaces_the_model():
@@ -234,25 +234,19 @@ def counts_of(model):
     return dict(zip(model.vocabulary.ids.tolist(), model.vocabulary.counts.tolist(), strict=True))
 
 
-@pytest.mark.parametrize(
-    "linear",
-    [
-        True,
-        pytest.param(
-            False, marks=pytest.mark.xfail(strict=True, reason="no bias shows the weights")
-        ),
-    ],
-)
+@pytest.mark.parametrize("linear", [True, False])
 def test_a_released_model_of_heavy_rows_still_learns(linear):
     """The release kept no labels, and its accumulators grew with the square of a row's weight."""
     model, data = fit(TRAIN, epochs=3, linear=linear), flipped(TRAIN)
     heavy = {name: 1 + (sums - 1) * 1000**2 for name, sums in vars(model.accumulators).items()}
     released = replace(model, labels=None, accumulators=replace(model.accumulators, **heavy))
-    before = log_loss(model, data)
+    before, weights = log_loss(model, data), write("weights", "1000\n" * 5000)
     light_gain, heavy_gain = (
-        before - log_loss(fit(data, old=old, epochs=3), data) for old in (model, released)
+        before - log_loss(fit(data, old=old, epochs=3, weights=weights), data)
+        for old in (model, released)
     )
-    assert heavy_gain > light_gain / 2 > 0
+    assert heavy_gain == pytest.approx(light_gain, rel=1e-3)
+    assert light_gain > 0
 
 
 def test_accumulators_follow_the_targets_scale():
@@ -317,7 +311,6 @@ def test_a_model_that_saw_one_label_starts_afresh():
     assert sigmoid(scores(new, write("row", "0:1:1\n"))) == pytest.approx(0.5)
 
 
-@pytest.mark.xfail(strict=True, reason="the day's labels are taken for all that the model has seen")
 def test_a_day_of_one_label_does_not_make_a_released_model_start_afresh():
     model = released = replace(fit(TRAIN, epochs=2), labels=None)
     for labels in ([0, 0], [0, 1]):
@@ -331,3 +324,21 @@ def test_each_column_counts_a_value_on_its_own():
     old = fit(write("old.csv", "y,a,b\n" + common + "1,x,q\n1,x,r\n"), **options)
     new = fit(write("new.csv", "y,a,b\n" + common + "1,s,x\n"), old=old, **options)
     assert len(new.vocabulary) == len(old.vocabulary) == 4
+
+
+def test_one_wild_label_does_not_undo_a_model():
+    ratings, test = SAMPLES / "ratings-tr.ffm", SAMPLES / "ratings-te.ffm"
+    old, log = fit(ratings, task="regression", model="fm"), Log()
+    lines = ratings.read_text().splitlines(True)[:500]
+    day = write("day", "".join(lines) + "9999 " + lines[0].partition(" ")[2])
+    new = fit(day, None, log, old, epochs=1)
+    before, after = (ffmcli.Model(model).evaluate(test)["rmse"] for model in (old, new))
+    assert after < 1.1 * before
+    assert new.settings.target_scale == pytest.approx(old.settings.target_scale, rel=0.05)
+    assert "a few labels are far from all others" in log.warnings[0]
+
+
+def test_a_matrixs_new_columns_need_their_fields():
+    old = ffmcli.train(np.eye(2), labels=[0, 1], fields=[0, 1])
+    with pytest.raises(ffmcli.DataError, match="pass fields="):
+        ffmcli.train(np.eye(3), labels=[0, 1, 1], init=old)

@@ -98,3 +98,10 @@ def test_validation_decides_whether_a_model_beats_a_constant():
     assert "on the validation rows" in warnings_of(TRAIN, write("flipped", flipped), metric="auc")
     tuned = ffm("tune", "--trials", 1, "-p", "flipped", TRAIN, "model")
     assert "no better than a constant" in tuned.stderr
+
+
+def test_a_few_rows_with_all_the_weight_get_a_warning():
+    np.savetxt("weights", np.where(np.arange(5000) < 5, 1e6, 1))
+    assert "5,000 rows count as about 5;" in warnings_of(TRAIN, weights="weights", epochs=1)
+    np.savetxt("weights", np.where(np.arange(5000) < 500, 1e6, 1))
+    assert "count as about" not in warnings_of(TRAIN, weights="weights", epochs=1)

@@ -31,7 +31,7 @@ class GradientSolver(LocalSolver):
         self._table = ParameterTable(plan.settings, plan.vocabulary)
         self._table.start(plan.bias, resources.thread_count)
         if old:
-            self._table.inherit(old)
+            self._table.inherit(old, plan.weight_unit)
             self.incoming = self.measure_incoming(plan.metrics) if plan.as_incoming else None
             plan.resume(self._table, old)
         self.average = (
