@@ -70,7 +70,7 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
     )
     if plan.has_outliers:
         listener.warn(
-            "a few labels are far from all others, and do not count in the target's scale; check them"
+            "a few labels are far from all others, and are left out of the scale; check them"
         )
     encoding = encoder_of(plan.encoding).encoding if plan.encoding else None
     if warning := large_values_warning(stats.large_values, settings.norm, encoding):
