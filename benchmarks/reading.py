@@ -8,10 +8,22 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command does
 
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
-from ffmcli.training.fit import Request
+
+try:
+    from ffmcli.training.raw_dataset import RawDataset
+    from ffmcli.training.request import Request
+
+    def read(request: Request, path: str) -> None:
+        RawDataset.read(path, None, request, Listener())
+except ImportError:  # the first release, to compare with
+    from ffmcli.training.trainer import Request
+
+    def read(request: Request, path: str) -> None:
+        request.read(path, None, Listener())
+
 
 if __name__ == "__main__":
     request = Request.of(Options.of(threads=int(sys.argv[2])), has_valid=False)
     started = time.perf_counter()
-    request.read(sys.argv[1], None, Listener())
+    read(request, sys.argv[1])
     print(time.perf_counter() - started)

@@ -9,6 +9,26 @@ cdef enum:
     ROOM = 32  # for any one number and its separator
 
 
+cdef inline char* format_number(char* at, double number, int digits) noexcept nogil:
+    """As printf's %g does, which is slow, and so is left only what is not a plain probability."""
+    cdef double scale = 1e6, scaled
+    cdef int places = 6, place
+    cdef uint64_t whole
+    if digits == 6 and 1e-4 <= number < 1:
+        while number * scale < 1e5:
+            scale, places = scale * 10, places + 1
+        scaled = number * scale + 0.5
+        whole = <uint64_t>scaled
+        if 1e-6 < scaled - whole < 1 - 1e-6 and whole < 1000000:  # else rounding is delicate
+            while whole % 10 == 0:
+                whole, places = whole // 10, places - 1
+            at[0], at[1] = c"0", c"."
+            for place in range(places + 1, 1, -1):
+                at[place], whole = c"0" + whole % 10, whole // 10
+            return at + 2 + places
+    return at + snprintf(at, ROOM, "%.*g", digits, number)
+
+
 def format_numbers(const double[:, ::1] numbers, int digits):
     """Return a line for each row of numbers, to `digits` significant digits."""
     cdef Py_ssize_t row, column, columns = numbers.shape[1]
@@ -18,7 +38,7 @@ def format_numbers(const double[:, ::1] numbers, int digits):
     with nogil:
         for row in range(numbers.shape[0]):
             for column in range(columns):
-                at += snprintf(at, ROOM, "%.*g", <int>min(digits, 17), numbers[row, column])
+                at = format_number(at, numbers[row, column], min(digits, 17))
                 at[0] = c" " if column + 1 < columns else c"\n"
                 at += 1
     return start[:at - start]

@@ -20,6 +20,7 @@ cdef extern from *:
     #endif
     """
     unsigned trailing_zeros "ffm_trailing_zeros" (uint64_t word) nogil
+    const uint64_t ZEROS "0x3030303030303030ULL"  # the character 0, eight times
 
 ctypedef const uint8_t* Text
 
@@ -48,19 +49,28 @@ cdef inline Text read_whole(Text start, uint64_t* result) noexcept nogil:
     return at
 
 
+cdef inline uint64_t non_digits(uint64_t word) noexcept nogil:
+    """Of eight bytes less ZEROS: a word whose lowest set bit is in the first one above 9."""
+    return ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
+
+
+cdef inline uint64_t eight_digits(uint64_t word) noexcept nogil:
+    """The number whose digits are these bytes, lowest first. Each step joins pairs of groups."""
+    word = (word * (1 + (10 << 8)) >> 8) & 0x00FF00FF00FF00FFULL
+    word = (word * (1 + (100 << 16)) >> 16) & 0x0000FFFF0000FFFFULL
+    return word * (1 + (10000ULL << 32)) >> 32
+
+
 cdef inline Text read_short_whole(Text start, uint64_t* result) noexcept nogil:
     """`read_whole` without a branch for each digit. Eight bytes must be readable."""
     cdef uint64_t word, others
     memcpy(&word, start, 8)
-    word ^= 0x3030303030303030ULL
-    others = ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
+    word ^= ZEROS
+    others = non_digits(word)
     if not others or others & 0x80:
         return read_whole(start, result)
     cdef uint64_t length = trailing_zeros(others) >> 3  # up to the first byte that is no digit
-    word <<= 64 - 8 * length
-    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL
-    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL
-    result[0] = (word * 10000 + (word >> 32)) & 0xFFFFFFFFULL
+    result[0] = eight_digits(word << (64 - 8 * length))
     return start + length
 
 

@@ -272,44 +272,48 @@ def scale_weights(uint32_t[::1] words, const int64_t[::1] starts, const double[:
 def tally(
     const uint32_t[::1] words,
     const int64_t[::1] starts,
+    uint64_t block,
     uint64_t[:, ::1] usage,
-    uint16_t[::1] first_fields,
+    uint64_t[::1] first_fields,
     double[::1] excess,
-    int64_t[::1] field_ranks,
+    uint64_t[::1] first_uses,
 ):
-    """Count features into `usage[:, 0]`, and rank fields by first use (-1 is unused).
+    """Count the rows' features. Blocks must come in the order of their numbers.
 
-    `usage[:, 1]` gets a bit for each of the first 64 fields that the feature occurs in.
-    `excess` sums |value| - 1, so that rows of ones need not touch it.
-    `field_ranks` is None for rows without fields.
+    usage[:, 0]   the feature's count
+    usage[:, 1]   a bit for each of the first 64 fields that it occurs in
+    first_fields  its first block's number, shifted by 16 bits, plus its field there
+    excess        the sum of |value| - 1, which rows of ones need not touch
+    first_uses    by field: its first block's number, shifted, plus its rank there. It starts
+                  as all ones, and is None for rows without fields.
     """
     cdef size_t features = min(usage.shape[0], first_fields.shape[0], excess.shape[0])
     if usage.shape[1] != 2:
         raise ValueError("usage needs two columns")
-    cdef bint has_fields = field_ranks is not None
-    cdef int64_t ranked = np.max(field_ranks, initial=-1) + 1 if has_fields else 0
+    cdef size_t fields = 0 if first_uses is None else first_uses.shape[0], entry, field = 0
+    cdef uint64_t next_use = block << 32
     cdef Py_ssize_t at
-    cdef size_t entry, field = 0
+    cdef uint64_t* counters = &usage[0, 0]
     cdef uint64_t* feature
     cdef Row row, upcoming
     with nogil:
         for at in range(starts.shape[0]):
             row = row_at(&words[starts[at]])
             upcoming = row_at(&words[starts[min(at + 1, starts.shape[0] - 1)]])
+            for entry in range(upcoming.count):
+                ffm_prefetch(counters + 2 * <size_t>upcoming.features[entry])
             for entry in range(row.count):
-                if entry < upcoming.count:
-                    ffm_prefetch(&usage[upcoming.features[entry], 0])
                 check_index(row.features[entry], features)
-                feature = &usage[row.features[entry], 0]
+                feature = counters + 2 * <size_t>row.features[entry]
                 if row.values:
                     excess[row.features[entry]] += fabs(row.values[entry]) - 1
-                if has_fields:
+                if fields:
                     field = field_of(&row, entry)
-                    check_index(field, field_ranks.shape[0])
-                    if field_ranks[field] < 0:
-                        field_ranks[field] = ranked
-                        ranked += 1
+                    check_index(field, fields)
+                    if first_uses[field] > next_use:
+                        first_uses[field] = next_use
+                        next_use += 1
                 if feature[0] == 0:
-                    first_fields[row.features[entry]] = <uint16_t>field
+                    first_fields[row.features[entry]] = block << 16 | field
                 feature[0] += 1
                 feature[1] |= <uint64_t>(field < 64) << (field & 63)

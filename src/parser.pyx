@@ -2,16 +2,23 @@
 cimport cython
 from libc.float cimport FLT_MAX
 from libc.math cimport NAN, fabs
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memchr
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memchr, memcpy
 
 from hashing cimport hash_name
-from numerals cimport Text, is_digit, read_decimal, read_short_whole, read_whole
+from numerals cimport (
+    ZEROS, Text, eight_digits, is_digit, non_digits, read_decimal, read_short_whole, read_whole,
+    trailing_zeros,
+)
 
 import numpy as np
 
+cdef extern from "simd/separators.h" nogil:
+    uint64_t ffm_separators(const uint8_t* text)
+
 cdef enum:
-    PLAIN_BYTES = 11  # what `read_plain_entry` may look at, past a newline too
+    WINDOW_BYTES = 64
+    LOOK_BEYOND = 16  # what `read_plain_entry` may look at, past a newline too
 
 
 def count_lines(const uint8_t[::1] text):
@@ -65,16 +72,52 @@ cdef inline Text read_key(Text start, bint named, uint64_t* key) noexcept nogil:
     return at if at > start else NULL
 
 
-cdef inline Text read_plain_entry(Text at, uint64_t* field, uint64_t* key) noexcept nogil:
-    """Read the usual kind of entry, as in `12:345678:1 `, with few branches; else return NULL."""
-    if not is_digit(at[0]):
-        return NULL
+cdef inline bint read_plain_entry(Text at, Text end, uint64_t* field, uint64_t* key) noexcept nogil:
+    """Read the usual kind of entry, as in `12:345678:1`, with few branches."""
+    cdef uint64_t word, length
+    cdef uint16_t tail
+    cdef bint valid = is_digit(at[0])
     field[0] = at[0] - c"0"
-    if is_digit(at[1]):
+    if at[1] != c":":
+        valid &= is_digit(at[1]) & (at[2] == c":")
         field[0] = field[0] * 10 + (at[1] - c"0")
         at += 1
-    at = read_short_whole(at + 2, key) if at[1] == c":" else NULL
-    return at + 3 if at and at[0] == c":" and at[1] == c"1" and at[2] == c" " else NULL
+    length = end - at - 4  # of the id
+    if length - 1 >= 8:
+        return False
+    memcpy(&word, at + 2, 8)
+    memcpy(&tail, end - 2, 2)
+    word = (word ^ ZEROS) << (64 - 8 * length)
+    key[0] = eight_digits(word)
+    return valid & (tail == c":" + (c"1" << 8)) & (non_digits(word) == 0)
+
+
+cdef inline size_t read_plain_entries(
+    Text* position, Text end, uint64_t* fields, uint64_t* ids
+) noexcept nogil:
+    """Read while entries are of the usual kind; return how many, and advance `position`.
+
+    Their ends are found first, so that the processor can work on several entries at once.
+    """
+    cdef Text start = position[0], window = start, stop
+    cdef size_t count = 0
+    cdef uint64_t separators
+    while end - window >= WINDOW_BYTES + LOOK_BEYOND:
+        separators = ffm_separators(window)
+        while separators:
+            stop = window + trailing_zeros(separators)
+            if not read_plain_entry(start, stop, &fields[count], &ids[count]):
+                break
+            if stop[0] != c" ":
+                if stop[0] == c"\n":
+                    start, count = stop, count + 1
+                break
+            start, count, separators = stop + 1, count + 1, separators & (separators - 1)
+        if separators:
+            break
+        window += WINDOW_BYTES
+    position[0] = start
+    return count
 
 
 cdef inline Text read_float(Text at, float* result) noexcept nogil:
@@ -120,12 +163,12 @@ cdef class Parser:
         cdef uint64_t* fields = self.fields
         cdef float* values = self.values
         cdef Text start = skip_blanks(at), end = self.end
-        while parts == 3 and not named and end - start >= PLAIN_BYTES:
-            at = read_plain_entry(start, &fields[entry], &ids[entry])
-            if not at:
-                break
-            values[entry] = 1
-            entry, start = entry + 1, at
+        cdef size_t plain, each
+        if parts == 3 and not named:
+            plain = read_plain_entries(&start, end, fields + entry, ids + entry)
+            for each in range(entry, entry + plain):
+                values[each] = 1
+            entry += plain
         start = skip_blanks(start)
         while not ends_row(start[0]):
             at = start

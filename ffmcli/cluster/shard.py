@@ -11,13 +11,13 @@ from ffmcli.cluster.connection import Report, on_this_worker
 from ffmcli.core.arrays import F32, F64, U64
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.events import Listener
+from ffmcli.core.feature_counts import FeatureCounts
 from ffmcli.core.metrics import Metric
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Source
 from ffmcli.core.splits import holdout
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import Parts, Reader
-from ffmcli.native import packing
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
@@ -109,11 +109,8 @@ class Shard:
             RawDataset(self.rows, valid), options, self.split, reserved=lambda _: in_transit
         )
         self.dataset, self.room = data.prepare(plan)
-        usage = np.zeros((len(plan.vocabulary), 2), np.uint64)
-        unused = np.zeros(len(usage), np.uint16), np.zeros(len(usage)), None
-        for block in self.dataset.train.blocks():
-            packing.tally(block.words, block.starts, usage, *unused)
-        self.counts = usage[:, 0].copy()
+        counted = FeatureCounts.of(self.dataset.train.blocks(), len(plan.vocabulary), 0, 1)
+        self.counts = counted.usage[:, 0].copy()
         return len(self.dataset.train), len(self.dataset.valid or ()), self.counts
 
     def start(self, mixture: "Mixture") -> F64:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ffmcli.core.arrays import F64, I64, U32, U64, UNKNOWN, Array
 from ffmcli.core.errors import DataError
+from ffmcli.core.feature_counts import NEVER, FeatureCounts
 from ffmcli.core.rows import Block, Rows
 from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of, name_bytes
 from ffmcli.native import packing
@@ -28,9 +29,12 @@ class Numbering:
     def number(self, keys: U64, ids: U64, names: Callable[[I64], list[bytes]]) -> U32:
         indices, unknown = self.map.find(keys)
         if unknown:
+            # Other threads wait for the lock, so it covers only the keys that need it.
+            missing = np.flatnonzero(indices == UNKNOWN)
+            found = indices[missing]
             with self.lock:
                 try:
-                    new = self.map.add(keys, indices, unknown)
+                    new = missing[self.map.add(keys[missing], found, unknown)]
                 except OverflowError:
                     raise DataError("more than 4.29 billion features, the limit") from None
                 self.keys.append(keys[new])
@@ -38,6 +42,7 @@ class Numbering:
                 words = names(new)
                 self.names += words
                 self.name_bytes += name_bytes(words)
+            indices[missing] = found
         return indices
 
 
@@ -58,7 +63,8 @@ class Interner:
 
         fields = None
         if rows.fields is not None:
-            fields = self.fields.number(rows.fields, rows.fields, words(0))
+            pattern = rows.field_pattern()
+            fields = rows.repeated(self.fields.number(pattern, pattern, words(0)))
             check_field_count(len(self.fields.map))
         keys = keys_of(rows.ids, rows.fields, self.per_field_ids)
         features = self.features.number(keys, rows.ids, words(1))
@@ -68,32 +74,32 @@ class Interner:
             )
         )
 
-    def count_features(self, blocks: Iterable[Block]) -> tuple[Vocabulary, U64, F64]:
+    def count_features(
+        self, blocks: Iterable[Block], threads: int = 1
+    ) -> tuple[Vocabulary, U64, F64]:
         """The features that the blocks use, each with a bit mask of its first 64 fields, and
         with the sum of its values' magnitudes."""
-        usage = np.zeros((len(self), 2), np.uint64)
-        first_fields = np.zeros(len(self), np.uint16)
-        excess, ranks = np.zeros(len(self)), np.full(len(self.fields.map), -1, np.int64)
-        counters = usage, first_fields, excess, ranks if len(ranks) else None
-        for block in blocks:
-            packing.tally(block.words, block.starts, *counters)
+        counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
+        usage = counted.usage
 
         def names(numbering: Numbering) -> Array | None:
             return np.array(numbering.names, object) if self.named else None
 
         everything = Vocabulary(
             np.concatenate(self.features.ids),
-            usage[:, 0].view(np.int64),
-            first_fields,
+            usage[:, 0].astype(np.int64),
+            counted.first_fields.astype(np.uint16),
             np.concatenate(self.fields.ids),
             self.per_field_ids,
             names(self.features),
             names(self.fields),
         )
-        used = np.flatnonzero(usage[:, 0])
-        by_first_use = np.argsort(ranks)[np.count_nonzero(ranks < 0) :]
+        used: Array | slice = slice(None) if usage[:, 0].all() else np.flatnonzero(usage[:, 0])
+        by_first_use = np.argsort(counted.first_uses)[
+            : np.count_nonzero(counted.first_uses < NEVER)
+        ]
         vocabulary = everything.take(used).take_fields(by_first_use)
-        return vocabulary, usage[used, 1], excess[used] + vocabulary.counts
+        return vocabulary, usage[used, 1], counted.excess[used] + vocabulary.counts
 
     def renumbering(self, vocabulary: Vocabulary) -> "Renumbering":
         features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))

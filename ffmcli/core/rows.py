@@ -11,6 +11,7 @@ from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask, spans
 from ffmcli.native import packing
 
 ERRORS_KEPT = 5
+FEW_ENTRIES = 4096
 Self = TypeVar("Self", bound="Rows")
 
 
@@ -38,6 +39,18 @@ class Rows:
     def row_of(self) -> I64:
         """Each entry's row."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def field_pattern(self) -> U64:
+        """The first row's fields if the others only repeat them, as is usual; else all fields."""
+        fields, count = self.fields, int(self.offsets[min(len(self), 1)])
+        assert fields is not None
+        repeats = count and len(fields) % count == 0 and len(fields) > FEW_ENTRIES
+        return fields[:count] if repeats and (fields[count:] == fields[:-count]).all() else fields
+
+    def repeated(self, by_pattern: U32) -> U32:
+        """From a value for each member of `field_pattern` to one for each entry."""
+        whole = len(by_pattern) == len(self.ids)
+        return by_pattern if whole else np.tile(by_pattern, len(self.ids) // len(by_pattern))
 
     def take(self: Self, part: slice) -> Self:
         """Consecutive rows, which remember where in the whole they began."""

@@ -108,7 +108,9 @@ class Vocabulary:
             *packing.pack(
                 rows.offsets,
                 self.find(rows),
-                None if fields is None else self.field_map.find(fields)[0],
+                None
+                if fields is None
+                else rows.repeated(self.field_map.find(rows.field_pattern())[0]),
                 rows.values,
                 rows.labels,
                 rows.weights,
@@ -116,7 +118,7 @@ class Vocabulary:
             )
         )
 
-    def take(self, features: Array) -> "Vocabulary":
+    def take(self, features: Array | slice) -> "Vocabulary":
         return replace(
             self,
             ids=self.ids[features],

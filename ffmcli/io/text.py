@@ -1,6 +1,5 @@
 """libffm text, libsvm text and bare ids."""
 
-import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,11 @@ from ffmcli.core.arrays import I64
 from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.rows import Rows, Source
 from ffmcli.io.inputs import display_name, open_input
-from ffmcli.io.text_faults import check_is_text, diagnose, token_at
+from ffmcli.io.text_chunks import CHUNK_BYTES, MAX_LINE_BYTES, Chunk, file_chunks
+from ffmcli.io.text_faults import diagnose, token_at
 from ffmcli.io.text_layout import RowFormat, guess_layout, layout_of_line
-from ffmcli.native.parser import count_lines, parse
+from ffmcli.native.parser import parse
 
-CHUNK_BYTES = 1 << 20
-MAX_LINE_BYTES = 16 << 20
-MOST_LINES = 1 << 14
 LINES, LINES_AT_ONCE = "<lines>", 2048
 
 
@@ -30,9 +27,8 @@ class Dialect:
     blank_is_row: bool = False
 
 
-def parse_text(
-    text: bytes, lines: int, layout: RowFormat, dialect: Dialect, name: str, first_line: int
-) -> Rows:
+def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
+    (text, lines), name, first_line = chunk.read(), chunk.name, chunk.first_line
     offsets, ids, fields, values, labels, weights, line_of, faults, positions = parse(
         text, lines, layout.parts, layout.labelled, dialect.names, dialect.blank_is_row
     )
@@ -44,66 +40,20 @@ def parse_text(
 
     rows = Rows(
         offsets, ids, fields, values, labels, weights,
-        lambda row: f"{name}:{first_line + line_of[row]}", None if positions is None else words,
+        lambda row: f"{name}:{first_line() + line_of[row]}", None if positions is None else words,
     )  # fmt: skip
     if faults is not None:
         rows.reject(faults >= 0, lambda row: diagnose(text, faults[row], layout, dialect.names))
     return rows
 
 
-def few_lines(text: bytes) -> Iterator[tuple[bytes, int]]:
-    """Halve the text while it has many lines, because each row takes far more than its bytes."""
-    lines = count_lines(text)
-    if lines <= MOST_LINES:
-        yield text, lines
-        return
-    middle = text.rfind(b"\n", 0, len(text) // 2) + 1 or text.find(b"\n") + 1
-    yield from few_lines(text[:middle])
-    yield from few_lines(text[middle:])
-
-
-def whole_lines(
-    stream: io.BufferedIOBase,
-    name: str,
-    chunk_bytes: int,
-    eager: bool,
-    max_line_bytes: int = MAX_LINE_BYTES,
-) -> Iterator[tuple[bytes, int, int]]:
-    """Yield text that ends in a newline, its number of lines, and the first one's number.
-
-    An eager reader yields what a pipe holds now, without waiting for a whole chunk.
-    """
-    line, rest = 1, b""
-    while data := (stream.read1 if eager else stream.read)(chunk_bytes):
-        if line == 1 and not rest:
-            check_is_text(data, name)
-        end = data.rfind(b"\n") + 1
-        if len(rest) + (data.find(b"\n") if end else len(data)) > max_line_bytes:
-            cause = "; its lines end in a lone carriage return" if b"\r" in rest else ""
-            cause = " within --max-memory" * (max_line_bytes < MAX_LINE_BYTES) + cause
-            raise DataError(
-                f"{name}:{line}: the line is over {max_line_bytes >> 20} MiB, the limit{cause}"
-            )
-        if not end:
-            rest += data
-            continue
-        text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
-        for piece, lines in few_lines(text):
-            yield piece, lines, line
-            line += lines
-    if rest:
-        yield rest + b"\n", 1, line
-
-
-def parse_jobs(
-    chunks: Iterable[tuple[str, bytes, int, int]], dialect: Dialect
-) -> Iterator[Callable[[], Rows]]:
+def parse_jobs(chunks: Iterable[Chunk], dialect: Dialect) -> Iterator[Callable[[], Rows]]:
     """The first rows fix the layout, and every later row of every part must follow it."""
     layout = None
-    for name, text, lines, first in chunks:
+    for chunk in chunks:
         if not (layout and layout.settled):
-            layout = guess_layout(text, dialect.no_labels, layout)
-        yield partial(parse_text, text, lines, layout, dialect, name, first)
+            layout = guess_layout(chunk.read()[0], dialect.no_labels, layout)
+        yield partial(parse_text, chunk, layout, dialect)
 
 
 class TextSource(Source):
@@ -120,18 +70,14 @@ class TextSource(Source):
         self.eager, self.chunk_bytes = eager, chunk_bytes
         self.max_line_bytes = min(max(max_line_bytes, CHUNK_BYTES), MAX_LINE_BYTES)
 
-    def chunks(self) -> Iterator[tuple[str, bytes, int, int]]:
+    def chunks(self) -> Iterator[Chunk]:
         # After freeing a block this large, glibc keeps the chunks' memory between them, and does
         # not have the system clear it again for each.
         np.empty(12 * CHUNK_BYTES, np.uint8)
         for part in self.parts:
             name, eager = display_name(part), self.eager and not os.path.isfile(part)
             with open_input(part) as stream:
-                eager &= isinstance(stream, io.BufferedReader)
-                for chunk in whole_lines(
-                    stream, name, self.chunk_bytes, eager, self.max_line_bytes
-                ):
-                    yield name, *chunk
+                yield from file_chunks(stream, name, self.chunk_bytes, eager, self.max_line_bytes)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
         return parse_jobs(self.chunks(), self.dialect)
@@ -147,7 +93,7 @@ def one_line(line: object) -> bytes:
 
 def parse_line(line: object, dialect: Dialect) -> Rows:
     text = one_line(line)
-    rows = parse_text(text, 1, layout_of_line(text), dialect, LINES, 1)
+    rows = parse_text(Chunk.of(LINES, text, 1, 1), layout_of_line(text), dialect)
     if not len(rows):
         raise DataError(f"{quoted(text)} is a comment, not a row")
     return rows
@@ -161,10 +107,10 @@ class LineSource(Source):
     def __init__(self, lines: Iterable[object], dialect: Dialect) -> None:
         self.lines, self.dialect = iter(lines), dialect
 
-    def chunks(self) -> Iterator[tuple[str, bytes, int, int]]:
+    def chunks(self) -> Iterator[Chunk]:
         first = 1
         while lines := [*map(one_line, islice(self.lines, LINES_AT_ONCE))]:
-            yield self.name, b"".join(lines), len(lines), first
+            yield Chunk.of(self.name, b"".join(lines), len(lines), first)
             first += len(lines)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:

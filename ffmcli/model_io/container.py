@@ -17,12 +17,14 @@ import numpy as np
 from ffmcli.core.arrays import Array, pieces
 from ffmcli.core.errors import ModelError
 from ffmcli.core.workers import ordered_map
+from ffmcli.model_io.checksums import joined_crc32
 
 DTYPES = {
     "U8": "|u1", "U16": "<u2", "U32": "<u4", "U64": "<u8", "I64": "<i8",
     "F16": "<f2", "F32": "<f4", "F64": "<f8",
 }  # fmt: skip
 ALIGNMENT = 64
+MOST_THREADS = 3  # enough to keep the one that writes busy
 MAX_HEADER_BYTES = 100_000_000
 Content = bytes | memoryview | mmap.mmap
 
@@ -55,9 +57,10 @@ def write_container(
     text += b" " * (-(8 + len(text)) % ALIGNMENT)
     head = len(text).to_bytes(8, "little") + text
 
-    def contiguous(job: tuple[Converted, slice]) -> Array:
+    def contiguous(job: tuple[Converted, slice]) -> tuple[Array, int]:
         tensor, part = job
-        return np.ascontiguousarray(tensor.array[part], tensor.dtype).reshape(-1)
+        piece = np.ascontiguousarray(tensor.array[part], tensor.dtype).reshape(-1)
+        return piece, zlib.crc32(piece.data)
 
     def jobs() -> Iterator[tuple[Converted, slice]]:
         for name in order:
@@ -65,8 +68,8 @@ def write_container(
 
     file.write(head)
     checksum = zlib.crc32(head)
-    for piece in ordered_map(contiguous, jobs(), min(threads, 2)):
-        checksum = zlib.crc32(piece.data, checksum)
+    for piece, own in ordered_map(contiguous, jobs(), min(threads, MOST_THREADS)):
+        checksum = joined_crc32(checksum, own, piece.nbytes)
         file.write(piece.data)
     file.write(checksum.to_bytes(4, "little"))
 

@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, F64, I64, U16, U32, U64
+from ffmcli.core.arrays import F32, F64, I64, U32, U64
 
 ABSENT: int
 
@@ -20,5 +20,11 @@ def row_starts(words: U32, rows: int) -> I64: ...
 def targets(words: U32, starts: I64) -> tuple[F64, F64]: ...
 def scale_weights(words: U32, starts: I64, factors: F64) -> None: ...
 def tally(
-    words: U32, starts: I64, usage: U64, first_fields: U16, excess: F64, field_ranks: I64 | None
+    words: U32,
+    starts: I64,
+    block: int,
+    usage: U64,
+    first_fields: U64,
+    excess: F64,
+    first_uses: U64 | None,
 ) -> None: ...

@@ -55,7 +55,9 @@ def renumbered(
         return renumber(block.take(trains)), renumber(block.take(held))
 
     valid_room = room // 5 if split or raw.valid else 0
-    train, valid = (RowStore(size, resources.tmp_dir) for size in (room - valid_room, valid_room))
+    train, valid = (
+        RowStore(size, resources.tmp_dir, threads) for size in (room - valid_room, valid_room)
+    )
     if may_take and 0 < store.bytes_in_memory <= train.room and not split and renumber.keeps_shape:
         train = raw.train.take_store()
         run_all(renumber.in_place, train.blocks(), threads)

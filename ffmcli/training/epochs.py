@@ -12,11 +12,13 @@ from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Epoch, Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import Schedule
+from ffmcli.core.workers import ordered_map
 from ffmcli.model_io.model_file import save_model
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.solvers.base import Solver
 
 Watcher = Callable[[Epoch, Solver], None]  # called after each epoch; it may raise to end the run
+MOST_CHECKING_THREADS = 8  # each has a temporary array
 FEWEST_JUDGED_ROWS = 50
 LEAST_GAIN = 0.002  # as a share of the constant's loss
 
@@ -32,10 +34,17 @@ def diverged(solver: Solver, what: str) -> TrainingError:
     )
 
 
-def finite_model(solver: Solver) -> Model:
+def finite_model(solver: Solver, threads: int = 1) -> Model:
     """An accumulator that overflowed has frozen its weight, so those count too."""
     model = solver.model()
-    if not all(np.isfinite(array[part]).all() for array in model.arrays for part in pieces(array)):
+    parts = (
+        array[part] for array in model.arrays if array.dtype.kind == "f" for part in pieces(array)
+    )
+    if not all(
+        ordered_map(
+            lambda part: np.isfinite(part).all(), parts, min(threads, MOST_CHECKING_THREADS)
+        )
+    ):
         raise diverged(solver, "a weight")
     return model
 
@@ -119,7 +128,7 @@ def run_epochs(
         solver.restore()
     if schedule.auto_stop:
         listener.kept(best, out_of_patience)
-    model, warning = finite_model(solver), best.warning
+    model, warning = finite_model(solver, schedule.thread_count), best.warning
     if not solver.validates:
         warning = no_gain_warning(solver.measure_training_sample(), validated=False)
     if warning:

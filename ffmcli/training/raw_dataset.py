@@ -32,7 +32,9 @@ class RawRows:
     def __init__(self, validator: RowValidator, options: RowOptions) -> None:
         self.validator, self.options, self.name, self.library_bytes = validator, options, "", 0
         self.interner = Interner(options.names, options.per_field_ids)
-        self.store = RowStore(options.budget.room(0), options.tmp_dir)
+        self.store = RowStore(
+            options.budget.room(0), options.tmp_dir, options.budget.readers(options.thread_count)
+        )
         self.notable_labels = set(validator.classes)
 
     @property

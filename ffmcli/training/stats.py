@@ -8,6 +8,7 @@ import numpy as np
 from ffmcli.core.arrays import Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
+from ffmcli.core.feature_counts import BYTES_PER_COUNTED_FEATURE
 from ffmcli.core.moments import Moments
 from ffmcli.core.rows import Block
 from ffmcli.core.splits import Split
@@ -61,6 +62,10 @@ def split_blocks(
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
     labels, clipped, weighted_rows, weight_squares = Moments(), Moments(), 0, 0.0
 
+    options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
+    spare = max(options.budget.room(0) - raw.id_bytes - raw.store.bytes_in_memory, 0) // 4
+    threads = min(options.thread_count, 1 + min(spare // size, 4 * raw.store.words // size))
+
     def training_rows() -> Iterator[Block]:
         nonlocal labels, clipped, weighted_rows, weight_squares
         for block, trains, _ in split_blocks(raw.store, split):
@@ -77,7 +82,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
                 clipped += Moments.of(values.clip(*np.partition(values, ranks)[ranks]), weights)
             yield block
 
-    vocabulary, field_masks, magnitudes = raw.interner.count_features(training_rows())
+    vocabulary, field_masks, magnitudes = raw.interner.count_features(training_rows(), threads)
     return DataStats(
         vocabulary, labels, raw.classes, ids_restart(vocabulary, field_masks), weighted_rows,
         find_large_values(vocabulary, magnitudes, labels.rows), clipped, weight_squares,

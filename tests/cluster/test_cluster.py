@@ -260,7 +260,7 @@ def disturb(client, monkeypatch, how, owner, name):
 @pytest.mark.parametrize(
     ("how", "stage"),
     [
-        ("close", "play"),
+        ("close", "run_round"),
         ("retire", "begin"),
         ("drain", "measure"),
         ("lifetime", "mix"),

@@ -1,16 +1,18 @@
 """The text reader, against a simple Python one."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, Log, fit, scores, write
+from helpers import SAMPLES, Log, ffm, fit, scores, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ffmcli.core.errors import DataError
 from ffmcli.core.workers import ordered_map
-from ffmcli.io.text import MAX_LINE_BYTES, Dialect, parse_text, whole_lines
+from ffmcli.io.text import Dialect, parse_text
+from ffmcli.io.text_chunks import MAX_LINE_BYTES, Chunk, SharedFile, stream_chunks
 from ffmcli.io.text_layout import RowFormat
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
@@ -42,10 +44,10 @@ def simple_parse(text):
 
 def our_parse(text, chunk_bytes, threads):
     def parse(chunk):
-        return parse_text(chunk[0], chunk[1], RowFormat(3, True), Dialect(), "", chunk[2])
+        return parse_text(chunk, RowFormat(3, True), Dialect())
 
     with open(write("data", text), "rb") as file:
-        for rows in ordered_map(parse, whole_lines(file, "", chunk_bytes, False), threads):
+        for rows in ordered_map(parse, stream_chunks(file, "", chunk_bytes, False), threads):
             for row in range(len(rows)):
                 own = slice(*rows.offsets[row : row + 2])
                 wholes = np.column_stack([rows.fields[own], rows.ids[own]]).ravel().tolist()
@@ -220,3 +222,48 @@ def test_limits_are_refused():
         fit(write("data", "1" + " 0:1:1" * (MAX_LINE_BYTES // 6 + 1)))
     with pytest.raises(DataError, match="65,535 fields"):
         fit(write("data", "".join(f"1 {field}:1:1\n" for field in range(65_536))))
+
+
+@given(
+    st.lists(st.sampled_from([b"\n", b"ab", b"c" * 40, b"\r\n", b"d" * 5000]), min_size=1),
+    st.sampled_from([7, 64, 6000]),
+    st.sampled_from([6000, 1 << 20]),
+)
+def test_a_shared_file_is_cut_as_a_stream_is(pieces, chunk_bytes, longest):
+    def listed(chunks):
+        try:
+            return [(*chunk.read(), chunk.first_line()) for chunk in chunks]
+        except DataError as error:
+            return str(error).partition(";")[0]
+
+    with open(write("data", b"".join(pieces)), "rb") as file:
+        shared = listed(SharedFile(file, "data", chunk_bytes, longest).chunks())
+        assert shared == listed(stream_chunks(file, "data", chunk_bytes, False, longest))
+
+
+def test_a_large_file_and_its_pipe_train_the_same_model():
+    text = "".join(f"{at % 7} 0:{at}:1 1:{at % 13}:1 # {'x' * 90}\n" for at in range(30_000))
+    flags = "--task", "regression", "--model", "fm", "-t", 1, "-s", 1
+    ffm("train", *flags, write("data", text), "from-file")
+    ffm("train", *flags, "-", "from-pipe", stdin=text)
+    assert Path("from-file").read_bytes() == Path("from-pipe").read_bytes()
+    with pytest.raises(DataError, match="data:30001: "):
+        fit(write("data", text + "1 0:x:1"), task="regression", threads=2)
+
+
+USUAL = st.from_regex(r"[0-9]{1,2}:[0-9]{1,9}:1", fullmatch=True)
+NEARLY_USUAL = st.text("0123456789:/;.x", min_size=1, max_size=14) | st.sampled_from(
+    ["1:2:10", "1::1", ":2:1", "123:4:1", "1:2:1\t3:4:1", "1:2:1\r", "1:2;:1", "1:2:2", "1;2:1"]
+)
+
+
+@given(st.lists(USUAL, max_size=20), NEARLY_USUAL, st.lists(USUAL, max_size=9))
+def test_the_quick_path_for_usual_entries_reads_as_the_general_one(before, odd, after):
+    """It needs text after the row, and a single space before each entry."""
+
+    def read(separator):
+        text = separator.join(["1", *before, odd, *after]) + "\n#" + " " * 99 + "\n"
+        rows = parse_text(Chunk.of("", text.encode(), 2, 1), RowFormat(3, True), Dialect())
+        return rows.ids.tolist(), rows.fields.tolist(), rows.values.tolist(), rows.bad is None
+
+    assert read(" ") == read("\t")

@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
     import ffmcli
     from ffmcli.api import Model
     from ffmcli.core.interner import Interner
-    from ffmcli.io import text
+    from ffmcli.io import text, text_chunks
     from ffmcli.model_io import libffm_model, model_file
     from ffmcli.model_io.exports import write_tsv
 
@@ -33,9 +33,9 @@ def read_text(content):
     """The first byte picks the dialect and the size of the chunks."""
     choice, stream = content[0] if content else 0, io.BytesIO(content[1:])
     dialect = text.Dialect(bool(choice & 1), bool(choice & 2), bool(choice & 2))
-    chunks = text.whole_lines(stream, "data", 4 << (choice >> 5) * 2, False)
+    chunks = text_chunks.stream_chunks(stream, "data", 4 << (choice >> 5) * 2)
     interner = Interner(dialect.names, bool(choice & 4))
-    for job in text.parse_jobs((("data", *chunk) for chunk in chunks), dialect):
+    for job in text.parse_jobs(chunks, dialect):
         rows = job()
         rows.format_errors(5)
         block = interner.pack(rows)

@@ -1,0 +1,35 @@
+"""Counting features and joining checksums give the same on any number of threads."""
+
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ffmcli.core.feature_counts import FeatureCounts
+from ffmcli.core.rows import Block
+from ffmcli.model_io.checksums import joined_crc32
+from ffmcli.native import packing
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_feature_counts(threads):
+    random = np.random.default_rng(0)
+    features, fields = random.integers([[300], [70]], size=(2, 2000)).astype(np.uint32)
+    values = random.choice([1, -3], 2000).astype(np.float32)
+    rows = Block(*packing.pack(np.arange(1001) * 2, features, fields, values, None, None, None))
+    counted = FeatureCounts.of(rows.slices(9), 300, 70, threads)
+    used, first = np.unique(features, return_index=True)
+    assert np.array_equal(counted.usage[:, 0], np.bincount(features))
+    assert np.array_equal(counted.excess, np.bincount(features, np.abs(values) - 1))
+    assert np.array_equal(counted.first_fields[used].astype(np.uint16), fields[first])
+    assert np.argsort(counted.first_uses).tolist() == list(dict.fromkeys(fields.tolist()))
+    masks = [sum({1 << int(f) for f in fields[features == at] if f < 64}) for at in range(300)]
+    assert counted.usage[:, 1].tolist() == masks
+
+
+@given(st.binary(max_size=99), st.binary(max_size=3000))
+def test_joined_checksums(first, second):
+    joined = joined_crc32(zlib.crc32(first), zlib.crc32(second), len(second))
+    assert joined == zlib.crc32(first + second)
