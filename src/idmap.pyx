@@ -81,6 +81,23 @@ cdef class HashTable:
         return self.slots[at].number
 
 
+cdef size_t find_direct(
+    const uint32_t* numbers, uint64_t beyond, const uint64_t* ids, uint32_t* indices, size_t total,
+    bint large,
+) noexcept nogil:
+    """Return how many ids are unknown. Each loop is so short that many lookups overlap."""
+    cdef size_t at, ahead = total - LOOKAHEAD if large and total > LOOKAHEAD else 0
+    cdef size_t unknown = 0
+    for at in range(ahead):
+        ffm_prefetch(numbers + (ids[at + LOOKAHEAD] & (beyond - 1)))
+        indices[at] = numbers[min(ids[at], beyond)] - 1
+    for at in range(ahead, total):
+        indices[at] = numbers[min(ids[at], beyond)] - 1
+    for at in range(total):
+        unknown += indices[at] == UNKNOWN
+    return unknown
+
+
 @cython.final
 cdef class IdMap:
     """Numbers ids in the order they are added.
@@ -112,11 +129,8 @@ cdef class IdMap:
         cdef const uint32_t* direct = table.direct
         cdef uint64_t beyond = table.mask + 1
         with nogil:
-            for at in range(total if direct else 0):
-                if large and at + LOOKAHEAD < total:
-                    ffm_prefetch(&direct[min(ids[at + LOOKAHEAD], beyond)])
-                number = direct[min(ids[at], beyond)]
-                indices[at], unknown = number - 1, unknown + (number == 0)
+            if direct:
+                unknown = find_direct(direct, beyond, &ids[0], &indices[0], total, large)
             for batch in range(0 if direct else (total + BATCH - 1) // BATCH):
                 # Most ids sit in their home slot. Trying only that, without a branch,
                 # lets the memory serve many lookups at once.

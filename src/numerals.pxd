@@ -6,21 +6,11 @@ from libc.stdio cimport snprintf
 from libc.stdlib cimport strtod
 from libc.string cimport memcpy
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define ffm_trailing_zeros(word) __builtin_ctzll(word)
-    #else
-    #include <intrin.h>
-    static __inline unsigned ffm_trailing_zeros(unsigned long long word) {
-        unsigned long position;
-        _BitScanForward64(&position, word);
-        return position;
-    }
-    #endif
-    """
-    unsigned trailing_zeros "ffm_trailing_zeros" (uint64_t word) nogil
-    const uint64_t ZEROS "0x3030303030303030ULL"  # the character 0, eight times
+cdef extern from "simd/digits.h" nogil:
+    const uint64_t ZEROS "FFM_ZEROS"
+    unsigned trailing_zeros "ffm_trailing_zeros" (uint64_t word)
+    uint64_t non_digits "ffm_non_digits" (uint64_t word)
+    uint64_t eight_digits "ffm_eight_digits" (uint64_t word)
 
 ctypedef const uint8_t* Text
 
@@ -47,18 +37,6 @@ cdef inline Text read_whole(Text start, uint64_t* result) noexcept nogil:
             at += 1
     result[0] = value
     return at
-
-
-cdef inline uint64_t non_digits(uint64_t word) noexcept nogil:
-    """Of eight bytes less ZEROS: a word whose lowest set bit is in the first one above 9."""
-    return ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
-
-
-cdef inline uint64_t eight_digits(uint64_t word) noexcept nogil:
-    """The number whose digits are these bytes, lowest first. Each step joins pairs of groups."""
-    word = (word * (1 + (10 << 8)) >> 8) & 0x00FF00FF00FF00FFULL
-    word = (word * (1 + (100 << 16)) >> 16) & 0x0000FFFF0000FFFFULL
-    return word * (1 + (10000ULL << 32)) >> 32
 
 
 cdef inline Text read_short_whole(Text start, uint64_t* result) noexcept nogil:

@@ -4,6 +4,7 @@ from libc.float cimport FLT_MAX
 from libc.math cimport NAN, fabs, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
 from kernel cimport ffm_prefetch
 from packed cimport (
@@ -89,6 +90,29 @@ cdef class Writer:
             unusual |= fields[at] == UNKNOWN
         return not unusual
 
+    cdef bint put_one_hot_rows(
+        self, const uint32_t[::1] features, const uint32_t[::1] fields, const float[::1] values,
+        const double[::1] labels, const float[::1] weights,
+    ) noexcept:
+        """Write all rows, if each has one known feature of value 1 in each of a run of fields."""
+        cdef size_t count = fields.shape[0], total = features.shape[0], at
+        cdef const uint32_t* known = &features[0]
+        cdef const float* ones = &values[0]
+        cdef int unusual = fields[0] + count > 65536
+        cdef Header header = Header(NAN, 1, <float>(1 / sqrt(count)), count, fields[0], 0)
+        with nogil:
+            for at in range(count):
+                unusual |= fields[at] != fields[0] + at
+            for at in range(total):
+                unusual |= (known[at] == UNKNOWN) | (ones[at] != 1)
+            for at in range(0 if unusual else total // count):
+                header.label = NAN if labels is None else labels[at]
+                header.weight = 1 if weights is None else weights[at]
+                (<Header*>self.row)[0], self.next_start[at] = header, self.row - self.first
+                memcpy(self.row + HEADER_WORDS, known + at * count, count * sizeof(uint32_t))
+                self.row += HEADER_WORDS + count
+        return not unusual
+
     cdef inline void finish(
         self, uint32_t count, double label, float weight, float inverse_length
     ) noexcept nogil:
@@ -113,16 +137,21 @@ def pack(
     const float[::1] weights,
     const uint32_t[::1] pools,
 ):
-    """Return words, row starts and the number of unseen entries. Zeros are no entries."""
+    """Return words, row starts and the number of unseen entries. Zeros are no entries.
+
+    `fields` may be only the start of a pattern that repeats.
+    """
     cdef Py_ssize_t rows = offsets.shape[0] - 1, row
     cdef int64_t entry, first, end, longest = 0
     cdef uint32_t count
     cdef double squares
     cdef bint has_fields = fields is not None
+    cdef Py_ssize_t period = fields.shape[0] if has_fields else 0
     if (
         rows < 0 or offsets[0] < 0 or offsets[rows] > features.shape[0]
         or values.shape[0] != features.shape[0]
-        or (has_fields and fields.shape[0] != features.shape[0])
+        or (has_fields and features.shape[0] % max(period, 1))
+        or (has_fields and (period == 0) != (features.shape[0] == 0))
         or (labels is not None and labels.shape[0] != rows)
         or (weights is not None and weights.shape[0] != rows)
     ):
@@ -133,6 +162,11 @@ def pack(
         longest = max(longest, offsets[row + 1] - offsets[row])
     cdef Writer writer = Writer(rows, features.shape[0], longest, has_fields)
     writer.use_pools(pools)
+    if 0 < period < features.shape[0]:
+        if longest == period and offsets[rows] - offsets[0] == rows * period == features.shape[0]:
+            if writer.put_one_hot_rows(features, fields, values, labels, weights):
+                return writer.result()
+        fields = np.tile(fields, features.shape[0] // period)
     with nogil:
         for row in range(rows):
             first, end = offsets[row], offsets[row + 1]

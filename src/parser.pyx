@@ -2,23 +2,19 @@
 cimport cython
 from libc.float cimport FLT_MAX
 from libc.math cimport NAN, fabs
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
-from libc.string cimport memchr, memcpy
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memchr
 
 from hashing cimport hash_name
-from numerals cimport (
-    ZEROS, Text, eight_digits, is_digit, non_digits, read_decimal, read_short_whole, read_whole,
-    trailing_zeros,
-)
+from numerals cimport Text, read_decimal, read_short_whole, read_whole
 
 import numpy as np
 
-cdef extern from "simd/separators.h" nogil:
-    uint64_t ffm_separators(const uint8_t* text)
+cdef extern from "simd/plain_entries.h" nogil:
+    void ffm_prepare_plain_entries()
+    size_t ffm_read_plain_entries(Text* position, Text end, uint64_t* fields, uint64_t* ids)
 
-cdef enum:
-    WINDOW_BYTES = 64
-    LOOK_BEYOND = 16  # what `read_plain_entry` may look at, past a newline too
+ffm_prepare_plain_entries()
 
 
 def count_lines(const uint8_t[::1] text):
@@ -72,54 +68,6 @@ cdef inline Text read_key(Text start, bint named, uint64_t* key) noexcept nogil:
     return at if at > start else NULL
 
 
-cdef inline bint read_plain_entry(Text at, Text end, uint64_t* field, uint64_t* key) noexcept nogil:
-    """Read the usual kind of entry, as in `12:345678:1`, with few branches."""
-    cdef uint64_t word, length
-    cdef uint16_t tail
-    cdef bint valid = is_digit(at[0])
-    field[0] = at[0] - c"0"
-    if at[1] != c":":
-        valid &= is_digit(at[1]) & (at[2] == c":")
-        field[0] = field[0] * 10 + (at[1] - c"0")
-        at += 1
-    length = end - at - 4  # of the id
-    if length - 1 >= 8:
-        return False
-    memcpy(&word, at + 2, 8)
-    memcpy(&tail, end - 2, 2)
-    word = (word ^ ZEROS) << (64 - 8 * length)
-    key[0] = eight_digits(word)
-    return valid & (tail == c":" + (c"1" << 8)) & (non_digits(word) == 0)
-
-
-cdef inline size_t read_plain_entries(
-    Text* position, Text end, uint64_t* fields, uint64_t* ids
-) noexcept nogil:
-    """Read while entries are of the usual kind; return how many, and advance `position`.
-
-    Their ends are found first, so that the processor can work on several entries at once.
-    """
-    cdef Text start = position[0], window = start, stop
-    cdef size_t count = 0
-    cdef uint64_t separators
-    while end - window >= WINDOW_BYTES + LOOK_BEYOND:
-        separators = ffm_separators(window)
-        while separators:
-            stop = window + trailing_zeros(separators)
-            if not read_plain_entry(start, stop, &fields[count], &ids[count]):
-                break
-            if stop[0] != c" ":
-                if stop[0] == c"\n":
-                    start, count = stop, count + 1
-                break
-            start, count, separators = stop + 1, count + 1, separators & (separators - 1)
-        if separators:
-            break
-        window += WINDOW_BYTES
-    position[0] = start
-    return count
-
-
 cdef inline Text read_float(Text at, float* result) noexcept nogil:
     cdef double number
     if at[0] == c"1" and at[1] <= c" ":
@@ -165,7 +113,7 @@ cdef class Parser:
         cdef Text start = skip_blanks(at), end = self.end
         cdef size_t plain, each
         if parts == 3 and not named:
-            plain = read_plain_entries(&start, end, fields + entry, ids + entry)
+            plain = ffm_read_plain_entries(&start, end, fields + entry, ids + entry)
             for each in range(entry, entry + plain):
                 values[each] = 1
             entry += plain
@@ -215,7 +163,7 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
     """
     if not text.endswith(b"\n") or not 1 <= parts <= 3:
         raise ValueError("the text must end in a newline, and entries have 1 to 3 parts")
-    cdef size_t room = len(text) // (2 * parts) + 1
+    cdef size_t room = len(text) // (2 * parts) + 2
     keys = np.empty((3 if named else 2, room), np.uint64)
     by_row = np.empty((3, lines + 1), np.int64)
     values, labels = np.empty(room, np.float32), np.empty(lines)

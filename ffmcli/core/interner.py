@@ -64,7 +64,7 @@ class Interner:
         fields = None
         if rows.fields is not None:
             pattern = rows.field_pattern()
-            fields = rows.repeated(self.fields.number(pattern, pattern, words(0)))
+            fields = self.fields.number(pattern, pattern, words(0))
             check_field_count(len(self.fields.map))
         keys = keys_of(rows.ids, rows.fields, self.per_field_ids)
         features = self.features.number(keys, rows.ids, words(1))

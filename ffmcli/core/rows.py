@@ -47,11 +47,6 @@ class Rows:
         repeats = count and len(fields) % count == 0 and len(fields) > FEW_ENTRIES
         return fields[:count] if repeats and (fields[count:] == fields[:-count]).all() else fields
 
-    def repeated(self, by_pattern: U32) -> U32:
-        """From a value for each member of `field_pattern` to one for each entry."""
-        whole = len(by_pattern) == len(self.ids)
-        return by_pattern if whole else np.tile(by_pattern, len(self.ids) // len(by_pattern))
-
     def take(self: Self, part: slice) -> Self:
         """Consecutive rows, which remember where in the whole they began."""
         first, entries = part.start, slice(*self.offsets[[part.start, part.stop]])

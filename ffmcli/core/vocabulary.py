@@ -108,9 +108,7 @@ class Vocabulary:
             *packing.pack(
                 rows.offsets,
                 self.find(rows),
-                None
-                if fields is None
-                else rows.repeated(self.field_map.find(rows.field_pattern())[0]),
+                None if fields is None else self.field_map.find(rows.field_pattern())[0],
                 rows.values,
                 rows.labels,
                 rows.weights,

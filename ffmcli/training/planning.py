@@ -15,6 +15,7 @@ from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request, format_option
 from ffmcli.training.stats import DataStats
 
+FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 SHOWN = ("model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators")
 
 
@@ -35,6 +36,7 @@ def make_plan(
     if settings.task.scales_target and not growth.is_repeat:
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
     before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
+    pools = pools_of(vocabulary, now)
     return Plan(
         settings,
         vocabulary,
@@ -47,7 +49,7 @@ def make_plan(
         rare=rare if table_counts is None else table_counts,
         labels=labels,
         has_outliers=has_outliers,
-        mean_pools=pools_of(vocabulary, now)[: None if settings.unseen == "mean" else 0],
+        mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
     )
 
