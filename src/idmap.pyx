@@ -22,7 +22,7 @@ cdef packed struct Slot:
 
 
 @cython.final
-cdef class Table:
+cdef class HashTable:
     """Small ids index an array, which stays in the cache. Others use open addressing."""
 
     cdef object storage
@@ -81,6 +81,23 @@ cdef class Table:
         return self.slots[at].number
 
 
+cdef size_t find_direct(
+    const uint32_t* numbers, uint64_t beyond, const uint64_t* ids, uint32_t* indices, size_t total,
+    bint large,
+) noexcept nogil:
+    """Return how many ids are unknown. Each loop is so short that many lookups overlap."""
+    cdef size_t at, ahead = total - LOOKAHEAD if large and total > LOOKAHEAD else 0
+    cdef size_t unknown = 0
+    for at in range(ahead):
+        ffm_prefetch(numbers + (ids[at + LOOKAHEAD] & (beyond - 1)))
+        indices[at] = numbers[min(ids[at], beyond)] - 1
+    for at in range(ahead, total):
+        indices[at] = numbers[min(ids[at], beyond)] - 1
+    for at in range(total):
+        unknown += indices[at] == UNKNOWN
+    return unknown
+
+
 @cython.final
 cdef class IdMap:
     """Numbers ids in the order they are added.
@@ -89,19 +106,19 @@ cdef class IdMap:
     that is being added, but never get a wrong index.
     """
 
-    cdef Table table
+    cdef HashTable table
     cdef size_t count
     cdef uint64_t largest
 
     def __init__(self):
-        self.table = Table(0, 0)
+        self.table = HashTable(0, 0)
 
     def __len__(self):
         return self.count
 
     def find(self, const uint64_t[::1] ids):
         """Return each id's index, or UNKNOWN, and how many were unknown."""
-        cdef Table table = self.table  # stays alive here if `add` replaces it
+        cdef HashTable table = self.table  # stays alive here if `add` replaces it
         cdef size_t at, total = ids.shape[0], unknown = 0, misses, batch, miss
         cdef bint large = table.mask > CACHED_SLOTS, hit
         cdef size_t[BATCH + 1] missed
@@ -112,11 +129,8 @@ cdef class IdMap:
         cdef const uint32_t* direct = table.direct
         cdef uint64_t beyond = table.mask + 1
         with nogil:
-            for at in range(total if direct else 0):
-                if large and at + LOOKAHEAD < total:
-                    ffm_prefetch(&direct[min(ids[at + LOOKAHEAD], beyond)])
-                number = direct[min(ids[at], beyond)]
-                indices[at], unknown = number - 1, unknown + (number == 0)
+            if direct:
+                unknown = find_direct(direct, beyond, &ids[0], &indices[0], total, large)
             for batch in range(0 if direct else (total + BATCH - 1) // BATCH):
                 # Most ids sit in their home slot. Trying only that, without a branch,
                 # lets the memory serve many lookups at once.
@@ -167,7 +181,7 @@ cdef class IdMap:
         return result[:added]
 
     cdef grow(self, size_t entries):
-        cdef Table larger = Table(entries + 1, self.largest), old = self.table
+        cdef HashTable larger = HashTable(entries + 1, self.largest), old = self.table
         cdef uint64_t at
         cdef uint32_t number
         cdef int late

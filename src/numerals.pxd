@@ -6,20 +6,11 @@ from libc.stdio cimport snprintf
 from libc.stdlib cimport strtod
 from libc.string cimport memcpy
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define ffm_trailing_zeros(word) __builtin_ctzll(word)
-    #else
-    #include <intrin.h>
-    static __inline unsigned ffm_trailing_zeros(unsigned long long word) {
-        unsigned long position;
-        _BitScanForward64(&position, word);
-        return position;
-    }
-    #endif
-    """
-    unsigned trailing_zeros "ffm_trailing_zeros" (uint64_t word) nogil
+cdef extern from "simd/digits.h" nogil:
+    const uint64_t ZEROS "FFM_ZEROS"
+    unsigned trailing_zeros "ffm_trailing_zeros" (uint64_t word)
+    uint64_t non_digits "ffm_non_digits" (uint64_t word)
+    uint64_t eight_digits "ffm_eight_digits" (uint64_t word)
 
 ctypedef const uint8_t* Text
 
@@ -52,15 +43,12 @@ cdef inline Text read_short_whole(Text start, uint64_t* result) noexcept nogil:
     """`read_whole` without a branch for each digit. Eight bytes must be readable."""
     cdef uint64_t word, others
     memcpy(&word, start, 8)
-    word ^= 0x3030303030303030ULL
-    others = ((word + 0x7676767676767676ULL) | word) & 0x8080808080808080ULL
+    word ^= ZEROS
+    others = non_digits(word)
     if not others or others & 0x80:
         return read_whole(start, result)
     cdef uint64_t length = trailing_zeros(others) >> 3  # up to the first byte that is no digit
-    word <<= 64 - 8 * length
-    word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FFULL
-    word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFFULL
-    result[0] = (word * 10000 + (word >> 32)) & 0xFFFFFFFFULL
+    result[0] = eight_digits(word << (64 - 8 * length))
     return start + length
 
 

@@ -6,12 +6,15 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr
 
 from hashing cimport hash_name
-from numerals cimport Text, is_digit, read_decimal, read_short_whole, read_whole
+from numerals cimport Text, read_decimal, read_short_whole, read_whole
 
 import numpy as np
 
-cdef enum:
-    PLAIN_BYTES = 11  # what `read_plain_entry` may look at, past a newline too
+cdef extern from "simd/plain_entries.h" nogil:
+    void ffm_prepare_plain_entries()
+    size_t ffm_read_plain_entries(Text* position, Text end, uint64_t* fields, uint64_t* ids)
+
+ffm_prepare_plain_entries()
 
 
 def count_lines(const uint8_t[::1] text):
@@ -65,18 +68,6 @@ cdef inline Text read_key(Text start, bint named, uint64_t* key) noexcept nogil:
     return at if at > start else NULL
 
 
-cdef inline Text read_plain_entry(Text at, uint64_t* field, uint64_t* key) noexcept nogil:
-    """Read the usual kind of entry, as in `12:345678:1 `, with few branches; else return NULL."""
-    if not is_digit(at[0]):
-        return NULL
-    field[0] = at[0] - c"0"
-    if is_digit(at[1]):
-        field[0] = field[0] * 10 + (at[1] - c"0")
-        at += 1
-    at = read_short_whole(at + 2, key) if at[1] == c":" else NULL
-    return at + 3 if at and at[0] == c":" and at[1] == c"1" and at[2] == c" " else NULL
-
-
 cdef inline Text read_float(Text at, float* result) noexcept nogil:
     cdef double number
     if at[0] == c"1" and at[1] <= c" ":
@@ -120,12 +111,12 @@ cdef class Parser:
         cdef uint64_t* fields = self.fields
         cdef float* values = self.values
         cdef Text start = skip_blanks(at), end = self.end
-        while parts == 3 and not named and end - start >= PLAIN_BYTES:
-            at = read_plain_entry(start, &fields[entry], &ids[entry])
-            if not at:
-                break
-            values[entry] = 1
-            entry, start = entry + 1, at
+        cdef size_t plain, each
+        if parts == 3 and not named:
+            plain = ffm_read_plain_entries(&start, end, fields + entry, ids + entry)
+            for each in range(entry, entry + plain):
+                values[each] = 1
+            entry += plain
         start = skip_blanks(start)
         while not ends_row(start[0]):
             at = start
@@ -172,7 +163,7 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
     """
     if not text.endswith(b"\n") or not 1 <= parts <= 3:
         raise ValueError("the text must end in a newline, and entries have 1 to 3 parts")
-    cdef size_t room = len(text) // (2 * parts) + 1
+    cdef size_t room = len(text) // (2 * parts) + 2
     keys = np.empty((3 if named else 2, room), np.uint64)
     by_row = np.empty((3, lines + 1), np.int64)
     values, labels = np.empty(room, np.float32), np.empty(lines)

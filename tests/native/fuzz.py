@@ -17,8 +17,9 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
     import ffmcli
     from ffmcli.api import Model
     from ffmcli.core.interner import Interner
-    from ffmcli.formats import libffm_model, model_file, text
-    from ffmcli.formats.exports import write_tsv
+    from ffmcli.io import text, text_chunks
+    from ffmcli.model_io import libffm_model, model_file
+    from ffmcli.model_io.exports import write_tsv
 
 ROWS = ["1 0:1:1 1:2:0.5 1:3:1 2:9:-2e0", "0 2:4:1 0:1:1", "1:2 1:18446744073709551615:1", "0"]
 TEXTS = ["\n".join(ROWS), "+1 3:.5 7:1e-3\r\n-1\t4:1 # x", "\ufeff1 2 3\n\n0 4", "1 u:ann:1 i:up:2"]
@@ -32,13 +33,13 @@ def read_text(content):
     """The first byte picks the dialect and the size of the chunks."""
     choice, stream = content[0] if content else 0, io.BytesIO(content[1:])
     dialect = text.Dialect(bool(choice & 1), bool(choice & 2), bool(choice & 2))
-    chunks = text.whole_lines(stream, "data", 4 << (choice >> 5) * 2, False)
+    chunks = text_chunks.stream_chunks(stream, "data", 4 << (choice >> 5) * 2)
     interner = Interner(dialect.names, bool(choice & 4))
-    for job in text.parse_jobs((("data", *chunk) for chunk in chunks), dialect):
+    for job in text.parse_jobs(chunks, dialect):
         rows = job()
-        rows.spell_complaints(5)
+        rows.format_errors(5)
         block = interner.pack(rows)
-        interner.renumbering(interner.census([block])[0])(block)
+        interner.renumbering(interner.count_features([block])[0])(block)
 
 
 def read_model(content):
@@ -83,6 +84,7 @@ def main():
     corpus = Path(tempfile.mkdtemp(prefix=f"{reader}-", dir="."))
     for number, seed in enumerate(seeds(reader)):
         (corpus / str(number)).write_bytes(seed)
+    attempt(seed)  # so that late imports do not count against the time limit
     atheris.Setup([program, str(corpus), *flags], attempt)
     atheris.Fuzz()
 
