@@ -1,6 +1,5 @@
 # The row loop for 16-bit fixed-point weights: a part of rowloop.pyx. See simd/fixed.h.
 from libc.math cimport NAN, isfinite
-from libc.stdint cimport int16_t
 from libc.string cimport memcpy, memset
 
 from hashing cimport mix
@@ -40,16 +39,16 @@ cdef class FixedPointLearner(Learner):
 
     def __init__(
         self, records, bias, classes, copies, *, const float[::1] unit, float least_accumulator,
-        uint64_t seed, size_t span, **settings,
+        uint64_t seed, size_t span, size_t linear_at, **settings,
     ):
         cdef size_t width = settings["width"]
         if (
             not span or span % width or not unit.shape[0] or settings["rule"] == "weight"
-            or records.shape[1] % 8
+            or records.shape[1] % 8 or 2 * linear_at != span
         ):
             raise ValueError("these settings do not suit fixed-point weights")
         Learner.__init__(
-            self, records, bias, classes, copies, span=span // 2, linear_at=span // 2,
+            self, records, bias, classes, copies, span=linear_at, linear_at=linear_at,
             **settings | {"fp16": True},  # as far as sizes go
         )
         # The float kernel sees only widened records.
@@ -211,3 +210,22 @@ def shift_right(int16_t[:, :] weights, int bits):
             values = &weights[record, 0]
             for at in range(weights.shape[1]):
                 values[at] = (values[at] + nearly_half + ((values[at] >> bits) & 1)) >> bits
+
+
+def count_plain_rows(const uint32_t[::1] words, const int64_t[::1] starts):
+    """How many rows have only values of 1, and how many of those have no field twice."""
+    cdef uint32_t[::1] last_row = np.zeros(1 << 16, np.uint32)  # by field, counted from 1
+    cdef size_t at, entry, ones = 0, one_hot = 0
+    cdef bint repeats
+    cdef Row row
+    with nogil:
+        for at in range(<size_t>starts.shape[0]):
+            row, repeats = row_at(&words[starts[at]]), False
+            if row.values:
+                continue
+            for entry in range(row.count if row.fields else 0):
+                repeats |= last_row[row.fields[entry]] == at + 1
+                last_row[row.fields[entry]] = at + 1
+            ones += 1
+            one_hot += not repeats
+    return ones, one_hot

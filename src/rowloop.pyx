@@ -8,7 +8,7 @@ are bound by memory, so the records of the rows to come are prefetched meanwhile
 """
 cimport cython
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from kernel cimport (
@@ -521,8 +521,13 @@ cdef class Learner(Scorer):
 include "fixed_point.pxi"
 
 
+ctypedef fused Weight:
+    float
+    int16_t
+
+
 def group_means(
-    const float[:, ::1] table, const int64_t[::1] groups, const int64_t[::1] counts, size_t size
+    const Weight[:, ::1] table, const int64_t[::1] groups, const int64_t[::1] counts, size_t size
 ):
     """Return the mean of each group's rows, weighted by `counts`. Group -1 is left out."""
     if not table.shape[0] == groups.shape[0] == counts.shape[0]:
@@ -531,7 +536,7 @@ def group_means(
     cdef double[:, ::1] sums = result
     cdef double[::1] totals = weights
     cdef Py_ssize_t row, column
-    cdef const float* values
+    cdef const Weight* values
     cdef double* own
     cdef double count
     with nogil:

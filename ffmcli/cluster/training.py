@@ -113,7 +113,9 @@ def train_on(
     listener: Listener,
     old: Model | None = None,
 ) -> Model:
-    request = Request.of(options, valid is not None, old)
+    if options.precision == 16:
+        raise OptionError("--precision 16 does not work on a cluster, whose workers mix in 32 bits")
+    request = Request.of(options.updated(precision=32), valid is not None, old)
     options = request.options
     for name, instead in REFUSED.items():
         if getattr(options, name):

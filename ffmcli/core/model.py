@@ -10,6 +10,7 @@ import numpy as np
 from ffmcli.core.arrays import F32, F64, U32, Array
 from ffmcli.core.errors import OptionError
 from ffmcli.core.moments import Moments
+from ffmcli.core.packed_arrays import PackedVectors
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
@@ -45,6 +46,7 @@ class Weights:
     bias: F64  # outputs
     linear: F32  # features, outputs
     # Features, outputs, vectors, width. One accumulator a feature has the first two axes only.
+    # Fresh from training in 16 bits, these and the accumulators are `PackedArray`s.
     vectors: Array
 
 
@@ -81,7 +83,8 @@ class Model:
     @property
     def arrays(self) -> list[Array]:
         parts = filter(None, [self.weights, self.accumulators, self.resume and self.resume.weights])
-        return [array for part in parts for array in vars(part).values()]
+        arrays = (array for part in parts for array in vars(part).values())
+        return [each.stored if isinstance(each, PackedVectors) else each for each in arrays]
 
     @property
     def resident_bytes(self) -> int:
@@ -103,6 +106,8 @@ class Model:
     @cached_property
     def scorer(self) -> Scorer:
         vectors = self.weights.vectors
+        if isinstance(vectors, PackedVectors):
+            return vectors.scorer()
         features, outputs, count, width = vectors.shape
         return Scorer(
             vectors.reshape(features * outputs, count * width).view(np.uint8),

@@ -178,6 +178,11 @@ class ModelOptions(TaskOptions):
         "Default: feature for large models.",
         choices=("weight", "feature"),
     )  # fmt: skip
+    precision: int | None = option(
+        None, str, LEARNING,
+        "Bits of a vector's weights in training. Default: 16 for large models, where it is faster.",
+        choices={"16": 16, "32": 32},
+    )  # fmt: skip
     average: bool = option(
         False, bool, LEARNING, "Keep the weights' mean over an epoch, not their last value.",
         negatable=True,

@@ -1,19 +1,21 @@
-"""A model's weights as training keeps them. Only this module knows their layout.
+"""A model's weights as training keeps them. Only a table knows their layout.
 
 Each feature has one record for each output, so that a row touches few cache lines:
 
     vectors | their accumulators | linear weight | its accumulator | padding
 
 There is an accumulator for each weight, or one for all of the vectors, or none.
+`fixed_point` has the same table in 16 bits.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, U32, Array, pieces
+from ffmcli.core.arrays import F32, F64, I64, U32, Array, pieces
 from ffmcli.core.model import Model, ResumeWeights, Weights, row_loop_shape
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary, numbered
@@ -36,33 +38,38 @@ def aligned_zeros(*shape: int) -> F32:
 class RecordLayout:
     """In floats."""
 
-    span: int  # of the vectors
+    span: int  # the weights in the vectors, whatever their size
     linear_at: int
     stride: int
-
-    @classmethod
-    def of(cls, settings: Settings, fields: int) -> "RecordLayout":
-        span = settings.model.slot_count(fields) * settings.width
-        linear_at = span + {"weight": span, "feature": 1, "fixed": 0}[settings.rule]
-        used = linear_at + 2
-        unit = 4 if used <= 4 else 8 if used <= 2 * LINE_FLOATS else LINE_FLOATS
-        return cls(span, linear_at, -(-used // unit) * unit)
 
 
 class ParameterTable:
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         self.settings, self.vocabulary = settings, vocabulary
-        self._layout = RecordLayout.of(settings, len(vocabulary.field_ids))
+        self._layout = self.layout(settings, len(vocabulary.field_ids))
         self._records = aligned_zeros(len(vocabulary), settings.outputs, self._layout.stride)
         self._bias = np.zeros((2, settings.outputs))  # weights, accumulators
 
     @staticmethod
-    def feature_bytes(settings: Settings, fields: int) -> int:
-        return 4 * RecordLayout.of(settings, fields).stride * settings.outputs
+    def layout(settings: Settings, fields: int) -> RecordLayout:
+        span = settings.model.slot_count(fields) * settings.width
+        linear_at = span + {"weight": span, "feature": 1, "fixed": 0}[settings.rule]
+        used = linear_at + 2
+        unit = 4 if used <= 4 else 8 if used <= 2 * LINE_FLOATS else LINE_FLOATS
+        return RecordLayout(span, linear_at, -(-used // unit) * unit)
 
-    @staticmethod
-    def size(settings: Settings, vocabulary: Vocabulary) -> int:
-        return ParameterTable.feature_bytes(settings, len(vocabulary.field_ids)) * len(vocabulary)
+    @classmethod
+    def feature_bytes(cls, settings: Settings, fields: int) -> int:
+        return 4 * cls.layout(settings, fields).stride * settings.outputs
+
+    @classmethod
+    def size(cls, settings: Settings, vocabulary: Vocabulary) -> int:
+        return cls.feature_bytes(settings, len(vocabulary.field_ids)) * len(vocabulary)
+
+    @property
+    def saved_settings(self) -> Settings:
+        """With what the table itself has decided."""
+        return replace(self.settings, vector_unit=None)
 
     @property
     def memory(self) -> list[Array]:
@@ -87,22 +94,30 @@ class ParameterTable:
         vectors = self._vectors_at(span) if rule == "weight" else self._records[:, :, span]
         return Weights(self._bias[1], self._records[:, :, self._layout.linear_at + 1], vectors)
 
+    def _starting_bounds(self) -> tuple[float, float]:
+        high = self.settings.init_scale * math.sqrt(self.settings.target_scale)
+        return -high if self.settings.init_centred else 0, high
+
+    def _starting_accumulators(self) -> tuple[float, float]:
+        """Of the linear weights, and of the vectors."""
+        start = self.settings.accumulator_start
+        return start, start * self.settings.target_scale
+
+    def _draw(self, vectors: F32, features: slice, low: float, high: float) -> None:
+        settings, keys = self.settings, self.vocabulary.keys[features]
+        slots = settings.model.slot_ids(self.vocabulary.field_ids)
+        fill_vectors(vectors, keys, slots, settings.factors, settings.seed, low, high)
+
     def start(self, bias: float, threads: int) -> None:
         """Fill in the starting weights and accumulators."""
-        settings, weights, accumulators = self.settings, self.weights, self.accumulators
-        high = settings.init_scale * math.sqrt(settings.target_scale)
-        low = -high if settings.init_centred else 0
-        keys, slots = self.vocabulary.keys, settings.model.slot_ids(self.vocabulary.field_ids)
-        self._bias[0], self._bias[1] = bias, settings.accumulator_start
+        weights, sums = self.weights, self.accumulators
+        self._bias[0], self._bias[1] = bias, self.settings.accumulator_start
 
         def fill(part: slice) -> None:
-            fill_vectors(
-                weights.vectors[part], keys[part], slots, settings.factors, settings.seed, low, high
-            )
+            self._draw(weights.vectors[part], part, *self._starting_bounds())
             weights.linear[part] = 0
-            if accumulators:
-                accumulators.linear[part] = settings.accumulator_start
-                accumulators.vectors[part] = settings.accumulator_start * settings.target_scale
+            if sums:
+                sums.linear[part], sums.vectors[part] = self._starting_accumulators()
 
         run_all(fill, pieces(self._records), threads)
 
@@ -170,20 +185,29 @@ class ParameterTable:
         """Give features, one a field at most, the mean weights of their fields' entries."""
         if not len(features):
             return
-        vocabulary, layout, records = self.vocabulary, self._layout, self._records
+        vocabulary, weights = self.vocabulary, self.weights
         groups = np.full(max(len(vocabulary.field_ids), 1), -1, np.int64)
         groups[vocabulary.fields[features]] = np.arange(len(features))
-        flat, shape = records.reshape(len(records), -1), (-1, *records.shape[1:])
         with np.errstate(all="ignore"):
-            means = group_means(flat, groups[vocabulary.fields], vocabulary.counts, len(features))
-            for columns in (slice(layout.span), layout.linear_at):
-                records[features, :, columns] = means.reshape(shape)[:, :, columns]
+            vectors, linear = self._field_means(groups[vocabulary.fields], len(features))
+            weights.vectors[features] = vectors.reshape(len(features), *weights.vectors.shape[1:])
+            weights.linear[features] = linear
+
+    def _field_means(self, groups: I64, size: int) -> tuple[Array, Array]:
+        """Of the vectors, and of the linear weights."""
+        flat, layout = self._records.reshape(len(groups), -1), self._layout
+        means = group_means(flat, groups, self.vocabulary.counts, size)
+        means = means.reshape(size, *self._records.shape[1:])
+        return means[:, :, : layout.span], means[:, :, layout.linear_at]
 
     def add_to_average(self, now: "ParameterTable", points: int) -> None:
         """The first point is a copy, so that no rounding carries over from an earlier average."""
+        pairs = zip(vars(self.weights).values(), vars(now.weights).values(), strict=True)
         with np.errstate(all="ignore"):
-            for mean, values in zip(self.memory, now.memory, strict=True):
-                mean[:] = mean + (values - mean) / points if points > 1 else values
+            for means, values in pairs:
+                for part in pieces(means):
+                    mean, value = means[part], values[part]
+                    mean[:] = mean + (value - mean) / points if points > 1 else value
 
     # A cluster's shards mix their tables. What `read` gives may be added up, and written back.
 
@@ -213,11 +237,11 @@ class ParameterTable:
         # These factors make the steps those of a target of scale 1, in the target's own units.
         scale, adaptive = settings.target_scale, settings.optimizer.is_adaptive
         linear_rate = settings.learning_rate * settings.linear_rate_share * scale
-        return Learner(
-            self._records.reshape(-1, layout.stride),
-            self._bias,
-            np.array(settings.classes or [0], np.float64),
-            aligned_zeros(2, copied * settings.outputs, layout.stride),
+        return self._learner(
+            records=self._records.reshape(-1, layout.stride),
+            bias=self._bias,
+            classes=np.array(settings.classes or [0], np.float64),
+            copies=aligned_zeros(2, copied * settings.outputs, layout.stride),
             span=layout.span,
             linear_at=layout.linear_at,
             loss=settings.task.native_loss,
@@ -233,3 +257,6 @@ class ParameterTable:
             fp16=False,
             **row_loop_shape(settings),
         )
+
+    def _learner(self, copies: F32, **settings: Any) -> Learner:
+        return Learner(copies=copies, **settings)

@@ -67,6 +67,8 @@ KEYS = {
     "target_scale": Key(positive),
     "classes": Key(lambda labels: tuple(map(float, labels))),
     "unseen": Key(one_of("pool", "mean"), default="pool"),
+    "precision": Key(one_of(16, 32), default=32),
+    "vector_unit": Key(one_of(*(2.0**bits for bits in range(-50, 51))), default=None),
 }
 NEWEST_FORMAT = max(
     each.format_version
@@ -77,7 +79,7 @@ NEWEST_FORMAT = max(
 
 def settings_to_header(settings: Settings) -> dict[str, Any]:
     values = {name: getattr(settings, name) for name in KEYS}
-    return {name: str(v) if isinstance(v, Kind) else v for name, v in values.items()}
+    return {n: str(v) if isinstance(v, Kind) else v for n, v in values.items() if v is not None}
 
 
 def settings_from_header(header: Mapping[str, Any]) -> Settings:

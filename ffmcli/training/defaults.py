@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from ffmcli.core.model import Model
+from ffmcli.core.model import Model, kernel_name
 from ffmcli.core.moments import Moments
 from ffmcli.core.options import ModelOptions
 from ffmcli.core.parameters import ParameterTable
@@ -11,6 +11,10 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.training.request import SETTING_OPTIONS
 from ffmcli.training.stats import DataStats
+
+CACHE_BYTES = 64 << 20  # a larger model is bound by memory
+DIRECT_SHARE = 0.95
+FEWEST_ENTRIES, MOST_FM_ENTRIES = 12, 128  # in the mean row
 
 
 def rounded(value: float) -> float:
@@ -45,9 +49,32 @@ def choose_settings(
         "classes": stats.classes,
     }
     settings = Settings(**chosen | given)
-    is_large = ParameterTable.size(settings, vocabulary) > options.model.large_bytes
+    size = ParameterTable.size(settings, vocabulary)
+    if options.precision is None and size > CACHE_BYTES and options.accumulators != "weight":
+        settings = replace(settings, precision=16 if suits_16_bits(settings, stats) else 32)
+    if size > options.model.large_bytes or settings.precision == 16:
+        return replace(settings, accumulators=options.accumulators or "feature")
+    return settings
+
+
+def suits_16_bits(settings: Settings, stats: DataStats) -> bool:
+    """Whether nearly all rows go the kernels' direct way (src/simd/fixed.h), and gain by it.
+
+    The other way is slower than 32 bits. Without AdaGrad and unit rows, long steps often need it.
+    """
+    entries, model = stats.entries_per_row, settings.model
+    if model.is_field_aware:
+        direct, most_entries = stats.one_hot_rows, math.inf
+        fewest_entries = max(FEWEST_ENTRIES, 0.75 * len(stats.vocabulary.field_ids))
+    else:
+        direct, fewest_entries, most_entries = stats.unit_rows, FEWEST_ENTRIES, MOST_FM_ENTRIES
     return (
-        replace(settings, accumulators=options.accumulators or "feature") if is_large else settings
+        model.has_pairs
+        and settings.norm
+        and settings.optimizer.is_adaptive
+        and kernel_name() != "portable"
+        and direct >= DIRECT_SHARE * stats.labels.rows
+        and fewest_entries <= entries <= most_entries
     )
 
 

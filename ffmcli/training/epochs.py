@@ -21,6 +21,7 @@ Watcher = Callable[[Epoch, Solver], None]  # called after each epoch; it may rai
 MOST_CHECKING_THREADS = 8  # each has a temporary array
 FEWEST_JUDGED_ROWS = 50
 LEAST_GAIN = 0.002  # as a share of the constant's loss
+COARSE_UNIT = 2**-8  # of 16-bit weights, whose range is then 128
 
 
 def diverged(solver: Solver, what: str) -> TrainingError:
@@ -133,4 +134,9 @@ def run_epochs(
         warning = no_gain_warning(solver.measure_training_sample(), validated=False)
     if warning:
         listener.warn(warning)
+    if (model.settings.vector_unit or 0) > COARSE_UNIT * math.sqrt(model.settings.target_scale):
+        listener.warn(
+            "some weights are so large that 16 bits hold the others only coarsely; "
+            "try a smaller -r, values nearer to 1, or --precision 32"
+        )
     return model

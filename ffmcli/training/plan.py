@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ffmcli.core.arrays import U32
+from ffmcli.core.fixed_point import table_type
 from ffmcli.core.interner import Renumbering
 from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model, ResumeWeights
@@ -58,13 +59,13 @@ class Plan:
             table.set_to_field_means(self.mean_pools)
         weights = (average or table).weights
         return Model(
-            self.settings, self.vocabulary, weights, table.accumulators, epochs,
+            table.saved_settings, self.vocabulary, weights, table.accumulators, epochs,
             self.fingerprint, self.encoding, "", resume, self.rare, self.labels,
         )  # fmt: skip
 
     @property
     def model_bytes(self) -> int:
-        return ParameterTable.size(self.settings, self.vocabulary)
+        return table_type(self.settings).size(self.settings, self.vocabulary)
 
     @property
     def row_nanoseconds(self) -> float:

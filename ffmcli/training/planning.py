@@ -16,7 +16,10 @@ from ffmcli.training.request import Request, format_option
 from ffmcli.training.stats import DataStats
 
 FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
-SHOWN = ("model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators")
+SHOWN = (
+    "model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators",
+    "precision",
+)  # fmt: skip
 
 
 def make_plan(

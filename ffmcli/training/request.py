@@ -28,6 +28,16 @@ def check_combination(options: Options) -> None:
     for name in ("pos_weight", "negative_rate"):
         if getattr(options, name) != 1 and not options.task.has_positive_class:
             raise OptionError(f"{flag(name)} needs --task binary")
+    if options.precision == 16 and not options.model.has_pairs:
+        raise OptionError(f"--precision 16 is for vectors, and --model {options.model} has none")
+    if (
+        options.precision == 16
+        and options.accumulators == "weight"
+        and options.optimizer.is_adaptive
+    ):
+        raise OptionError(
+            "--precision 16 needs --accumulators feature, in a model that is continued too"
+        )
     if options.no_labels:
         raise OptionError("training needs labels, so --no-labels is only for predicting")
     options.task.chosen_metrics(options.metric)

@@ -15,6 +15,7 @@ from ffmcli.core.splits import Split
 from ffmcli.core.store import RowStore
 from ffmcli.core.tasks import Task
 from ffmcli.core.vocabulary import Vocabulary, merged
+from ffmcli.native.rowloop import count_plain_rows
 from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.large_values import LargeValues, find_large_values
 from ffmcli.training.raw_dataset import RawRows
@@ -33,6 +34,8 @@ class DataStats:
     large_values: tuple[LargeValues, ...]
     clipped_labels: Moments  # with each block's most extreme ones moved inwards
     weight_squares: float
+    unit_rows: int  # those whose values are all 1
+    one_hot_rows: int  # and that also have no field twice
 
     @property
     def mean_weight(self) -> float:
@@ -61,6 +64,7 @@ def split_blocks(
 
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
     labels, clipped, weighted_rows, weight_squares = Moments(), Moments(), 0, 0.0
+    plain_rows = np.zeros(2, np.int64)
 
     options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
     spare = max(options.budget.room(0) - raw.id_bytes - raw.store.bytes_in_memory, 0) // 4
@@ -71,6 +75,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
         for block, trains, _ in split_blocks(raw.store, split):
             block = block.take(trains)
             values, weights = block.targets()
+            plain_rows[:] += count_plain_rows(block.words, block.starts)
             labels += Moments.of(values, weights)
             weighted_rows += int(np.count_nonzero(weights))
             weight_squares += float(np.square(weights).sum())
@@ -86,6 +91,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
     return DataStats(
         vocabulary, labels, raw.classes, ids_restart(vocabulary, field_masks), weighted_rows,
         find_large_values(vocabulary, magnitudes, labels.rows), clipped, weight_squares,
+        *plain_rows.tolist(),
     )  # fmt: skip
 
 
@@ -99,6 +105,8 @@ def combined(all_stats: Sequence[DataStats]) -> DataStats:
         max((stats.large_values for stats in all_stats), key=len),
         sum((stats.clipped_labels for stats in all_stats), Moments()),
         sum(stats.weight_squares for stats in all_stats),
+        sum(stats.unit_rows for stats in all_stats),
+        sum(stats.one_hot_rows for stats in all_stats),
     )
 
 

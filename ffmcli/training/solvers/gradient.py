@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ffmcli.core.arrays import F64
+from ffmcli.core.fixed_point import table_type
 from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model
 from ffmcli.core.options import Resources
@@ -20,6 +21,7 @@ from ffmcli.training.solvers.hogwild import Hogwild
 from ffmcli.training.solvers.snapshot import Snapshot
 
 AVERAGED_POINTS = 16
+ROW_NUMBER_BITS = 40
 
 
 class GradientSolver(LocalSolver):
@@ -28,7 +30,7 @@ class GradientSolver(LocalSolver):
     ) -> None:
         super().__init__(plan, dataset, resources, room, old)
         self._served: Model | None = None
-        self._table = ParameterTable(plan.settings, plan.vocabulary)
+        self._table = table_type(plan.settings)(plan.settings, plan.vocabulary)
         self._table.start(plan.bias, resources.thread_count)
         if old:
             self._table.inherit(old, plan.weight_unit)
@@ -43,7 +45,8 @@ class GradientSolver(LocalSolver):
 
     @staticmethod
     def bytes_needed(settings: Settings, vocabulary: Vocabulary) -> int:
-        return ParameterTable.size(settings, vocabulary) * (2 if settings.average else 1)
+        average = ParameterTable.size(settings, vocabulary) * settings.average
+        return table_type(settings).size(settings, vocabulary) + average
 
     def model(self) -> Model:
         self._served = self._served or self.plan.model(self._table, self.epochs, self.average)
@@ -72,7 +75,8 @@ class GradientSolver(LocalSolver):
         for block in blocks:
             while len(block):
                 count = min(len(block), period - done % period)
-                for rows, sums in self.hogwild.learn(block.take(slice(count))):
+                position = (self.epochs << ROW_NUMBER_BITS) % 2**63 + done
+                for rows, sums in self.hogwild.learn(block.take(slice(count)), position):
                     done, totals = done + rows, totals + sums
                     if not np.isfinite(totals[0]):
                         return totals

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I32
+from ffmcli.core.arrays import F64, I32, spans
 from ffmcli.core.memory import Budget
 from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.rows import Block
@@ -30,7 +30,7 @@ SERIAL_ROWS = 512
 SHORTEST_INTERVAL = 4  # merging more often costs more than sharing
 
 
-def probe(learner: Learner, block: Block) -> tuple[int, F64, float]:
+def probe(learner: Learner, block: Block, position: int = 0) -> tuple[int, F64, float]:
     """Learn from the block's first rows.
 
     Return their number, their summed loss and weight, and how many rows may go unseen.
@@ -42,7 +42,8 @@ def probe(learner: Learner, block: Block) -> tuple[int, F64, float]:
     before = learner.gradients(block.words, watched)
     with np.errstate(all="ignore"):
         for group in block.take(slice(learned)).slices(learned // PROBE_GROUPS):
-            totals += learner.learn(group.words, group.starts)
+            totals += learner.learn(group.words, group.starts, position)
+            position += len(group)
             after = learner.gradients(block.words, watched)
             changes += np.square(after - before).sum() / len(group)  # steps add up in squares
             squares += np.square(before).sum()
@@ -82,31 +83,33 @@ class Hogwild:
         self.sharing = Sharing.within(1, 1, self.frequencies)
         self.learned = self.next_probe = 0  # in rows of this run
 
-    def learn(self, block: Block) -> Iterator[tuple[int, F64]]:
+    def learn(self, block: Block, position: int = 0) -> Iterator[tuple[int, F64]]:
         """Yield numbers of rows as they are done, each with their summed loss and weight.
 
+        The rows are numbered from `position`, which seeds the rounding of 16-bit weights.
         Steps shrink as training goes on, so it probes again whenever its rows have doubled.
         """
         while len(block):
             count, due = len(block), self.next_probe - self.learned
             serial = 0 if self.plan.settings.average else self.sharing.serial_rows
             if len(self.learners) > 1 and due <= 0 and count >= PROBE_ROWS[0]:
-                count, sums, tolerance = probe(self.learners[0], block)
+                count, sums, tolerance = probe(self.learners[0], block, position)
                 self.next_probe = 2 * self.learned + 4 * count
                 threads = self.plan.threads_for(self.next_probe - self.learned, len(self.learners))
                 self.sharing = Sharing.within(tolerance, threads, self.frequencies)
                 yield count, sums
             elif count > serial:
                 count = min(count - serial, due if due > 0 else count)
-                yield from self.run(block.take(slice(count)), self.sharing)
+                yield from self.run(block.take(slice(count)), self.sharing, position)
             else:
-                yield from self.run(block, replace(self.sharing, threads=1))
+                yield from self.run(block, replace(self.sharing, threads=1), position)
             block, self.learned = block.take(slice(count, None)), self.learned + count
+            position += count
 
-    def slices(self, block: Block, threads: int) -> Iterator[Block]:
-        return block.slices(min(self.plan.slice_rows, -(-len(block) // (2 * threads))))
+    def slices(self, block: Block, threads: int) -> Iterator[slice]:
+        return spans(len(block), min(self.plan.slice_rows, -(-len(block) // (2 * threads))))
 
-    def run(self, block: Block, sharing: Sharing) -> Iterator[tuple[int, F64]]:
+    def run(self, block: Block, sharing: Sharing, position: int = 0) -> Iterator[tuple[int, F64]]:
         learners = self.learners[: sharing.threads]
         idle: queue.SimpleQueue[Learner] = queue.SimpleQueue()
         for learner in learners:
@@ -114,10 +117,12 @@ class Hogwild:
                 learner.use_copies(sharing.bias_interval, sharing.intervals)
             idle.put(learner)
 
-        def learn_slice(rows: Block) -> tuple[int, F64]:
-            learner = idle.get()
+        def learn_slice(part: slice) -> tuple[int, F64]:
+            learner, starts = idle.get(), block.starts[part]
             try:
-                return len(rows), np.array(learner.learn(rows.words, rows.starts))
+                return len(starts), np.array(
+                    learner.learn(block.words, starts, position + part.start)
+                )
             finally:
                 idle.put(learner)
 

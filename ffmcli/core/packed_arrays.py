@@ -1,0 +1,48 @@
+"""Arrays that are stored in 16 bits, and read and written as float32, a part at a time."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from ffmcli.core.arrays import F32, Array
+from ffmcli.native.rowloop import Scorer
+
+
+class PackedArray(ABC):
+    """Indexing gives a float32 copy. The shape and sizes are those of the floats."""
+
+    dtype, itemsize = np.dtype(np.float32), 4
+
+    def __init__(self, stored: Array) -> None:
+        self.stored = stored
+        self.shape, self.ndim, self.size = stored.shape, stored.ndim, stored.size
+        self.nbytes = self.size * self.itemsize
+
+    @abstractmethod
+    def __getitem__(self, index: Any) -> F32: ...
+
+    @abstractmethod
+    def __setitem__(self, index: Any, values: Array | float) -> None: ...
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self[:],)
+
+
+class Bfloat16Array(PackedArray):
+    """`stored` holds the high halves of the floats."""
+
+    def __getitem__(self, index: Any) -> F32:
+        return (self.stored[index].astype(np.uint32) << 16).view(np.float32)
+
+    def __setitem__(self, index: Any, values: Array | float) -> None:
+        self.stored[index] = (np.asarray(values, np.float32).view(np.uint32) + 0x8000) >> 16
+
+
+class PackedVectors(PackedArray):
+    @abstractmethod
+    def scorer(self) -> Scorer:
+        """For the model that these belong to. It reads them as they are stored."""
