@@ -31,6 +31,7 @@ def run(command: Sequence[object], folder: Path) -> Run:
                 while file.read(1 << 20):
                     pass
     words = [str(word) for word in command]
+    os.sync()  # so that writing back an earlier run's model does not slow this one
     started = time.perf_counter()
     with subprocess.Popen(
         words,
@@ -70,7 +71,8 @@ def in_turns(jobs: dict[str, tuple[Callable[[], Figures], int]]) -> dict[str, Fi
     results: dict[str, list[Figures]] = {name: [] for name in jobs}
     for _, name in sorted(turns):
         results[name].append(jobs[name][0]())
-        print(f"  {name}: {json.dumps(results[name][-1])}", file=sys.stderr, flush=True)
+        shown = {figure: value for figure, value in results[name][-1].items() if " " not in figure}
+        print(f"  {name}: {json.dumps(shown)}", file=sys.stderr, flush=True)
     return {
         name: {figure: statistics.median(each[figure] for each in runs) for figure in runs[0]}
         for name, runs in results.items()

@@ -1,8 +1,8 @@
 """Runs an `ffm` command, and prints the processor seconds of its work that only one thread can do.
 
 That is all the time of the main thread, start-up included, plus the time that other threads spend
-holding one of our locks. Give it `-s` above 1, so that the main thread keeps no other work. Time that
-the workers spend in Python outside those locks, and so under its global lock, is not counted.
+holding one of our locks. Give it `-s` above 1, so that the main thread keeps no other work. Time
+that the workers spend in Python outside those locks, and so under its global lock, is not counted.
 """
 
 import atexit

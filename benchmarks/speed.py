@@ -1,17 +1,18 @@
-"""Times ffm beside libffm and xLearn. Prints Markdown tables; progress goes to standard error."""
+"""Times ffm beside libffm, xLearn and an earlier release. Prints Markdown tables."""
 
 import argparse
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from measure import FFM, Figures, hardware, in_turns, print_table, ratio, run, timed
-from trainers import Job
+from trainers import Job, seconds_to_reach
 
 HERE = Path(__file__).resolve().parent
-SECTIONS = ("ffm", "fm", "predict", "read", "shapes", "threads", "large", "drop-in")
+SECTIONS = ("ffm", "fm", "predict", "read", "serial", "shapes", "threads", "large", "drop-in")
 
 
 class Benchmark:
@@ -29,6 +30,8 @@ class Benchmark:
 
     def side_by_side(self, job: Job) -> dict[str, Figures]:
         args, jobs = self.args, {"ffm": (job.ours, self.args.rounds)}
+        if args.release:
+            jobs["release"] = partial(job.ours, python=args.release), args.rounds
         if args.libffm and job.model == "ffm":
             jobs["libffm"] = partial(job.libffm, args.libffm / "ffm-train"), args.peer_rounds
         if args.xlearn:
@@ -48,13 +51,15 @@ class Benchmark:
             results = self.side_by_side(job)
             work = f"{model.upper()}, k = {factors}, -s {threads}"
             self.bars[work] = {tool: each["seconds"] for tool, each in results.items()}
+            peer = results.get("libffm") or results.get("xLearn") or results["ffm"]
             rows += [
                 [work, tool, f"{each['seconds']:.1f}", ratio(each, results["ffm"], "seconds"),
                  f"{each['epoch']:.2f}", f"{each['peak_mb']:,.0f}", f"{each['model_mb']:,.0f}",
-                 f"{each['loss']:.4f}"]
+                 f"{each['loss']:.4f}", seconds_to_reach(peer["loss"], each)]
                 for tool, each in results.items()
             ]  # fmt: skip
         figures = ["Seconds", "Ratio", "An epoch", "Peak MB", "Model MB", "Best loss"]
+        figures.append("Seconds to the peer's best loss")
         print_table(["Work", "Tool", *figures], rows)
 
     def predict(self) -> None:
@@ -67,6 +72,14 @@ class Benchmark:
             "ffm predict -s 2": (partial(ours, self.data, "ffm.model", "out"), self.args.rounds),
             "ffm predict, one row": (partial(ours, one_row, "ffm.model", "out"), 9),
         }
+        if release := self.args.release:
+            job.ours(python=release)
+            theirs = partial(self.timed, release, *FFM[1:], "predict", "-s", 2)
+            jobs["release, -s 2"] = (
+                partial(theirs, self.data, "release.model", "out"),
+                self.args.rounds,
+            )
+            jobs["release, one row"] = partial(theirs, one_row, "release.model", "out"), 9
         if self.args.libffm:
             job.libffm(self.args.libffm / "ffm-train")
             command = self.args.libffm / "ffm-predict", self.data, "libffm.model", "out"
@@ -82,13 +95,34 @@ class Benchmark:
         )  # fmt: skip
 
     def read(self) -> None:
-        def rate(threads: int) -> Figures:
-            result = run([sys.executable, HERE / "reading.py", self.data, threads], self.folder)
+        def rate(python: object, threads: int) -> Figures:
+            result = run([python, HERE / "reading.py", self.data, threads], self.folder)
             return {"rate": self.data.stat().st_size / 1e6 / float(result.output)}
 
-        results = in_turns({f"-s {threads}": (partial(rate, threads), 5) for threads in (1, 2)})
+        pythons = {"ffm": sys.executable, "release": self.args.release}
+        results = in_turns({
+            f"{name}, -s {threads}": (partial(rate, python, threads), 9)
+            for threads in (1, 2) for name, python in pythons.items() if python
+        })  # fmt: skip
         print_table(
             ["Reading", "MB/s"], [[name, f"{r['rate']:.0f}"] for name, r in results.items()]
+        )
+
+    def serial(self) -> None:
+        """The share is of the run on one thread, as Amdahl's law has it."""
+        job = Job(self.data, self.folder, 2, valid=self.valid)
+
+        def measure() -> Figures:
+            (self.folder / "ffm.model").unlink(missing_ok=True)
+            command = [sys.executable, HERE / "serial.py", "train", *job.libffm_flags()]
+            output = run([*command, self.data, "ffm.model"], self.folder).output
+            return {"seconds": float(output.split()[-1])}
+
+        alone = self.bars.get("FFM, k = 4, -s 1", {}).get("ffm")
+        alone = alone or replace(job, threads=1).ours()["seconds"]
+        seconds = in_turns({"serial": (measure, self.args.rounds)})["serial"]["seconds"]
+        print_table(
+            ["Serial seconds", "Share of -s 1"], [[f"{seconds:.2f}", f"{seconds / alone:.1%}"]]
         )
 
     def shapes(self) -> None:
@@ -107,7 +141,8 @@ class Benchmark:
         table = []
         for name, job in jobs.items():
             results = self.side_by_side(job)
-            best = min(list(results.values())[1:] or [results["ffm"]], key=lambda r: r["epoch"])
+            peers = [each for tool, each in results.items() if tool not in ("ffm", "release")]
+            best = min(peers or [results["ffm"]], key=lambda each: each["epoch"])
             seconds = [f"{each['epoch']:.3f}" for each in results.values()]
             table.append([name, *seconds, ratio(best, results["ffm"], "epoch")])
         print_table(["Seconds an epoch, -s 1", *results, "Ratio"], table)
@@ -196,6 +231,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--libffm", type=path, help="folder with ffm-train and ffm-predict")
     parser.add_argument("--xlearn", type=path, help="folder with xlearn_train")
+    parser.add_argument("--release", type=Path, help="python of an environment with a release")
     parser.add_argument("--data", type=path, help="training file (default: generated)")
     parser.add_argument("--valid", type=path, help="validation file (default: generated)")
     parser.add_argument("--large", type=path, help="file for `large` (default: generated)")

@@ -1,7 +1,7 @@
 """One training job, as each tool spells it and logs it."""
 
+import itertools
 import re
-import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,21 +32,31 @@ class Job:
         if len(epochs) != self.epochs:
             raise SystemExit(f"expected {self.epochs} epochs in:\n{result.output}")
         seconds = [epoch[-1] for epoch in epochs]
+        ends = seconds if cumulative else list(itertools.accumulate(seconds))
         return {
             "seconds": result.seconds,
-            "epoch": seconds[-1] / len(seconds) if cumulative else statistics.fmean(seconds),
+            "epoch": ends[-1] / len(ends),
             "peak_mb": result.peak_mb,
             "model_mb": (self.folder / model).stat().st_size / 1e6,
             "loss": min(epoch[-2] for epoch in epochs),
+            **{f"loss {at}": epoch[-2] for at, epoch in enumerate(epochs)},
+            # The whole command, less the epochs that came after this one.
+            **{f"seconds {at}": result.seconds - ends[-1] + end for at, end in enumerate(ends)},
         }
 
-    def ours(self, *flags: object) -> Figures:
-        command = [*FFM, "train", "--model", self.model, *self.libffm_flags(), *flags]
-        return self.figures(run([*command, self.data, "ffm.model"], self.folder), "ffm.model")
+    def run(self, command: list[object], model: str, cumulative: bool = False) -> Figures:
+        (self.folder / model).unlink(missing_ok=True)  # we would sync before replacing it
+        return self.figures(run(command, self.folder), model, cumulative)
+
+    def ours(self, *flags: object, python: Path | None = None) -> Figures:
+        """With another environment's `python`, that is an earlier release."""
+        model = "release.model" if python else "ffm.model"
+        command = [python or FFM[0], *FFM[1:], "train", "--model", self.model]
+        return self.run([*command, *self.libffm_flags(), *flags, self.data, model], model)
 
     def libffm(self, program: Path) -> Figures:
         command = [program, *self.libffm_flags(), self.data, "libffm.model"]
-        return self.figures(run(command, self.folder), "libffm.model", cumulative=True)
+        return self.run(command, "libffm.model", cumulative=True)
 
     def xlearn(self, programs: Path) -> Figures:
         command = [
@@ -55,4 +65,11 @@ class Job:
             "-l", self.folder / "xlearn.log", "--dis-es", "--no-bin",
             *(["-v", self.valid] if self.valid else []),
         ]  # fmt: skip
-        return self.figures(run(command, self.folder), "xlearn.model")
+        return self.run(command, "xlearn.model")
+
+
+def seconds_to_reach(loss: float, figures: Figures) -> str:
+    """From text to a saved model, had the run stopped at its first epoch with this loss."""
+    epochs = (name.split()[1] for name in figures if name.startswith("loss "))
+    first = next((at for at in epochs if figures[f"loss {at}"] <= loss), None)
+    return "never" if first is None else f"{figures[f'seconds {first}']:.1f}"

@@ -2,6 +2,10 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from hashing cimport mix
+from kernel cimport ffm_prefetch
+
+cdef enum:
+    BATCH = 64
 
 
 def fill_vectors(
@@ -41,13 +45,23 @@ def fill_vectors(
                         bits >>= 16
 
 
+cdef inline uint64_t partner(uint64_t stream, uint64_t last) noexcept nogil:
+    """A position from 0 to `last`."""
+    cdef double share = <int64_t>(mix(stream + last) >> 11) * (1.0 / (1LL << 53))
+    return min(<uint64_t><int64_t>(share * <int64_t>(last + 1)), last)
+
+
 def shuffle(int64_t[::1] items, *seeds):
     """Shuffle in place, by Fisher and Yates."""
-    cdef uint64_t stream = 0, last, other
+    cdef uint64_t stream = 0, batch, at, first, count = items.shape[0]
+    cdef uint64_t[BATCH] others
     for seed in seeds:
         stream = mix(stream + <uint64_t>seed + 1)
     with nogil:
-        for last in range(1, <uint64_t>items.shape[0]):
-            other = <uint64_t>(<int64_t>(mix(stream + last) >> 11) / 2.0**53 * <int64_t>(last + 1))
-            other = min(other, last)
-            items[last], items[other] = items[other], items[last]
+        for batch in range((count + BATCH - 1) // BATCH):
+            first = batch * BATCH
+            for at in range(min(count - first, <uint64_t>BATCH)):  # so that the misses overlap
+                others[at] = partner(stream, first + at)
+                ffm_prefetch(&items[others[at]])
+            for at in range(min(count - first, <uint64_t>BATCH)):
+                items[first + at], items[others[at]] = items[others[at]], items[first + at]

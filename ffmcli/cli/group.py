@@ -1,5 +1,6 @@
 """`ffm` itself. A command's module is imported only when it is used."""
 
+import gc
 import importlib
 
 import click
@@ -19,7 +20,13 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in NAMES:
             return None
-        command: click.Command = importlib.import_module(f"ffmcli.cli.{cmd_name}").command
+        # Modules are no garbage, and looking for it among them is a tenth of a short run.
+        gc.disable()
+        try:
+            command: click.Command = importlib.import_module(f"ffmcli.cli.{cmd_name}").command
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
 

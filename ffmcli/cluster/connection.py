@@ -20,7 +20,7 @@ from ffmcli.cluster.watching import MOST_LOSSES, SCHEDULER_LOST, TIMEOUTS, Watch
 from ffmcli.core.errors import DataError, FfmError, OptionError, printable, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
-from ffmcli.core.store import temporary_space
+from ffmcli.core.temporary import temporary_space
 from ffmcli.core.workers import usable_cores
 from ffmcli.io.inputs import STANDARD_STREAM, find_parts
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from ffmcli.core.arrays import F64
-from ffmcli.core.store import temporary_space
+from ffmcli.core.temporary import temporary_space
 
 ROW_BYTES = 24  # minus the score, the positive weight, the negative weight
 FEWEST_RUN_ROWS = 1 << 16

@@ -5,14 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
 
 from ffmcli.core.arrays import I64, pieces, spans
-from ffmcli.core.errors import FfmError
 from ffmcli.core.rows import Block
+from ffmcli.core.temporary import temporary_space
 from ffmcli.core.workers import in_background
 from ffmcli.native.packing import row_starts
 from ffmcli.native.rng import shuffle
@@ -23,18 +22,6 @@ FIRST_WORDS = 64 << 20
 BYTES_PER_ROW = 16  # its start, in file order and shuffled
 WINDOW_BYTES = (2 << 20, 64 << 20)
 WINDOWS_ALIVE = 5  # in training, finishing, loading, and their row starts
-
-
-@contextmanager
-def temporary_space(folder: str | None) -> Iterator[None]:
-    """Name the folder when it is missing or full."""
-    try:
-        yield
-    except OSError as error:
-        raise FfmError(
-            f"cannot keep temporary data in {folder or tempfile.gettempdir()}: "
-            f"{error.strerror}; choose another folder with --tmp-dir"
-        ) from error
 
 
 class RowStore:

@@ -10,7 +10,7 @@ import numpy as np
 from ffmcli.core.arrays import Array
 from ffmcli.core.memory import Budget
 from ffmcli.core.model import Model
-from ffmcli.core.store import temporary_space
+from ffmcli.core.temporary import temporary_space
 
 TABLE_LIBRARY_BYTES = 72 << 20  # DuckDB and Arrow, beyond the budget's reserve
 ENCODING_COPIES = 20  # of its JSON's size, once parsed and indexed

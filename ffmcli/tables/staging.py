@@ -13,7 +13,7 @@ import numpy as np
 
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import TableFormat
-from ffmcli.core.store import temporary_space
+from ffmcli.core.temporary import temporary_space
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 
 CHUNK = 1 << 20

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.store import temporary_space
+from ffmcli.core.temporary import temporary_space
 
 
 class Snapshot:
