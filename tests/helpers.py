@@ -52,16 +52,20 @@ def start(*words, **details):
     return subprocess.Popen([SCRIPTS / "ffm", *map(str, words)], **pipes | details)
 
 
-def with_peak_memory(*words, **details):
-    """A command's result, and its peak in bytes. A child's peak starts from its parent's, so a
-    small process runs it."""
-    script = (
-        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
-    )
-    command = [sys.executable, "-Sc", script, SCRIPTS / "ffm", *map(str, words)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **details)
-    return result, int(result.stdout.split()[-1]) << 10
+# A child's peak starts at its parent's size, so a small process starts the command.
+PEAK_LAUNCHER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(status)"""
+
+
+def ffm_measured(*words, **details):
+    """Like `ffm`; the result also has the process's `peak` memory, in bytes."""
+    result = run(sys.executable, "-Sc", PEAK_LAUNCHER, SCRIPTS / "ffm", *words, **details)
+    result.stderr, _, peak = result.stderr.rstrip().rpartition("\n")
+    result.peak = int(peak) * (1 if sys.platform == "darwin" else 1024)
+    return result
 
 
 def numbers(text):

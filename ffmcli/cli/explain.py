@@ -18,6 +18,7 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.core.errors import counted
 from ffmcli.core.options import SCORING, Options
+from ffmcli.core.tasks import Task
 from ffmcli.data.paths import check_paths
 from ffmcli.insight import pictures
 from ffmcli.insight.explaining import Breakdown, Explainer, Finding
@@ -42,12 +43,13 @@ def format_ranking(findings: list[Finding], by: str) -> str:
     return text.table([by.replace("-", " "), "strength", *shown, "rows"], rows, [0])
 
 
-def format_parts(parts: list[tuple[str, float]], breakdown: Breakdown) -> str:
+def format_parts(parts: list[tuple[str, float]], breakdown: Breakdown, task: Task) -> str:
     places = decimals(max(abs(value) for _, value in parts)) + 2
     rows = [[name, f"{value:+.{places}f}"] for name, value in parts]
     rows.append(["= score", f"{breakdown.score:+.{places}f}"])
     if breakdown.prediction != breakdown.score:
-        rows.append(["probability", f"{breakdown.prediction:.6g}"])
+        title = "probability" if task.is_classification else "prediction"
+        rows.append([title, f"{breakdown.prediction:.6g}"])
     return text.table(["part", "contribution"], rows, [0])
 
 
@@ -114,7 +116,7 @@ def command(
     if row:
         breakdown = explainer.breakdown()
         parts = summary(breakdown, top)
-        result, report = asdict(breakdown), format_parts(parts, breakdown)
+        result, report = asdict(breakdown), format_parts(parts, breakdown, model.settings.task)
     else:
         maps = plot and by == "field-pair"
         findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if maps else top)

@@ -11,7 +11,7 @@ from ffmcli.core.memory import SMALLEST_KEPT_LIMIT
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, Options
 
-PATH = click.Path(readable=False, allow_dash=True)  # completes; the readers report faults
+PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
 OUTPUT = "Output"
 
 
@@ -26,29 +26,23 @@ class Command(click.Command):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                flags, text = record[0], parameter.help or ""  # without click's ranges
-                sections.setdefault(getattr(parameter, "group", "Options"), []).append(
-                    (flags, text)
-                )
+                line = record[0], parameter.help or ""  # without click's ranges
+                sections.setdefault(getattr(parameter, "group", "Options"), []).append(line)
         for title, records in sorted(sections.items(), key=lambda item: item[0] == "Options"):
             with formatter.section(title):
                 formatter.write_dl(records)
 
 
-def generated(name: str) -> GroupedOption:
+def shared_option(name: str) -> GroupedOption:
     """An option that is not typed stays None, so `Options` supplies every default."""
     spec, default = SPECS[name], getattr(Options, name)
     long = f"{flag(name)}/{flag('no_' + name)}" if spec.negatable else flag(name)
     shown = default not in (None, ()) and (spec.kind is not bool or default)
     details: dict[str, Any] = {"is_flag": True}
     if spec.kind is not bool:
-        names_a_path = spec.metavar in ("FILE", "OLD", "PATH", "DIR")
+        kind = PATH if spec.metavar in ("FILE", "OLD", "PATH", "DIR") else spec.kind
         details = {
-            "type": click.Choice(list(spec.choices))
-            if spec.choices
-            else PATH
-            if names_a_path
-            else spec.kind,
+            "type": click.Choice(list(spec.choices)) if spec.choices else kind,
             "multiple": spec.repeated,
             "metavar": spec.metavar or {int: "N", float: "X"}.get(spec.kind),
         }
@@ -91,7 +85,7 @@ def subcommand(
         return Command(
             name,
             callback=call,
-            params=[*map(generated, shared), *own],
+            params=[*map(shared_option, shared), *own],
             help=function.__doc__,
             epilog="\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples),
         )

@@ -19,12 +19,12 @@ from ffmcli.model_io.model_file import load_for_scoring
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.writing import Output, write_output
 
-BRIEF_BYTES = 64 << 10
+SMALL_BYTES = 64 << 10
 
 
-def is_brief(data: str, options: Options) -> bool:
-    """Whether scoring is over sooner than copying the model would be, so mapping is as safe."""
-    return not options.max_memory and os.path.isfile(data) and os.path.getsize(data) < BRIEF_BYTES
+def is_small(data: str, options: Options) -> bool:
+    """Small data is scored sooner than the model could be copied, so mapping it is as safe."""
+    return not options.max_memory and os.path.isfile(data) and os.path.getsize(data) < SMALL_BYTES
 
 
 @subcommand(
@@ -72,7 +72,7 @@ def command(
     """
     console = Console(quiet, [out])
     if cluster is None:
-        model = load_for_scoring(model_path, options.budget, mmap or is_brief(data, options))
+        model = load_for_scoring(model_path, options.budget, mmap or is_small(data, options))
         check_paths([data, model_path, *options.input_paths], [out])
         scoring = Scoring(model, options, console)
         source = Reader(options, console, model).open(data, eager=True)

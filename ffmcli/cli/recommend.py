@@ -17,11 +17,10 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
-from ffmcli.core.errors import printable
+from ffmcli.core.errors import printable, shortened
 from ffmcli.core.options import INPUT, SCORING, Options
 from ffmcli.core.tasks import REGRESSION, Task
 from ffmcli.data.paths import check_paths
-from ffmcli.insight.labels import shortened
 from ffmcli.insight.recommending import Recommendations, recommend
 from ffmcli.insight.sides import Description, Side
 from ffmcli.model_io.model_file import load_for_scoring
@@ -78,16 +77,16 @@ def table_lines(result: Recommendations, title: str, task: Task) -> Iterator[str
 
 def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str]:
     """A context a line, written a candidate at a time, since a candidate may be long."""
-    spelled: dict[int, str] = {}
+    cached: dict[int, str] = {}
     room = result.spare_bytes
     for at, (context, best, values) in enumerate(ranked_lists(result, task)):
         description = json.dumps(result.contexts.describe(context))
         yield f'{"," if at else "["}\n{{"row": {context + 1}, "context": {description}, "top": ['
         for rank, (row, value) in enumerate(zip(best, values, strict=True)):
-            if (candidate := spelled.get(row)) is None:
+            if (candidate := cached.get(row)) is None:
                 candidate = json.dumps(result.candidates.describe(row))
                 if (room := room - len(candidate) - BYTES_PER_CACHED) > 0:
-                    spelled[row] = candidate
+                    cached[row] = candidate
             comma = ", " * bool(rank)
             yield f'{comma}{{"row": {row + 1}, "candidate": {candidate}, "{title}": {value!r}}}'
         yield "]}"
@@ -139,5 +138,6 @@ def command(
     console = text.Console(quiet)
     result = recommend(model, (contexts, candidates), exclude, top, min_count, options, console)
     console.clear()
+    # Regression's link is the identity, so it leaves scores as they are.
     title, task = ("score", REGRESSION) if raw else ("prediction", model.settings.task)
     sys.stdout.writelines((json_pieces if as_json else table_lines)(result, title, task))

@@ -6,7 +6,7 @@ import click
 
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, min_count_option, subcommand, top_option
-from ffmcli.insight.labels import shortened
+from ffmcli.core.errors import shortened
 from ffmcli.insight.neighbours import similar
 from ffmcli.model_io.model_file import load_model
 

@@ -81,7 +81,7 @@ class ClusterSolver(Solver):
             if self.plan.as_incoming and not self.incoming:
                 self.send(table)
                 pool.run(pool.numbers, partial(Shard.begin_round, round=-1, bias=table.read_bias()))
-                self.incoming = self.merged(Shard.measure_incoming)
+                self.incoming = pool.merged(Shard.measure_incoming)
             self.plan.resume(table, self.old)
             table.scale_accumulators(1 / self.mixture.spreads, 1 / self.mixture.shards)
             self.send(table)
@@ -153,19 +153,13 @@ class ClusterSolver(Solver):
         self.epochs += 1
         return float(totals[0] / totals[1])
 
-    def merged(self, measure: Callable[[Shard], Meter]) -> Meter:
-        first, *others = self.pool.ask(self.pool.numbers, measure)
-        meter: Meter = self.pool.answer(first)
-        for future in others:
-            meter.merge(self.pool.answer(future))
-        return meter
-
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         measure = partial(Shard.measure, metrics=metrics)
-        return self.pool.retry(lambda: self.merged(measure), self.recover)
+        return self.pool.retry(lambda: self.pool.merged(measure), self.recover)
 
     def measure_training_sample(self) -> Meter:
-        return self.pool.retry(lambda: self.merged(Shard.measure_training_sample), self.recover)
+        measure = Shard.measure_training_sample
+        return self.pool.retry(lambda: self.pool.merged(measure), self.recover)
 
     def gather(self) -> Model:
         table = ParameterTable(self.plan.settings, self.plan.vocabulary)

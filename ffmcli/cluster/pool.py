@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ffmcli.cluster.connection import Report
 from ffmcli.cluster.shard import Assignment, Shard, ShardLost
@@ -17,14 +17,6 @@ Result = TypeVar("Result")
 
 FAILED = ("cancelled", "error")  # states of a future
 RESTART_SECONDS = 5  # a nanny brings a worker back in about this time
-
-
-def call(method: Callable[..., Any], attempt: int, shard: Shard, *sent: Any) -> Any:
-    return shard.call(method, attempt, *sent)
-
-
-def reported(method: Callable[..., Any], shard: Shard, *sent: Any) -> Report:
-    return shard.report(method, *sent)
 
 
 class ShardPool:
@@ -42,7 +34,7 @@ class ShardPool:
         self.place_shards()
 
     def place_shards(self) -> None:
-        """Give each shard without a home a fresh start, on the worker that has the fewest."""
+        """Start each shard that has no worker anew, on the worker with the fewest shards."""
         self.attempt += 1
         client, deadline = self.client, time.monotonic() + RESTART_SECONDS
         client.refresh()
@@ -61,8 +53,8 @@ class ShardPool:
 
     def drop_lost_shards(self) -> None:
         """A shard cannot be moved, so its worker cannot finish retiring until it is dropped."""
-        for number, home in list(self.workers_of.items()):
-            if home not in self.client.alive or self.shards[number].status in FAILED:
+        for number, worker in list(self.workers_of.items()):
+            if worker not in self.client.alive or self.shards[number].status in FAILED:
                 del self.workers_of[number]
                 self.shards.pop(number).cancel()  # and with it the tasks that wait for it
 
@@ -99,35 +91,42 @@ class ShardPool:
 
     def task(self, number: int, method: Callable[..., Any], *futures: Any) -> Any:
         """A future of `method(shard, ...)`, whose value stays on the workers."""
-        return self.submit(
-            number, partial(call, method, self.attempt), self.shards[number], *futures
-        )
+        call = partial(Shard.call, method=method, attempt=self.attempt)
+        return self.submit(number, call, self.shards[number], *futures)
 
     def ask(self, numbers: Iterable[int], method: Callable[..., Any], *futures: Any) -> list[Any]:
         """Futures for `answer`."""
-        return [self.task(number, partial(reported, method), *futures) for number in numbers]
+        return [self.task(each, partial(Shard.report, method=method), *futures) for each in numbers]
 
     def send(self, value: object) -> Any:
         """A future of something large, which then travels from worker to worker."""
-        workers_of = sorted(set(self.workers_of.values()))
+        workers = sorted(set(self.workers_of.values()))
         request = self.client.dask.scatter(
-            [value], workers_of, hash=False, direct=False, asynchronous=True
+            [value], workers, hash=False, direct=False, asynchronous=True
         )
         try:
-            return self.client.wait(request, workers_of)[0]
+            return self.client.wait(request, workers)[0]
         except KeyError as error:  # the scheduler no longer knows one of the addresses
             raise WorkerLost from error
 
     def answer(self, future: Any) -> Any:
-        """Wait for a report, say what is new in it, and return its value."""
+        """Wait for a report, pass on its new warnings, and return its value."""
         report: Report = self.client.result(future, self.workers_of.values())
-        # A shard that is read again says it all again.
+        # A shard that is read again repeats its warnings.
         new = [message for message in report.warnings if message not in self.warned]
         self.warned.update(new)
         return replace(report, warnings=new).replay(self.listener)
 
     def run(self, numbers: Iterable[int], method: Callable[..., Any], *futures: Any) -> list[Any]:
         return [self.answer(future) for future in self.ask(numbers, method, *futures)]
+
+    def merged(self, method: Callable[..., Result]) -> Result:
+        """All shards' results, added to the first by its `merge`, one at a time."""
+        first, *others = self.ask(self.numbers, method)
+        total = self.answer(first)
+        for future in others:
+            total.merge(self.answer(future))
+        return cast(Result, total)
 
     def close(self) -> None:
         for shard in self.shards.values():

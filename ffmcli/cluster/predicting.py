@@ -67,7 +67,7 @@ def output_names(parts: list[str], suffix: str, folder: Path) -> list[Path]:
 
 
 def protect_inputs(outputs: Iterable[Path], inputs: Iterable[str | None]) -> None:
-    """By identity, so that no link or other spelling hides a clash."""
+    """By inode, so that no link hides a clash. `check_output` would compare every pair."""
 
     def identity(path: str | Path) -> tuple[int, int]:
         status = os.stat(path)
@@ -83,7 +83,7 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
     """Return the loss, if the rows have labels. The folder changes only once all is scored."""
     if is_stream(out):
         raise OptionError("a cluster writes a file for each part, so name a folder as OUT")
-    load_model(job.model_path, mapped=True)  # its faults are best told here
+    load_model(job.model_path, mapped=True)  # so that the client reports a bad model, once
     parts, (model_path,), folder = shared_parts(data), shared_parts(job.model_path), Path(out)
     names = output_names(parts, ".csv" if job.output.keep else ".out", folder)
     outputs = [folder / name for name in (*names, Path(MARKER))]

@@ -50,14 +50,15 @@ class Shard:
         self.assignment, self.lock, self.attempt = assignment, threading.Lock(), 0
         self.listener, options = Listener(), assignment.options
         self.split = holdout(options.valid_fraction, options.seed) if assignment.holds_out else None
-        self.at_round = self.kept_round = -1  # whose start the model, and `checkpoint`, hold
+        # The rounds at whose start the model and `checkpoint` stand; -1 for none.
+        self.at_round = self.kept_round = -1
 
     def __getattr__(self, name: str) -> Any:
         if name in ("rows", "dataset", "solver"):  # Dask has made the shard anew, empty
             raise ShardLost
         raise AttributeError(name)
 
-    def call(self, method: Callable[..., Any], attempt: int, *sent: Any) -> Any:
+    def call(self, *sent: Any, method: Callable[..., Any], attempt: int) -> Any:
         """Tasks of an attempt that was given up may still be running or queued."""
         with self.lock:
             if attempt < self.attempt:
@@ -65,7 +66,7 @@ class Shard:
             self.attempt = attempt
             return method(self, *sent)
 
-    def report(self, method: Callable[..., Any], *sent: Any) -> Report:
+    def report(self, *sent: Any, method: Callable[..., Any]) -> Report:
         def work(listener: Listener) -> Any:
             self.listener = listener
             return method(self, *sent)
@@ -173,4 +174,4 @@ class Mixture:
 
     shards: int
     totals: F64  # each feature's count
-    spreads: F32  # the number of shards that it is in, if it were even
+    spreads: F32  # its effective number of shards: total^2 / sum of the squared counts

@@ -20,7 +20,9 @@ from ffmcli.data.reader import Parts, Reader
 from ffmcli.training.fit import fit
 from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
+from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.solvers.base import Solver
+from ffmcli.training.solvers.gradient import GradientSolver
 from ffmcli.training.stats import DataStats, combined
 
 if TYPE_CHECKING:
@@ -71,13 +73,7 @@ class ClusterData:
         self.stats = pool.retry(self.count)
 
     def profile(self, roles: "Roles", table: Any) -> "Profile":
-        first, *others = self.pool.ask(
-            self.pool.numbers, partial(Shard.profile, roles=roles, form=table.known)
-        )
-        profile: Profile = self.pool.answer(first)
-        for future in others:
-            profile.merge(self.pool.answer(future))
-        return profile
+        return self.pool.merged(partial(Shard.profile, roles=roles, form=table.known))
 
     def read(self, numbers: Sequence[int]) -> Iterator[DataStats]:
         """One answer at a time, to keep the client small."""
@@ -118,6 +114,11 @@ def train_on(
     for name, instead in REFUSED.items():
         if getattr(options, name):
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
+    if SOLVERS[options.optimizer] is not GradientSolver:
+        raise OptionError(
+            f"--optimizer {options.optimizer} does not work on a cluster, which mixes only "
+            "models that learn by gradient steps"
+        )
     train, valid_parts = Parts(data, shared_parts(data)), shared_parts(valid) if valid else []
     if valid and not any(map(os.path.getsize, valid_parts)):
         raise DataError(f"{valid} has no rows to validate on")

@@ -43,8 +43,8 @@ class WatchedClient:
     def __init__(self, client: Any, listener: Listener) -> None:
         self.dask, self.listener = client, listener
         self.ready: dict[str, int] = {}  # the threads of each worker that starts tasks
-        self.alive: set[str] = set()  # those, and the ones that may soon resume
-        self.retiring: set[str] = set()  # ever seen to
+        self.alive: set[str] = set()  # the ready workers, and those that may soon resume
+        self.retiring: set[str] = set()  # all that were ever seen retiring
         self.activity: dict[str, tuple[float | None, float]] = {}  # last heartbeat, and since when
 
     def complete(self, request: Request, check: Callable[[int], None]) -> Any:

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from ffmcli.core.errors import ModelError
@@ -25,7 +25,7 @@ class Column:
     values: list[Any] = field(default_factory=list)  # or the edges between bins
     ids: list[int] = field(default_factory=list)  # of each value or bin, or the one feature's
     missing: int | None = None  # ids that exist only if training had such cells
-    other: int | None = None
+    other: int | None = None  # the pool of rare values
     other_share: float = 0.0  # of the training entries
     separator: str = ""
     date_order: str | None = None
@@ -85,11 +85,12 @@ class Encoding:
         return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)
 
     def reserve(self, trained: Container[int]) -> None:
-        """A column without a pool gives unknown values the id `next_id` plus its position. If
-        training has used that id, as it does with a borrowed encoding, it is the column's pool."""
-        for id, column in enumerate(self.columns, self.next_id):
-            if column.other is None and id in trained:
-                column.other = id
+        """A column without a pool of rare values gives unknown ones `next_id` plus its position.
+        If that id was trained, as happens with --encoding-from, it becomes the column's pool."""
+        self.columns = [
+            replace(column, other=id) if column.other is None and id in trained else column
+            for id, column in enumerate(self.columns, self.next_id)
+        ]
 
     def to_json(self) -> bytes:
         plain = Column("", "")
@@ -101,12 +102,8 @@ class Encoding:
             }
             for column in self.columns
         ]
-        content = {
-            "encoding_version": VERSION,
-            **vars(self),
-            "columns": columns,
-            "task": self.task.name,
-        }
+        content = {"encoding_version": VERSION, **vars(self)}
+        content |= {"columns": columns, "task": self.task.name}
         return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
     @classmethod

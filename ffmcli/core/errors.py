@@ -1,9 +1,10 @@
-"""Errors whose message is all that a user needs."""
+"""Errors whose message is all that a user needs, and the wording of messages."""
 
 import importlib
 from typing import Any
 
 SHOWN_CHARACTERS = 48
+LONGEST_IN_REPORT = 200  # a report pads each line to its longest name
 
 
 class FfmError(Exception):
@@ -37,8 +38,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shortened(name: str, length: int = LONGEST_IN_REPORT) -> str:
+    return name if len(name) <= length else name[: length - 3] + "..."
+
+
 def quoted(text: str | bytes) -> str:
-    """A short, safe spelling of a user's text."""
+    """A user's text, shortened, escaped and in quotes."""
     if isinstance(text, bytes):
         text = text[: 4 * SHOWN_CHARACTERS + 4].decode(errors="backslashreplace")
     safe = printable(text[: SHOWN_CHARACTERS + 1])

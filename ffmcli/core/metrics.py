@@ -50,14 +50,14 @@ class Outcomes:
         return self.task.confusion(self)
 
 
-def quotient(above: float, below: float) -> float:
-    return float(above / below) if below else math.nan
+def quotient(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator else math.nan
 
 
 class Metric(Kind, ABC):
     lower_is_better: ClassVar[bool] = False
     undefined_when: ClassVar[str] = "no labelled row has any weight"
-    may_become_defined: ClassVar[bool] = False  # by more training, as the labels alone don't decide
+    may_become_defined: ClassVar[bool] = False  # after more training
 
     def start(self, memory_limit: int, tmp_dir: str | None) -> Any:
         """The sums of no rows."""
@@ -65,7 +65,7 @@ class Metric(Kind, ABC):
 
     @abstractmethod
     def sums(self, outcomes: Outcomes) -> Any:
-        """What `+=` adds to the total."""
+        """These rows' sums, which `+=` adds to those from `start`."""
 
     def value(self, sums: Any) -> float:
         """NaN where the metric is undefined."""
@@ -137,8 +137,8 @@ class Accuracy(Metric):
 
 
 class HitRate(Metric):
-    """Hits over a blend of the predicted and the actual weight: of the positive class, or else
-    the mean over the classes that occur."""
+    """Precision, recall and F1: true positives over a blend of the predicted and the actual weight.
+    For the positive class, or else the macro average over the classes that occur."""
 
     predicted_share: ClassVar[float]
 

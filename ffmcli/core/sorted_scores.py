@@ -15,7 +15,7 @@ from ffmcli.core.store import temporary_space
 
 ROW_BYTES = 24  # minus the score, the positive weight, the negative weight
 FEWEST_RUN_ROWS = 1 << 16
-MARK_ROWS = 256  # a run's index has every so many of its scores
+MARK_ROWS = 256  # a run's index holds one score in this many
 
 
 def sorted_rows(parts: list[F64]) -> F64:

@@ -28,7 +28,7 @@ class Task(Kind, ABC):
     is_classification: ClassVar[bool] = False  # it predicts probabilities, and labels may be words
     has_positive_class: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # and an output for each
-    scales_target: ClassVar[bool] = False  # it steps as if the labels had a spread of 1
+    scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
     default_norm: ClassVar[bool] = True
     linear_rate_share: ClassVar[float] = 0.25  # of the learning rate, in a model with pairs
 
@@ -45,23 +45,23 @@ class Task(Kind, ABC):
         return np.zeros(len(labels), bool), ""
 
     def notable_labels(self, labels: F64) -> list[float]:
-        """The distinct labels that reading should collect."""
+        """The distinct labels to collect while reading: the classes, or for `label_warning`."""
         return []
 
     def label_warning(self, notable: Set[float]) -> str | None:
         return None
 
     def canonical_labels(self, labels: F64) -> F64:
-        """As the native loss takes them."""
+        """The labels as the native loss takes them."""
         return labels
 
     def targets(self, labels: F64, classes: Classes) -> Array:
-        """As metrics take them."""
+        """The labels as `losses` and the metrics take them."""
         return self.canonical_labels(labels)
 
     @abstractmethod
     def losses(self, scores: F64, targets: Array) -> F64:
-        """Each row's, as the native loss has it."""
+        """Each row's loss. It must agree with the native loss."""
 
     def reported_loss(self, mean: float) -> float:
         """From the mean of `losses` to the first metric."""
@@ -81,7 +81,7 @@ class Task(Kind, ABC):
 
     @abstractmethod
     def starting_bias(self, labels: Moments, pos_weight: float) -> float:
-        """The best constant, so that no other weight has to learn it."""
+        """The best constant score, so that no other weight has to learn it."""
 
     def default_l2(self, norm: bool, rows: int, entries_per_row: float, features: int) -> float:
         """Every step pays the penalty, so more data needs less of it. Unit rows have gradients

@@ -35,7 +35,7 @@ def fields_of(rows: Rows) -> U64:
     return np.zeros(len(rows.ids), np.uint64) if rows.fields is None else rows.fields
 
 
-def sign_rows(rows: Rows, included: Mask) -> U64:
+def row_signatures(rows: Rows, included: Mask) -> U64:
     hashes = scoped_ids(entry_keys(rows), rows.values.view(np.uint32).astype(np.uint64))
     totals = np.cumsum(np.append(np.uint64(0), hashes * (included & (rows.values != 0))))
     return np.diff(totals[rows.offsets])
@@ -55,10 +55,10 @@ def is_among(keys: Array, ordered: Array) -> Mask:
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
 
 
-def sign_text(
+def text_signatures(
     source: Source, sides: Sequence[Side], reader: Reader, seen: ArraySpool
 ) -> Signatures:
-    """A side owns its fields. In a field that both have, it owns the features that it lists."""
+    """Split each seen row between the sides: by field, or by feature in a shared field."""
     fields = [distinct(map(fields_of, side.originals)) for side in sides]
     keys = [distinct(map(entry_keys, side.originals)) for side in sides]
     alone = [np.setdiff1d(fields[0], fields[1]), np.setdiff1d(fields[1], fields[0])]
@@ -66,26 +66,26 @@ def sign_text(
     for job in source.jobs():
         policy.admit(rows := job())
         seen_fields = distinct([seen_fields, fields_of(rows)])
-        signed = []
+        signatures = []
         for at in (0, 1):
             owned = np.isin(fields_of(rows), alone[at])
             owned[~owned] = is_among(entry_keys(rows)[~owned], keys[at])
-            signed.append(sign_rows(rows, owned)[np.diff(rows.offsets) > 0])
-        seen.append(np.array(signed))
+            signatures.append(row_signatures(rows, owned)[np.diff(rows.offsets) > 0])
+        seen.append(np.array(signatures))
     policy.finish(source)
     own = [
-        [sign_rows(block, np.isin(fields_of(block), seen_fields)) for block in side.originals]
+        [row_signatures(block, np.isin(fields_of(block), seen_fields)) for block in side.originals]
         for side in sides
     ]
     return [*map(np.concatenate, own)], "the fields that it has"
 
 
-def sign_table(
+def table_signatures(
     table: "Table", sides: Sequence[Side], reader: Reader, seen: ArraySpool
 ) -> Signatures:
     from ffmcli.tables.cells import value_keys
 
-    def sign(batch: Any, names: Sequence[str]) -> U64:
+    def hashed(batch: Any, names: Sequence[str]) -> U64:
         signatures = np.zeros(batch.size, np.uint64)
         for name in names:
             signatures = scoped_ids(value_keys(batch.cells(name), batch.decimal), signatures)
@@ -97,9 +97,9 @@ def sign_table(
             raise DataError(f"--exclude: {table.name} shares no column with {side.name}")
     wanted = list(dict.fromkeys(shared[0] + shared[1]))
     for batch in table.batches(wanted):
-        seen.append(np.array([sign(batch, names) for names in shared]))
+        seen.append(np.array([hashed(batch, names) for names in shared]))
     own = [
-        [sign(getattr(block, "batch", None), names) for block in side.originals]
+        [hashed(getattr(block, "batch", None), names) for block in side.originals]
         for side, names in zip(sides, shared, strict=True)
     ]
     return [*map(np.concatenate, own)], ", ".join(map(quoted, wanted))
@@ -129,12 +129,12 @@ class Exclusions:
         found = reader.locate(path, some_columns=True)
         if isinstance(found, Source) != (sides[0].columns is None):
             raise DataError("--exclude must be a table if --for is one, and libffm text if not")
-        # Which fields count is known only at the end, so the seen rows' signatures must wait.
+        # The sides' signatures depend on the fields in the whole file, so spool the file's first.
         seen = ArraySpool(memory.room // 4, reader.options.tmp_dir)
         own, basis = (
-            sign_text(found, sides, reader, seen)
+            text_signatures(found, sides, reader, seen)
             if isinstance(found, Source)
-            else sign_table(found, sides, reader, seen)
+            else table_signatures(found, sides, reader, seen)
         )
         known, self.keys = zip(*(np.unique(s, return_inverse=True) for s in own), strict=True)
         pairs = matching_pairs(seen, known, memory)
@@ -154,10 +154,8 @@ class Exclusions:
         keys = self.keys[0][contexts]
         starts = np.searchsorted(self.context_keys, keys)
         counts = np.searchsorted(self.context_keys, keys, "right") - starts
-        rows, seen = (
-            np.repeat(np.arange(len(keys)), counts),
-            self.candidate_keys[ranges(starts, counts)],
-        )
+        rows = np.repeat(np.arange(len(keys)), counts)
+        seen = self.candidate_keys[ranges(starts, counts)]
         present, columns = np.unique(self.keys[1][candidates], return_inverse=True)
         here = np.isin(seen, present)
         by_key = np.zeros((len(keys), len(present)), bool)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.core.arrays import F64, I64, Array, Mask
-from ffmcli.core.errors import DataError, ModelError, OptionError
+from ffmcli.core.errors import DataError, ModelError, OptionError, shortened
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Source
 from ffmcli.data.reader import Data, Reader
 from ffmcli.insight.effects import Effects, Interactions
-from ffmcli.insight.labels import shortened
 from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.sampling import Sample
 from ffmcli.insight.unpacked import Unpacked, run_starts
@@ -131,7 +130,7 @@ class Explainer:
         self.units = self.effects.groups if self.by_field else self.effects.levels
         if not has_fields:  # a feature may be at several positions
             self.units = self.rows.features
-        self.field_squares = np.zeros(len(self.effects.group_counts))  # of its pairs' strengths
+        self.field_squares = np.zeros(len(self.effects.group_counts))  # summed squared strengths
 
     def name(self, entry: int) -> str:
         field = int(self.rows.fields[entry])
@@ -158,7 +157,7 @@ class Explainer:
     def summaries(
         self, found: Interactions, top: int, floor: float = -1, fields: Mask | None = None
     ) -> Array:
-        """The `top` units, or pairs of units, above a strength of `floor`, and within `fields`."""
+        """The `top` fields, features or pairs that are stronger than `floor`, within `fields`."""
         left, right = (self.units[side].astype(np.uint64) for side in (found.left, found.right))
         keys = np.minimum(left, right) << np.uint64(32) | np.maximum(left, right)
         del left, right
@@ -223,7 +222,7 @@ class Explainer:
         return self.findings(self.summaries(Interactions(entries, entries, segments, shares), top))
 
     def pairs_of_leading_fields(self, count: int) -> list[Finding]:
-        """After a ranking of field pairs: all pairs of the `count` fields with the strongest."""
+        """After a ranking of field pairs: all pairs of the `count` fields that interact most."""
         fields = np.zeros(len(self.field_squares), bool)
         fields[np.argsort(-self.field_squares, kind="stable")[:count]] = True
         return self.findings(self.strongest_pairs(count**2, fields))

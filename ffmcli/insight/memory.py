@@ -11,9 +11,8 @@ from ffmcli.core.arrays import Array
 from ffmcli.core.memory import Budget
 from ffmcli.core.model import Model
 from ffmcli.core.store import temporary_space
+from ffmcli.io.table_budget import encoding_bytes, library_bytes
 
-TABLE_LIBRARY_BYTES = 72 << 20  # DuckDB and Arrow, beyond the budget's reserve
-ENCODING_COPIES = 20  # of its JSON's size, once parsed and indexed
 WORKING_BYTES = 16 << 20  # for one block of rows, or one batch of pairs
 
 
@@ -23,7 +22,7 @@ class MemoryAccount:
     def __init__(self, budget: Budget, model: Model) -> None:
         self.budget, self.held = budget, WORKING_BYTES
         self.hold(model.resident_bytes, "the model")
-        # Scoring starts more threads the more it sees free, and they use up to half of that.
+        # `Scoring` starts reader threads to fill half of the room that it is offered.
         for_readers = self.room // 8
         self.kept_from_readers = WORKING_BYTES + self.room - for_readers
         self.held += for_readers // 2
@@ -49,8 +48,8 @@ class MemoryAccount:
 
     def hold_table_reader(self, encoding: bytes | None) -> None:
         """The reader's batches may take a quarter of what its libraries leave."""
-        size = TABLE_LIBRARY_BYTES + ENCODING_COPIES * len(encoding or b"")
-        self.hold(size, "reading a table")
+        libraries = max(library_bytes() - self.budget.reserve, 0)
+        self.hold(libraries + encoding_bytes(encoding), "reading a table")
         self.held += (self.room + WORKING_BYTES) // 4
 
 

@@ -28,24 +28,24 @@ def seen_counts(model: Model, naming: Naming, min_count: int) -> I64:
     return counts
 
 
-def locate(naming: Naming, spelled: str) -> int:
-    found = naming.find(spelled)
+def locate(naming: Naming, name: str) -> int:
+    found = naming.find(name)
     if len(found) > 1:
         choices = ", ".join(quoted(naming.feature(feature)) for feature in found[:5])
-        raise DataError(f"{quoted(spelled)} is in several fields; name one of {choices}")
+        raise DataError(f"{quoted(name)} is in several fields; name one of {choices}")
     if not found:
         raise DataError(
-            f"the model has no feature {quoted(spelled)}: training did not see it, or pooled it "
+            f"the model has no feature {quoted(name)}: training did not see it, or pooled it "
             f"as rare. Features are spelled like {quoted(naming.feature(0))}"
         )
     return found[0]
 
 
-def similar(model: Model, spelled: str, top: int, min_count: int) -> list[Neighbour]:
+def similar(model: Model, name: str, top: int, min_count: int) -> list[Neighbour]:
     if not model.settings.model.has_pairs:
         raise ModelError("a linear model has no vectors to compare; train with --model fm or ffm")
     naming, vocabulary, vectors = Naming(model), model.vocabulary, model.weights.vectors
-    own = locate(naming, spelled)
+    own = locate(naming, name)
     field, slots = vocabulary.fields[own], np.arange(vectors.shape[2])
     if len(slots) > 1 and naming.knows_fields:  # its vector for its own field is mostly untrained
         slots = np.delete(slots, field)

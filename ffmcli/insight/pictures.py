@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.core.errors import printable
+from ffmcli.core.errors import printable, shortened
 from ffmcli.insight.explaining import Finding
-from ffmcli.insight.labels import shortened
 from ffmcli.scoring.plots import panels
 
 MOST_SHOWN, LONGEST_LABEL = 60, 60

@@ -114,7 +114,7 @@ class Ranker:
         self.pair_model = pairs_only(model)
 
     def factors(self, rows: Unpacked, are_candidates: bool) -> F32:
-        """A context's row of this times a candidate's is the sum of their cross terms."""
+        """Vectors whose dot product, a context's with a candidate's, sums their cross terms."""
         if self.joins or not self.floats:
             return np.zeros((len(rows), 0), np.float32)
         sums = field_sums(self.model, rows, *self.slots[:: -1 if are_candidates else 1])
@@ -192,7 +192,7 @@ class Ranker:
         return tiling
 
     def run(self, options: Resources, memory: MemoryAccount, listener: Listener) -> ArraySpool:
-        """Rank as many contexts at a time as there is room for the results of."""
+        """Rank the contexts in batches whose results fit in memory."""
         contexts, candidates = len(self.contexts.rows), len(self.candidates.rows)
         list_bytes = self.top * RANK.itemsize
         room = memory.room - min(contexts * list_bytes, memory.room // 2)
@@ -202,7 +202,7 @@ class Ranker:
             self.working_bytes(tiling) + 2 * list_bytes, what, "lower --top" * (self.top > 999)
         )
         fits = contexts * list_bytes <= memory.room
-        at_once = contexts if fits else memory.room // (3 * list_bytes) + 1  # two may be alive
+        at_once = contexts if fits else memory.room // (3 * list_bytes) + 1  # two may be in memory
         memory.add(at_once * list_bytes * (1 if fits else 2))
         results = ArraySpool(contexts * list_bytes * fits, options.tmp_dir)
         for batch in spans(contexts, at_once):

@@ -19,9 +19,9 @@ ENTRY_BYTES, TEXT_COPIES = 80, 4
 def library_bytes() -> int:
     try:
         has_pandas = "pandas" in sys.modules or importlib.util.find_spec("pandas")
-    except ImportError:  # the command keeps it out
-        return LIBRARY_BYTES
-    return LIBRARY_BYTES + PANDAS_BYTES * bool(has_pandas)
+    except ImportError:  # the command blocks its import
+        has_pandas = False
+    return LIBRARY_BYTES + BUFFER_BYTES + PANDAS_BYTES * bool(has_pandas)
 
 
 def encoding_bytes(encoding: bytes | None) -> int:
@@ -41,13 +41,13 @@ class TableBudget:
             budget = options.budget
             self.readers = budget.readers(options.thread_count)
             self.limit = budget.limit if budget.limit >= LOWEST_LIMIT else sys.maxsize
-        self.taken, self.claims = taken, {"libraries": library_bytes() + BUFFER_BYTES}
+        self.taken, self.claims = taken, {"libraries": library_bytes()}
         self.batches = max((self.limit - taken - self.claims["libraries"]) // 4, LEAST_BATCH_BYTES)
         self.claim("", 0, "reading a table" + " beside the model" * bool(taken))
 
     @property
     def jobs(self) -> int:
-        """In flight: two for each thread, one being cut and one being taken."""
+        """Batches in memory at once: two a thread, one being read and one being consumed."""
         return 2 * self.readers + 2
 
     @property

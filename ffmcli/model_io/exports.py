@@ -28,17 +28,10 @@ TSV_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"
 
 def contents(model: Model) -> dict[str, Any]:
     """What JSON and npz both hold, under the model file's names where it has them."""
-    settings, vocabulary, weights, naming = (
-        model.settings,
-        model.vocabulary,
-        model.weights,
-        Naming(model),
-    )
+    settings, vocabulary, weights = model.settings, model.vocabulary, model.weights
+    header, naming = settings_to_header(settings), Naming(model)
     return {
-        **{
-            name: settings_to_header(settings)[name]
-            for name in ("model", "task", "norm", "negative_rate")
-        },
+        **{name: header[name] for name in ("model", "task", "norm", "negative_rate")},
         "per_field_ids": vocabulary.per_field_ids,
         "classes": class_names(model),
         "encoding": (model.encoding or b"").decode(),

@@ -14,6 +14,7 @@ from ffmcli.core.encoding import Column, Encoding
 from ffmcli.core.model import Model
 
 RARE, MISSING = "(rare)", "(missing)"
+PLAIN_LABELS = (["0", "1"], ["false", "true"], ["no", "yes"])  # read without `label_words`
 
 
 def encoding_of(model: Model) -> Encoding:
@@ -33,14 +34,10 @@ def class_labels(model: Model) -> list[int | str]:
 
 
 def with_labels(model: Model, column: str, classes: Sequence[object]) -> Model:
-    """A model that was trained on the positions of `classes`, made to read those themselves."""
+    """Relabel a model that was trained on 0, 1, 2... so that it reads `classes` instead."""
     words = [str(label) for label in classes]
     if model.encoding:
-        plain = [word.casefold() for word in words] in (
-            ["0", "1"],
-            ["false", "true"],
-            ["no", "yes"],
-        )
+        plain = [word.casefold() for word in words] in PLAIN_LABELS
         encoding = encoding_of(model)
         if column in (each.name for each in encoding.columns):
             column += "_"
@@ -81,7 +78,7 @@ def format_values(column: Column) -> Iterator[tuple[int | None, str]]:
 
 
 class Naming:
-    """A feature is spelled as in its data: `column=value`, `field:id`, or a bare id."""
+    """A feature is named as in its data: `column=value`, `field:id`, or a bare id."""
 
     def __init__(self, model: Model) -> None:
         self.vocabulary = vocabulary = model.vocabulary
@@ -120,18 +117,15 @@ class Naming:
     def feature(self, feature: int, field: int | None = None) -> str:
         """`field` is the one that a row has it in, if that is known."""
         name = self.fields[field] if field is not None and self.fields else self.field_of(feature)
-        return (
-            f"{name}{'=' if self.columns else ':'}{self.value(feature)}"
-            if name
-            else self.value(feature)
-        )
+        prefix = name + ("=" if self.columns else ":") if name else ""
+        return prefix + self.value(feature)
 
-    def find(self, name_given: str) -> list[int]:
-        """The features with this spelling, or else with this value in any field."""
+    def find(self, name: str) -> list[int]:
+        """The features with this name, or else with this value in any field."""
         features: Iterable[int] = range(len(self.vocabulary))
-        if not self.columns and self.vocabulary.names is None:  # so the spelling ends in the id
-            id = re.search(r"[0-9]{0,20}$", name_given[-20:])
+        if not self.columns and self.vocabulary.names is None:  # so the name ends in the id
+            id = re.search(r"[0-9]{0,20}$", name[-20:])
             number = np.uint64(int(id[0] or 0) % 2**64 if id else 0)
             features = np.flatnonzero(self.vocabulary.ids == number).tolist()
-        exact = [feature for feature in features if self.feature(feature) == name_given]
-        return exact or [feature for feature in features if self.value(feature) == name_given]
+        exact = [feature for feature in features if self.feature(feature) == name]
+        return exact or [feature for feature in features if self.value(feature) == name]

@@ -131,7 +131,7 @@ class ColumnEncoder:
         row_of, part = np.nonzero(np.column_stack([codes >= 0, missing]))
         keys = np.column_stack([codes, stamps])[row_of, part].view(np.uint64)
         found = self.look_up(keys, missing[row_of], row_of)
-        return Entries(found.ids, None, row_of)  # later dates are bound to be unknown
+        return Entries(found.ids, None, row_of)  # new dates are expected, so not counted as unknown
 
 
 def interleave(
@@ -144,12 +144,8 @@ def interleave(
         for at, column in enumerate(columns):
             if column.values is not None:
                 values[at :: len(columns)] = column.values
-        return (
-            np.arange(size + 1) * len(columns),
-            ids,
-            np.tile(np.array(fields, np.uint64), size),
-            values,
-        )
+        offsets = np.arange(size + 1) * len(columns)
+        return offsets, ids, np.tile(np.array(fields, np.uint64), size), values
     row_of = np.concatenate([np.arange(size) if c.rows is None else c.rows for c in columns])
     order = np.argsort(row_of, kind="stable")
     each_value = [np.ones(len(c.ids)) if c.values is None else c.values for c in columns]
@@ -165,15 +161,11 @@ class Encoder:
     """Threads may share one."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self.encoding, self.labels, unseen = (
-            encoding,
-            labels.known_labels(encoding),
-            encoding.next_id,
-        )
+        self.encoding, self.labels = encoding, labels.known_labels(encoding)
         try:
             self.columns = [
-                ColumnEncoder(column, unseen + field)
-                for field, column in enumerate(encoding.columns)
+                ColumnEncoder(column, unseen)
+                for unseen, column in enumerate(encoding.columns, encoding.next_id)
             ]
         except (ValueError, OverflowError):
             raise ModelError("the table encoding is damaged") from None
@@ -264,12 +256,10 @@ class TableSource:
         )  # fmt: skip
 
     def finish(self) -> None:
-        """Unknown values join the rare ones, where a column spelled anew would go unnoticed."""
+        """Warn of a column that is mostly unknown values, which would pass silently as rare."""
         for field, count in self.unknown.items():
-            column, share = (
-                self.encoder.encoding.columns[field],
-                count / max(self.entries[field], 1),
-            )
+            column = self.encoder.encoding.columns[field]
+            share = count / max(self.entries[field], 1)
             if count >= 10 and share > 0.5 and share > column.other_share + 0.4:
                 self.listener.warn(
                     f"{self.name}: {share:.0%} of column {quoted(column.name)} was unseen in "

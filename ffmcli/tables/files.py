@@ -32,6 +32,7 @@ VECTOR_ROWS = 2048  # DuckDB reads so many at a time, however long they are
 VECTOR_COPIES = 3
 COLUMN_BYTES, THREAD_BYTES = 112 << 10, 16 << 20  # DuckDB's, for each column and further thread
 CELL_BYTES = 16  # in Arrow, without its text
+UTF16_START = rb"\xff\xfe|\xfe\xff|.?\x00"
 LONG_ROW = "a row is longer than the batch allows"
 
 
@@ -69,7 +70,7 @@ def sum_of(terms: Sequence[str]) -> str:
     return f"({sum_of(terms[: len(terms) // 2])} + {sum_of(terms[len(terms) // 2 :])})"
 
 
-class TableFile:
+class TablePart:
     """One file. A part without a header borrows the training table's names."""
 
     def __init__(
@@ -84,9 +85,7 @@ class TableFile:
             if options.format == "parquet" or file.head(4) == b"PAR1":
                 self.header, self.decimal, names = True, ".", self.parquet_names(database)
             else:
-                if not re.match(
-                    rb"\xff\xfe|\xfe\xff|.?\x00", file.head(2)
-                ):  # --charset helps those
+                if not re.match(UTF16_START, file.head(2)):  # UTF-16 gets its own advice
                     check_is_text(file.head(512), file.name)
                 self.form = delimited.read_form(
                     database, file, options, known, budget.batches + budget.free
@@ -166,7 +165,7 @@ class TableFile:
         spare = budget.free // 8
         threads = min(budget.readers, MAX_THREADS, 1 + spare // (THREAD_BYTES + vectors))
         if self.form and VECTOR_COPIES * self.file.size > budget.batches // 4:
-            threads = max(threads, 2)  # only then does a vector end with its buffer
+            threads = max(threads, 2)  # on one thread, a vector may hold many buffers of text
         # Its limit counts vectors that it reserves and never touches.
         memory = BUFFER_BYTES + 2 * spare + 6 * vectors + budget.claims.get("vectors", 0)
         with open_database(threads, memory) as database:
@@ -248,29 +247,25 @@ class FileTable:
         known: Encoding | None = None,
         budget: TableBudget | None = None,
     ) -> None:
-        self.name, self.options, self.listener, self.known = (
-            display_name(name),
-            options,
-            listener,
-            known,
-        )
+        self.name, self.options, self.listener = display_name(name), options, listener
+        self.known = known
         self.budget = budget or TableBudget(options)
         self.files = [StagedFile(path, options) for path in paths]
-        self.opened: dict[int, TableFile] = {}
+        self.opened: dict[int, TablePart] = {}
         first = next(self.parts(), None)
         if not first:
             raise DataError(f"{self.name}: it is empty: there are no rows")
         self.names, self.header, self.decimal = first.names, first.header, first.decimal
         self.delimiter = first.form.delimiter if first.form else None
-        # Later parts are read in the light of the first, as later tables are.
+        # Later parts take their form from the first, through an encoding without columns.
         self.known = known or Encoding(
             [], BINARY, "", [], None, self.names.names, self.header, self.delimiter, self.decimal
         )
 
-    def parts(self) -> Iterator[TableFile]:
+    def parts(self) -> Iterator[TablePart]:
         for number, file in enumerate(self.files):
             if number not in self.opened:
-                self.opened[number] = part = TableFile(file, self.options, self.known, self.budget)
+                self.opened[number] = part = TablePart(file, self.options, self.known, self.budget)
                 if part.form and part.form.titles:
                     self.listener.warn(
                         f"{file.name}: skipped {counted(len(part.form.titles), 'title line')} "

@@ -88,8 +88,8 @@ def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, in
         codes = times.part_codes(stamps.astype(np.int64), column.date_order)
         distinct, groups = np.unique(codes.ravel(), return_inverse=True)
         totals = np.bincount(groups, np.repeat(counts, codes.shape[1])).astype(np.int64)
-        spelled = [times.format_code(code) for code in distinct[distinct >= 0].tolist()]
-        return pa.array(spelled, TEXT), totals[distinct >= 0], profile.missing
+        names = [times.format_code(code) for code in distinct[distinct >= 0].tolist()]
+        return pa.array(names, TEXT), totals[distinct >= 0], profile.missing
     if profile.reads == "number":
         numbers, counts = profile.numbers.result()
         return pa.array(numbers), counts, profile.missing
@@ -99,13 +99,11 @@ def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, in
 
 
 def useful_parts(column: Column, values: Any, counts: I64, counter: ValueCounter) -> Mask:
-    """A part that has never varied tells nothing. One that the column has already stays."""
+    """Keep the parts of a time (hour, month...) that have varied, or that the column has."""
     parts = np.array([value.split()[0] for value in values.to_pylist()], str)
     names, part_of = np.unique(parts, return_inverse=True)
-    part_keys, keys = (
-        count_keys(column.name, pa.array(names.tolist(), TEXT)),
-        count_keys(column.name, values),
-    )
+    part_keys = count_keys(column.name, pa.array(names.tolist(), TEXT))
+    keys = count_keys(column.name, values)
     part_counts = np.bincount(part_of, counts, len(names)).astype(np.int64)
     part_totals, totals = counter.totals(part_keys, part_counts), counter.totals(keys, counts)
     chosen = {*parts[totals < part_totals[part_of]].tolist(), *column.time_parts}
@@ -143,18 +141,14 @@ def add_values(
 
 
 def describe_column(column: Column) -> str:
-    size = {
-        "binned": counted(len(column.ids), "bin"),
-        "numeric": "1 value",
-        "raw-numeric": "1 value",
-    }
+    size = counted(len(column.ids), "bin" if column.kind == "binned" else "value")
     parts = [part for part in times.PARTS if part in column.time_parts]
     extras = [
         word for word, id in (("missing", column.missing), ("rare", column.other)) if id is not None
     ]
     return (
         f"column {column.name}: {column.kind}" + f" ({', '.join(parts)})" * bool(parts)
-        + f", {size.get(column.kind) or counted(len(column.ids), 'value')}"
+        + f", {size}"
         + f", plus {' and '.join(extras)}" * bool(extras)
     )  # fmt: skip
 
@@ -166,7 +160,7 @@ def fit_encoding(
     listener: Listener,
     model: Model | None = None,
 ) -> tuple[Encoding, RareCounts]:
-    """The encoding of a `model` keeps its ids, and grows. Also counts the values without one."""
+    """The encoding of a `model` keeps its ids, and grows. Also return the rare values' counts."""
     old = Encoding.from_json(model.encoding, "the model") if model and model.encoding else None
     roles, decimal = read_roles(table.names, options, old), options.decimal or "."
     profile = profile_of(roles)
@@ -203,7 +197,7 @@ def fit_encoding(
         if not seen.role.kind and seen.reads == "text":
             values = seen.text.result()[0]
             warnings.append(guessing.numbers_as_text(name, values, decimal))
-            warnings.append(guessing.spelled_twice(name, values))
+            warnings.append(guessing.near_duplicates(name, values))
         if column.kind == "categorical" and guessing.is_unique(counts):
             warnings.append(
                 f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "

@@ -1,4 +1,4 @@
-"""Whether numbers are quantities or names, and whether text says what was meant."""
+"""Guesses whether numbers are quantities or ids, and warns of text that looks misread."""
 
 import re
 import shlex
@@ -25,7 +25,7 @@ def named_like_id(name: str) -> bool:
 
 
 def counted_like_ids(values: F64, counts: I64) -> bool:
-    """A quantity is about as common as its neighbours. An id has nothing to do with them."""
+    """Neighbouring quantities have similar counts; neighbouring ids have unrelated ones."""
     if values[0] < 0 or len(values) < 100:
         return False
     middle, neighbour = counts[1:-1], np.maximum(counts[:-2], counts[2:])
@@ -49,8 +49,8 @@ def is_unique(counts: I64) -> bool:
     return bool(counts.sum() >= UNIQUE_FROM_ROWS and np.count_nonzero(counts) > 0.98 * counts.sum())
 
 
-def spelled_twice(name: str, values: Cells) -> str | None:
-    """Say so, if two values look like one. Among very many, that may be chance."""
+def near_duplicates(name: str, values: Cells) -> str | None:
+    """A warning, if two values look like one. Among very many, that may be chance."""
     if len(values) > MOST_COMPARED:
         return None
     first: dict[str, str] = {}
@@ -65,7 +65,7 @@ def spelled_twice(name: str, values: Cells) -> str | None:
 
 
 def numbers_as_text(name: str, values: Cells, decimal: str) -> str | None:
-    """Say so, if a column of text looks like numbers that could not be read."""
+    """A warning, if a column of text looks like numbers that could not be read."""
     values = values[:MOST_COMPARED]
     forms = read_numbers(values, decimal).forms
     odd, formatted = forms == CellType.OTHER, matches(values, FORMATTED_NUMBER)

@@ -9,14 +9,7 @@ from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.options import ColumnOptions
 from ffmcli.core.rows import Rows
 from ffmcli.core.tasks import Task
-from ffmcli.tables.cells import (
-    Cells,
-    as_cells,
-    means_missing,
-    read_numbers,
-    to_numpy,
-    trimmed,
-)
+from ffmcli.tables.cells import Cells, as_cells, means_missing, read_numbers, to_numpy, trimmed
 from ffmcli.tables.frames import as_array
 from ffmcli.tables.names import listed
 from ffmcli.tables.table import Batch

@@ -16,16 +16,16 @@ from ffmcli.core.workers import in_background
 from ffmcli.native.cells import CellType
 from ffmcli.tables import times
 from ffmcli.tables.cells import Cells, cell_keys, read_numbers, split_cells
+from ffmcli.tables.counters import NumberCounter, TextCounter
 from ffmcli.tables.guessing import named_like_id
 from ffmcli.tables.roles import Role, Roles
 from ffmcli.tables.table import Batch, Table
-from ffmcli.tables.tallies import NumberCounter, TextCounter
 
-PIECES = 3  # one is counted, and two wait
+PIECES = 3  # in memory at once: one is counted, and two wait
 DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14
-# Bytes for a distinct value, and copies of its text: in a tally, and then in an encoding, which
+# Bytes for a distinct value, and copies of its text: in a counter, and then in an encoding, which
 # is Python objects, JSON and an index. One wide character makes Python's whole string wide.
-TALLY_BYTES, TALLY_COPIES, STAMP_BYTES = 96, 3, 256
+COUNTER_BYTES, COUNTER_COPIES, STAMP_BYTES = 96, 3, 256
 ENCODING_BYTES, ENCODING_COPIES, WIDE_ENCODING_COPIES = 192, 5, 14
 
 
@@ -40,7 +40,7 @@ class ColumnProfile:
         exact = role.kind == "categorical" or (not role.kind and named_like_id(name))
         self.numbers = NumberCounter(*() if exact else (DISTINCT_WHOLE, DISTINCT_FRACTIONS))
         self.stamps, self.orders = NumberCounter(), {"dmy", "mdy"}
-        self.depends_on_order = ""  # an example
+        self.depends_on_order = ""  # a date that needs --date-order, as an example
 
     def add(self, batch: Batch, trains: Mask) -> None:
         cells = batch.cells(self.name, self.role.separator)
@@ -83,9 +83,9 @@ class ColumnProfile:
         self.stamps.add(stamps[trains & (stamps >= 0)].astype(np.float64))
         return True
 
-    def tally_bytes(self) -> int:
+    def counter_bytes(self) -> int:
         values = len(self.text) + len(self.numbers) + len(self.stamps)
-        return TALLY_BYTES * values + TALLY_COPIES * self.text.text_bytes
+        return COUNTER_BYTES * values + COUNTER_COPIES * self.text.text_bytes
 
     def encoding_bytes(self, min_count: int) -> int:
         values, text = self.text.common(min_count)
@@ -142,7 +142,7 @@ def take_profile(
             yield from batch.pieces(table.budget, PIECES, separators)
 
     def claim(sizes: Mapping[str, int], advice: str = "") -> None:
-        total = sum(sizes.values()) + (TALLY_COPIES + ENCODING_COPIES) * profile.labels.text_bytes
+        total = sum(sizes.values()) + (COUNTER_COPIES + ENCODING_COPIES) * profile.labels.text_bytes
         total += STAMP_BYTES * max((len(each.stamps) for each in columns.values()), default=0)
         advice += f"--ignore {quoted(max(sizes, key=sizes.__getitem__, default=''))}"
         table.budget.claim("values", total, f"the distinct values of {table.name}", advice)
@@ -163,7 +163,8 @@ def take_profile(
         for column in columns.values():
             column.add(batch, trains)
         profile.rows += int(trains.sum())
-        claim({name: each.tally_bytes() for name, each in columns.items()})
+        claim({name: each.counter_bytes() for name, each in columns.items()})
+        # `claim` has no limit for a frame, or below `table_budget.LOWEST_LIMIT`.
         sizes = {name: len(each.text) + len(each.numbers) for name, each in columns.items()}
         if budget.room(sum(sizes.values())) < 0:
             raise TrainingError(
@@ -172,11 +173,6 @@ def take_profile(
             )
         listener.progress("fitting", profile.rows, None)
     min_count = options.table_min_count
-    claim(
-        {
-            name: each.tally_bytes() + each.encoding_bytes(min_count)
-            for name, each in columns.items()
-        },
-        "raise --min-count, or ",
-    )
+    sizes = {name: c.counter_bytes() + c.encoding_bytes(min_count) for name, c in columns.items()}
+    claim(sizes, "raise --min-count, or ")
     return profile

@@ -12,7 +12,7 @@ from ffmcli.tables.names import Names, listed
 
 @dataclass(frozen=True)
 class Role:
-    """An empty kind is left to the data, and so is what an empty `reads` stands for."""
+    """Where `kind` or `reads` is empty, the data decides."""
 
     kind: str = ""
     separator: str = ""

@@ -97,7 +97,7 @@ class StagedFile:
         return glob.escape(self.keep(lambda: head.pop(0).encode("latin-1") if head else b""))
 
     def longest_run(self, lines: int) -> int:
-        """At least the bytes of any run of so many lines."""
+        """An upper bound on the bytes of any `lines` consecutive lines."""
         with open(self.stage(), "rb") as file:
             blocks = iter(lambda: file.read(CHUNK), b"")
             ends = np.cumsum([max(block.count(b"\n"), block.count(b"\r")) for block in blocks])

@@ -78,7 +78,7 @@ class Batch:
     def pieces(
         self, budget: TableBudget, jobs: int, separators: Mapping[str, str], times: int = 0
     ) -> Iterator["Batch"]:
-        """Cut it so that so many jobs fit at once. `times` counts the columns that hold times."""
+        """Cut it so that `jobs` pieces fit at once. `times` is the number of time columns."""
         size = budget.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times) + sum(
             array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))

@@ -22,14 +22,14 @@ def count_keys(column: str, values: Any) -> U64:
 
 def fingerprint(profile: Profile) -> int:
     """The same for the same cells, in any order."""
-    tallies = [("", *profile.labels.result())]
+    columns = [("", *profile.labels.result())]
     for name, column in profile.columns.items():
-        tallies.append((name, *column.text.result()))
+        columns.append((name, *column.text.result()))
         for numbers, counts in (column.numbers.result(), column.stamps.result()):
-            tallies.append((name, pa.array(numbers), counts))
+            columns.append((name, pa.array(numbers), counts))
     total = sum(
         int(scoped_ids(count_keys(name, values), counts.astype(np.uint64)).sum(dtype=np.uint64))
-        for name, values, counts in tallies
+        for name, values, counts in columns
     )
     return zlib.crc32(f"{profile.rows} {total % 2**64}".encode())
 

@@ -41,14 +41,14 @@ class CrossValidation:
 def fit_without(
     fold: Split, raw: RawDataset, request: Request, listener: Listener, taken: int
 ) -> Model:
-    options, unused = request.options, fold
+    options, held_out = request.options, fold
     if options.auto_stop:  # stopping on the fold itself would flatter it
         stopping = holdout(options.valid_fraction, options.seed)
 
-        def unused(numbers: I64) -> Mask:
+        def held_out(numbers: I64) -> Mask:
             return fold(numbers) | stopping(numbers)
 
-    with closing(LocalData(raw, options, unused, fold, True, lambda _: taken)) as data:
+    with closing(LocalData(raw, options, held_out, fold, True, lambda _: taken)) as data:
         return fit(data, request, listener)
 
 

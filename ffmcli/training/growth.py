@@ -75,7 +75,7 @@ class Growth:
 
 
 def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
-    """A time column's pool is left out: its parts are too unlike for their mean to be a time."""
+    """Each field's pool of rare features. A time column has no meaningful mean, so has none."""
     columns = encoding.columns if encoding else []
     ids = [each.other for each in columns if each.other is not None and each.kind != "time"]
     found, _ = vocabulary.feature_map.find(np.array(ids, np.uint64))
@@ -87,7 +87,7 @@ def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
 def as_read_by(
     old: Model, vocabulary: Vocabulary, before: Encoding | None, now: Encoding | None
 ) -> Renumbering:
-    """Within the grown vocabulary, from each feature to the one that `old` would use for it."""
+    """Maps each feature of the grown vocabulary to the one that `old` would use in its place."""
 
     def own_or_unknown(found: U32) -> U32:
         return np.where(found == UNKNOWN, found, np.arange(len(found), dtype=np.uint32))

@@ -6,7 +6,7 @@ from ffmcli.core.arrays import U64
 from ffmcli.core.vocabulary import Vocabulary
 
 FIELDS_TRACKED = 64
-MOST = 0.5
+MAJORITY = 0.5
 
 
 def ids_restart(vocabulary: Vocabulary, field_masks: U64) -> bool:
@@ -18,21 +18,20 @@ def ids_restart(vocabulary: Vocabulary, field_masks: U64) -> bool:
     id_range = float(vocabulary.ids.max() - vocabulary.ids.min()) + 1
     if len(shared) > 100_000:  # the lowest ids tell as much, and quickly
         lowest = vocabulary.ids <= np.partition(vocabulary.ids, 100_000)[100_000]
-        vocabulary, field_masks, shared = (
-            vocabulary.take(lowest), field_masks[lowest], shared[lowest],
-        )  # fmt: skip
+        vocabulary = vocabulary.take(lowest)
+        field_masks, shared = field_masks[lowest], shared[lowest]
         id_range = float(vocabulary.ids.max() - vocabulary.ids.min()) + 1
     fields = crowded = 0
     for bit in range(FIELDS_TRACKED):
         own = np.flatnonzero(field_masks & np.uint64(1 << bit))
         reused = int(shared[own].sum())
         fields += len(own) > 0
-        if reused < max(2, MOST * len(own)):
+        if reused < max(2, MAJORITY * len(own)):
             continue
         chance = min((len(shared) - len(own) + reused) / id_range, 1)
         excess = reused - chance * len(own)
         if excess > 0.3 * len(own) and excess > 6 * (len(own) * chance * (1 - chance)) ** 0.5:
             return True
         ids = vocabulary.ids[own]
-        crowded += len(own) >= MOST * (float(ids.max() - ids.min()) + 1)
-    return crowded >= MOST * fields
+        crowded += len(own) >= MAJORITY * (float(ids.max() - ids.min()) + 1)
+    return crowded >= MAJORITY * fields

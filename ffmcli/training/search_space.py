@@ -37,8 +37,8 @@ def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:
     def is_open(name: str) -> bool:
         return name not in options.given
 
-    def one_of(name: str, ladder: tuple[int, ...]) -> int:
-        return ladder[int(trial.suggest_int(name, 0, len(ladder) - 1))]
+    def one_of(name: str, choices: tuple[int, ...]) -> int:
+        return choices[int(trial.suggest_int(name, 0, len(choices) - 1))]
 
     model = options.model
     if is_open("model"):
@@ -53,8 +53,8 @@ def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:
     if is_open("factors") and has_vectors:
         chosen["factors"] = one_of("factors", FACTORS)
     if is_open("norm"):
-        other = trial.suggest_categorical("other_norm", [False, True])
-        chosen["norm"] = options.task.default_norm != other
+        flip = trial.suggest_categorical("other_norm", [False, True])
+        chosen["norm"] = options.task.default_norm != flip
     if is_open("min_count"):
         chosen["min_count"] = one_of("min_count", MIN_COUNTS)
     if is_open("average"):

@@ -37,7 +37,7 @@ class TrialOver(Exception):
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     model: Model
     options: Options  # that train the same model
     value: float
@@ -51,7 +51,7 @@ class TrialPruner(Listener):
     def __init__(self, search: "Search", options: Options) -> None:
         self.search, self.options = search, options
         self.badness, self.value, self.best_epoch = math.inf, math.nan, 0
-        self.result: Result | None = None
+        self.result: TrialResult | None = None
 
     def progress(self, stage: str, rows: int, total: int | None) -> None:
         self.search.listener.progress(f"trial {self.search.trials}, {stage}", rows, total)
@@ -67,11 +67,11 @@ class TrialPruner(Listener):
             self.badness, self.value, self.best_epoch = badness, value, epoch.number
             if badness < to_beat and (epoch.number == options.epochs or not search.fixed_epochs):
                 model, same = finite_model(solver).copy(), options.updated(epochs=epoch.number)
-                self.result = Result(model, same, value, badness, epoch.warning)
+                self.result = TrialResult(model, same, value, badness, epoch.warning)
         if epoch.number - self.best_epoch >= options.patience or epoch.number == options.epochs:
             raise TrialOver("")
-        # Gains shrink, so this is generous. Comparing trials epoch by epoch, as Optuna's
-        # pruners do, would cut every slow learner, and those often end up best.
+        # Prune if even the last gain, repeated, would not catch up with the best trial.
+        # Comparing epoch by epoch, as Optuna does, would cut slow learners, which often win.
         if epoch.number > 1 and self.badness - max(gain, 0) * max(epoch.number, 4) > to_beat:
             raise TrialOver("pruned")
 
@@ -84,13 +84,13 @@ class Search:
         self.options, self.listener = options, listener
         self.metric = options.task.chosen_metrics(options.metric)[0]
         self.fixed_epochs = "epochs" in options.given and not options.auto_stop
-        self.best: Result | None = None
+        self.best: TrialResult | None = None
         self.running: TrialPruner | None = None
         self.trials = 0
         self.fold_badness: dict[Options, float] = {}
 
     @property
-    def winner(self) -> Result | None:
+    def winner(self) -> TrialResult | None:
         running = self.running.result if self.running else None
         return running if running and not (self.best and self.needs_cv) else self.best
 
@@ -164,15 +164,15 @@ class Search:
             ending = str(over)
         badness, result = trial.badness, trial.result
         if result and self.best and self.needs_cv:
-            badness = self.best.badness + self.lead(result, self.best)
+            badness = self.best.badness + self.badness_over(result, self.best)
             if not badness < self.best.badness:
                 result, ending = None, "but worse in cross-validation"
         self.best = result or self.best
         figure = f"{self.metric} = {trial.value:.5f} at epoch {trial.best_epoch}"
         return badness, ", ".join(filter(None, [figure, ending]))
 
-    def lead(self, challenger: Result, best: Result) -> float:
-        """The difference in badness over validation and training rows together."""
+    def badness_over(self, challenger: TrialResult, best: TrialResult) -> float:
+        """How much worse the challenger is, on the validation rows and in cross-validation."""
         for options in (best.options, challenger.options):
             if options not in self.fold_badness:
                 request, folds = replace(self.request, options=options), []

@@ -33,7 +33,10 @@ from helpers import (
 import ffmcli
 from ffmcli.cluster import connection, mixing, pool, shard, watching
 from ffmcli.cluster.training import train_on
+from ffmcli.core.optimizers import SGD
 from ffmcli.core.options import Options
+from ffmcli.training.solvers import SOLVERS
+from ffmcli.training.solvers.gradient import GradientSolver
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 
@@ -400,6 +403,15 @@ def test_the_commands_on_a_running_cluster(client):
 )
 def test_refusals(words, cause):
     assert cause in refusal("train", "--cluster", *words, "model", status=2)
+
+
+def test_an_optimizer_with_another_solver_is_refused(client, monkeypatch):
+    class OtherSolver(GradientSolver):
+        pass
+
+    monkeypatch.setitem(SOLVERS, SGD, OtherSolver)
+    with pytest.raises(ffmcli.OptionError, match="--optimizer sgd does not work on a cluster"):
+        ffmcli.train(TRAIN, cluster=client, optimizer="sgd", epochs=1)
 
 
 def test_a_local_cluster_survives_a_kill_and_ends_on_ctrl_c():

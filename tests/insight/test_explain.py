@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import reference
-from helpers import SAMPLES, ffm, ffm_json, fit, refusal, scores, write, write_rows
-from peak import peak_memory
+from helpers import SAMPLES, ffm, ffm_json, ffm_measured, fit, refusal, scores, write, write_rows
 
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
@@ -195,7 +194,7 @@ def test_the_sample_shrinks_to_fit_the_memory_limit():
     rows = [[(0, id, 1) for id in row] for row in random.integers(999, size=(2000, 40)).tolist()]
     ffm("train", "--model", "fm", "-k", 64, "-t", 1, write_rows("data", [0, 1] * 1000, rows), "m")
     command = "explain", "data", "m", "--max-memory", "128M"
-    assert peak_memory(*command, "--by", "feature-pair") < 128 << 20
+    assert ffm_measured(*command, "--by", "feature-pair").peak < 128 << 20
     assert "of 2,000 rows; a higher --max-memory" in ffm(*command, "--quiet").stderr
     assert "--max-memory, or lower --sample" in refusal(*command, "--sample", 2000)
     assert "or lower --top" in refusal(*command, "--by", "feature-pair", "--top", 10**6)

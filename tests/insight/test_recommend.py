@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, ffm, ffm_json, fit, read_rows, refusal, scores, write
-from peak import peak_memory
+from helpers import SAMPLES, ffm, ffm_json, ffm_measured, fit, read_rows, refusal, scores, write
 
 from ffmcli.cli.console import table
 from ffmcli.core.events import Listener
@@ -91,8 +90,9 @@ def shop():
 
 def test_many_threads_and_long_lists_stay_within_the_limit(shop):
     flags = "--top", 500, "--exclude", "seen", "-s", 64, "--max-memory", "128M"
-    assert peak_memory(*shop, *flags) < 128 << 20
-    assert len(Path("stdout").read_text().splitlines()) == 1 + 600 * 500
+    result = ffm_measured(*shop, *flags)
+    assert result.peak < 128 << 20
+    assert len(result.stdout.splitlines()) == 1 + 600 * 500
     write("for", "0:1:1\n" * 400_000)
     assert "--max-memory" in refusal(*shop, *flags)
 

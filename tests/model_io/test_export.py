@@ -7,8 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, ffm, ffm_json, manual_code, numbers, read_rows, refusal, run, write
-from peak import peak_memory
+from helpers import (
+    SAMPLES,
+    ffm,
+    ffm_json,
+    ffm_measured,
+    manual_code,
+    numbers,
+    read_rows,
+    refusal,
+    run,
+    write,
+)
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 MODELS = [
@@ -55,7 +65,7 @@ def test_one_long_name_does_not_inflate_npz():
         return names
 
     names = train(5000)  # 100 MB when padded
-    assert peak_memory("export", "model", "out.npz") < 90e6
+    assert ffm_measured("export", "model", "out.npz").peak < 90e6
     assert os.path.getsize("out.npz") < 2 * os.path.getsize("model")
     assert sorted(np.load("out.npz")["feature_names"].tolist()) == sorted(names)
     train(50_000)

@@ -1,32 +1,20 @@
 """--max-memory holds while tables are read and written."""
 
-import subprocess
 import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from helpers import SCRIPTS, ffm, refusal, write
+from helpers import ffm, ffm_measured, refusal, write
 from pyarrow import parquet
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's peak RSS")
 
-# A child's peak starts at its parent's size, so a small process stands between.
-MEASURE = """
-import resource, subprocess, sys
-status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-sys.exit(status)"""
-
 
 def within(limit, *words, status=0):
     """Run a command, hold its peak to `limit` MiB, and return its last message."""
-    command = [SCRIPTS / "ffm", *words, "-s", "64", "--max-memory", f"{limit}M"]
-    result = subprocess.run(
-        [sys.executable, "-c", MEASURE, *command], capture_output=True, text=True, timeout=120
-    )
-    assert result.returncode == status, result.stderr
-    assert int(result.stdout) <= limit << 10
+    result = ffm_measured(*words, "-s", 64, "--max-memory", f"{limit}M", status=status)
+    assert result.peak <= limit << 20
     return result.stderr.splitlines()[-1] if status else ""
 
 

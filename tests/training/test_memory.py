@@ -9,11 +9,11 @@ from helpers import (
     SAMPLES,
     Log,
     ffm,
+    ffm_measured,
     fit,
     log_loss,
     refusal,
     start,
-    with_peak_memory,
     write,
 )
 
@@ -90,10 +90,9 @@ def demanding(tmp_path_factory):
     ],
 )
 def test_the_limit_holds_or_the_job_is_refused(demanding, words, status):
-    result, peak = with_peak_memory(*words.split(), "--max-memory", "100M", cwd=demanding)
-    assert result.returncode == status, result.stderr
+    result = ffm_measured(*words.split(), "--max-memory", "100M", cwd=demanding, status=status)
     assert not status or "--max-memory" in result.stderr
-    assert peak <= 100 << 20
+    assert result.peak <= 100 << 20
 
 
 def test_a_model_beyond_the_limit_is_refused_unless_it_is_mapped():

@@ -39,7 +39,7 @@ class TextCounter:
         return self.chunks[0], self.counts[: len(self)]
 
     def common(self, min_count: int) -> tuple[int, int]:
-        """The number of values that were counted so often, and their bytes."""
+        """The number of values that were seen `min_count` times or more, and their bytes."""
         common = self.counts[: len(self)] >= min_count
         lengths = [np.empty(0, np.int64), *(np.diff(buffers(chunk)[0]) for chunk in self.chunks)]
         return int(common.sum()), int(np.concatenate(lengths)[common].sum())
@@ -56,7 +56,7 @@ class TextCounter:
 
 
 class NumberCounter:
-    """Past its limit it rounds the values, which is all the same to quantiles."""
+    """Past its limit of distinct values it rounds them, which barely moves their quantiles."""
 
     def __init__(self, whole_limit: float = np.inf, fraction_limit: float = np.inf) -> None:
         self.limits = fraction_limit, whole_limit
@@ -67,7 +67,7 @@ class NumberCounter:
         return sum(len(values) for values, _ in self.parts)
 
     def common(self, min_count: int) -> int:
-        """At most so many exact values were counted so often."""
+        """The number of values seen `min_count` times or more; 0 once they are rounded."""
         return 0 if self.dropped_bits else int((self.result()[1] >= min_count).sum())
 
     def add(self, numbers: F64) -> None:
