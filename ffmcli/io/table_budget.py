@@ -18,10 +18,10 @@ ENTRY_BYTES, TEXT_COPIES = 80, 4
 
 def library_bytes() -> int:
     try:
-        has_pandas = "pandas" in sys.modules or importlib.util.find_spec("pandas")
+        has_pandas = "pandas" in sys.modules or bool(importlib.util.find_spec("pandas"))
     except ImportError:  # the command blocks its import
         has_pandas = False
-    return LIBRARY_BYTES + BUFFER_BYTES + PANDAS_BYTES * bool(has_pandas)
+    return LIBRARY_BYTES + BUFFER_BYTES + PANDAS_BYTES * has_pandas
 
 
 def encoding_bytes(encoding: bytes | None) -> int:
