@@ -13,7 +13,7 @@ import numpy as np
 
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import TableFormat
-from ffmcli.core.store import temporary_space
+from ffmcli.core.temporary import temporary_space
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 
 CHUNK = 1 << 20
@@ -97,7 +97,7 @@ class StagedFile:
         return glob.escape(self.keep(lambda: head.pop(0).encode("latin-1") if head else b""))
 
     def longest_run(self, lines: int) -> int:
-        """At least the bytes of any run of so many lines."""
+        """An upper bound on the bytes of any `lines` consecutive lines."""
         with open(self.stage(), "rb") as file:
             blocks = iter(lambda: file.read(CHUNK), b"")
             ends = np.cumsum([max(block.count(b"\n"), block.count(b"\r")) for block in blocks])
