@@ -44,7 +44,7 @@ cdef class FixedPointLearner(Learner):
         cdef size_t width = settings["width"]
         if (
             not span or span % width or not unit.shape[0] or settings["rule"] == "weight"
-            or records.shape[1] % 8 or 2 * linear_at != span
+            or records.shape[1] % (16 if settings["field_aware"] else 8) or 2 * linear_at != span
         ):
             raise ValueError("these settings do not suit fixed-point weights")
         Learner.__init__(
@@ -70,7 +70,6 @@ cdef class FixedPointLearner(Learner):
         cdef ffm_records table = self.table(0)
         cdef ffm_fixed_row* fixed = &scratch.spaces[0].fixed
         cdef Row row
-        fixed.prefetch = fixed.prefetch_end = NULL
         for upcoming in range(2, min(2 + batch, remaining) if remaining % batch == 0 else 0):
             row = row_at(words + start[upcoming])
             for at in range(lines):
@@ -82,9 +81,8 @@ cdef class FixedPointLearner(Learner):
                 else:
                     for entry in range(row.count):
                         ffm_prefetch(first + row.features[entry] * table.stride)
-        if remaining > 1:
-            row = row_at(words + start[1])
-            fixed.prefetch, fixed.prefetch_end = row.features, row.features + row.count
+        row = row_at(words + start[remaining > 1])
+        fixed.upcoming, fixed.upcoming_count = row.features, row.count
         return 0
 
     cdef int forward(
@@ -101,7 +99,10 @@ cdef class FixedPointLearner(Learner):
         fixed.count, fixed.features = row.count, row.features
         fixed.value = row.header.inverse_length if self.normalise else 1
         if self.field_aware:
+            if output or not fixed.upcoming_count:
+                fixed.upcoming, fixed.upcoming_count = row.features, 1
             fixed.fields = row.fields if row.fields else &self.counting[row.first_field]
+            fixed.consecutive = not row.fields
         fixed.scratch = <char*>reserve(
             &space.fixed_scratch, ffm_fixed_scratch(self.span, self.fields, row.count)
         )

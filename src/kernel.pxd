@@ -63,12 +63,12 @@ cdef extern from "simd/fixed.h" nogil:
         ffm_records table
         size_t span, count
         float unit, least_accumulator, value
-        bint learning
+        bint learning, consecutive
         const uint32_t* features
         const uint16_t* fields
         char* scratch
-        const uint32_t* prefetch
-        const uint32_t* prefetch_end
+        const uint32_t* upcoming
+        size_t upcoming_count
 
     ctypedef struct ffm_fixed_model:
         bint (*score)(const ffm_config*, ffm_fixed_row*, float*) noexcept nogil

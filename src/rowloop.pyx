@@ -303,7 +303,8 @@ cdef class Scorer:
 cdef inline size_t defer_prefetch(ffm_row* row) noexcept nogil:
     """Leave most lines for the update: all at once, they stall the scoring's own loads."""
     cdef size_t deferred = (row.prefetch_end - row.prefetch) * 2 // 3
-    row.prefetch_end -= deferred
+    if deferred:  # the pointers may be NULL
+        row.prefetch_end -= deferred
     return deferred
 
 
@@ -429,7 +430,8 @@ cdef class Learner(Scorer):
                     deferred = defer_prefetch(&spaces[0].row)
                     for output in range(self.outputs):
                         self.forward(&spaces[output], &row, output, &self.dloss[output], True)
-                    spaces[0].row.prefetch_end += deferred
+                    if deferred:
+                        spaces[0].row.prefetch_end += deferred
                     row_loss = self.loss.evaluate(&self.loss, row.header.label, self.dloss)
                     if not self.step(&row, row_weight, position + at):
                         self.rows_done = at

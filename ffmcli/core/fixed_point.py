@@ -55,10 +55,11 @@ class FixedPointTable(ParameterTable):
 
     @staticmethod
     def layout(settings: Settings, fields: int) -> RecordLayout:
-        """The kernels read whole registers of 32 bytes."""
+        """FM's kernel reads whole registers of 32 bytes, and FFM's whole cache lines."""
         span = settings.model.slot_count(fields) * settings.width
         used = span // 2 + 2
-        unit = 8 if used <= 8 or LINE_FLOATS < used <= 24 else LINE_FLOATS
+        is_short = used <= 8 or LINE_FLOATS < used <= 24
+        unit = 8 if is_short and not settings.model.is_field_aware else LINE_FLOATS
         return RecordLayout(span, span // 2, -(-used // unit) * unit)
 
     @property

@@ -25,3 +25,13 @@ FFM_INLINE void v16_transpose(v16_t *tile) {
     tile[2] = _mm512_shuffle_f32x4(top_right, bottom_right, 0x88);
     tile[3] = _mm512_shuffle_f32x4(top_right, bottom_right, 0xdd);
 }
+
+/* `stepped` of fixed_body.h, on a whole cache line. */
+FFM_INLINE void q32_step(int16_t *weights, const int16_t *partners, q16_t gain, q16_t dither,
+                         uint32_t shift) {
+    const __m512i product =
+        _mm512_mulhrs_epi16(_mm512_loadu_si512(partners), _mm512_broadcast_i64x4(gain));
+    const __m512i step = _mm512_sra_epi16(_mm512_add_epi16(product, _mm512_broadcast_i64x4(dither)),
+                                          _mm_cvtsi32_si128((int)shift));
+    _mm512_storeu_si512(weights, _mm512_adds_epi16(_mm512_loadu_si512(weights), step));
+}

@@ -46,14 +46,16 @@ typedef struct {
     size_t count;
     const uint32_t *features;
     const uint16_t *fields;  /* FFM only */
+    int consecutive;         /* the fields count up by one */
     float value;             /* x, of every entry */
     char *scratch;           /* ffm_fixed_scratch bytes, aligned to 64, that began as zeros */
-    const uint32_t *prefetch, *prefetch_end; /* FFM: the next row's features, to fetch meanwhile */
+    const uint32_t *upcoming; /* FFM: the next row's features, to fetch meanwhile */
+    size_t upcoming_count;    /* at least 1 */
 
     /* Set by the kernel. */
     int16_t **records;
-    ffm_tail *tails;
-    float *linear, *grad_sq, *gain, *decay;
+    float *linear;         /* the linear weights, and then their steps */
+    float *grad_sq, *gain, *decay;
     uint32_t *accumulators, *shift;
     void *partners;
     float peak;            /* the largest magnitude among the row's weights, in units */
@@ -72,8 +74,13 @@ FFM_INLINE int ffm_fixed_dense(size_t fields, size_t entries) {
     return entries <= fields && fields <= 2 * entries;
 }
 
+/* The scratch starts with a record of zeros and the partners, in this many bytes. */
+FFM_INLINE size_t ffm_fixed_matrix(size_t span, size_t fields) {
+    return ffm_round_up(2 * span, 64) * (fields + 4);
+}
+
 FFM_INLINE size_t ffm_fixed_scratch(size_t span, size_t fields, size_t entries) {
-    return ffm_round_up(2 * span, 64) * (fields + 5) + 10 * 4 * ffm_round_up(entries, 16) +
+    return ffm_fixed_matrix(span, fields) + 8 * 4 * ffm_round_up(entries, 16) +
            sizeof(void *) * ffm_round_up(fields, 8);
 }
 

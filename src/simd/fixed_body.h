@@ -6,6 +6,11 @@
 
 #ifdef _MSC_VER
 #define restrict __restrict
+#define NOINLINE static __declspec(noinline)
+#define UNROLL_TWICE
+#else
+#define NOINLINE static __attribute__((noinline))
+#define UNROLL_TWICE _Pragma("GCC unroll 2")
 #endif
 
 /* L2 and AdaGrad's sums cost more than the step itself, but change slowly. Where both are small,
@@ -61,6 +66,9 @@ FFM_INLINE float largest(const float *values, size_t count) {
     return float_of((uint32_t)peak);
 }
 
+FFM_INLINE q16_t q16_max_abs(q16_t peak, q16_t a) { return q16_max(peak, q16_abs(a)); }
+FFM_INLINE dot_t dot_add(dot_t total, q16_t a, q16_t b) { return dot_join(total, dot_of(a, b)); }
+
 FFM_INLINE float q16_largest(q16_t magnitudes) {
     uint16_t lanes[16], peak = 0;
     q16_store((int16_t *)lanes, magnitudes);
@@ -73,28 +81,33 @@ FFM_INLINE char *record_at(ffm_records table, uint32_t feature) {
     return table.shared + (size_t)feature * (uint32_t)table.stride + to_copy;
 }
 
-/* Divides the scratch into a record of zeros, the arrays and the partners. The arrays are padded
+/* Divides the scratch into a record of zeros, the partners and the arrays. The arrays are padded
  * to a multiple of 8, with accumulators so large that the padding takes no step. */
-FFM_INLINE void lay_out(ffm_fixed_row *fixed) {
-    const size_t count = fixed->count, size = ffm_round_up(count, 16);
-    float *const first = (float *)(fixed->scratch + ffm_round_up(2 * fixed->span, 64));
+FFM_INLINE void lay_out(ffm_fixed_row *fixed, size_t fields) {
+    const size_t size = ffm_round_up(fixed->count, 16), last = (fixed->count - 1) / 8 * 8;
+    float *const first = (float *)(fixed->scratch + ffm_fixed_matrix(fixed->span, fields));
+    uint32_t *const accumulators = (uint32_t *)(first + 4 * size);
+    fixed->partners = fixed->scratch + ffm_round_up(2 * fixed->span, 64);
     fixed->linear = first, fixed->grad_sq = first + size;
     fixed->gain = first + 2 * size, fixed->decay = first + 3 * size;
-    fixed->accumulators = (uint32_t *)(first + 4 * size);
-    fixed->shift = (uint32_t *)(first + 5 * size);
+    fixed->accumulators = accumulators, fixed->shift = accumulators + size;
     fixed->records = (int16_t **)(first + 6 * size);
-    fixed->tails = (ffm_tail *)(first + 8 * size);
-    fixed->partners = first + 10 * size;
-    for (size_t e = (count - 1) / 8 * 8, lane = 0; lane < 8; lane++)
-        fixed->grad_sq[e + lane] = 0, fixed->tails[e + lane] = (ffm_tail){0, 0x60006000};
+    memset(first + last, 0, 8 * sizeof(float));
+    memset(first + size + last, 0, 8 * sizeof(float));
+    memset(accumulators + last, 0x60, 8 * sizeof(uint32_t));
 }
 
-/* Returns an entry's linear weight. For learning it also copies the tail into the arrays. */
-FFM_INLINE float take_tail(const ffm_fixed_row *fixed, size_t entry, const int16_t *record,
-                           size_t span, int learning) {
-    const ffm_tail tail = load_tail(record, span);
-    if (learning) memcpy(fixed->tails + entry, record + span, sizeof tail);
-    return tail.linear;
+FFM_INLINE void take_tail(const ffm_fixed_row *fixed, size_t entry, const int16_t *record,
+                          size_t span, int learning) {
+    memcpy(fixed->linear + entry, record + span, 4);
+    if (learning) memcpy(fixed->accumulators + entry, record + span + 2, 4);
+}
+
+FFM_INLINE float linear_score(const ffm_fixed_row *fixed) {
+    v4_t total = v4_splat(0);
+    for (size_t e = 0; e < fixed->count; e += 8)
+        total = v4_add(total, v4_add(v4_load(fixed->linear + e), v4_load(fixed->linear + e + 4)));
+    return v4_sum(total) * fixed->value;
 }
 
 /* How many times this row pays L2 and adds to the vectors' accumulators: 1, or if SAMPLING such
@@ -126,16 +139,16 @@ FFM_INLINE int steps_fit(const ffm_fixed_row *fixed, float largest_gain, float p
  *   G += times s^2 grad_sq      gain = -rate / sqrt(G) * s      decay = -rate / sqrt(G) * times l2 */
 FFM_INLINE void plan_rates(ffm_config config, size_t count, float dloss, float x, float unit,
                            float times, uint32_t random, const float *restrict grad_sq,
-                           const ffm_tail *restrict tails,
                            float *restrict linear, uint32_t *restrict accumulators,
                            float *restrict gain, float *restrict decay) {
     const float adaptive = config.rule != FFM_SGD, has_linear = config.has_linear != 0;
     const float s = dloss * x * x, growth = adaptive * times * (s * unit) * (s * unit);
     for (size_t e = 0; e < count; e++, random += 0x9e3779b9) {
-        const float gradient = (dloss * x + config.linear_l2 * tails[e].linear) * has_linear;
-        const float vector_sum = vector_accumulator(tails[e].accumulators) + (times ? growth * grad_sq[e] : 0);
+        const float gradient = (dloss * x + config.linear_l2 * linear[e]) * has_linear;
+        const float vector_sum =
+            vector_accumulator(accumulators[e]) + (times ? growth * grad_sq[e] : 0);
         const float linear_sum =
-            linear_accumulator(tails[e].accumulators) + adaptive * gradient * gradient;
+            linear_accumulator(accumulators[e]) + adaptive * gradient * gradient;
         const float rate = -config.rate / sqrtf(vector_sum);
         gain[e] = rate * s;
         decay[e] = rate * (times * config.l2);
@@ -169,7 +182,7 @@ FFM_INLINE int plan_steps(const ffm_config *config, ffm_fixed_row *fixed, float 
     const size_t count = ffm_round_up(fixed->count, 8);
     fixed->decays = times > 0;
     plan_rates(*config, count, dloss, fixed->value, fixed->unit, times, (uint32_t)(random >> 32),
-               fixed->grad_sq, fixed->tails, fixed->linear, fixed->accumulators, fixed->gain, fixed->decay);
+               fixed->grad_sq, fixed->linear, fixed->accumulators, fixed->gain, fixed->decay);
     return steps_fit(fixed, largest(fixed->gain, count), partner_peak) &&
            to_factors(count, partner_unit, own_in_partner, fixed->gain, fixed->decay, fixed->shift);
 }

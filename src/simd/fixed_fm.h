@@ -19,7 +19,7 @@ FFM_INLINE int16_t *coarse_sum(const ffm_fixed_row *fixed) {
 FFM_INLINE float score_sum(ffm_fixed_row *shared_fixed, size_t span, int learning, int copies) {
     ffm_fixed_row fixed = *shared_fixed; /* a copy that no store can alias */
     const size_t count = fixed.count;
-    float *const sum = fixed.partners, linear = 0;
+    float *const sum = fixed.partners;
     dot_t squares = dot_zero();
     v4_t sum_squared = v4_splat(0);
     q16_t peak = q16_splat(0);
@@ -28,13 +28,14 @@ FFM_INLINE float score_sum(ffm_fixed_row *shared_fixed, size_t span, int learnin
         /* S overflows int16. Its high bytes' sum does not, and the wrapped sum gives the rest. */
         q16_t wrapped = q16_splat(0), high = wrapped;
         int16_t wrapped_lanes[16], high_lanes[16];
+        UNROLL_TWICE
         for (size_t e = 0; e < count; e++) {
             int16_t *const record = (int16_t *)record_at(fixed.table, fixed.features[e]);
             const q16_t weights = without_tail(q16_load(record + at), span - at);
             wrapped = q16_add(wrapped, weights);
             high = q16_add(high, q16_shift(weights, 8));
             squares = dot_add(squares, weights, weights);
-            if (at == 0) linear += take_tail(&fixed, e, record, span, learning);
+            if (at == 0) take_tail(&fixed, e, record, span, learning);
             if (learning) peak = q16_max_abs(peak, weights), fixed.records[e] = record;
         }
         q16_store(wrapped_lanes, wrapped);
@@ -48,13 +49,13 @@ FFM_INLINE float score_sum(ffm_fixed_row *shared_fixed, size_t span, int learnin
     const float scale = fixed.value * fixed.unit;
     if (learning) shared_fixed->peak = q16_largest(peak);
     shared_fixed->typical_grad_sq = v4_sum(sum_squared) + dot_sum(squares) / (float)count;
-    return linear * fixed.value + 0.5f * (v4_sum(sum_squared) - dot_sum(squares)) * scale * scale;
+    return linear_score(&fixed) + 0.5f * (v4_sum(sum_squared) - dot_sum(squares)) * scale * scale;
 }
 
 static int score_fixed_fm(const ffm_config *config, ffm_fixed_row *fixed, float *score) {
     const size_t span = config->width;
     if (fixed->count > 256) return 0; /* the high bytes' sum could overflow */
-    lay_out(fixed);
+    lay_out(fixed, 0);
     if (!fixed->learning) *score = span == 16 ? score_sum(fixed, 16, 0, 1) : score_sum(fixed, span, 0, 1);
     else if (span != 16) *score = score_sum(fixed, span, 1, 1);
     else *score = fixed->table.copied ? score_sum(fixed, 16, 1, 1) : score_sum(fixed, 16, 1, 0);

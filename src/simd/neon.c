@@ -50,9 +50,8 @@ FFM_INLINE q16_t q16_shift_unsigned(q16_t a, uint32_t bits) {
     EACH_HALF(vreinterpretq_s16_u16(
         vshlq_u16(vreinterpretq_u16_s16(a.half[i]), vdupq_n_s16((int16_t)-(int)bits))));
 }
-FFM_INLINE q16_t q16_max_abs(q16_t peak, q16_t a) {
-    EACH_HALF(vmaxq_s16(peak.half[i], vqabsq_s16(a.half[i])));
-}
+FFM_INLINE q16_t q16_abs(q16_t a) { EACH_HALF(vqabsq_s16(a.half[i])); }
+FFM_INLINE q16_t q16_max(q16_t a, q16_t b) { EACH_HALF(vmaxq_s16(a.half[i], b.half[i])); }
 FFM_INLINE q16_t q16_where(q16_t mask, q16_t a) {
     EACH_HALF(vandq_s16(vreinterpretq_s16_u16(vtstq_s16(mask.half[i], mask.half[i])), a.half[i]));
 }
@@ -72,9 +71,10 @@ FFM_INLINE dot_t dot_zero(void) { return v4_splat(0); }
 FFM_INLINE v4_t half_dot(int16x8_t a, int16x8_t b) {
     return vcvtq_f32_s32(vmlal_high_s16(vmull_s16(vget_low_s16(a), vget_low_s16(b)), a, b));
 }
-FFM_INLINE dot_t dot_add(dot_t total, q16_t a, q16_t b) {
-    return v4_add(total, v4_add(half_dot(a.half[0], b.half[0]), half_dot(a.half[1], b.half[1])));
+FFM_INLINE dot_t dot_of(q16_t a, q16_t b) {
+    return v4_add(half_dot(a.half[0], b.half[0]), half_dot(a.half[1], b.half[1]));
 }
+FFM_INLINE dot_t dot_half(dot_t a) { return v4_mul(a, v4_splat(0.5f)); }
 FFM_INLINE dot_t dot_join(dot_t a, dot_t b) { return v4_add(a, b); }
 FFM_INLINE float dot_sum(dot_t a) { return v4_sum(a); }
 

@@ -56,8 +56,9 @@ FFM_INLINE q16_t q16_shift(q16_t a, uint32_t bits) { EACH_INT16(a.lane[i] >> bit
 FFM_INLINE q16_t q16_shift_unsigned(q16_t a, uint32_t bits) {
     EACH_INT16((uint16_t)a.lane[i] >> bits);
 }
-FFM_INLINE q16_t q16_max_abs(q16_t peak, q16_t a) { /* the result is unsigned */
-    EACH_INT16(abs(a.lane[i]) > (uint16_t)peak.lane[i] ? abs(a.lane[i]) : peak.lane[i]);
+FFM_INLINE q16_t q16_abs(q16_t a) { EACH_INT16(ffm_saturate(abs(a.lane[i]))); }
+FFM_INLINE q16_t q16_max(q16_t a, q16_t b) { /* of magnitudes */
+    EACH_INT16(a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]);
 }
 FFM_INLINE q16_t q16_where(q16_t mask, q16_t a) { EACH_INT16(mask.lane[i] ? a.lane[i] : 0); }
 /* Loads a register from each of 4 rows, and transposes them as 4 x 4 vectors of 4 lanes. */
@@ -70,10 +71,12 @@ FFM_INLINE void q16_load_transposed(q16_t *tile, const int16_t *const *rows, siz
 typedef v4_t dot_t;
 
 FFM_INLINE dot_t dot_zero(void) { return v4_splat(0); }
-FFM_INLINE dot_t dot_add(dot_t total, q16_t a, q16_t b) {
+FFM_INLINE dot_t dot_of(q16_t a, q16_t b) {
+    dot_t total = dot_zero();
     for (int i = 0; i < 16; i++) total.lane[i % 4] += (float)(a.lane[i] * b.lane[i]);
     return total;
 }
+FFM_INLINE dot_t dot_half(dot_t a) { return v4_mul(a, v4_splat(0.5f)); }
 FFM_INLINE dot_t dot_join(dot_t a, dot_t b) { return v4_add(a, b); }
 FFM_INLINE float dot_sum(dot_t a) { return v4_sum(a); }
 

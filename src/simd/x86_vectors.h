@@ -50,9 +50,8 @@ FFM_INLINE q16_t q16_shift(q16_t a, uint32_t bits) {
 FFM_INLINE q16_t q16_shift_unsigned(q16_t a, uint32_t bits) {
     return _mm256_srl_epi16(a, _mm_cvtsi32_si128((int)bits));
 }
-FFM_INLINE q16_t q16_max_abs(q16_t peak, q16_t a) {
-    return _mm256_max_epu16(peak, _mm256_abs_epi16(a));
-}
+FFM_INLINE q16_t q16_abs(q16_t a) { return _mm256_abs_epi16(a); }
+FFM_INLINE q16_t q16_max(q16_t a, q16_t b) { return _mm256_max_epu16(a, b); }
 FFM_INLINE q16_t q16_where(q16_t mask, q16_t a) {
     return _mm256_andnot_si256(_mm256_cmpeq_epi16(mask, _mm256_setzero_si256()), a);
 }
@@ -72,8 +71,7 @@ FFM_INLINE void q16_load_transposed(q16_t *tile, const int16_t *const *rows, siz
 typedef v8_t dot_t;
 
 FFM_INLINE dot_t dot_zero(void) { return v8_splat(0); }
-FFM_INLINE dot_t dot_add(dot_t total, q16_t a, q16_t b) {
-    return v8_add(total, _mm256_cvtepi32_ps(_mm256_madd_epi16(a, b)));
-}
+FFM_INLINE dot_t dot_of(q16_t a, q16_t b) { return _mm256_cvtepi32_ps(_mm256_madd_epi16(a, b)); }
+FFM_INLINE dot_t dot_half(dot_t a) { return v8_mul(a, v8_splat(0.5f)); }
 FFM_INLINE dot_t dot_join(dot_t a, dot_t b) { return v8_add(a, b); }
 FFM_INLINE float dot_sum(dot_t a) { return v8_sum(a); }
