@@ -185,6 +185,9 @@ cdef class FixedPointLearner(Learner):
                 )
         return True
 
+    cdef void shrink_record(self, const ffm_prior* prior, char* record) noexcept nogil:
+        self.fixed.shrink(&self.config, prior, <int16_t*>record, self.span)
+
     cdef bint merge_feature(self, size_t feature) noexcept nogil:
         cdef size_t record, at
         for record in range(feature * self.outputs, (feature + 1) * self.outputs):

@@ -32,6 +32,12 @@ cdef extern from "simd/kernel.h" nogil:
         const char** prefetch
         const char** prefetch_end
 
+    ctypedef struct ffm_prior:
+        const float* precision
+        const float* uncertainty
+        const float* curvature
+        float mass, pace
+
     ctypedef struct ffm_kernel:
         const void* fixed
         const char* name
@@ -43,6 +49,7 @@ cdef extern from "simd/kernel.h" nogil:
         void (*update_linear)(const ffm_config*, const ffm_row*, float) noexcept nogil
         void (*merge)(float*, float*, float*, size_t) noexcept nogil
         void (*widen_fp16)(const uint16_t*, float*, size_t) noexcept nogil
+        void (*shrink)(const ffm_config*, const ffm_prior*, float*, size_t) noexcept nogil
 
     const ffm_kernel* ffm_kernel_at(size_t position)
     unsigned ffm_flush_denormals()
@@ -83,6 +90,7 @@ cdef extern from "simd/fixed.h" nogil:
             int16_t*, const int16_t*, const float*, size_t, float, uint64_t
         ) noexcept nogil
         bint (*merge)(int16_t*, int16_t*, int16_t*, size_t, uint64_t) noexcept nogil
+        void (*shrink)(const ffm_config*, const ffm_prior*, int16_t*, size_t) noexcept nogil
 
     bint ffm_fixed_dense(size_t fields, size_t entries)
     size_t ffm_fixed_scratch(size_t span, size_t fields, size_t entries)

@@ -13,8 +13,8 @@ from libc.stdlib cimport calloc, free
 
 from kernel cimport (
     FFM_SGD, FFM_MAX_LANES, FFM_PER_FEATURE, FFM_PER_WEIGHT, ffm_config, ffm_flush_denormals,
-    ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_records, ffm_restore_denormals, ffm_row,
-    ffm_term,
+    ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_prior, ffm_records, ffm_restore_denormals,
+    ffm_row, ffm_term,
 )
 from losses cimport Loss, loss_named
 from packed cimport Row, field_of, row_at, value_of
@@ -333,7 +333,7 @@ cdef class Learner(Scorer):
     cdef int32_t* uses_left
     cdef const int32_t[::1] intervals
     cdef int32_t bias_interval, rows_left
-    cdef size_t capacity
+    cdef size_t capacity, features
     cdef Scratch scratch
     cdef readonly Py_ssize_t rows_done  # by the last `learn`
 
@@ -373,6 +373,7 @@ cdef class Learner(Scorer):
         self.copies, self.bases = <char*>&copies[0, 0, 0], &copies[1, 0, 0]
         self.capacity, self.uses_left = uses_left.shape[0] - DUMMIES, &uses_left[0]
         self.own_bias, self.bias = self.bias, self.shared_bias
+        self.features = records.shape[0] // outputs
         self.weight_unit, self.scratch = weight_unit, Scratch(outputs)
 
     def use_copies(self, int32_t bias_interval, const int32_t[::1] intervals):
@@ -442,6 +443,39 @@ cdef class Learner(Scorer):
         finally:
             ffm_restore_denormals(denormals)
         return loss, weight
+
+    def shrink(
+        self, size_t first, const float[:, :, ::1] terms, const uint16_t[::1] groups,
+        const float[::1] masses, const float[::1] paces,
+    ):
+        """Take the priors' step (simd/prior.h) on the features from `first` on, from any thread.
+
+        `terms` has each group's three arrays. The others have an element for each feature.
+        """
+        cdef size_t at, output, count = groups.shape[0], stride = self.stride
+        cdef ffm_prior prior
+        cdef char* record
+        if (
+            terms.shape[1] != 3 or <size_t>terms.shape[2] < self.span + 16
+            or not count == <size_t>masses.shape[0] == <size_t>paces.shape[0]
+            or not first <= first + count <= self.features
+            or (count and np.max(groups) >= terms.shape[0])
+        ):
+            raise ValueError("the priors' shapes do not agree")
+        cdef unsigned denormals = ffm_flush_denormals()
+        with nogil:
+            for at in range(count):
+                prior = ffm_prior(
+                    &terms[groups[at], 0, 0], &terms[groups[at], 1, 0], &terms[groups[at], 2, 0],
+                    masses[at], paces[at],
+                )
+                for output in range(self.outputs if prior.pace > 0 else 0):
+                    record = self.vectors + ((first + at) * self.outputs + output) * stride
+                    self.shrink_record(&prior, record)
+        ffm_restore_denormals(denormals)
+
+    cdef void shrink_record(self, const ffm_prior* prior, char* record) noexcept nogil:
+        self.kernel.shrink(&self.config, prior, <float*>record, self.span)
 
     def flush(self):
         """Merge all of this thread's copies, and go back to the shared weights."""

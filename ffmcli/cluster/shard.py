@@ -122,7 +122,7 @@ class Shard:
         self.shares = np.where(
             mixture.totals > 0, self.counts / np.maximum(mixture.totals, 1), 1 / mixture.shards
         ).astype(np.float32)
-        self.checkpoint = self.solver.snapshot()
+        self.spreads, self.checkpoint = mixture.spreads, self.solver.snapshot()
         return self.solver.table().read_bias()
 
     def rewind(self, round: int) -> bool:
@@ -138,8 +138,11 @@ class Shard:
         table, (epochs, turn) = self.solver.table(), divmod(round, rounds_an_epoch)
         self.checkpoint.take()
         self.kept_round, self.at_round = round, -1
-        blocks = self.solver.shuffled(first_epoch + epochs, turn, rounds_an_epoch)
-        return self.solver.learn(blocks, lambda _: None), table.read_bias()
+        # Mixing takes the mean of a feature's steps, which slows it by its number of shards.
+        sums = self.solver.learn(
+            first_epoch + epochs, lambda _: None, turn, rounds_an_epoch, 1 / self.spreads
+        )
+        return sums, table.read_bias()
 
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         return self.solver.measure(metrics)

@@ -123,7 +123,7 @@ class FixedPointTable(ParameterTable):
         return vectors, group_means(np.ascontiguousarray(self.weights.linear), groups, counts, size)
 
     def widen(self, peak: float) -> bool:
-        """Make room for a weight of this size, if it is at all possible. Nothing may be learning."""
+        """Make room for a weight of this size, if that is possible. No thread may be learning."""
         if not peak < UNITS[1] * FIXED_POINT_LIMIT / 2:
             return False
         bits = math.frexp(peak / self.unit / FIXED_POINT_LIMIT)[1]

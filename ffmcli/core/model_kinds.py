@@ -19,6 +19,7 @@ class ModelKind(Kind, ABC):
     has_pairs: ClassVar[bool] = True
     is_field_aware: ClassVar[bool] = False
     large_bytes: ClassVar[float]  # from this size on, one accumulator a feature pays
+    quick_accumulator_start: ClassVar[float] = 0.1  # for unit rows, under priors
 
     @abstractmethod
     def slot_ids(self, field_ids: U64) -> U64:
@@ -52,6 +53,7 @@ class Ffm(ModelKind):
 class Fm(ModelKind):
     name = "fm"
     large_bytes = 1 << 30  # it gains no speed, only memory
+    quick_accumulator_start = 1.0  # a partner is the sum of a whole row, so gradients are larger
 
     def slot_ids(self, field_ids: U64) -> U64:
         return np.zeros(1, np.uint64)

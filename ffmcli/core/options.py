@@ -161,11 +161,11 @@ class ModelOptions(TaskOptions):
         None, float, LEARNING, "Step size. Default: follows the task.", short="-r", **POSITIVE
     )
     l2: float | None = option(
-        None, float, LEARNING, "L2 penalty on vectors. Default: follows the task and the rows.",
+        None, float, LEARNING, "A fixed L2 penalty. Default: priors learned from the data.",
         short="-l", low=0,
     )  # fmt: skip
     linear_l2: float | None = option(
-        None, float, LEARNING, "L2 penalty on linear terms. Default: the same as -l.", low=0
+        None, float, LEARNING, "L2 penalty on linear terms. Default: as for vectors.", low=0
     )
     init_scale: float | None = option(
         None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",

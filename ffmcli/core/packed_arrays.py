@@ -36,7 +36,8 @@ class Bfloat16Array(PackedArray):
     """`stored` holds the high halves of the floats."""
 
     def __getitem__(self, index: Any) -> F32:
-        return (self.stored[index].astype(np.uint32) << 16).view(np.float32)
+        floats: F32 = (self.stored[index].astype(np.uint32) << 16).view(np.float32)
+        return floats
 
     def __setitem__(self, index: Any, values: Array | float) -> None:
         self.stored[index] = (np.asarray(values, np.float32).view(np.uint32) + 0x8000) >> 16

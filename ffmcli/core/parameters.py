@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, U32, Array, pieces
+from ffmcli.core.arrays import F32, F64, I64, PIECE_BYTES, U16, U32, Array, pieces, spans
 from ffmcli.core.model import Model, ResumeWeights, Weights, row_loop_shape
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary, numbered
@@ -41,6 +41,20 @@ class RecordLayout:
     span: int  # the weights in the vectors, whatever their size
     linear_at: int
     stride: int
+
+
+@dataclass(frozen=True)
+class PriorTerms:
+    """As src/simd/prior.h names them."""
+
+    # By group of features: a column for each vector, and a last one for the linear weight.
+    precision: F64
+    uncertainty: F64
+    curvature: F64
+    # By feature.
+    groups: U16
+    masses: F32
+    paces: F32
 
 
 class ParameterTable:
@@ -200,6 +214,54 @@ class ParameterTable:
         means = means.reshape(size, *self._records.shape[1:])
         return means[:, :, : layout.span], means[:, :, layout.linear_at]
 
+    @property
+    def _rates(self) -> tuple[float, float]:
+        """Of the vectors, and of the linear weights and the bias.
+
+        The factors make the steps those of a target of scale 1, in the target's own units.
+        """
+        settings, scale = self.settings, self.settings.target_scale
+        rate = settings.learning_rate * (math.sqrt(scale) if settings.optimizer.is_adaptive else 1)
+        return rate, settings.learning_rate * settings.linear_rate_share * scale
+
+    def squares_and_rates(self, features: I64) -> tuple[F64, F64]:
+        """The mean square and the learning rate of each vector, then of the linear weight."""
+        weights, accumulators, factors = self.weights, self.accumulators, self.settings.factors
+        shape = len(features), weights.vectors.shape[2] + 1
+        squares, sums = np.empty(shape), np.ones(shape)
+
+        def means(values: Array, other: Array | None = None) -> Array:
+            """Over the outputs and the factors."""
+            values = values[..., :factors]
+            if other is None:
+                return np.asarray(np.einsum("fosk->fs", values) / (values.shape[1] * factors))
+            products = np.einsum("fosk,fosk->fs", values, other[..., :factors], dtype=np.float64)
+            return np.asarray(products / (values.shape[1] * factors))
+
+        for part in spans(len(features), PIECE_BYTES // (4 * self._records[0].nbytes)):
+            own = features[part]
+            vectors = weights.vectors[own]
+            squares[part, :-1] = means(vectors, vectors)
+            squares[part, -1] = np.square(weights.linear[own], dtype=np.float64).mean(axis=1)
+            if accumulators:
+                each = accumulators.vectors[own]
+                sums[part, :-1] = means(each) if each.ndim > 2 else each.mean(axis=1)[:, None]
+                sums[part, -1] = accumulators.linear[own].mean(axis=1)
+        return squares, np.repeat(self._rates, [shape[1] - 1, 1]) / np.sqrt(sums)
+
+    def shrink(self, prior: PriorTerms, threads: int) -> None:
+        by_vector = np.stack([prior.precision, prior.uncertainty, prior.curvature], axis=1)
+        repeats = [self.settings.width] * (by_vector.shape[2] - 1) + [16]  # see kernel.h
+        terms: F32 = np.repeat(by_vector.clip(0, 1e18).astype(np.float32), repeats, axis=2)
+        learner = self.learner()
+
+        def shrink_part(part: slice) -> None:
+            learner.shrink(
+                part.start, terms, prior.groups[part], prior.masses[part], prior.paces[part]
+            )
+
+        run_all(shrink_part, pieces(self._records), threads)
+
     def add_to_average(self, now: "ParameterTable", points: int) -> None:
         """The first point is a copy, so that no rounding carries over from an earlier average."""
         pairs = zip(vars(self.weights).values(), vars(now.weights).values(), strict=True)
@@ -234,9 +296,7 @@ class ParameterTable:
     def learner(self, copied: int = 0, weight_unit: float = 1) -> Learner:
         """One thread's learner, with room to copy `copied` features."""
         settings, layout = self.settings, self._layout
-        # These factors make the steps those of a target of scale 1, in the target's own units.
-        scale, adaptive = settings.target_scale, settings.optimizer.is_adaptive
-        linear_rate = settings.learning_rate * settings.linear_rate_share * scale
+        scale, (rate, linear_rate) = settings.target_scale, self._rates
         return self._learner(
             records=self._records.reshape(-1, layout.stride),
             bias=self._bias,
@@ -246,7 +306,7 @@ class ParameterTable:
             linear_at=layout.linear_at,
             loss=settings.task.native_loss,
             rule=settings.rule,
-            rate=settings.learning_rate * (math.sqrt(scale) if adaptive else 1),
+            rate=rate,
             l2=settings.l2,
             linear_rate=linear_rate,
             linear_l2=settings.linear_l2 / scale,

@@ -36,6 +36,8 @@ class Settings:
     target_scale: float  # regression steps as if the target had been divided by this
     classes: tuple[float, ...]
     unseen: str = "pool"
+    prior: bool = False  # learned priors regularise, in place of `l2`
+    linear_prior: bool = False  # and of `linear_l2`
     precision: int = 32
     vector_unit: float | None = None  # with 16 bits, training's vectors are multiples of this
 

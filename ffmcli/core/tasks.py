@@ -31,6 +31,8 @@ class Task(Kind, ABC):
     scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
     default_norm: ClassVar[bool] = True
     linear_rate_share: ClassVar[float] = 0.25  # of the learning rate, in a model with pairs
+    # Of the penalty for a partner's variance. The whole is right only for a quadratic loss.
+    variational_share: ClassVar[float] = 0.5
 
     @abstractmethod
     def predictions(self, scores: F64) -> F64:
@@ -82,6 +84,10 @@ class Task(Kind, ABC):
     @abstractmethod
     def starting_bias(self, labels: Moments, pos_weight: float) -> float:
         """The best constant score, so that no other weight has to learn it."""
+
+    @abstractmethod
+    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+        """Roughly, a row's Fisher information about one score, for a model with this loss."""
 
     def default_l2(self, norm: bool, rows: int, entries_per_row: float, features: int) -> float:
         """Every step pays the penalty, so more data needs less of it. Unit rows have gradients
@@ -160,10 +166,14 @@ class Binary(Task):
         mean = min(max(labels.mean, least), 1 - least)
         return math.log(mean * pos_weight / (1 - mean))
 
+    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+        return mean_loss / 3  # p (1 - p) is near a third of the entropy
+
 
 class Regression(Task):
     name, native_loss, metric_names = "regression", "squared", ("rmse", "mae", "calibration")
     scales_target, default_norm, linear_rate_share = True, False, 1.0
+    variational_share = 1.0
 
     def predictions(self, scores: F64) -> F64:
         return scores
@@ -182,6 +192,9 @@ class Regression(Task):
 
     def starting_bias(self, labels: Moments, pos_weight: float) -> float:
         return labels.mean
+
+    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+        return 1 / max(mean_loss, 1e-6 * target_scale**2)
 
     def default_l2(self, norm: bool, rows: int, entries_per_row: float, features: int) -> float:
         l2 = min(0.2 / math.sqrt(rows * entries_per_row / features), 0.05)
@@ -229,6 +242,9 @@ class Multiclass(Task):
 
     def starting_bias(self, labels: Moments, pos_weight: float) -> float:
         return 0
+
+    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+        return min(2 / 3 * mean_loss, 1) / outputs
 
 
 BINARY, REGRESSION, MULTICLASS = Binary(), Regression(), Multiclass()

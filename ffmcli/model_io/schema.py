@@ -67,6 +67,8 @@ KEYS = {
     "target_scale": Key(positive),
     "classes": Key(lambda labels: tuple(map(float, labels))),
     "unseen": Key(one_of("pool", "mean"), default="pool"),
+    "prior": Key(boolean, default=False),
+    "linear_prior": Key(boolean, default=False),
     "precision": Key(one_of(16, 32), default=32),
     "vector_unit": Key(one_of(*(2.0**bits for bits in range(-50, 51))), default=None),
 }

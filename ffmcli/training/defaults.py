@@ -8,6 +8,7 @@ from ffmcli.core.moments import Moments
 from ffmcli.core.options import ModelOptions
 from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.settings import Settings
+from ffmcli.core.tasks import Task
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.training.request import SETTING_OPTIONS
 from ffmcli.training.stats import DataStats
@@ -28,22 +29,24 @@ def choose_settings(
     """The target's scale is left to `target_scale`."""
     given = {name: getattr(options, name) for name in SETTING_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
+    prior = "l2" not in given
+    given |= {"prior": prior, "linear_prior": prior and "linear_l2" not in given}
+    given = dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
     if old:
         return replace(old.settings, **given)
-    task, norm = options.task, given.get("norm", options.task.default_norm)
-    sizes = stats.labels.rows, max(stats.entries_per_row, 1), len(stats.vocabulary)
-    l2 = given.get("l2", rounded(task.default_l2(norm, *sizes)))
+    task, model = options.task, options.model
+    norm = given.get("norm", task.default_norm)
+    # Small gradients take long to fit. With priors, nothing is gained by fitting slowly.
+    is_quick = prior and norm and options.optimizer.is_adaptive
     chosen = {
         "norm": norm,
         "learning_rate": 0.2 if norm else 0.1,
-        "l2": l2,
-        "linear_l2": l2,
         "init_scale": 0.2 if norm or not options.linear else 0.05,
         "accumulators": "weight",
         # Without a bias, vectors that start out aligned supply the mean quickly.
         "init_centred": options.linear,
-        "accumulator_start": 1.0,
-        "linear_rate_share": task.linear_rate_share if options.model.has_pairs else 1.0,
+        "accumulator_start": model.quick_accumulator_start if is_quick else 1.0,
+        "linear_rate_share": task.linear_rate_share if model.has_pairs and not is_quick else 1.0,
         "target_scale": 1.0,
         "unseen": "mean",
         "classes": stats.classes,
@@ -55,6 +58,12 @@ def choose_settings(
     if size > options.model.large_bytes or settings.precision == 16:
         return replace(settings, accumulators=options.accumulators or "feature")
     return settings
+
+
+def usual_l2(task: Task, norm: bool, stats: DataStats) -> float:
+    """A fixed penalty that suits the data, for the tuner to start from."""
+    sizes = stats.labels.rows, max(stats.entries_per_row, 1), len(stats.vocabulary)
+    return task.default_l2(norm, *sizes)
 
 
 def suits_16_bits(settings: Settings, stats: DataStats) -> bool:

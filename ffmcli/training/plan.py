@@ -14,6 +14,7 @@ from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.training.priors import Exposure
 
 SLICE_NANOSECONDS = 10e6  # short enough for Ctrl-C, and for the threads to finish together
 THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
@@ -36,6 +37,7 @@ class Plan:
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
+    exposure: Exposure | None = None  # if priors regularise
 
     def resume(self, table: ParameterTable, old: Model) -> None:
         """Go on from where the training of `old` stood, in a table that inherited from it."""

@@ -12,6 +12,7 @@ from ffmcli.training.defaults import choose_settings, target_scale
 from ffmcli.training.growth import Growth, as_read_by, pools_of
 from ffmcli.training.large_values import large_values_warning
 from ffmcli.training.plan import Plan
+from ffmcli.training.priors import Exposure
 from ffmcli.training.request import Request, format_option
 from ffmcli.training.stats import DataStats
 
@@ -40,6 +41,9 @@ def make_plan(
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
     before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
     pools = pools_of(vocabulary, now)
+    exposure = (
+        Exposure.of(vocabulary, stats, labels.rows, settings.norm) if settings.prior else None
+    )
     return Plan(
         settings,
         vocabulary,
@@ -54,6 +58,7 @@ def make_plan(
         has_outliers=has_outliers,
         mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
+        exposure=exposure,
     )
 
 
@@ -70,9 +75,13 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
             f"{counted(features - len(old.vocabulary), 'new feature')} and "
             f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
         )
-    listener.note(
-        "using " + " ".join(format_option(name, getattr(settings, name)) for name in SHOWN)
+    learned = {"l2": settings.prior, "linear_l2": settings.linear_prior}
+    shown = (
+        format_option(name, getattr(settings, name)) for name in SHOWN if not learned.get(name)
     )
+    listener.note("using " + " ".join(shown))
+    if settings.prior:
+        listener.note("regularising by priors that are learned from the data; -l gives a fixed L2")
     if plan.has_outliers:
         listener.warn(
             "a few labels are far from all others, and are left out of the scale; check them"

@@ -49,6 +49,9 @@ def continuing(options: Options, old: Model) -> Options:
         "names": old.vocabulary.names is not None,
         "per_field_ids": old.vocabulary.per_field_ids,
     }
+    for name, is_learned in (("l2", old.settings.prior), ("linear_l2", old.settings.linear_prior)):
+        if is_learned:
+            del inherited[name]
     for name in FIXED_BY_OLD:
         if name in options.given and getattr(options, name) != inherited[name]:
             raise OptionError(

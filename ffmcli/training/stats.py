@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import Mask
+from ffmcli.core.arrays import F64, Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
 from ffmcli.core.feature_counts import BYTES_PER_COUNTED_FEATURE
@@ -36,6 +36,7 @@ class DataStats:
     weight_squares: float
     unit_rows: int  # those whose values are all 1
     one_hot_rows: int  # and that also have no field twice
+    magnitudes: F64  # each feature's sum of |value|
 
     @property
     def mean_weight(self) -> float:
@@ -91,13 +92,17 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
     return DataStats(
         vocabulary, labels, raw.classes, ids_restart(vocabulary, field_masks), weighted_rows,
         find_large_values(vocabulary, magnitudes, labels.rows), clipped, weight_squares,
-        *plain_rows.tolist(),
+        int(plain_rows[0]), int(plain_rows[1]), magnitudes,
     )  # fmt: skip
 
 
 def combined(all_stats: Sequence[DataStats]) -> DataStats:
+    vocabulary = merged([stats.vocabulary for stats in all_stats])
+    magnitudes = np.zeros(len(vocabulary))
+    for stats in all_stats:
+        magnitudes[vocabulary.feature_map.find(stats.vocabulary.keys)[0]] += stats.magnitudes
     return DataStats(
-        merged([stats.vocabulary for stats in all_stats]),
+        vocabulary,
         sum((stats.labels for stats in all_stats), Moments()),
         tuple(sorted({label for stats in all_stats for label in stats.classes})),
         any(stats.ids_restart for stats in all_stats),
@@ -107,6 +112,7 @@ def combined(all_stats: Sequence[DataStats]) -> DataStats:
         sum(stats.weight_squares for stats in all_stats),
         sum(stats.unit_rows for stats in all_stats),
         sum(stats.one_hot_rows for stats in all_stats),
+        magnitudes,
     )
 
 

@@ -101,6 +101,7 @@ struct ffm_fixed_kernel {
                    float unit, uint64_t random);
     /* As the float kernel's, for one record. Returns 0, and does nothing, if it would overflow. */
     int (*merge)(int16_t *shared, int16_t *copy, int16_t *base, size_t span, uint64_t random);
+    void (*shrink)(const ffm_config *, const ffm_prior *, int16_t *record, size_t span);
 };
 typedef struct ffm_fixed_kernel ffm_fixed_kernel;
 

@@ -216,6 +216,7 @@ FFM_INLINE q16_t stepped(q16_t old, q16_t partner, q16_t rest, step_t step) {
 
 #include "fixed_ffm.h"
 #include "fixed_fm.h"
+#include "prior.h"
 
 static void widen_fixed(const int16_t *record, float *floats, size_t span, float unit) {
     const ffm_tail tail = load_tail(record, span);
@@ -265,5 +266,5 @@ static int merge_fixed(int16_t *restrict shared, int16_t *restrict copy, int16_t
 static const ffm_fixed_kernel FIXED_KERNEL = {
     {score_fixed_ffm, prepare_fixed_ffm, update_fixed_ffm},
     {score_fixed_fm, prepare_fixed_fm, update_fixed_fm},
-    widen_fixed, peak_of, narrow_fixed, merge_fixed,
+    widen_fixed, peak_of, narrow_fixed, merge_fixed, shrink_fixed,
 };

@@ -82,6 +82,13 @@ typedef struct {
     const char **prefetch, **prefetch_end; /* the next row's cache lines, to fetch meanwhile */
 } ffm_row;
 
+/* One feature's prior: see prior.h. The arrays have an element for each weight in its vectors,
+ * then one for its linear weight, and then 15 more that may be read. */
+typedef struct {
+    const float *precision, *uncertainty, *curvature;
+    float mass, pace;
+} ffm_prior;
+
 typedef struct {
     const char *name;
     size_t tile; /* vectors of width 4 in one register */
@@ -93,6 +100,7 @@ typedef struct {
     void (*update_linear)(const ffm_config *, const ffm_row *, float dloss);
     void (*merge)(float *shared, float *copy, float *base, size_t count);
     void (*widen_fp16)(const uint16_t *fp16, float *floats, size_t count);
+    void (*shrink)(const ffm_config *, const ffm_prior *, float *record, size_t span);
     const struct ffm_fixed_kernel *fixed; /* see fixed.h */
 } ffm_kernel;
 

@@ -251,5 +251,5 @@ static void widen_fp16(const uint16_t *fp16, float *floats, size_t count) {
 
 const ffm_kernel KERNEL = {
     KERNEL_NAME, TILE, score_ffm, update_ffm, score_fm, update_fm, update_linear, merge, widen_fp16,
-    &FIXED_KERNEL,
+    shrink, &FIXED_KERNEL,
 };

@@ -1,27 +1,29 @@
 """Stochastic gradient descent, plain or by AdaGrad: one step for each row, in shuffled order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
+from ffmcli.core.arrays import F64, Array
 from ffmcli.core.fixed_point import table_type
 from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model
 from ffmcli.core.options import Resources
 from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
+from ffmcli.training.priors import Priors
 from ffmcli.training.solvers.base import LocalSolver, Progress
 from ffmcli.training.solvers.hogwild import Hogwild
 from ffmcli.training.solvers.snapshot import Snapshot
 
 AVERAGED_POINTS = 16
 ROW_NUMBER_BITS = 40
+# The priors' step shifts all scores a little. The last tenth of an epoch, or less, sets that right.
+SETTLING_PARTS, SETTLING_ROWS = 10, 20_000
 
 
 class GradientSolver(LocalSolver):
@@ -40,13 +42,15 @@ class GradientSolver(LocalSolver):
             ParameterTable(plan.settings, plan.vocabulary) if plan.settings.average else None
         )
         self.hogwild = Hogwild(plan, self._table, self.threads, resources.budget)
+        self.priors = plan.exposure and Priors(plan.settings, plan.vocabulary, plan.exposure)
         self.best: Snapshot | None = None
         self.best_epochs = 0
 
     @staticmethod
     def bytes_needed(settings: Settings, vocabulary: Vocabulary) -> int:
         average = ParameterTable.size(settings, vocabulary) * settings.average
-        return table_type(settings).size(settings, vocabulary) + average
+        priors = Priors.bytes_needed(settings, vocabulary) * settings.prior
+        return table_type(settings).size(settings, vocabulary) + average + priors
 
     def model(self) -> Model:
         self._served = self._served or self.plan.model(self._table, self.epochs, self.average)
@@ -64,30 +68,45 @@ class GradientSolver(LocalSolver):
         model = Model(self.plan.settings, self.plan.vocabulary, self.table().weights)
         return self.validate(model, metrics, self.plan.as_incoming)
 
-    def shuffled(self, epoch: int, turn: int = 0, turns: int = 1) -> Iterable[Block]:
-        """One of `turns` shares of an epoch, whose order follows from its number and the seed."""
-        return self.dataset.train.shuffled((self.plan.settings.seed, epoch), turn, turns)
+    def learn(
+        self,
+        epoch: int,
+        progress: Progress,
+        turn: int = 0,
+        turns: int = 1,
+        paces: Array | float = 1,
+    ) -> F64:
+        """Learn from one of `turns` shares of an epoch, whose order follows from its number and
+        the seed. Return the summed loss and weight, early if the loss is not finite.
 
-    def learn(self, blocks: Iterable[Block], progress: Progress) -> F64:
-        """Return the summed loss and weight. It stops once the loss is not finite."""
+        `paces` are for `Priors.apply`.
+        """
         table, done, totals = self.table(), 0, np.zeros(2)
         period = -(-self.rows // AVERAGED_POINTS) if self.average else self.rows
-        for block in blocks:
+        priors = self.priors if turn == turns - 1 else None
+        priors_due = self.rows // turns - min(self.rows // turns // SETTLING_PARTS, SETTLING_ROWS)
+        for block in self.dataset.train.shuffled((self.plan.settings.seed, epoch), turn, turns):
             while len(block):
                 count = min(len(block), period - done % period)
-                position = (self.epochs << ROW_NUMBER_BITS) % 2**63 + done
+                count = min(count, priors_due - done) if priors and done < priors_due else count
+                position = (epoch << ROW_NUMBER_BITS) % 2**63 + done
                 for rows, sums in self.hogwild.learn(block.take(slice(count)), position):
                     done, totals = done + rows, totals + sums
                     if not np.isfinite(totals[0]):
                         return totals
                     progress(done)
                 block = block.take(slice(count, None))
+                if priors and done >= priors_due and totals[1]:
+                    priors.apply(table, totals[0] / totals[1], self.threads, paces)
+                    priors = None
                 if self.average and (done % period == 0 or done == self.rows):
                     self.average.add_to_average(table, -(-done // period))
+        if priors and totals[1]:  # a spool's turns differ in length
+            priors.apply(table, totals[0] / totals[1], self.threads, paces)
         return totals
 
     def epoch(self, progress: Progress) -> float:
-        loss, weight = self.learn(self.shuffled(self.epochs), progress)
+        loss, weight = self.learn(self.epochs, progress)
         if self.average:
             self.average.set_to_field_means(self.plan.mean_pools)
         self.epochs += 1

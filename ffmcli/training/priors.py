@@ -1,0 +1,158 @@
+"""Gaussian priors on the weights, whose precisions are learned from the data (empirical Bayes).
+
+A prior is paid once an epoch by each feature, however often it occurs, so it holds rare features
+hardest. All is in terms of a weight's information, H: how sharply the data's loss curves around it.
+
+    H = task's information a row * the feature's sum of x^2 * the mean square of its partners
+    posterior variance = 1 / (H + precision)
+    precision = sum of H * variance / sum of w^2         over a pair of fields (MacKay, 1992)
+
+A vector also pays for its partners' variance, as in variational Bayes. Both penalties are taken as
+one implicit step at the weight's own learning rate, so the step is stable, and weights settle where
+the penalised loss is least. The precisions follow from the weights alone, so there is no state to
+save, and the rows' steps cost what they did.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import F32, F64, I64, U16, UNKNOWN, Array
+from ffmcli.core.parameters import ParameterTable, PriorTerms
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.training.stats import DataStats
+
+# Until the data says otherwise, a row's pair terms and linear terms have these variances.
+PAIR_VARIANCE, LINEAR_VARIANCE = 2.0, 1.0
+PRIOR_FEATURES = 2.0  # how many features that belief is worth
+ITERATIONS = 4
+MOST_PAIRS = 128 * 128  # of fields; with more, all fields share their priors
+SAMPLED_VECTORS, SAMPLED_FEATURES = 1 << 16, range(16, 257)  # in all, and for each field
+MASSES = 1e-12, 1e18  # keep float32 finite
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How much data each feature has met."""
+
+    masses: F32  # its sum of x^2, over all the data so far
+    shares: F32  # of its count, in this run: the share of its prior that this run pays
+    rows: int
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, stats: DataStats, rows: int, norm: bool) -> "Exposure":
+        today, counts = stats.vocabulary, np.maximum(vocabulary.counts, 1)
+        if stats.labels.rows == stats.unit_rows == rows:
+            shares, masses = np.ones(len(counts)), counts.astype(np.float64)
+        else:
+            found, _ = vocabulary.feature_map.find(today.keys)
+            fields = vocabulary.field_map.find(today.field_ids)[0] if vocabulary.has_fields else ()
+            pools = vocabulary.pools[fields[today.fields] if len(fields) else 0]
+            found = np.minimum(np.where(found == UNKNOWN, pools, found), len(counts))
+            seen, sizes = (
+                np.bincount(found, each, len(counts))[: len(counts)]
+                for each in (today.counts, stats.magnitudes)
+            )
+            usual = sizes.sum() / max(seen.sum(), 1)
+            shares = np.minimum(seen / counts, 1)
+            masses = counts * np.where(seen > 0, sizes / np.maximum(seen, 1), usual) ** 2
+        if norm:
+            masses *= rows / (masses.sum() or 1)
+        return cls(masses.clip(*MASSES).astype(np.float32), shares.astype(np.float32), rows)
+
+
+def group_count(settings: Settings, vocabulary: Vocabulary) -> int:
+    fields = len(vocabulary.field_ids)
+    return max(fields, 1) if fields * (settings.model.slot_count(fields) or 1) <= MOST_PAIRS else 1
+
+
+def stratified_sample(groups: U16, count: int, size: int) -> tuple[I64, F32]:
+    """Features by group, and how many each stands for. A group's commonest are all taken."""
+    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count)
+    taken, head = np.minimum(sizes, size), size // 4
+    own = np.repeat(np.arange(count), taken)
+    ranks = np.arange(len(own)) - (np.cumsum(taken) - taken)[own]
+    steps = np.where(ranks < head, 1, np.maximum((sizes[own] - head) / (size - head), 1))
+    ranks = np.where(ranks < head, ranks, head + (ranks - head + 0.5) * steps).astype(np.int64)
+    return order[(np.cumsum(sizes) - sizes)[own] + ranks], steps.astype(np.float32)
+
+
+class Priors:
+    """Arrays have a row for each group of features, which is a field, or for each sampled feature.
+    They have a column for each of a feature's vectors, and a last one for its linear weight."""
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, exposure: Exposure) -> None:
+        self.settings, self.exposure = settings, exposure
+        self.count = count = group_count(settings, vocabulary)
+        self.groups = vocabulary.fields if count > 1 else np.zeros_like(vocabulary.fields)
+        self.slots = settings.model.slot_count(len(vocabulary.field_ids))
+        size = SAMPLED_VECTORS // (count * (self.slots + 1))
+        size = min(max(size, SAMPLED_FEATURES[0]), SAMPLED_FEATURES[-1] * max(8 // count, 1))
+        self.sample, self.stands_for = stratified_sample(self.groups, count, size)
+        self.sample_groups = self.groups[self.sample]
+        self.present, self.starts = np.unique(self.sample_groups, return_index=True)
+
+        fields = max(len(vocabulary.field_ids), 1)
+        self.field_masses = np.bincount(vocabulary.fields, exposure.masses, fields) / exposure.rows
+        entries = np.bincount(self.groups, vocabulary.counts, count) / exposure.rows
+        # The share of a group's entries in a row that are the partners of one of them.
+        self.others = 1 - 1 / np.maximum(entries, 1)
+        length, scale = max(self.field_masses.sum(), MASSES[0]), settings.target_scale
+        pair_variance = scale * np.sqrt(2 * PAIR_VARIANCE / settings.factors) / length
+        self.variances = np.append(
+            np.full(self.slots, pair_variance), LINEAR_VARIANCE * scale**2 / length
+        )
+
+    @staticmethod
+    def bytes_needed(settings: Settings, vocabulary: Vocabulary) -> int:
+        slots = settings.model.slot_count(len(vocabulary.field_ids)) + 1
+        groups = group_count(settings, vocabulary)
+        sampled = min(len(vocabulary), SAMPLED_FEATURES[0] * groups + SAMPLED_VECTORS // slots)
+        return 16 * len(vocabulary) + slots * (24 * groups * settings.width + 64 * sampled)
+
+    def sums(self, values: Array) -> F64:
+        """Over each group's features, estimated from the sample."""
+        sums = np.zeros((self.count, values.shape[1]))
+        sums[self.present] = np.add.reduceat(values * self.stands_for[:, None], self.starts)
+        return sums
+
+    def of_partners(self, sums: F64, linear: float) -> F64:
+        """From each vector's sum over all entries, to the mean in a row of its partners' sum."""
+        means, others = sums[:, :-1] / self.exposure.rows, self.others
+        if not self.settings.model.is_field_aware:
+            partners = means.sum(axis=0) - means * (1 - others[:, None])
+        elif self.count == self.slots:
+            partners = means.T.copy()
+            partners[np.diag_indices(self.count)] *= others
+        else:
+            partners = means.mean() * self.field_masses[None] / self.field_masses.sum()
+        return np.column_stack([np.maximum(partners, 0), np.full(self.count, linear)])
+
+    @np.errstate(all="ignore")
+    def apply(self, table: ParameterTable, loss: float, threads: int, paces: Array | float) -> None:
+        """End an epoch of this mean loss. `paces` multiply the features' learning rates."""
+        settings, exposure, own = self.settings, self.exposure, self.sample_groups
+        information = settings.task.information(loss, settings.target_scale, settings.outputs)
+        # The rows' steps descend the negative log-likelihood times this.
+        dispersion = 1 / (information * settings.target_scale) if settings.task.scales_target else 1
+        paces = np.asarray(exposure.shares * paces * dispersion, np.float32)
+        masses = exposure.masses[self.sample, None].astype(np.float64)
+        squares, rates = table.squares_and_rates(self.sample)
+        rates *= paces[self.sample, None]
+        curvature = information * self.of_partners(self.sums(masses * squares), 1)
+        informations = masses * curvature[own]
+        precision = np.tile(1 / self.variances, (self.count, 1))
+        rests = 1 + rates * informations
+        for _ in range(ITERATIONS):  # on the weights as this precision would leave them
+            sampled = precision[own]
+            variances = 1 / (informations + sampled)
+            shrunk = squares * np.square(rests / (rests + rates * sampled))
+            precision = (self.sums(informations * variances) + PRIOR_FEATURES) / (
+                self.sums(shrunk) + PRIOR_FEATURES * self.variances
+            )
+        partner_variances = self.of_partners(self.sums(masses * variances), 0)
+        uncertainty = settings.task.variational_share * information * partner_variances
+        precision[:, -1] *= settings.linear_prior
+        terms = PriorTerms(precision, uncertainty, curvature, self.groups, exposure.masses, paces)
+        table.shrink(terms, threads)
