@@ -7,7 +7,7 @@ from ffmcli.core.metrics import Auc
 from ffmcli.core.options import SCORING, Options
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
-from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.scoring import plots
 from ffmcli.scoring.predicting import evaluate
 
@@ -31,7 +31,7 @@ def command(
 
     Prints every metric that suits the task, or each --metric.
     """
-    model = load_for_scoring(model_path, options.budget)
+    model = load_for_scoring(model_path, options.budget, packed=True)
     check_paths([data, model_path, *options.input_paths], [plot])
     if plot:
         plots.check_path(plot)

@@ -22,7 +22,7 @@ from ffmcli.core.tasks import Task
 from ffmcli.data.paths import check_paths
 from ffmcli.insight import pictures
 from ffmcli.insight.explaining import Breakdown, Explainer, Finding
-from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.scoring import plots
 
 

@@ -11,7 +11,7 @@ from ffmcli.core.events import Epoch
 from ffmcli.core.options import Options
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io import libffm_model
-from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.writing import Output, write_output
 from ffmcli.training.as_libffm import LibffmText, train_as_libffm

@@ -15,7 +15,7 @@ from ffmcli.cli.flags import (
 from ffmcli.core.options import RESOURCES, SCORING, Options
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
-from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.writing import Output, write_output
 
@@ -72,7 +72,8 @@ def command(
     """
     console = Console(quiet, [out])
     if cluster is None:
-        model = load_for_scoring(model_path, options.budget, mmap or is_small(data, options))
+        mapped = mmap or is_small(data, options)
+        model = load_for_scoring(model_path, options.budget, mapped, packed=True)
         check_paths([data, model_path, *options.input_paths], [out])
         scoring = Scoring(model, options, console)
         source = Reader(options, console, model).open(data, eager=True)

@@ -23,7 +23,7 @@ from ffmcli.core.tasks import REGRESSION, Task
 from ffmcli.data.paths import check_paths
 from ffmcli.insight.recommending import Recommendations, recommend
 from ffmcli.insight.sides import Description, Side
-from ffmcli.model_io.model_file import load_for_scoring
+from ffmcli.model_io.for_scoring import load_for_scoring
 
 SHOWN_CHARACTERS = 40
 BYTES_PER_CACHED = 200  # for each cached description, beside its text

@@ -19,7 +19,8 @@ from ffmcli.core.options import Options
 from ffmcli.data.reader import Reader
 from ffmcli.io.inputs import is_data_part
 from ffmcli.io.outputs import is_stream, write_errors
-from ffmcli.model_io.model_file import load_for_scoring, load_model
+from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.model_io.model_file import load_model
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
 

@@ -9,6 +9,7 @@ import io
 import mmap
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -21,6 +22,7 @@ from ffmcli.model_io.container import ALIGNMENT, Content
 
 HEAD_BYTES, READ_BYTES, MOST_THREADS = 1 << 16, 16 << 20, 8
 Unneeded = Callable[[bytes, int], list[range]]  # from the first bytes and the size
+ReadAt = Callable[[memoryview, int], int]
 
 
 @contextlib.contextmanager
@@ -48,8 +50,16 @@ def check_not_text(head: bytes) -> None:
         raise ModelError("is text, not a model; are the arguments swapped?")
 
 
-def read_content(path: str, mapped: bool, unneeded: Unneeded = lambda *_: []) -> Content:
-    """A pipe or a compressed file is always read. Ranges that are not needed hold zeros."""
+def read_content(
+    path: str,
+    mapped: bool,
+    unneeded: Unneeded = lambda *_: [],
+    then: Callable[[Content, ReadAt], None] = lambda *_: None,
+) -> Content:
+    """A pipe or a compressed file is always read. Ranges that are not needed hold zeros.
+
+    Where there may be such ranges, `then` is called while the file is still open.
+    """
     if path != STANDARD_STREAM and not os.path.exists(path):
         raise ModelError("does not exist: there is no such model file")
     if os.path.isdir(path):
@@ -58,19 +68,36 @@ def read_content(path: str, mapped: bool, unneeded: Unneeded = lambda *_: []) ->
         head = file.read(HEAD_BYTES)
         check_not_text(head[:1024])
         if not (isinstance(file, io.BufferedReader) and os.path.isfile(path)):
-            content = bytearray(head)
+            whole = bytearray(head)
             while data := file.read(READ_BYTES // 4):
-                content += data
-                unneeded(b"", len(content))  # only for its check of the size
-            return memoryview(content)
+                whole += data
+                unneeded(b"", len(whole))  # only for its check of the size
+            return memoryview(whole)
         if mapped:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with unchanged(file):
             size = os.fstat(file.fileno()).st_size
-            return copy_of(file, size, unneeded(head, size))
+            read_at = reader_of(file)
+            content = copy_of(read_at, size, unneeded(head, size))
+            then(content, read_at)
+            return content
 
 
-def copy_of(file: io.BufferedReader, size: int, skipped: list[range]) -> memoryview:
+def reader_of(file: io.BufferedReader) -> ReadAt:
+    """A function that any thread may call, to fill a buffer from an offset."""
+    lock = threading.Lock()
+
+    def seek_and_read(buffer: memoryview, offset: int) -> int:
+        with lock:
+            file.seek(offset)
+            return file.readinto(buffer)
+
+    if not hasattr(os, "preadv"):
+        return seek_and_read
+    return lambda buffer, offset: os.preadv(file.fileno(), [buffer], offset)
+
+
+def copy_of(read_at: ReadAt, size: int, skipped: list[range]) -> memoryview:
     spare = np.zeros(size + ALIGNMENT, np.uint8)  # pages cost nothing until they are written
     content = spare[-spare.ctypes.data % ALIGNMENT :][:size].data
     parts, start = [], 0
@@ -78,11 +105,6 @@ def copy_of(file: io.BufferedReader, size: int, skipped: list[range]) -> memoryv
         own = spans(min(gap.start, size) - start, READ_BYTES)
         parts += [slice(start + part.start, start + part.stop) for part in own]
         start = max(start, gap.stop)
-    if hasattr(os, "preadv"):
-        threads = min(usable_cores(), len(parts), MOST_THREADS)
-        run_all(lambda part: os.preadv(file.fileno(), [content[part]], part.start), parts, threads)
-    else:
-        for part in parts:
-            file.seek(part.start)
-            file.readinto(content[part])
+    threads = min(usable_cores(), len(parts), MOST_THREADS)
+    run_all(lambda part: read_at(content[part], part.start), parts, threads)
     return content.toreadonly()

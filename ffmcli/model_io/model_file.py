@@ -9,18 +9,16 @@ import numpy as np
 
 from ffmcli.core.arrays import Array
 from ffmcli.core.errors import ModelError
-from ffmcli.core.memory import Budget
 from ffmcli.core.model import Model, ResumeWeights, Weights
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
-from ffmcli.io.inputs import display_name, open_input
+from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
 from ffmcli.model_io import container, libffm_model, schema
 from ffmcli.model_io.container import Content, Converted
 from ffmcli.model_io.model_bytes import check_not_text, model_errors, read_content
 
 METADATA_KEY = "ffmcli"
-TRAINING_TENSORS = ("vectors_accumulators", "vectors_resume", "rare_keys", "rare_counts")
 SMALLEST_SHRUNK_SCALE = 1e-6  # vectors are about its root, and 16 bits lose digits below 6e-5
 
 
@@ -108,20 +106,6 @@ def load_model(path: str, verify: bool = False, mapped: bool = False) -> Model:
     """Open our model file or libffm's. `verify` reads every byte, for the checksum."""
     with model_errors(path):
         return parse_model(read_content(path, mapped), verify)
-
-
-def load_for_scoring(path: str, budget: Budget, mapped: bool = False) -> Model:
-    """Leaves on the disk what only training needs."""
-
-    def unneeded(head: bytes, size: int) -> list[range]:
-        skipped = container.byte_ranges(head, TRAINING_TENSORS)
-        # libffm's weights are copied once more, to part them from its accumulators.
-        needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
-        budget.claim(needed, display_name(path), "use ffm shrink, or predict --mmap")
-        return skipped
-
-    with model_errors(path):
-        return parse_model(read_content(path, mapped, unneeded)).for_scoring()
 
 
 def parse_model(content: Content, verify: bool = False) -> Model:

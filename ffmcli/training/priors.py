@@ -68,14 +68,20 @@ def group_count(settings: Settings, vocabulary: Vocabulary) -> int:
 
 
 def stratified_sample(groups: U16, count: int, size: int) -> tuple[I64, F32]:
-    """Features by group, and how many each stands for. A group's commonest are all taken."""
+    """Up to `size` features of each group, and how many each stands for.
+
+    Features come commonest first. Those say the most, so the strata start at one feature and grow.
+    """
     order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count)
-    taken, head = np.minimum(sizes, size), size // 4
+    taken = np.minimum(sizes, size)
     own = np.repeat(np.arange(count), taken)
-    ranks = np.arange(len(own)) - (np.cumsum(taken) - taken)[own]
-    steps = np.where(ranks < head, 1, np.maximum((sizes[own] - head) / (size - head), 1))
-    ranks = np.where(ranks < head, ranks, head + (ranks - head + 0.5) * steps).astype(np.int64)
-    return order[(np.cumsum(sizes) - sizes)[own] + ranks], steps.astype(np.float32)
+    places = np.arange(len(own)) - (np.cumsum(taken) - taken)[own]
+    low, high = (
+        edge + np.floor((sizes - taken)[own] * (edge / taken[own]) ** 4).astype(np.int64)
+        for edge in (places, places + 1)
+    )
+    middles = (np.cumsum(sizes) - sizes)[own] + (low + high - 1) // 2
+    return order[middles], (high - low).astype(np.float32)
 
 
 class Priors:
@@ -111,15 +117,16 @@ class Priors:
         sampled = min(len(vocabulary), SAMPLED_FEATURES[0] * groups + SAMPLED_VECTORS // slots)
         return 16 * len(vocabulary) + slots * (24 * groups * settings.width + 64 * sampled)
 
-    def sums(self, values: Array) -> F64:
-        """Over each group's features, estimated from the sample."""
+    def sums(self, values: Array, weights: F32) -> F64:
+        """Over each group's sample."""
         sums = np.zeros((self.count, values.shape[1]))
-        sums[self.present] = np.add.reduceat(values * self.stands_for[:, None], self.starts)
+        sums[self.present] = np.add.reduceat(values * weights[:, None], self.starts)
         return sums
 
-    def of_partners(self, sums: F64, linear: float) -> F64:
-        """From each vector's sum over all entries, to the mean in a row of its partners' sum."""
-        means, others = sums[:, :-1] / self.exposure.rows, self.others
+    def of_partners(self, values: Array, linear: float) -> F64:
+        """From a figure for each sampled vector, to its sum over a vector's partners in a row."""
+        weights = self.stands_for * self.exposure.masses[self.sample]
+        means, others = self.sums(values, weights)[:, :-1] / self.exposure.rows, self.others
         if not self.settings.model.is_field_aware:
             partners = means.sum(axis=0) - means * (1 - others[:, None])
         elif self.count == self.slots:
@@ -140,18 +147,20 @@ class Priors:
         masses = exposure.masses[self.sample, None].astype(np.float64)
         squares, rates = table.squares_and_rates(self.sample)
         rates *= paces[self.sample, None]
-        curvature = information * self.of_partners(self.sums(masses * squares), 1)
+        curvature = information * self.of_partners(squares, 1)
         informations = masses * curvature[own]
         precision = np.tile(1 / self.variances, (self.count, 1))
         rests = 1 + rates * informations
+        # The rarest features long keep their random start, so a large stratum counts for less.
+        votes = np.sqrt(self.stands_for)
         for _ in range(ITERATIONS):  # on the weights as this precision would leave them
             sampled = precision[own]
             variances = 1 / (informations + sampled)
             shrunk = squares * np.square(rests / (rests + rates * sampled))
-            precision = (self.sums(informations * variances) + PRIOR_FEATURES) / (
-                self.sums(shrunk) + PRIOR_FEATURES * self.variances
+            precision = (self.sums(informations * variances, votes) + PRIOR_FEATURES) / (
+                self.sums(shrunk, votes) + PRIOR_FEATURES * self.variances
             )
-        partner_variances = self.of_partners(self.sums(masses * variances), 0)
+        partner_variances = self.of_partners(variances, 0)
         uncertainty = settings.task.variational_share * information * partner_variances
         precision[:, -1] *= settings.linear_prior
         terms = PriorTerms(precision, uncertainty, curvature, self.groups, exposure.masses, paces)
