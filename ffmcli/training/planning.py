@@ -41,9 +41,7 @@ def make_plan(
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
     before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
     pools = pools_of(vocabulary, now)
-    exposure = (
-        Exposure.of(vocabulary, stats, labels.rows, settings.norm) if settings.prior else None
-    )
+    exposure = Exposure.of(vocabulary, stats, labels, settings.norm) if settings.prior else None
     return Plan(
         settings,
         vocabulary,

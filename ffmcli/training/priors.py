@@ -18,6 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.core.arrays import F32, F64, I64, U16, UNKNOWN, Array
+from ffmcli.core.moments import Moments
 from ffmcli.core.parameters import ParameterTable, PriorTerms
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
@@ -39,9 +40,14 @@ class Exposure:
     masses: F32  # its sum of x^2, over all the data so far
     shares: F32  # of its count, in this run: the share of its prior that this run pays
     rows: int
+    weight: float  # of those rows: those of weight 0 say nothing
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, stats: DataStats, rows: int, norm: bool) -> "Exposure":
+    def of(
+        cls, vocabulary: Vocabulary, stats: DataStats, labels: Moments, norm: bool
+    ) -> "Exposure":
+        """`labels` are of all the data so far, and `stats` of this run's."""
+        rows = labels.rows
         today, counts = stats.vocabulary, np.maximum(vocabulary.counts, 1)
         if stats.labels.rows == stats.unit_rows == rows:
             shares, masses = np.ones(len(counts)), counts.astype(np.float64)
@@ -57,14 +63,16 @@ class Exposure:
             usual = sizes.sum() / max(seen.sum(), 1)
             shares = np.minimum(seen / counts, 1)
             masses = counts * np.where(seen > 0, sizes / np.maximum(seen, 1), usual) ** 2
-        if norm:
-            masses *= rows / (masses.sum() or 1)
-        return cls(masses.clip(*MASSES).astype(np.float32), shares.astype(np.float32), rows)
+        masses *= labels.weight / ((masses.sum() or 1) if norm else rows)
+        masses = masses.clip(*MASSES)
+        return cls(masses.astype(np.float32), shares.astype(np.float32), rows, labels.weight)
 
 
 def group_count(settings: Settings, vocabulary: Vocabulary) -> int:
-    fields = len(vocabulary.field_ids)
-    return max(fields, 1) if fields * (settings.model.slot_count(fields) or 1) <= MOST_PAIRS else 1
+    """Each field has its own priors, unless there are too many, or they say nothing."""
+    fields, model = len(vocabulary.field_ids), settings.model
+    is_matrix = fields >= len(vocabulary) and not model.is_field_aware  # one feature a field
+    return 1 if is_matrix or fields * (model.slot_count(fields) or 1) > MOST_PAIRS else fields or 1
 
 
 def stratified_sample(groups: U16, count: int, size: int) -> tuple[I64, F32]:
@@ -100,7 +108,9 @@ class Priors:
         self.present, self.starts = np.unique(self.sample_groups, return_index=True)
 
         fields = max(len(vocabulary.field_ids), 1)
-        self.field_masses = np.bincount(vocabulary.fields, exposure.masses, fields) / exposure.rows
+        self.field_masses = (
+            np.bincount(vocabulary.fields, exposure.masses, fields) / exposure.weight
+        )
         entries = np.bincount(self.groups, vocabulary.counts, count) / exposure.rows
         # The share of a group's entries in a row that are the partners of one of them.
         self.others = 1 - 1 / np.maximum(entries, 1)
@@ -126,7 +136,7 @@ class Priors:
     def of_partners(self, values: Array, linear: float) -> F64:
         """From a figure for each sampled vector, to its sum over a vector's partners in a row."""
         weights = self.stands_for * self.exposure.masses[self.sample]
-        means, others = self.sums(values, weights)[:, :-1] / self.exposure.rows, self.others
+        means, others = self.sums(values, weights)[:, :-1] / self.exposure.weight, self.others
         if not self.settings.model.is_field_aware:
             partners = means.sum(axis=0) - means * (1 - others[:, None])
         elif self.count == self.slots:

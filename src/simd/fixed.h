@@ -60,6 +60,7 @@ typedef struct {
     void *partners;
     float peak;            /* the largest magnitude among the row's weights, in units */
     float typical_grad_sq; /* FM only */
+    size_t width;          /* FFM only */
     int decays;            /* whether this row pays L2 */
 } ffm_fixed_row;
 

@@ -180,7 +180,7 @@ FFM_INLINE int plan_steps(const ffm_config *config, ffm_fixed_row *fixed, float 
                           float partner_unit, float own_in_partner, float partner_peak,
                           uint64_t random) {
     const size_t count = ffm_round_up(fixed->count, 8);
-    fixed->decays = times > 0;
+    fixed->decays = times * config->l2 > 0;
     plan_rates(*config, count, dloss, fixed->value, fixed->unit, times, (uint32_t)(random >> 32),
                fixed->grad_sq, fixed->linear, fixed->accumulators, fixed->gain, fixed->decay);
     return steps_fit(fixed, largest(fixed->gain, count), partner_peak) &&

@@ -8,7 +8,8 @@
  *       | c[a] c[b] c[c] tail |         | a[c] b[c]  0   0 |
  *
  * Scoring writes P to scratch. The update then runs along each record in whole registers. Where
- * P is 0 the step is 0, which spares the diagonal, the missing fields and the tail. */
+ * P is 0 the step is 0, which spares the diagonal, the missing fields and the tail. A mask in the
+ * row after P's last spares them from L2. */
 
 FFM_INLINE size_t partner_stride(size_t span) { return ffm_round_up(span, 32); }
 
@@ -182,10 +183,12 @@ static int prepare_fixed_ffm(const ffm_config *config, ffm_fixed_row *fixed, flo
             squares = dot_add(squares, q16_load(partners + at), q16_load(partners + at));
         fixed->grad_sq[e] = dot_sum(squares) * mean;
     }
+    fixed->width = config->width;
     return plan_steps(config, fixed, dloss, times, 1, 0, fixed->peak, random);
 }
 
-FFM_INLINE void step_line(int16_t *weights, const int16_t *partners, step_t step, int decays) {
+FFM_INLINE void step_line(int16_t *weights, const int16_t *partners, const int16_t *mask,
+                          step_t step, int decays) {
 #if WIDEST == 16
     if (!decays) {
         q32_step(weights, partners, step.gain, step.dither, step.shift);
@@ -194,10 +197,14 @@ FFM_INLINE void step_line(int16_t *weights, const int16_t *partners, step_t step
 #endif
     for (size_t at = 0; at < 32; at += 16) {
         const q16_t old = q16_load(weights + at), partner = q16_load(partners + at);
-        const q16_t own = q16_mul(q16_where(partner, old), step.decay);
-        const q16_t rest = decays ? q16_add(own, step.dither) : step.dither;
+        q16_t rest = step.dither;
+        if (decays) rest = q16_add(rest, q16_mul(q16_where(q16_load(mask + at), old), step.decay));
         q16_store(weights + at, stepped(old, partner, rest, step));
     }
+}
+
+FFM_INLINE void fill_mask(int16_t *mask, size_t field, size_t width, int value) {
+    for (size_t d = 0; d < width; d += 4) memset(mask + field * width + d, value, 8);
 }
 
 /* Each entry also starts to fetch one of the next row's records. Any sooner, they would push
@@ -206,18 +213,24 @@ FFM_INLINE void step_records(const ffm_fixed_row *shared_fixed, size_t lines, ui
                              int decays) {
     const ffm_fixed_row fixed = *shared_fixed; /* a copy that no store can alias */
     const size_t last_upcoming = fixed.upcoming_count - 1;
+    const size_t width = fixed.width, stride = 32 * lines;
+    int16_t *const mask = (int16_t *)fixed.partners + (decays ? fixed.span / width * stride : 0);
     q16_t noise = first_noise(random);
+    if (decays) memset(mask, 0, 2 * stride);
+    for (size_t e = 0; decays && e < fixed.count; e++) fill_mask(mask, fixed.fields[e], width, 1);
     for (size_t e = 0; e < fixed.count; e++, noise = next_noise(noise)) {
         int16_t *const record = fixed.records[e];
-        const int16_t *const partners = (int16_t *)fixed.partners + fixed.fields[e] * 32 * lines;
+        const int16_t *const partners = (int16_t *)fixed.partners + fixed.fields[e] * stride;
         const step_t step = step_of(&fixed, e, noise);
         const float linear = load_tail(record, fixed.span).linear + fixed.linear[e];
         const uint32_t upcoming = fixed.upcoming[e < last_upcoming ? e : last_upcoming];
         const char *const next = uncopied_record(fixed.table, upcoming);
+        if (decays) fill_mask(mask, fixed.fields[e], width, 0);
         for (size_t line = 0; line < lines; line++) {
             ffm_prefetch(next + 64 * line);
-            step_line(record + 32 * line, partners + 32 * line, step, decays);
+            step_line(record + 32 * line, partners + 32 * line, mask + 32 * line, step, decays);
         }
+        if (decays) fill_mask(mask, fixed.fields[e], width, 1);
         store_tail(record, fixed.span, linear, fixed.accumulators[e]);
     }
 }

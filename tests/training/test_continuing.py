@@ -237,7 +237,7 @@ def counts_of(model):
 @pytest.mark.parametrize("linear", [True, False])
 def test_a_released_model_of_heavy_rows_still_learns(linear):
     """The release kept no labels, and its accumulators grew with the square of a row's weight."""
-    model, data = fit(TRAIN, epochs=3, linear=linear), flipped(TRAIN)
+    model, data = fit(TRAIN, epochs=3, linear=linear, l2=2e-4), flipped(TRAIN)
     heavy = {name: 1 + (sums - 1) * 1000**2 for name, sums in vars(model.accumulators).items()}
     released = replace(model, labels=None, accumulators=replace(model.accumulators, **heavy))
     before, weights = log_loss(model, data), write("weights", "1000\n" * 5000)

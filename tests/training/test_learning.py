@@ -194,11 +194,15 @@ def test_average_is_the_mean_of_sixteen_points():
 
 def test_held_out_negatives_count_as_unsampled():
     data, log = write("data", "1 0:1:1\n0 0:1:1\n" * 5000), Log()
-    fit(data, log=log, negative_rate=0.1, valid_fraction=0.5, metric=["calibration"], epochs=2)
+    fit(
+        data, log=log, negative_rate=0.1, valid_fraction=0.5, metric=["calibration"], epochs=2, l2=0
+    )
     assert log.epochs[-1].validation["calibration"] == pytest.approx(1, abs=0.05)
-    fit(data, data, log, negative_rate=0.1, metric=["calibration"], epochs=2)
+    fit(data, data, log, negative_rate=0.1, metric=["calibration"], epochs=2, l2=0)
     assert log.epochs[-1].validation["calibration"] == pytest.approx(2 / 11, abs=0.01)
-    folds = ffm_json("cv", "--negative-rate", 0.1, "--metric", "calibration", "-t", 2, data)
+    folds = ffm_json(
+        "cv", "--negative-rate", 0.1, "--metric", "calibration", "-t", 2, "-l", 0, data
+    )
     assert folds["calibration"]["mean"] == pytest.approx(1, abs=0.05)
 
 

@@ -26,7 +26,7 @@ def test_a_constant_factor_in_the_weights_changes_nothing(options, factor):
 def test_rows_of_weight_zero_do_not_change_the_mean_weight():
     plain = write("plain", "1 0:1:1 1:2:1\n" * 10)
     padded = write("padded", "1:0.003 0:1:1 1:2:1\n" * 10 + "1:0 0:1:1 1:2:1\n" * 90)
-    first, second = (fit(data, linear=False, epochs=1) for data in (plain, padded))
+    first, second = (fit(data, linear=False, epochs=1, l2=0) for data in (plain, padded))
     assert np.array_equal(first.weights.vectors, second.weights.vectors)
 
 

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 import ffmcli
+from ffmcli.core.arrays import spans
 from ffmcli.core.workers import ordered_map
 from ffmcli.training import plan
 from ffmcli.training.solvers import hogwild
@@ -48,6 +49,7 @@ CASES = [
     ("regression", {"model": "linear", "optimizer": "sgd", "learning_rate": 0.02}),
     ("binary", {"norm": False, "accumulators": "feature", "average": True}),
     ("multiclass", {"model": "fm", "min_count": 3}),
+    ("binary", {"precision": 16}),
 ]
 
 
@@ -62,7 +64,7 @@ def test_threads_stay_within_two_percent(thread_counts, monkeypatch, task, optio
 
     # Few cores run few threads at once. Taking turns at every second row is what many cores do.
     monkeypatch.setattr(hogwild, "ordered_map", lambda work, items, _: map(work, items))
-    monkeypatch.setattr(hogwild.Hogwild, "slices", lambda _, block, __: block.slices(2))
+    monkeypatch.setattr(hogwild.Hogwild, "slices", lambda _, block, __: spans(len(block), 2))
     assert losses(data, task=task, threads=16, **options) == pytest.approx(one, rel=0.02)
 
 
