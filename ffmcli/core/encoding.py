@@ -80,6 +80,12 @@ class Encoding:
     decimal: str
 
     @property
+    def has_names(self) -> bool:
+        """Whether a header or --column-names named the columns; else they go by number."""
+        numbers = map(str, itertools.count(1))
+        return self.header or any(a != b for a, b in zip(self.table_columns, numbers, strict=False))
+
+    @property
     def next_id(self) -> int:
         groups = ([*column.ids, column.missing, column.other] for column in self.columns)
         return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)

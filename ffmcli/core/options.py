@@ -86,6 +86,10 @@ class TableFormat(RowOptions):
     header: bool | None = option(
         None, bool, TABLES, "The first row names the columns. Default: detected.", negatable=True
     )
+    column_names: tuple[str, ...] = option(
+        (), str, TABLES, "Name the columns of a file without a header, as in user,item,rating.",
+        repeated=True, metavar="NAMES",
+    )  # fmt: skip
     charset: str | None = option(
         None, str, TABLES, "Such as cp1252 or utf-16. Default: UTF-8.", metavar="NAME"
     )
@@ -271,5 +275,8 @@ def in_groups(*groups: str) -> tuple[str, ...]:
 
 
 TRAINING = tuple(name for name in SPECS if name != "no_labels")
-TABLE_FORM = ("format", "encoding_from", "delimiter", "decimal", "header", "charset", "date_order")
+TABLE_FORM = (
+    "format", "encoding_from", "delimiter", "decimal", "header", "column_names", "charset",
+    "date_order",
+)  # fmt: skip
 SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(RESOURCES))

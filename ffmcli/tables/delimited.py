@@ -18,7 +18,7 @@ from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, counted, quoted
 from ffmcli.core.options import TableFormat
 from ffmcli.tables.cells import SPACES
-from ffmcli.tables.names import column_numbers
+from ffmcli.tables.names import column_numbers, given_names
 from ffmcli.tables.staging import StagedFile
 
 HEAD_ROWS, SNIFFED_ROWS = 200, 2048
@@ -176,8 +176,10 @@ def choose_head(
     size: int,
 ) -> Head:
     quoted_by_others = b'"' in file.head(1 << 16) and sniffed.get("quote", '"') != '"'
-    if known:
-        expected = known.table_columns if known.header else []
+    if options.column_names:
+        expected = given_names(options.column_names)
+    elif known:
+        expected = known.table_columns if known.has_names else []
     else:
         expected = [options.label] if options.label and not options.label.isdigit() else []
     known_names = {name.casefold() for name in expected if options.header is not False}
@@ -215,7 +217,8 @@ def read_form(
         titles = tuple(next(filter(None, cells)) for _, cells in head.rows[:first])
         return replace(head.form, titles=titles, first_line=line, skipped=skipped)
 
-    if head.header_row is None and header is not False and not (known and not known.header):
+    headerless = not header and (options.column_names or (known and not known.header))
+    if head.header_row is None and header is not False and not headerless:
         first = next((at for at, (_, row) in enumerate(head.rows) if not head.is_title(row)), 0)
         if header is None:
             form = starting_at(first)

@@ -20,7 +20,7 @@ from ffmcli.io.table_budget import BUFFER_BYTES, TableBudget
 from ffmcli.io.text_faults import check_is_text
 from ffmcli.tables import delimited
 from ffmcli.tables.cells import to_numpy
-from ffmcli.tables.names import Names, column_numbers
+from ffmcli.tables.names import Names, column_numbers, given_names
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch, batch_rows, positions_of
 
@@ -93,9 +93,22 @@ class TablePart:
                 self.header, names = self.form.header, list(self.form.names)
                 self.types = ["VARCHAR"] * len(names)
                 self.decimal = options.decimal or (known.decimal if known else ".")
-        if known and names and not (self.header and known.header):
+        if options.column_names and names:
+            names = self.renamed(names)
+        elif known and names and not (self.header and known.has_names):
             names = self.borrowed(names, known)
         self.names = Names(names, file.name)
+
+    def renamed(self, names: list[str]) -> list[str]:
+        given = given_names(self.options.column_names)
+        if self.header and {*map(str.casefold, names)} <= {*map(str.casefold, given)}:
+            return names  # its own header has them, in whatever order
+        if len(given) != len(names):
+            raise DataError(
+                f"--column-names has {counted(len(given), 'name')}, and {self.file.name} has "
+                f"{counted(len(names), 'column')}"
+            )
+        return given
 
     def borrowed(self, names: list[str], known: Encoding) -> list[str]:
         unlabelled = [name for name in known.table_columns if name != known.label]

@@ -17,6 +17,14 @@ def column_numbers(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
+def given_names(choices: Sequence[str]) -> list[str]:
+    """From --column-names: one list with commas, or several names, which may then have commas."""
+    names = [name.strip() for name in (choices[0].split(",") if len(choices) == 1 else choices)]
+    if "" in names or len(set(names)) < len(names):
+        raise OptionError(f"--column-names needs a different name for each column: {listed(names)}")
+    return names
+
+
 class Names:
     def __init__(self, names: Sequence[str], source: str) -> None:
         self.names, self.source = list(names), source

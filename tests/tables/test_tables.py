@@ -169,6 +169,16 @@ def test_columns_go_by_number_without_a_header(row):
     assert len(scores(model, data)) == 30
 
 
+def test_the_model_remembers_column_names(clean):
+    bare = write("bare.data", saved(header=None))
+    model = fit(bare, column_names=",".join(HEADER), **OPTIONS)
+    reordered = write("new.csv", saved([row[::-1] for row in ROWS], HEADER[::-1]))
+    assert np.array_equal(scores(model, bare), clean[1])
+    assert np.array_equal(scores(model, reordered), clean[1])
+    with pytest.raises(DataError, match=r"has 2 names, and bare\.data has 9 columns"):
+        fit(bare, column_names="a,b", label="a")
+
+
 @pytest.mark.parametrize("line", [2, 3, 300, 401])
 @pytest.mark.parametrize("change", [lambda row: row[:-2], lambda row: [*row, "extra"]])
 def test_a_ragged_row_is_an_error_with_its_line(clean, line, change):
