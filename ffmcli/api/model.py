@@ -23,14 +23,14 @@ from ffmcli.io.text import Dialect, parse_line
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
-from ffmcli.scoring.predicting import Scoring, evaluate, score_rows
+from ffmcli.scoring.predicting import Evaluation, Scoring, evaluate, score_rows
 
 Path = str | os.PathLike[str]
 
 
 def scoring_options(given: dict[str, Any], *also: str) -> Options:
     options = Options.of(**given)
-    for name in set(options.given) - {*SCORING, *also}:
+    for name in set(options.given) - {*SCORING, "clip", *also}:
         raise OptionError(f"{name} is not an option for scoring; the model holds what it needs")
     return options
 
@@ -96,10 +96,23 @@ class Model:
     def evaluate(
         self, data: Any, *, labels: Any = None, fields: Any = None, **options: Any
     ) -> dict[str, float]:
-        """What `ffm eval` prints: every metric that suits the task, or those in `metric=`."""
-        chosen = scoring_options(options, "metric", "weights", "weight")
+        """What `ffm eval` prints: the task's usual metrics, or those in `metric=`."""
+        return self._evaluate(data, None, labels, fields, options).values
+
+    def evaluate_by(
+        self, data: Any, by: str | int, *, labels: Any = None, **options: Any
+    ) -> list[dict[str, Any]]:
+        """What `ffm eval --by` prints: a record with `segment`, `rows` and the metrics for each
+        value of a column or field, the largest segment first."""
+        segments = self._evaluate(data, str(by), labels, None, options).segments
+        return [segment.record() for segment in segments]
+
+    def _evaluate(
+        self, data: Any, by: str | None, labels: Any, fields: Any, options: dict[str, Any]
+    ) -> Evaluation:
+        chosen = scoring_options(options, "metric", "group", "weights", "weight")
         source = self._open(data, chosen, fields, labels)
-        return evaluate(self._model, source, chosen, Reporter())[0]
+        return evaluate(self._model, source, chosen, Reporter(), by=by)
 
     def _open(self, data: Any, options: Options, fields: Any, labels: Any = None) -> Source:
         model = self._model

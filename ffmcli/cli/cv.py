@@ -25,6 +25,7 @@ from ffmcli.training.crossval import cross_validate
     "cv",
     (name for name in TRAINING if name != "checkpoint"),
     "ffm cv --folds 5 --metric auc tr.ffm",
+    "ffm cv clicks.csv --label clicked --order-by time",
     "ffm cv --auto-stop -t 100 --predictions out-of-fold.txt tr.ffm",
 )
 @argument("data", "TRAIN")
@@ -51,6 +52,7 @@ def command(
     """Cross-validate.
 
     Prints each metric's mean and standard deviation over the folds.
+    With --order-by or --valid-last, each fold trains on the rows before its own.
     With --auto-stop, each fold stops on a share of its own training rows.
     """
     check_paths([data, *options.input_paths], [predictions], init=options.init)

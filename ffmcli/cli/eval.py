@@ -1,35 +1,77 @@
 """ffm eval"""
 
 from ffmcli.cli import console as text
-from ffmcli.cli.flags import argument, json_option, plot_option, quiet_option, subcommand
-from ffmcli.core.errors import OptionError
+from ffmcli.cli.flags import (
+    OUTPUT,
+    argument,
+    json_option,
+    option,
+    plot_option,
+    quiet_option,
+    subcommand,
+)
+from ffmcli.core.errors import OptionError, shortened
 from ffmcli.core.metrics import Auc
 from ffmcli.core.options import SCORING, Options
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
 from ffmcli.model_io.model_file import load_for_scoring
 from ffmcli.scoring import plots
-from ffmcli.scoring.predicting import evaluate
+from ffmcli.scoring.predicting import Evaluation, evaluate
+
+LONGEST_NAME = 60
+
+
+def segment_table(result: Evaluation, by: str) -> str:
+    lines = [(each.name or "(missing)", each.rows, each.values) for each in result.segments]
+    lines.append(("(all)", result.meter.rows, result.values))
+    rows = [
+        [shortened(name, LONGEST_NAME), count, *map(text.format_metric, values.values())]
+        for name, count, values in lines
+    ]
+    return text.table([by, "rows", *result.values], rows, [0])
+
+
+def segment_json(result: Evaluation) -> str:
+    return text.as_json({**result.values, "segments": [each.record() for each in result.segments]})
 
 
 @subcommand(
     "eval",
-    ("metric", "weights", "weight", *(name for name in SCORING if name != "no_labels")),
+    (
+        "metric",
+        "group",
+        "weights",
+        "weight",
+        "clip",
+        *(name for name in SCORING if name != "no_labels"),
+    ),
     "ffm eval te.ffm model",
     "ffm eval --metric auc --json te.ffm model",
+    "ffm eval --by country --group user test.csv model",
     "ffm eval --plot curves.png te.ffm model",
 )
 @argument("data", "TEST")
 @argument("model_path", "MODEL")
+@option(
+    "--by", metavar="COLUMN", group=OUTPUT,
+    help="Measure each value of this column, field or qid apart.",
+)  # fmt: skip
 @json_option
 @plot_option("Draw ROC and calibration curves")
 @quiet_option
 def command(
-    data: str, model_path: str, as_json: bool, plot: str | None, quiet: bool, options: Options
+    data: str,
+    model_path: str,
+    by: str | None,
+    as_json: bool,
+    plot: str | None,
+    quiet: bool,
+    options: Options,
 ) -> None:
     """Measure a model on labelled data.
 
-    Prints every metric that suits the task, or each --metric.
+    Prints the task's usual metrics, or each --metric.
     """
     model = load_for_scoring(model_path, options.budget)
     check_paths([data, model_path, *options.input_paths], [plot])
@@ -39,9 +81,12 @@ def command(
             raise OptionError("--plot draws ROC and calibration curves, which need a binary model")
     console = text.Console(quiet)
     source = Reader(options, console, model).open(data)
-    values, meter = evaluate(model, source, options, console, [Auc()] * bool(plot))
+    result = evaluate(model, source, options, console, [Auc()] * bool(plot), by)
     console.clear()
-    lines = (f"{name} = {text.format_metric(value)}" for name, value in values.items())
-    print(text.as_json(values) if as_json else "\n".join(lines))
+    if by is None:
+        lines = (f"{name} = {text.format_metric(value)}" for name, value in result.values.items())
+        print(text.as_json(result.values) if as_json else "\n".join(lines))
+    else:
+        print(segment_json(result) if as_json else segment_table(result, by))
     if plot:
-        plots.roc_and_calibration(meter, plot)
+        plots.roc_and_calibration(result.meter, plot)

@@ -12,7 +12,7 @@ from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, Options
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
-OUTPUT = "Output"
+OUTPUT = core.OUTPUT
 
 
 class GroupedOption(click.Option):

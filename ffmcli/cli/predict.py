@@ -29,7 +29,7 @@ def is_small(data: str, options: Options) -> bool:
 
 @subcommand(
     "predict",
-    SCORING,
+    (*SCORING, "clip"),
     "ffm predict te.ffm model out",
     "ffm predict new.csv model scored.csv --keep id",
     "ffm predict te.ffm.zst model | paste ids - | sort -k2 -gr | head",

@@ -22,6 +22,7 @@ from ffmcli.data.paths import check_paths, default_model_path
 from ffmcli.model_io.model_file import save_model
 from ffmcli.scoring import plots
 from ffmcli.training.fit import train
+from ffmcli.training.request import asks_to_validate
 
 
 @subcommand(
@@ -31,6 +32,7 @@ from ffmcli.training.fit import train
     "ffm train -t 100 -p valid.ffm --auto-stop tr.ffm model",
     "ffm train --model fm --task regression ratings.ffm model",
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
+    "ffm train clicks.csv model --label clicked --order-by time --auto-stop --refit",
     "zcat day*.gz | ffm train --init model - model",
     "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
 )
@@ -63,8 +65,7 @@ def command(
     if plot:
         plots.check_path(plot)
     console = Console(quiet, outputs)
-    validates = valid or options.valid_fraction or options.auto_stop or options.metric
-    if not validates and sys.stderr.isatty():
+    if not (valid or asks_to_validate(options)) and sys.stderr.isatty():
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
         listeners = ListenerGroup([console, record])

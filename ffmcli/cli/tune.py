@@ -18,7 +18,7 @@ DEFAULT_SECONDS = 60
 
 
 def train_command(options: Options, valid: str | None, data: str, model_path: str) -> str:
-    if not valid:
+    if not (valid or options.valid_last):
         options = options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
     given = (name for name in SPECS if name in options.given)
     flags = [word for name in given for word in as_words(name, getattr(options, name))]
@@ -61,10 +61,11 @@ def command(
 
     def keep_best() -> None:
         if best := search.winner:
-            save_model(best.model, model_path, options.thread_count)
+            save_model(search.refitted or best.model, model_path, options.thread_count)
             figure = f"{search.metric} = {format_metric(best.value)}"
             console.note(f"best of {counted(search.trials, 'trial')}: {figure}")
-            console.write(train_command(best.options, valid, data, model_path), console.reports)
+            chosen = best.options.updated(refit=True if search.refitted else None)
+            console.write(train_command(chosen, valid, data, model_path), console.reports)
 
     try:
         search.run(data, valid, trials)

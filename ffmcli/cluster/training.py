@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 REFUSED = {
     "weights": "write label:weight in the rows, or use a table's --weight",
     "average": "mixing the workers' models averages already",
+    **dict.fromkeys(
+        ("valid_last", "order_by", "group"), "each worker sees only its own parts; give -p"
+    ),
+    "refit": "train again on all parts, with the best epoch as -t",
 }
 
 
@@ -66,10 +70,11 @@ class ClusterData:
     """The workers read their parts. Of a table, the client reads only the first lines."""
 
     def __init__(self, pool: ShardPool, train: Parts, request: Request, listener: Listener) -> None:
-        self.pool, self.name, self.validator = pool, train.name, request.validator()
+        self.pool, self.name = pool, train.name
         reader = Reader(request.options, listener, request.old)
         reader.open_training(train, None, lambda *sent: pool.retry(partial(self.profile, *sent)))
         self.encoding, self.table_counts = reader.encoding, reader.table_counts
+        self.validator = request.validator(is_table=bool(self.encoding))
         self.stats = pool.retry(self.count)
 
     def profile(self, roles: "Roles", table: Any) -> "Profile":
@@ -125,7 +130,7 @@ def train_on(
     with contextlib.ExitStack() as cleanup:
         client, remote = cleanup.enter_context(connect(cluster, options, listener))
         workers = len(live_workers(client))
-        assignments = assign(train, valid_parts, workers, remote, request.split is not None)
+        assignments = assign(train, valid_parts, workers, remote, request.holds_out)
         if len(assignments) < workers:
             listener.warn(
                 f"only {len(assignments)} of {workers} workers have data, because a part is never "

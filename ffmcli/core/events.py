@@ -52,6 +52,14 @@ class WarningsOnly(Listener):
         self.listener.warn(message)
 
 
+class ProgressOnly(Listener):
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+
+    def progress(self, stage: str, rows: int, total: int | None) -> None:
+        self.listener.progress(stage, rows, total)
+
+
 class ListenerGroup(Listener):
     """Passes each event to several listeners."""
 

@@ -45,6 +45,12 @@ class Numbering:
             indices[missing] = found
         return indices
 
+    def adopt(self, other: "Numbering") -> U32:
+        def names(new: I64) -> list[bytes]:
+            return [other.names[at] for at in new.tolist()] if other.names else []
+
+        return self.number(np.concatenate(other.keys), np.concatenate(other.ids), names)
+
 
 class Interner:
     """Packs rows on any number of threads. Their timing decides the provisional indices,
@@ -100,6 +106,13 @@ class Interner:
         ]
         vocabulary = everything.take(used).take_fields(by_first_use)
         return vocabulary, usage[used, 1], counted.excess[used] + vocabulary.counts
+
+    def adopt(self, other: "Interner") -> Callable[[Block], Block]:
+        """Number the other's features too. Return what makes one of its blocks one of ours."""
+        features, fields = self.features.adopt(other.features), self.fields.adopt(other.fields)
+        check_field_count(len(self.fields.map))
+        arrays = features, fields if len(fields) else None, None
+        return lambda block: Block(*packing.renumber(block.words, block.starts, *arrays))
 
     def renumbering(self, vocabulary: Vocabulary) -> "Renumbering":
         features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))

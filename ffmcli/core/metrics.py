@@ -10,7 +10,8 @@ import numpy as np
 
 from ffmcli.core.arrays import F64, Array
 from ffmcli.core.kinds import Kind, by_name
-from ffmcli.core.sorted_scores import SortedScores
+from ffmcli.core.ranking_sums import group_roc_sums, precision_sums, roc_sums
+from ffmcli.core.sorted_sums import SortedSums
 
 if TYPE_CHECKING:
     from ffmcli.core.tasks import Task
@@ -24,6 +25,7 @@ class Outcomes:
     scores: F64  # rows by outputs
     targets: Array  # see `Task.targets`
     weights: F64
+    groups: F64 | None = None  # see `splits.group_numbers`
 
     def reweighted(self, positive: float, negative: float) -> "Outcomes":
         """With each class of a binary task counting so many times."""
@@ -58,6 +60,8 @@ class Metric(Kind, ABC):
     lower_is_better: ClassVar[bool] = False
     undefined_when: ClassVar[str] = "no labelled row has any weight"
     may_become_defined: ClassVar[bool] = False  # after more training
+    is_default: ClassVar[bool] = True  # `eval` prints it unasked
+    needs_groups: ClassVar[bool] = False
 
     def start(self, memory_limit: int, tmp_dir: str | None) -> Any:
         """The sums of no rows."""
@@ -117,16 +121,41 @@ class Calibration(Metric):
 class Auc(Metric):
     name, undefined_when = "auc", "the data has only one class"
 
-    def start(self, memory_limit: int, tmp_dir: str | None) -> SortedScores:
-        return SortedScores(memory_limit, tmp_dir)
+    def start(self, memory_limit: int, tmp_dir: str | None) -> SortedSums:
+        return SortedSums(memory_limit, tmp_dir, width=3)
 
-    def sums(self, outcomes: Outcomes) -> list[tuple[F64, F64, F64]]:
+    def sums(self, outcomes: Outcomes) -> list[F64]:
         positive = outcomes.weights * outcomes.targets
-        return [(outcomes.scores[:, 0], positive, outcomes.weights - positive)]
+        return [np.column_stack([-outcomes.scores[:, 0], positive, outcomes.weights - positive])]
 
-    def value(self, sums: SortedScores) -> float:
-        ordered, positives, negatives = sums.auc_sums()
-        return quotient(ordered, positives * negatives)
+    def value(self, sums: SortedSums) -> float:
+        return quotient(*roc_sums(sums))
+
+
+class PrAuc(Auc):
+    """Average precision: the area under the precision-recall curve, by steps."""
+
+    name, undefined_when, is_default = "pr_auc", "no row is positive", False
+
+    def value(self, sums: SortedSums) -> float:
+        return quotient(*precision_sums(sums))
+
+
+class GroupAuc(Auc):
+    """The mean of the groups' AUCs, each counting as much as its rows weigh."""
+
+    name, undefined_when = "group_auc", "no group has both classes"
+    is_default, needs_groups = False, True
+
+    def start(self, memory_limit: int, tmp_dir: str | None) -> SortedSums:
+        return SortedSums(memory_limit, tmp_dir, width=4, keys=2)
+
+    def sums(self, outcomes: Outcomes) -> list[F64]:
+        assert outcomes.groups is not None
+        return [np.column_stack([outcomes.groups, *super().sums(outcomes)])]
+
+    def value(self, sums: SortedSums) -> float:
+        return quotient(*group_roc_sums(sums))
 
 
 class Accuracy(Metric):
@@ -169,5 +198,6 @@ class F1(HitRate):
 
 
 METRICS = by_name(
-    LogLoss(), Auc(), Accuracy(), Precision(), Recall(), F1(), Calibration(), Rmse(), Mae()
-)
+    LogLoss(), Auc(), Accuracy(), Precision(), Recall(), F1(), Calibration(), Rmse(), Mae(),
+    PrAuc(), GroupAuc(),
+)  # fmt: skip

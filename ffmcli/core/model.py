@@ -96,8 +96,9 @@ class Model:
     @cached_property
     def needs_fields(self) -> bool:
         vocabulary = self.vocabulary
+        by_field = self.settings.model.is_field_aware or bool(self.settings.ignored_fields)
         return vocabulary.has_fields and (
-            self.settings.model.is_field_aware or vocabulary.per_field_ids or vocabulary.has_pools
+            by_field or vocabulary.per_field_ids or vocabulary.has_pools
         )
 
     @cached_property

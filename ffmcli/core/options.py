@@ -17,8 +17,8 @@ from ffmcli.core.settings import MAX_FACTORS
 from ffmcli.core.tasks import BINARY, TASKS, Task
 from ffmcli.core.workers import usable_cores
 
-GROUPS = MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = (
-    "Model", "Learning", "Validation", "Input", "Tables", "Resources",
+GROUPS = MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES, OUTPUT = (
+    "Model", "Learning", "Validation", "Input", "Tables", "Resources", "Output",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
 TABLE_MIN_COUNT = 2
@@ -64,6 +64,15 @@ class RowOptions(Resources):
         choices=("stop", "skip"),
     )  # fmt: skip
     weights: str | None = option(None, str, LEARNING, "Row weights, one a line.", metavar="FILE")
+    group: str | None = option(
+        None, str, VALIDATION,
+        "A column, a field or qid. Rows with one value stay together, in validation and in "
+        "group_auc.",
+        metavar="COLUMN",
+    )  # fmt: skip
+    clip: bool = option(
+        False, bool, OUTPUT, "Keep a regression's predictions within the training labels' range."
+    )
 
 
 @dataclass(frozen=True)
@@ -128,7 +137,7 @@ class ColumnOptions(TableFormat, TaskOptions):
 
     positive: str | None = option(None, str, TABLES, "The label that counts as 1.", metavar="WORD")
     columns: tuple[str, ...] = column_list("Use only these: names, numbers or ranges, as in 2-14.")
-    ignore: tuple[str, ...] = column_list("Leave these out.")
+    ignore: tuple[str, ...] = column_list("Leave these out. In libffm text, fields.")
     categorical: tuple[str, ...] = column_list("A feature for each value.")
     binned: tuple[str, ...] = column_list("A feature for each quantile.")
     numeric: tuple[str, ...] = column_list("One feature, with the standardised value.")
@@ -210,6 +219,16 @@ class Schedule(Resources):
     valid_fraction: float | None = option(
         None, float, VALIDATION, "Hold out this share of the rows.", high=0.9, **POSITIVE
     )
+    valid_last: float | None = option(
+        None, float, VALIDATION, "Hold out the last rows: this share of them.", high=0.9, **POSITIVE
+    )
+    order_by: str | None = option(
+        None, str, VALIDATION,
+        "Validate on the rows that come last by this column of numbers or times.", metavar="COLUMN",
+    )  # fmt: skip
+    refit: bool = option(
+        False, bool, VALIDATION, "After validating, train anew on all rows, for the epochs kept."
+    )
     metric: tuple[Metric, ...] = option(
         (), str, VALIDATION, f"{', '.join(METRICS)}. Repeatable; the first one decides.",
         choices=METRICS, repeated=True, metavar="NAME",
@@ -220,6 +239,11 @@ class Schedule(Resources):
     patience: int = option(
         3, int, VALIDATION, "Epochs without improvement before --auto-stop stops.", low=1
     )
+
+    @property
+    def in_order(self) -> bool:
+        """Whether validation is on rows that follow the training rows."""
+        return bool(self.valid_last or self.order_by)
 
 
 @dataclass(frozen=True)
@@ -241,6 +265,13 @@ class Options(ColumnOptions, Schedule, ModelOptions):
 
     def updated(self, **values: Any) -> "Options":
         return self.of(**{name: getattr(self, name) for name in self.given} | values)
+
+    def metrics_for(self, task: Task, default: tuple[Metric, ...] = ()) -> tuple[Metric, ...]:
+        metrics = task.chosen_metrics(self.metric or default)
+        for metric in metrics:
+            if metric.needs_groups and not self.group:
+                raise OptionError(f"--metric {metric} needs --group: a column, a field or qid")
+        return metrics
 
     @property
     def input_paths(self) -> list[str | None]:
@@ -274,7 +305,7 @@ def in_groups(*groups: str) -> tuple[str, ...]:
     return tuple(name for name, spec in SPECS.items() if spec.group in groups)
 
 
-TRAINING = tuple(name for name in SPECS if name != "no_labels")
+TRAINING = tuple(name for name in SPECS if name not in ("no_labels", "clip"))
 TABLE_FORM = (
     "format", "encoding_from", "delimiter", "decimal", "header", "column_names", "charset",
     "date_order",

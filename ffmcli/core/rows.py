@@ -12,6 +12,7 @@ from ffmcli.native import packing
 
 ERRORS_KEPT = 5
 FEW_ENTRIES = 4096
+NO_QID = np.uint64(2**64 - 1)
 Self = TypeVar("Self", bound="Rows")
 
 
@@ -32,6 +33,7 @@ class Rows:
     # About the first bad rows. Each is formatted only if shown, since finding a line takes time.
     errors: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
     first: int = 0  # see `take`
+    qids: U64 | None = None  # svmlight's query ids; NO_QID for a row without one
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -68,7 +70,19 @@ class Rows:
                 if first <= row < part.stop
             ],
             first=self.first + first,
+            qids=None if self.qids is None else self.qids[part],
         )
+
+    def drop_fields(self, fields: U64) -> Mask:
+        """Remove these fields' entries. Return which of the fields had any."""
+        if self.fields is None:
+            return np.zeros(len(fields), bool)
+        dropped, words = np.isin(self.fields, fields), self.words
+        found, kept = np.isin(fields, self.fields[dropped]), np.flatnonzero(~dropped)
+        self.offsets = np.searchsorted(kept, self.offsets)
+        self.ids, self.fields, self.values = self.ids[kept], self.fields[kept], self.values[kept]
+        self.words = words and (lambda chosen: words(kept[chosen]))
+        return found
 
     def format(self, row: int) -> str:
         """A row's entries, each without its value where that is 1."""

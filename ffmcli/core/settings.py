@@ -36,6 +36,7 @@ class Settings:
     target_scale: float  # regression steps as if the target had been divided by this
     classes: tuple[float, ...]
     unseen: str = "pool"
+    ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
 
     @property
     def outputs(self) -> int:

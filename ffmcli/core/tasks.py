@@ -29,6 +29,7 @@ class Task(Kind, ABC):
     has_positive_class: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # and an output for each
     scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
+    can_clip: ClassVar[bool] = False  # its scores are on the labels' scale
     default_norm: ClassVar[bool] = True
     linear_rate_share: ClassVar[float] = 0.25  # of the learning rate, in a model with pairs
 
@@ -113,6 +114,7 @@ class Binary(Task):
     name, native_loss = "binary", "logistic"
     metric_names = (
         "logloss", "auc", "accuracy", "precision", "recall", "f1", "calibration", "rmse", "mae",
+        "pr_auc", "group_auc",
     )  # fmt: skip
     is_classification = has_positive_class = True
 
@@ -164,6 +166,7 @@ class Binary(Task):
 class Regression(Task):
     name, native_loss, metric_names = "regression", "squared", ("rmse", "mae", "calibration")
     scales_target, default_norm, linear_rate_share = True, False, 1.0
+    can_clip = True
 
     def predictions(self, scores: F64) -> F64:
         return scores

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ffmcli.core.arrays import U64
 from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.rows import ERRORS_KEPT, Rows, Source
 from ffmcli.core.tasks import Task
+from ffmcli.data.fields import field_ids
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,13 @@ class RowValidator:
     needs_labels: bool
     needs_fields: bool
     classes: tuple[float, ...] = ()  # empty while any class is welcome
+    ignored_fields: U64 | None = None
 
     @classmethod
     def of(cls, model: Model, needs_labels: bool) -> "RowValidator":
-        return cls(model.settings.task, needs_labels, model.needs_fields, model.settings.classes)
+        settings, named = model.settings, model.vocabulary.names is not None
+        ignored = field_ids(settings.ignored_fields, named) if settings.ignored_fields else None
+        return cls(settings.task, needs_labels, model.needs_fields, settings.classes, ignored)
 
     def check(self, rows: Rows) -> None:
         """Reject rows with a wrong label; raise for what is wrong with all of the data."""

@@ -17,6 +17,7 @@ from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Source
 from ffmcli.core.splits import Split
 from ffmcli.io.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
+from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.table_budget import TableBudget, encoding_bytes
 from ffmcli.io.text import Dialect, LineSource, TextSource
 from ffmcli.model_io.model_file import load_model
@@ -97,7 +98,9 @@ class Reader:
             self.encoding = given
         named = model.vocabulary.names is not None if model else options.names
         self.dialect = Dialect(named, options.no_labels, options.no_labels)
-        self.table_options = [name for name in options.given if SPECS[name].group == TABLES]
+        self.table_options = [
+            name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
+        ]
 
     def is_table(self, parts: Parts) -> bool:
         """By --format, else the suffix, else whether the options or the model expect one."""
@@ -116,7 +119,7 @@ class Reader:
             return bool(self.table_options) or not re.match(TEXT_START, file.read(1 << 16))
 
     def locate(
-        self, data: Data, some_columns: bool = False, eager: bool = False
+        self, data: "Data | Table", some_columns: bool = False, eager: bool = False
     ) -> "Table | Source":
         """A table with only some of the model's columns must name them in a header."""
         if isinstance(data, str):
@@ -152,14 +155,14 @@ class Reader:
             raise no_encoding(table.name)
         return TableSource(table, encoder_of(self.encoding), self.options, self.listener, fields)
 
-    def open(self, data: Data, eager: bool = False) -> Source:
+    def open(self, data: "Data | Table", eager: bool = False) -> Source:
         """An eager source hands on each line of a pipe as it comes."""
         found = self.locate(data, eager=eager)
         return found if isinstance(found, Source) else self.encoded(found)
 
     def open_training(
         self,
-        data: Data,
+        data: "Data | Table",
         split: Split | None,
         profile_of: "Callable[[Roles, Table], Profile] | None" = None,
     ) -> Source:
@@ -168,6 +171,15 @@ class Reader:
         if isinstance(found, Source):
             for name in set(self.table_options) - {"format", "encoding_from"}:
                 raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
+            if options.ignore and self.encoding:
+                raise OptionError(f"--ignore cannot change the encoding that {found.name} has")
+            if options.order_by:
+                raise OptionError(
+                    f"--order-by is for tables, and {found.name} is not one; --valid-last takes "
+                    "its rows in their order"
+                )
+            if isinstance(found, MatrixSource) and (options.ignore or options.group):
+                raise OptionError("ignore= and group= are for tables and libffm text, not a matrix")
             return found
         for name in {"names", "per_field_ids"}.intersection(options.given):
             if getattr(options, name):

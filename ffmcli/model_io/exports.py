@@ -33,6 +33,7 @@ def contents(model: Model) -> dict[str, Any]:
     return {
         **{name: header[name] for name in ("model", "task", "norm", "negative_rate")},
         "per_field_ids": vocabulary.per_field_ids,
+        **({"ignored_fields": settings.ignored_fields} if settings.ignored_fields else {}),
         "classes": class_names(model),
         "encoding": (model.encoding or b"").decode(),
         "field_ids": vocabulary.field_ids,

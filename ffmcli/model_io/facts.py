@@ -17,6 +17,8 @@ def facts_of(model: Model) -> dict[str, Any]:
     }
     if settings.pop("classes"):
         facts["classes"] = class_labels(model)
+    if ignored := settings.pop("ignored_fields"):
+        facts["ignored_fields"] = list(ignored)
     if model.file_format != "libffm":  # whose file does not say how it was trained
         facts |= {
             "epochs": model.epochs,

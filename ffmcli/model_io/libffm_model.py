@@ -102,6 +102,7 @@ def check_expressible(model: Model) -> None:
         "--no-linear": settings.linear,
         "--min-count 1": vocabulary.has_pools,
         "no --negative-rate": settings.negative_rate != 1,
+        "no --ignore": bool(settings.ignored_fields),
         "no --names": vocabulary.names is not None,
         "no --per-field-ids": vocabulary.per_field_ids,
         f"ids of at most {MAX_ID:,}": vocabulary.ids.max(initial=0) > MAX_ID,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -87,7 +87,7 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
         | {"per_field_ids": vocabulary.per_field_ids},
     }
     if model.labels:
-        description["labels"] = asdict(model.labels)
+        description["labels"] = schema.labels_to_header(model.labels)
     if model.rare.table_fingerprint:
         description["table_fingerprint"] = model.rare.table_fingerprint
     metadata = {METADATA_KEY: json.dumps(description, sort_keys=True)}
@@ -179,6 +179,8 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         or (vocabulary.field_names is not None and len(vocabulary.field_names) != field_count)
     ):
         raise ValueError("vocabulary")
+    if not named and not all(0 <= int(word) < 2**64 for word in settings.ignored_fields):
+        raise ValueError("ignored_fields")
 
     shape = (features, settings.outputs, settings.model.slot_count(field_count), settings.width)
 

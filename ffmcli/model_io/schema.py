@@ -5,7 +5,7 @@ This is apart from the training options, whose names, ranges and defaults may ch
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ffmcli.core.kinds import Kind
@@ -40,6 +40,12 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[Any], An
     return parse
 
 
+def words(values: Any) -> tuple[str, ...]:
+    if type(values) is not list or set(map(type, values)) - {str}:
+        raise ValueError(values)
+    return tuple(values)
+
+
 boolean, whole = one_of(False, True), number(int, 0, 2**63)
 not_negative, positive = number(float, 0), number(float, math.ulp(0))
 
@@ -67,6 +73,7 @@ KEYS = {
     "target_scale": Key(positive),
     "classes": Key(lambda labels: tuple(map(float, labels))),
     "unseen": Key(one_of("pool", "mean"), default="pool"),
+    "ignored_fields": Key(words, default=(), format_version=2),
 }
 NEWEST_FORMAT = max(
     each.format_version
@@ -101,10 +108,17 @@ def lowest_format(settings: Settings) -> int:
     )
 
 
+def labels_to_header(labels: Moments) -> dict[str, float]:
+    return {name: value for name, value in asdict(labels).items() if math.isfinite(value)}
+
+
 def labels_from_header(header: Mapping[str, Any]) -> Moments:
+    finite = number(float, -math.inf)
     return Moments(
         number(int, 1)(header["rows"]),
         positive(header["weight"]),
         number(float, -1e100, 1e100)(header["mean"]),
         not_negative(header["squares"]),
+        finite(header["lowest"]) if "lowest" in header else -math.inf,
+        finite(header["highest"]) if "highest" in header else math.inf,
     )

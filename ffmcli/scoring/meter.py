@@ -9,6 +9,7 @@ from ffmcli.core.arrays import F64
 from ffmcli.core.metrics import Metric, Outcomes, quotient
 from ffmcli.core.options import Resources
 from ffmcli.core.settings import Settings
+from ffmcli.core.spooled import SpooledArray
 
 SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
 
@@ -20,9 +21,13 @@ class Meter:
         metrics: Sequence[Metric],
         resources: Resources,
         sampled: bool = False,
+        groups: SpooledArray | None = None,
     ) -> None:
-        """Rows from the training data have had their negatives `sampled` by --negative-rate."""
-        self.settings, self.rows = settings, 0
+        """Rows from the training data have had their negatives `sampled` by --negative-rate.
+
+        `groups` has one for each row to come, unless `add` is given them.
+        """
+        self.settings, self.rows, self.groups = settings, 0, groups
         self.negative_weight = 1 / settings.negative_rate if sampled else 1
         self.sums = {
             each: each.start(resources.budget.limit, resources.tmp_dir) for each in metrics
@@ -30,11 +35,13 @@ class Meter:
         # As training sees the rows, with --pos-weight.
         self.loss_sums = np.zeros(2)
         self.label_sums: Any = None
-        self.add(np.empty((0, settings.outputs)), np.empty(0), np.empty(0))
+        self.add(np.empty((0, settings.outputs)), np.empty(0), np.empty(0), np.empty(0))
 
-    def add(self, scores: F64, labels: F64, weights: F64) -> None:
+    def add(self, scores: F64, labels: F64, weights: F64, groups: F64 | None = None) -> None:
         settings, task = self.settings, self.settings.task
-        outcomes = Outcomes(task, scores, task.targets(labels, settings.classes), weights)
+        if groups is None and self.groups:
+            groups = self.groups.read(self.rows, self.rows + len(labels))
+        outcomes = Outcomes(task, scores, task.targets(labels, settings.classes), weights, groups)
         outcomes = outcomes.reweighted(1, self.negative_weight)
         for metric in self.sums:
             self.sums[metric] += metric.sums(outcomes)

@@ -61,11 +61,12 @@ def learning_curves(epochs: Sequence[Epoch], kept: int, path: str) -> None:
 
 def roc_and_calibration(meter: Meter, path: str) -> None:
     ranked = meter.sums[Auc()]
-    _, positives, negatives = ranked.auc_sums()
+    positives, negatives = sum((rows[:, 1:].sum(axis=0) for rows in ranked), np.zeros(2))
     if not (positives and negatives):
         raise DataError("a ROC curve needs both classes, and the data has only one")
     points, sums = [np.zeros((2, 1))], np.zeros((3, CALIBRATION_BINS))
-    for scores, positive, negative in ranked:
+    for rows in ranked:
+        scores, positive, negative = -rows[:, 0], rows[:, 1], rows[:, 2]
         weight, before = positive + negative, points[-1][:, -1:]
         curve = before + np.cumsum([negative, positive], axis=1)
         shares = (curve.sum(axis=0) - weight) / (positives + negatives)

@@ -8,17 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, spans
-from ffmcli.core.errors import DataError
+from ffmcli.core.arrays import F64, U64, spans
+from ffmcli.core.errors import DataError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options, RowOptions
 from ffmcli.core.rows import Block, Rows, Source
+from ffmcli.core.splits import group_numbers
 from ffmcli.core.workers import ordered_map
 from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.row_keys import key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
+from ffmcli.scoring.segments import Segment, SegmentMeter
 
 FEW_OUTPUTS = 4  # with more, a source's block would give too many scores
 
@@ -29,10 +32,27 @@ class Scored:
     block: Block
     scores: F64  # NaN for a bad row
     text: bytes = b""
+    groups: F64 | None = None
+    segment_keys: U64 | None = None
+    original: Rows | None = None  # with the fields that the model ignores
+
+
+def label_range(model: Model) -> tuple[float, float]:
+    task, labels = model.settings.task, model.labels
+    if not task.can_clip:
+        raise OptionError(f"--clip is for regression, and this model's task is {task}")
+    if not labels or not math.isfinite(labels.highest - labels.lowest):
+        raise ModelError(
+            "--clip needs the range of the training labels, which this model, or one that it "
+            "continues, did not keep; train it anew"
+        )
+    return labels.lowest, labels.highest
 
 
 def score_rows(model: Model, rows: Rows, validator: RowValidator) -> Scored:
     validator.check(rows)
+    if validator.ignored_fields is not None:
+        rows.drop_fields(validator.ignored_fields)
     block = model.vocabulary.pack(rows)
     scores = model.scores(block)
     if not np.isfinite(scores).all():
@@ -56,6 +76,7 @@ class ScoreTotals:
     labelled: int = 0
     entries: int = 0
     unseen: int = 0
+    segments: SegmentMeter | None = None
 
     def add(self, scored: Scored) -> None:
         rows = scored.rows
@@ -65,7 +86,12 @@ class ScoreTotals:
         if rows.labels is not None:
             good = ~np.isnan(rows.labels + scored.scores[:, 0])
             labels, weights = scored.block.take(good).targets()
-            self.meter.add(scored.scores[good], labels, weights)
+            outcome = scored.scores[good], labels, weights
+            groups = None if scored.groups is None else scored.groups[good]
+            self.meter.add(*outcome, groups)
+            if self.segments and scored.segment_keys is not None:
+                keys, original = scored.segment_keys[good], scored.original or rows
+                self.segments.add(original, np.flatnonzero(good), keys, outcome, groups)
             self.labelled += len(labels)
 
     def merge(self, other: "ScoreTotals") -> None:
@@ -110,6 +136,7 @@ class Scoring:
         settings = model.settings
         self.totals = ScoreTotals(Meter(settings, metrics or settings.task.metrics[:1], options))
         self.spare = options.budget.room(0) - model.resident_bytes - taken
+        self.limits = label_range(model) if options.clip else None
 
     def run(
         self, source: Source, to_text: Callable[[F64], bytes] | None = None
@@ -118,10 +145,19 @@ class Scoring:
 
         def score(job: Callable[[], Rows]) -> Scored:
             rows = job() if self.reads_labels else replace(job(), labels=None)
+            groups = group_numbers(group_reader.keys(rows)) if group_reader else None
+            keys = segments.reader.keys(rows) if segments else None
+            original = replace(rows) if segments else None
             scored = score_rows(self.model, rows, self.validator)
-            return replace(scored, text=to_text(scored.scores)) if to_text else scored
+            if self.limits:
+                scored.scores.clip(*self.limits, out=scored.scores)
+            text = to_text(scored.scores) if to_text else b""
+            return Scored(rows, scored.block, scored.scores, text, groups, keys, original)
 
-        options = self.options
+        options, segments, group_reader = self.options, self.totals.segments, None
+        if options.group and self.validator.needs_labels:
+            named = self.model.vocabulary.names is not None
+            group_reader = key_reader(source, options.group, "--group", named)
         policy = BadRowPolicy(options.on_error, self.listener)
         weights = RowWeights(options.weights) if options.weights else None
         jobs, outputs = source.jobs(), self.model.settings.outputs
@@ -142,20 +178,43 @@ class Scoring:
             weights.finish()
         if self.validator.needs_labels and not self.totals.labelled:
             raise DataError(f"{source.name} has no labelled rows")
+        for reader in filter(None, [group_reader, segments.reader if segments else None]):
+            reader.finish()
         if self.reports_unseen:
             self.totals.report_unseen(self.listener)
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    values: dict[str, float]
+    meter: Meter
+    segments: list[Segment]
+
+
 def evaluate(
-    model: Model, source: Source, options: Options, listener: Listener, also: Sequence[Metric] = ()
-) -> tuple[dict[str, float], Meter]:
-    """The metrics asked for, or else all of the task's. The meter has those in `also` too."""
+    model: Model,
+    source: Source,
+    options: Options,
+    listener: Listener,
+    also: Sequence[Metric] = (),
+    by: str | None = None,
+) -> Evaluation:
+    """The metrics asked for, or else the task's usual ones. The meter has those in `also` too.
+
+    `by` names the column or field whose values are the segments.
+    """
     task = model.settings.task
-    metrics = task.chosen_metrics(options.metric or task.metrics)
-    scoring = Scoring(model, options, listener, [*metrics, *also])
+    usual = (m for m in task.metrics if m.is_default or (m.needs_groups and options.group))
+    metrics = options.metrics_for(task, tuple(usual))
+    if options.group and not any(metric.needs_groups for metric in metrics):
+        raise OptionError("--group is for a binary model's group_auc; for each group, use --by")
+    scoring, segments = Scoring(model, options, listener, [*metrics, *also]), None
+    if by is not None:
+        scoring.totals.segments = segments = SegmentMeter(source, by, model, options)
     deque(scoring.run(source), maxlen=0)
     values = scoring.totals.meter.values()
     for metric in metrics:
         if math.isnan(values[metric.name]):
             listener.warn(metric.why_undefined)
-    return {metric.name: values[metric.name] for metric in metrics}, scoring.totals.meter
+    chosen = {metric.name: values[metric.name] for metric in metrics}
+    return Evaluation(chosen, scoring.totals.meter, segments.segments(metrics) if segments else [])

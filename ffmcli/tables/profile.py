@@ -135,6 +135,7 @@ def take_profile(
 ) -> Profile:
     columns = {name: ColumnProfile(name, role) for name, role in roles.features.items()}
     profile, budget, seen = Profile(columns, TextCounter()), options.budget, 0
+    passed = 0  # rows, usable or not
     separators = {name: role.separator for name, role in roles.features.items() if role.separator}
 
     def pieces() -> Iterator[Batch]:
@@ -148,7 +149,9 @@ def take_profile(
         table.budget.claim("values", total, f"the distinct values of {table.name}", advice)
 
     for batch in in_background(lambda batch: batch, pieces(), 1, 2):
+        positions, passed = passed + np.arange(batch.size), passed + batch.size
         if batch.ragged is not None and batch.ragged.any():
+            positions = positions[~batch.ragged]
             whole = {name: array.filter(~batch.ragged) for name, array in batch.columns.items()}
             batch = replace(batch, columns=whole, size=int((~batch.ragged).sum()))
         if not batch.size:
@@ -159,7 +162,7 @@ def take_profile(
             profile.labels.add(labels, trains)
         if split:
             numbers = np.arange(seen, seen + int(trains.sum()))
-            trains[trains], seen = ~split(numbers), seen + len(numbers)
+            trains[trains], seen = ~split(numbers, positions[trains]), seen + len(numbers)
         for column in columns.values():
             column.add(batch, trains)
         profile.rows += int(trains.sum())

@@ -1,23 +1,23 @@
 """Cross-validation on data that is read once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, Mask, spans
+from ffmcli.core.arrays import F64, spans
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener, WarningsOnly
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
-from ffmcli.core.splits import Split, fold_of, holdout
+from ffmcli.core.splits import Fold, Split
 from ffmcli.core.tasks import Task
 from ffmcli.data.reader import Data
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
-from ffmcli.training.fit import fit
+from ffmcli.training.fit import fit, without_validation
 from ffmcli.training.local import LocalData
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
@@ -28,7 +28,7 @@ from ffmcli.training.stats import split_blocks
 class CrossValidation:
     task: Task
     folds: list[dict[str, float]]
-    scores: F64 | None  # out of fold, in input order; NaN for a skipped row
+    scores: F64 | None  # out of fold, in input order; NaN for a row that no fold tested
 
     def summary(self) -> dict[str, dict[str, Any]]:
         by_name = {name: [fold[name] for fold in self.folds] for name in self.folds[0]}
@@ -39,39 +39,47 @@ class CrossValidation:
 
 
 def fit_without(
-    fold: Split, raw: RawDataset, request: Request, listener: Listener, taken: int
+    fold: Fold, raw: RawDataset, request: Request, listener: Listener, taken: int
 ) -> Model:
-    options, held_out = request.options, fold
-    if options.auto_stop:  # stopping on the fold itself would flatter it
-        stopping = holdout(options.valid_fraction, options.seed)
+    options, old = request.options, request.old
 
-        def held_out(numbers: I64) -> Mask:
-            return fold(numbers) | stopping(numbers)
+    def fitted(held_out: Split, request: Request, listener: Listener) -> Model:
+        data = LocalData(raw, options, held_out, fold.left_out, True, lambda _: taken)
+        with closing(data):
+            return fit(data, request, listener)
 
-    with closing(LocalData(raw, options, held_out, fold, True, lambda _: taken)) as data:
-        return fit(data, request, listener)
+    if not options.auto_stop:
+        return fitted(fold.left_out, request, listener)
+    model = fitted(fold.held_out, request, listener)  # stopping on the fold would flatter it
+    if not options.refit or model is old:
+        return model
+    epochs = model.epochs - (old.epochs if old else 0)
+    del model
+    return fitted(fold.left_out, without_validation(request, epochs), Listener())
 
 
 def measure_folds(
-    raw: RawDataset, request: Request, folds: int, listener: Listener, scores: F64 | None = None
+    raw: RawDataset,
+    request: Request,
+    folds: Sequence[Fold],
+    listener: Listener,
+    scores: F64 | None = None,
 ) -> Iterator[dict[str, float]]:
     """Fit and measure one fold at a time; fill `scores` with the out-of-fold ones."""
     options, taken = request.options, 0 if scores is None else scores.nbytes
-    for number in range(folds):
-
-        def fold(numbers: I64, number: int = number) -> Mask:
-            return np.equal(fold_of(numbers, folds, options.seed), number)
-
+    groups = raw.train.groups
+    for number, fold in enumerate(folds):
         model = fit_without(
             fold, raw, request, Listener() if number else WarningsOnly(listener), taken
         )
         meter = Meter(model.settings, options.task.chosen_metrics(options.metric), options, True)
         renumber, first = raw.train.interner.renumbering(model.vocabulary), 0
-        for block, _, held in split_blocks(raw.train.store, fold):
+        for block, _, held in split_blocks(raw.train.store, fold.test):
             rows, numbers = renumber(block.take(held)), first + np.flatnonzero(held)
             for part in spans(len(rows), SCORES_AT_ONCE // model.settings.outputs):
                 own = model.scores(rows.take(part))
-                meter.add(own, *rows.take(part).targets())
+                labels, weights = rows.take(part).targets()
+                meter.add(own, labels, weights, groups.take(numbers[part]) if groups else None)
                 if scores is not None:
                     scores[numbers[part]] = own
             first += len(block)
@@ -82,7 +90,7 @@ def measure_folds(
 def cross_validate(
     data: Data, folds: int, options: Options, listener: Listener, keep_scores: bool = False
 ) -> CrossValidation:
-    request = replace(Request.of(options, has_valid=False), split=None)
+    request = replace(Request.of(options, has_valid=False), holds_out=False)
     task, results, out_of_fold = request.options.task, [], None
     with closing(RawDataset.read(data, None, request, listener)) as raw:
         shape = (len(raw.train.store), len(raw.train.classes) or 1)
@@ -92,7 +100,8 @@ def cross_validate(
             needed = 8 * math.prod(shape) + raw.row_bytes
             options.budget.claim(needed, "the out-of-fold predictions", "leave out --predictions")
             out_of_fold = np.full(shape, np.nan)
-        for values in measure_folds(raw, request, folds, listener, out_of_fold):
+        splits = raw.splitter.folds(folds, options.valid_last)
+        for values in measure_folds(raw, request, splits, listener, out_of_fold):
             results.append(values)
             figures = ", ".join(f"{name} = {value:.5f}" for name, value in values.items())
             listener.note(f"fold {len(results)}: {figures.replace('= nan', '= undefined')}")

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ffmcli.core.arrays import Mask
 from ffmcli.core.options import Resources
 from ffmcli.core.rows import Block
 from ffmcli.core.splits import Split
+from ffmcli.core.spooled import SpooledArray
 from ffmcli.core.store import WINDOWS_ALIVE, RowStore
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.core.workers import ordered_map, run_all
@@ -18,6 +21,7 @@ class Dataset:
     train: RowStore
     valid: RowStore | None
     held_out: bool  # the validation rows were drawn from the training data
+    groups: SpooledArray | None = None  # of the validation rows, with --group
 
     @property
     def bytes_needed(self) -> int:
@@ -29,6 +33,19 @@ class Dataset:
         self.train.close()
         if self.valid:
             self.valid.close()
+
+
+def validation_groups(
+    raw: RawDataset, split: Split | None, ignored: Split | None, resources: Resources
+) -> SpooledArray | None:
+    rows = raw.valid or raw.train
+    if not rows.groups:
+        return None
+    groups, first = SpooledArray(resources.budget.limit, resources.tmp_dir), 0
+    for block, usable, held in split_blocks(rows.store, split, ignored):
+        groups.append(rows.groups.take(first + np.flatnonzero(held if split else usable)))
+        first += len(block)
+    return groups
 
 
 def renumbered(
@@ -74,4 +91,8 @@ def renumbered(
         renumber = raw.valid.interner.renumbering(vocabulary)
         for usable, _ in ordered_map(both_sides, split_blocks(raw.valid.store, None), threads):
             valid.add(usable)
-    return Dataset(train, valid if len(valid) else None, held_out=split is not None)
+    if not len(valid):
+        return Dataset(train, None, split is not None)
+    return Dataset(
+        train, valid, split is not None, validation_groups(raw, split, ignored, resources)
+    )

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Protocol
 
-from ffmcli.core.events import Listener
+from ffmcli.core.errors import counted
+from ffmcli.core.events import Listener, ProgressOnly
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.rare_counts import RareCounts
@@ -15,7 +16,7 @@ from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
 from ffmcli.training.planning import describe, make_plan
 from ffmcli.training.raw_dataset import RawDataset
-from ffmcli.training.request import Request
+from ffmcli.training.request import VALIDATING, Request
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import DataStats, check_data
 
@@ -50,6 +51,27 @@ def fit(
         return run_epochs(solver, request.options, listener, watcher)
 
 
+def without_validation(request: Request, epochs: int) -> Request:
+    unset = dict.fromkeys(VALIDATING)
+    return replace(
+        request, options=request.options.updated(**unset, epochs=epochs), holds_out=False
+    )
+
+
+def refit(
+    raw: RawDataset, request: Request, epochs: int, listener: Listener, taken: int = 0
+) -> Model:
+    """Train anew on all rows, which uses up `raw`. The first run has given the notes."""
+    request, quiet = without_validation(request, epochs), ProgressOnly(listener)
+    with (
+        closing(raw.all_rows(request, quiet)) as whole,
+        closing(LocalData(whole, request.options, None, reserved=lambda _: taken)) as local,
+    ):
+        rows = counted(local.stats.labels.rows, "row")
+        listener.note(f"refitting on all {rows}, for {counted(epochs, 'epoch')}")
+        return fit(local, request, quiet)
+
+
 def train(
     data: Data,
     valid: Data | None,
@@ -62,8 +84,12 @@ def train(
 ) -> Model:
     """Read and fit. If the data is one batch of many, `classes` and `weight_unit` are for all."""
     request = replace(Request.of(options, valid is not None, old), weight_unit=weight_unit)
-    with (
-        closing(RawDataset.read(data, valid, request, listener, classes)) as raw,
-        closing(LocalData(raw, request.options, request.split)) as local,
-    ):
-        return fit(local, request, listener, planner)
+    with closing(RawDataset.read(data, valid, request, listener, classes)) as raw:
+        reused = options.refit and not raw.tables
+        with closing(LocalData(raw, request.options, raw.split, reused=reused)) as local:
+            model = fit(local, request, listener, planner)
+        if not options.refit or model is request.old:
+            return model
+        epochs = model.epochs - (request.old.epochs if request.old else 0)
+        del model, local
+        return refit(raw, request, epochs, listener)

@@ -1,5 +1,6 @@
 """What a model takes from all the data so far: its vocabulary, and its labels' scale."""
 
+import math
 import zlib
 from dataclasses import dataclass, replace
 
@@ -66,11 +67,12 @@ class Growth:
         rows = max(int(old.vocabulary.counts.sum() / stats.entries_per_row), 1)
         scales = old.settings.task.scales_target
         mean = float(old.weights.bias[0]) if scales else today.mean
-        before = old.labels or Moments(rows, rows, mean, rows * old.settings.target_scale**2)
+        squares = rows * old.settings.target_scale**2
+        before = old.labels or Moments(rows, rows, mean, squares, -math.inf, math.inf)
         whole, clipped = before + today, before + stats.clipped_labels.in_units_of(weight_unit)
         # Steps follow the scale, so one wild label would undo all that the model has learned.
         if scales and before.squares and whole.variance > OUTLIER_FACTOR**2 * clipped.variance:
-            return clipped, True
+            return replace(clipped, lowest=whole.lowest, highest=whole.highest), True
         return whole, False
 
 

@@ -32,6 +32,7 @@ def make_plan(
     if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
         raise DataError("the matrix has columns that the model does not know; pass fields=")
     settings = choose_settings(options, stats, vocabulary, old)
+    settings = replace(settings, ignored_fields=request.ignored_fields(bool(encoding)))
     labels, has_outliers = growth.labels(weight_unit)
     if settings.task.scales_target and not growth.is_repeat:
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))

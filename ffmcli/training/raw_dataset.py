@@ -1,24 +1,41 @@
 """Reads data once, and keeps it for any number of epochs, folds and trials."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, TrainingError
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import DataError, TrainingError, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.interner import Interner
 from ffmcli.core.memory import BYTES_PER_FEATURE, format_size
 from ffmcli.core.options import RowOptions
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block, Rows, Source
+from ffmcli.core.splits import (
+    RandomSplitter,
+    RankedSplitter,
+    RowKeys,
+    Split,
+    Splitter,
+    group_numbers,
+)
+from ffmcli.core.spooled import SpooledArray
 from ffmcli.core.store import RowStore
 from ffmcli.core.tasks import format_classes
 from ffmcli.core.workers import ordered_map
 from ffmcli.data.checks import BadRowPolicy, RowValidator
-from ffmcli.data.reader import Data, Reader
+from ffmcli.data.reader import Data, Reader, encoder_of
+from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.training.request import Request
+
+if TYPE_CHECKING:
+    from ffmcli.tables.profile import Profile
+    from ffmcli.tables.roles import Roles
+    from ffmcli.tables.table import Table
 
 MAX_CLASSES = 1024
 # Renumbering copies the rows, so the first copy may take only part of the room.
@@ -36,6 +53,9 @@ class RawRows:
             options.budget.room(0), options.tmp_dir, options.budget.readers(options.thread_count)
         )
         self.notable_labels = set(validator.classes)
+        self.group_reader: KeyReader | None = None
+        self.groups: SpooledArray | None = None  # each row's, with --group
+        self.dropped_fields: set[int] = set()  # positions among the validator's ignored ones
 
     @property
     def classes(self) -> tuple[float, ...]:
@@ -45,14 +65,17 @@ class RawRows:
     def id_bytes(self) -> int:
         return BYTES_PER_FEATURE * len(self.interner) + self.interner.features.name_bytes
 
-    def pack(self, job: Callable[[], Rows]) -> tuple[Rows, Block, list[float]]:
+    def pack(self, job: Callable[[], Rows]) -> tuple[Rows, Block, list[float], F64 | None]:
         rows, task, notable = job(), self.validator.task, []
+        groups = group_numbers(self.group_reader.keys(rows)) if self.group_reader else None
         self.validator.check(rows)
+        if (ignored := self.validator.ignored_fields) is not None:
+            self.dropped_fields.update(np.flatnonzero(rows.drop_fields(ignored)).tolist())
         if rows.labels is not None:
             labels = rows.labels if rows.bad is None else np.where(rows.bad, np.nan, rows.labels)
             notable = task.notable_labels(labels)
             rows = replace(rows, labels=task.canonical_labels(labels))
-        return rows, self.interner.pack(rows), notable
+        return rows, self.interner.pack(rows), notable, groups
 
     def read(
         self,
@@ -67,8 +90,13 @@ class RawRows:
         weights = RowWeights(options.weights) if options.weights and not beside else None
         share, taken = (VALID_SHARE, beside.id_bytes) if beside else (TRAIN_SHARE, 0)
         threads = budget.readers(options.thread_count)
-        for rows, block, notable in ordered_map(self.pack, source.jobs(), threads):
+        if options.group:
+            self.group_reader = key_reader(source, options.group, "--group", options.names)
+            self.groups = SpooledArray(budget.limit, options.tmp_dir)
+        for rows, block, notable, groups in ordered_map(self.pack, source.jobs(), threads):
             policy.admit(rows)
+            if self.groups is not None and groups is not None:
+                self.groups.append(groups)
             if weights:
                 block.scale_weights(weights.take(len(block)))
             self.notable_labels.update(notable)
@@ -93,6 +121,8 @@ class RawRows:
         if policy.rows == policy.skipped and not may_be_empty:
             cause = "every row is bad" if policy.rows else "it is empty: there are no rows"
             raise DataError(f"{source.name}: {cause}")
+        if self.group_reader:
+            self.group_reader.finish()
         if warning := self.validator.task.label_warning(self.notable_labels):
             listener.warn(f"{source.name} {warning}")
         self.library_bytes = min(source.resident_bytes, TABLE_LIBRARY_BYTES)
@@ -112,6 +142,25 @@ class RawRows:
         validator = replace(self.validator, classes=classes, needs_fields=needs_fields)
         return RawRows(validator, self.options).read(source, listener, may_be_empty, beside=self)
 
+    def check_dropped(self, fields: tuple[str, ...]) -> None:
+        for at, word in enumerate(fields):
+            if at not in self.dropped_fields:
+                raise DataError(f"--ignore: no row of {self.name} has the field {quoted(word)}")
+
+    def split_keys(self) -> Iterator[RowKeys]:
+        first = 0
+        for block in self.store.blocks():
+            groups = self.groups.read(first, first + len(block)) if self.groups else None
+            yield RowKeys(~np.isnan(block.targets()[0]), None, groups)
+            first += len(block)
+
+    def absorb(self, other: "RawRows") -> None:
+        """Move the other's rows to the end of these."""
+        as_own = self.interner.adopt(other.interner)
+        for block in other.store.blocks():
+            self.store.add(as_own(block))
+        other.close()
+
     def take_store(self) -> RowStore:
         store, self.store = self.store, RowStore(0, None)
         return store
@@ -127,25 +176,83 @@ class RawDataset:
     valid: RawRows | None = None
     encoding: bytes | None = None
     table_counts: RareCounts | None = None  # of the values that the encoding pooled
+    splitter: Splitter = RandomSplitter()  # noqa: RUF009
+    split: Split | None = None  # the rows that are held out for validation
+    tables: tuple["Table", ...] = ()  # the training and the validation table, to refit on
 
     @classmethod
     def read(
         cls,
-        data: Data,
-        valid: Data | None,
+        data: "Data | Table",
+        valid: "Data | Table | None",
         request: Request,
         listener: Listener,
         classes: tuple[float, ...] = (),
+        also_fitted: "Table | None" = None,
     ) -> "RawDataset":
+        """A table's encoding is fitted to its training rows, and to `also_fitted`."""
         options, validation = request.options, None
         reader = Reader(options, listener, request.old)
-        source = reader.open_training(data, request.split)
-        train = RawRows(request.validator(classes), options).read(source, listener)
+        opened = [found := reader.locate(data)]
+        splitter: Splitter | None = None
+        if valid is not None or not (options.in_order or options.group):
+            splitter = RandomSplitter(options.valid_fraction, options.seed)
+
+        def table_splitter(table: "Table", label: str) -> Splitter:
+            from ffmcli.tables.split_keys import read_split_keys
+
+            nonlocal splitter
+            keys = read_split_keys(table, label, options, listener)
+            splitter = splitter or RankedSplitter(keys, options, table.name)
+            return splitter
+
+        def profile_of(roles: "Roles", table: "Table") -> "Profile":
+            from ffmcli.tables.profile import take_profile
+
+            split = table_splitter(table, roles.label).holdout() if request.holds_out else None
+            profile = take_profile(table, roles, split, options, listener)
+            if also_fitted:
+                roles = replace(roles, weight=None)
+                profile.merge(take_profile(also_fitted, roles, None, options, listener))
+            return profile
+
+        source = reader.open_training(found, None, profile_of)
+        if reader.encoding and not isinstance(found, Source):
+            table_splitter(found, encoder_of(reader.encoding).encoding.label)
+        validator = request.validator(bool(reader.encoding), classes)
+        train = RawRows(validator, options).read(source, listener)
+        if not request.old:
+            train.check_dropped(request.ignored_fields(bool(reader.encoding)))
+        splitter = splitter or RankedSplitter(train.split_keys(), options, train.name)
         if valid is not None:
+            opened.append(reader.locate(valid))
             validation = train.read_validation(
-                reader.open(valid), train.classes, options.min_count, listener
+                reader.open(opened[1]), train.classes, options.min_count, listener
             )
-        return cls(train, validation, reader.encoding, reader.table_counts)
+        tables = tuple(each for each in opened if options.refit and not isinstance(each, Source))
+        forms = {bool(len(part.interner.fields.map)) for part in (train, validation) if part}
+        if options.refit and (len(forms) > 1 or 0 < len(tables) < len(opened)):
+            raise DataError(
+                "--refit trains on the rows of -p too, so they must have the training data's form"
+            )
+        split = splitter.holdout() if request.holds_out else None
+        return cls(train, validation, reader.encoding, reader.table_counts, splitter, split, tables)
+
+    def all_rows(self, request: Request, listener: Listener) -> "RawDataset":
+        """The validation rows too, as training rows. This uses up the present dataset.
+
+        A table is read again, since its encoding lacks the values that only those rows have.
+        """
+        raw = self
+        if self.tables:
+            data, valid = (*self.tables, None)[:2]
+            assert data
+            classes = self.train.classes
+            self.close()
+            raw = RawDataset.read(data, valid, request, listener, classes, also_fitted=valid)
+        if raw.valid:
+            raw.train.absorb(raw.valid)
+        return RawDataset(raw.train, None, raw.encoding, raw.table_counts)
 
     @property
     def parts(self) -> list[RawRows]:

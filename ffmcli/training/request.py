@@ -6,8 +6,8 @@ from ffmcli.core.errors import OptionError
 from ffmcli.core.model import Model
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, ModelOptions, Options, as_words
-from ffmcli.core.splits import Split, holdout
 from ffmcli.data.checks import RowValidator
+from ffmcli.data.fields import field_ids, field_words
 from ffmcli.model_io.model_file import load_model
 
 SETTING_OPTIONS = tuple(member.name for member in fields(ModelOptions) if member.name in SPECS)
@@ -16,6 +16,7 @@ FIXED_BY_OLD = (
     "model", "task", "factors", "linear", "norm", "optimizer", "accumulators", "names",
     "per_field_ids", "negative_rate",
 )  # fmt: skip
+VALIDATING = ("auto_stop", "metric", "valid_fraction", "valid_last", "order_by", "group", "refit")
 
 
 def format_option(name: str, value: object) -> str:
@@ -30,7 +31,30 @@ def check_combination(options: Options) -> None:
             raise OptionError(f"{flag(name)} needs --task binary")
     if options.no_labels:
         raise OptionError("training needs labels, so --no-labels is only for predicting")
-    options.task.chosen_metrics(options.metric)
+    if options.clip:
+        raise OptionError("--clip is only for predicting and measuring")
+    options.metrics_for(options.task)
+
+
+def check_validation(options: Options, has_valid: bool) -> None:
+    if options.valid_fraction and options.valid_last:
+        raise OptionError("give either --valid-fraction or --valid-last, not both")
+    if not has_valid:
+        return
+    for name in ("valid_fraction", "valid_last", "order_by"):
+        if getattr(options, name):
+            raise OptionError(f"give either -p or {flag(name)}, not both")
+    if options.group and not any(metric.needs_groups for metric in options.metric):
+        raise OptionError("with -p no rows are held out, so --group needs --metric group_auc")
+    if options.refit and options.negative_rate != 1:
+        raise OptionError(
+            "--refit would add the rows of -p, whose negatives --negative-rate takes to be "
+            "complete; hold rows out instead"
+        )
+
+
+def asks_to_validate(options: Options) -> bool:
+    return any(getattr(options, name) for name in VALIDATING)
 
 
 def continuing(options: Options, old: Model) -> Options:
@@ -52,7 +76,7 @@ def continuing(options: Options, old: Model) -> Options:
 class Request:
     options: Options
     old: Model | None
-    split: Split | None  # the rows that are held out for validation
+    holds_out: bool  # some rows, for validation
     weight_unit: float | None = None  # the mean row weight, if the data is one batch of many
 
     @classmethod
@@ -68,19 +92,29 @@ class Request:
         if old:
             options = continuing(options, old)
         check_combination(options)
-        if has_valid and options.valid_fraction:
-            raise OptionError("give either -p or --valid-fraction, not both")
-        wanted = must_validate or options.auto_stop or options.metric or options.valid_fraction
-        holds_out = wanted and not has_valid
-        return cls(
-            options, old, holdout(options.valid_fraction, options.seed) if holds_out else None
-        )
+        check_validation(options, has_valid)
+        return cls(options, old, (must_validate or asks_to_validate(options)) and not has_valid)
 
-    def validator(self, classes: tuple[float, ...] = ()) -> RowValidator:
+    def ignored_fields(self, is_table: bool) -> tuple[str, ...]:
+        """Of libffm text. A table's encoding leaves out its columns itself."""
+        options, kept = self.options, self.old.settings.ignored_fields if self.old else ()
+        if is_table or not options.ignore:
+            return kept
+        given = field_words(options.ignore, options.names, "--ignore")
+        if self.old and given != kept:
+            raise OptionError(
+                f"--ignore {','.join(given)} conflicts with the model being continued, which "
+                f"ignores {','.join(kept) or 'no field'}"
+            )
+        return given
+
+    def validator(self, is_table: bool, classes: tuple[float, ...] = ()) -> RowValidator:
         options, old = self.options, self.old
         needs_fields = (
             options.model.is_field_aware or options.per_field_ids or bool(old and old.needs_fields)
         )
+        ignored = self.ignored_fields(is_table)
         return RowValidator(
-            options.task, True, needs_fields, old.settings.classes if old else classes
-        )
+            options.task, True, needs_fields, old.settings.classes if old else classes,
+            field_ids(ignored, options.names) if ignored else None,
+        )  # fmt: skip

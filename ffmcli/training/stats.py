@@ -47,15 +47,16 @@ def split_blocks(
     store: RowStore, split: Split | None, ignored: Split | None = None
 ) -> Iterator[tuple[Block, Mask, Mask]]:
     """Each block, with which of its rows train and which are held out."""
-    first = 0
+    first = passed = 0
     for block in store.blocks():
         usable = ~np.isnan(block.targets()[0])
         held = np.zeros(len(block), bool)
         if split:
             numbers = np.arange(first, first + int(usable.sum()))
-            held[usable], first = split(numbers), first + len(numbers)
+            positions, passed = passed + np.flatnonzero(usable), passed + len(block)
+            held[usable], first = split(numbers, positions), first + len(numbers)
             if ignored:
-                usable[usable] = ~ignored(numbers)
+                usable[usable] = ~ignored(numbers, positions)
         yield block, usable & ~held, usable & held
 
 

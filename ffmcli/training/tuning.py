@@ -12,10 +12,11 @@ from ffmcli.core.events import Epoch, Listener, WarningsOnly
 from ffmcli.core.model import Model
 from ffmcli.core.model_kinds import FM
 from ffmcli.core.options import Options, as_words
+from ffmcli.core.splits import Fold
 from ffmcli.data.reader import Data
 from ffmcli.training.crossval import measure_folds
 from ffmcli.training.epochs import finite_model
-from ffmcli.training.fit import fit
+from ffmcli.training.fit import fit, refit
 from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
 from ffmcli.training.planning import describe, make_plan
@@ -87,6 +88,8 @@ class Search:
         self.best: TrialResult | None = None
         self.running: TrialPruner | None = None
         self.trials = 0
+        self.folds: list[Fold] = []
+        self.refitted: Model | None = None  # the winner's options, on all rows
         self.fold_badness: dict[Options, float] = {}
 
     @property
@@ -100,7 +103,8 @@ class Search:
 
     @property
     def needs_cv(self) -> bool:
-        return self.valid_rows < FEW_VALID_ROWS and self.train_rows in CHEAP_TRAIN_ROWS
+        is_cheap = bool(self.folds) and self.train_rows in CHEAP_TRAIN_ROWS
+        return is_cheap and self.valid_rows < FEW_VALID_ROWS
 
     def run(self, data: Data, valid: Data | None, trials: int | None) -> None:
         optuna = import_extra("optuna", "tune")
@@ -111,7 +115,7 @@ class Search:
         with contextlib.closing(RawDataset.read(data, valid, request, self.listener)) as raw:
             if raw.encoding:  # it is read once, so its rare values are pooled once
                 self.options = self.options.updated(min_count=self.options.table_min_count)
-            self.data = LocalData(raw, self.options, request.split, None, True, self.copy_bytes)
+            self.data = LocalData(raw, self.options, raw.split, None, True, self.copy_bytes)
             with contextlib.closing(self.data):
                 stats = self.data.stats
                 check_data(stats, self.data.name, self.options.task, self.listener)
@@ -119,10 +123,16 @@ class Search:
                 describe(plan, stats, None, WarningsOnly(self.listener))
                 self.train_rows = stats.labels.rows
                 self.valid_rows = sum(len(part.store) for part in raw.parts) - self.train_rows
+                with contextlib.suppress(DataError):  # too few groups or times for folds
+                    self.folds = raw.splitter.folds(FOLDS)
                 sampler = optuna.samplers.TPESampler(
                     seed=self.options.seed % 2**32, n_startup_trials=RANDOM_TRIALS
                 )
                 self.search(optuna.create_study(sampler=sampler), trials or math.inf)
+            if self.options.refit and (best := self.best):
+                # The winner stays in memory meanwhile, for Ctrl-C to save.
+                request, taken = replace(request, options=best.options), best.model.resident_bytes
+                self.refitted = refit(raw, request, best.options.epochs, self.listener, taken)
 
     def copy_bytes(self, plan: Plan) -> int:
         """For the best model, the trial's best, and the one that is about to replace that."""
@@ -176,7 +186,7 @@ class Search:
         for options in (best.options, challenger.options):
             if options not in self.fold_badness:
                 request, folds = replace(self.request, options=options), []
-                for values in measure_folds(self.data.raw, request, FOLDS, Listener()):
+                for values in measure_folds(self.data.raw, request, self.folds, Listener()):
                     if self.out_of_time:
                         return math.inf
                     folds.append(self.metric.badness(values[self.metric.name]))

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 
 @given(st.integers(1, 3000), st.floats(0.01, 0.9), st.integers(2, 9), st.integers(0, 2**63))
 def test_splits_are_even(rows, fraction, folds, seed):
-    held = holdout(fraction, seed)(np.arange(rows))
+    held = holdout(fraction, seed)(np.arange(rows), np.arange(rows))
     assert abs(held.sum() - rows * fraction) <= 1.01
     assert np.ptp(np.bincount(fold_of(np.arange(rows), folds, seed), minlength=folds)) <= 1
 

@@ -24,12 +24,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn import metrics
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import ffmcli
-from ffmcli.core import sorted_scores
+from ffmcli.core import sorted_sums
+from ffmcli.core.metrics import METRICS, Outcomes
 from ffmcli.core.options import Resources
-from ffmcli.core.tasks import TASKS
+from ffmcli.core.tasks import BINARY, TASKS
 from ffmcli.model_io.libffm_model import libffm_settings
 from ffmcli.scoring import predicting
 from ffmcli.scoring.meter import Meter
@@ -43,7 +44,8 @@ def measured(task, scores, labels, weights, classes=()):
     settings = replace(libffm_settings(4, True), task=TASKS[task], classes=classes)
     meter = Meter(settings, TASKS[task].metrics, Resources())
     for part in np.array_split(np.arange(len(labels)), 7):
-        meter.add(scores.reshape(len(labels), -1)[part], labels[part].astype(float), weights[part])
+        own = scores.reshape(len(labels), -1)[part]
+        meter.add(own, labels[part].astype(float), weights[part], part % 3.0)
     return meter.values()
 
 
@@ -73,9 +75,15 @@ def test_binary_metrics_with_ties(weights):
     random = np.random.default_rng(0)
     scores = random.normal(-1, 2, ROWS).round(1)
     labels, predicted = random.logistic(size=ROWS) < scores, sigmoid(scores)
+    groups = [slice(first, None, 3) for first in range(3)]
+    by_group = [
+        metrics.roc_auc_score(labels[g], scores[g], sample_weight=weights[g]) for g in groups
+    ]
     expected = {
         "logloss": metrics.log_loss(labels, predicted, sample_weight=weights),
         "auc": metrics.roc_auc_score(labels, predicted, sample_weight=weights),
+        "pr_auc": metrics.average_precision_score(labels, predicted, sample_weight=weights),
+        "group_auc": np.average(by_group, weights=[weights[g].sum() for g in groups]),
         **decisions(labels, predicted > 0.5, weights),
         **errors(labels * 1.0, predicted, weights),
     }
@@ -141,18 +149,31 @@ def test_weights_must_match_the_rows(count, cause):
 
 
 @given(
-    st.lists(st.tuples(st.integers(0, 30), st.booleans(), st.integers(1, 3)), min_size=2),
+    st.lists(st.tuples(st.integers(0, 30), st.booleans(), st.integers(0, 3), st.integers(0, 4))),
     st.sampled_from([1, 1 << 30]),
 )
-def test_auc_from_sorted_runs_is_exact(rows, limit):
-    score, label, weight = np.array([*rows, (9, 0, 1), (9, 1, 1)], float).T
-    with mock.patch.multiple(sorted_scores, FEWEST_RUN_ROWS=4, MARK_ROWS=2):
-        ranked = sorted_scores.SortedScores(limit, None)
-        for part in np.array_split(np.arange(len(score)), 5):
-            ranked += [(score[part], (weight * label)[part], (weight * (1 - label))[part])]
-        ordered, positives, negatives = pickle.loads(pickle.dumps(ranked)).auc_sums()
-    expected = roc_auc_score(label, score, sample_weight=weight)
-    assert ordered / (positives * negatives) == pytest.approx(expected)
+def test_areas_from_sorted_runs_are_exact(rows, limit):
+    score, label, weight, group = np.array([*rows, (9, 0, 1, 2), (9, 1, 1, 2)], float).T
+
+    def value(name):
+        with mock.patch.multiple(sorted_sums, FEWEST_RUN_VALUES=16, MARK_ROWS=2):
+            sums = METRICS[name].start(limit, None)
+            for at in np.array_split(np.arange(len(score)), 5):
+                outcomes = Outcomes(BINARY, score[at, None], label[at], weight[at], group[at])
+                sums += METRICS[name].sums(outcomes)
+            return METRICS[name].value(pickle.loads(pickle.dumps(sums)))
+
+    def expected(measure, rows):
+        return measure(label[rows], score[rows], sample_weight=weight[rows])
+
+    groups = [group == each for each in set(group)]
+    groups = [rows for rows in groups if len(set(label[rows & (weight > 0)])) == 2]
+    by_group = [expected(roc_auc_score, rows) for rows in groups]
+    assert value("auc") == pytest.approx(expected(roc_auc_score, weight >= 0))
+    assert value("pr_auc") == pytest.approx(expected(average_precision_score, weight > 0))
+    assert value("group_auc") == pytest.approx(
+        np.average(by_group, weights=[weight[rows].sum() for rows in groups])
+    )
 
 
 def test_many_classes_are_scored_in_pieces_that_keep_their_rows(monkeypatch):

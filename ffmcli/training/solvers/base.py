@@ -78,7 +78,9 @@ class LocalSolver(Solver):
         self, model: Model, metrics: Sequence[Metric], view: Callable[[Block], Block] | None = None
     ) -> Meter:
         valid = self.dataset.valid
-        meter = Meter(model.settings, metrics, self.resources, sampled=self.dataset.held_out)
+        meter = Meter(
+            model.settings, metrics, self.resources, self.dataset.held_out, self.dataset.groups
+        )
         if not valid:
             return meter
         return self.score(model, map(view, valid.blocks()) if view else valid.blocks(), meter)

@@ -1,0 +1,36 @@
+"""Finds fields of libffm text by what a user calls them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ffmcli.core.arrays import U64
+from ffmcli.core.errors import OptionError, quoted
+from ffmcli.core.vocabulary import MAX_FIELDS
+from ffmcli.native.cells import hash_cells
+
+
+def field_words(choices: Iterable[str], named: bool, flag: str) -> tuple[str, ...]:
+    """Each choice is a field as the rows have it, a range, or a list of those with commas."""
+    items = [item.strip() for choice in choices for item in choice.split(",")]
+    if named:
+        return tuple(sorted(set(items)))
+    numbers: set[int] = set()
+    for item in items:
+        span = re.fullmatch(r"([0-9]{1,20})(?:-([0-9]{1,20}))?", item)
+        low, high = (int(span[1]), int(span[2] or span[1])) if span else (1, 0)
+        if not low <= high < min(low + MAX_FIELDS, 2**64):
+            raise OptionError(
+                f"{flag} takes the number of a field in libffm text, not {quoted(item)}"
+            )
+        numbers.update(range(low, high + 1))
+    return tuple(map(str, sorted(numbers)))
+
+
+def field_ids(words: Sequence[str], named: bool) -> U64:
+    if not named:
+        return np.array([*map(int, words)], np.uint64)
+    texts = [word.encode(errors="surrogateescape") for word in words]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+    return hash_cells(offsets, np.frombuffer(b"".join(texts), np.uint8))

@@ -1,0 +1,110 @@
+"""Reads what --group and --by name: a table's column, a field of libffm text, or its qid."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ffmcli.core.arrays import I64, U64
+from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.rows import NO_QID, Rows, Source
+from ffmcli.data.fields import field_ids, field_words
+from ffmcli.native.idmap import scoped_ids
+
+if TYPE_CHECKING:
+    from ffmcli.tables.encoder import TableSource
+
+QID = "qid"
+
+
+class KeyReader(ABC):
+    """Threads may share one."""
+
+    @abstractmethod
+    def keys(self, rows: Rows) -> U64:
+        """Equal for rows with the same value."""
+
+    @abstractmethod
+    def values(self, rows: Rows, chosen: I64) -> list[str]:
+        """As the user wrote them."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Called after the last row."""
+
+
+class ColumnKeys(KeyReader):
+    def __init__(self, source: "TableSource", name: str, flag: str) -> None:
+        self.column = source.table.names.one(name, flag)
+        source.keep([*source.kept, self.column])
+
+    def cells(self, rows: Any) -> Any:
+        return rows.batch.cells(self.column)[rows.first : rows.first + len(rows)]
+
+    def keys(self, rows: Any) -> U64:
+        from ffmcli.tables.cells import value_keys
+
+        return value_keys(self.cells(rows), rows.batch.decimal)
+
+    def values(self, rows: Rows, chosen: I64) -> list[str]:
+        return [cell.strip() for cell in self.cells(rows).take(chosen).to_pylist()]
+
+
+class FieldKeys(KeyReader):
+    """All of a row's entries in the field, values included, in any order."""
+
+    def __init__(self, source: Source, name: str, flag: str, named: bool) -> None:
+        words = field_words([name], named, flag)
+        if len(words) != 1:
+            raise OptionError(f"{flag} takes one field, not {quoted(name)}")
+        self.field, self.found = field_ids(words, named)[0], False
+        self.absent = f"{flag}: no row of {source.name} has the field {quoted(name)}"
+
+    def entries(self, rows: Rows) -> I64:
+        if rows.fields is None:
+            return np.empty(0, np.int64)
+        return np.flatnonzero((rows.fields == self.field) & (rows.values != 0))
+
+    def keys(self, rows: Rows) -> U64:
+        entries = self.entries(rows)
+        if len(entries):
+            self.found = True
+        values = rows.values[entries].view(np.uint32).astype(np.uint64)
+        totals = np.cumsum(np.append(np.uint64(0), scoped_ids(rows.ids[entries], values)))
+        return np.diff(totals[np.searchsorted(entries, rows.offsets)])
+
+    def values(self, rows: Rows, chosen: I64) -> list[str]:
+        entries, texts = self.entries(rows), []
+        bounds = np.searchsorted(entries, rows.offsets)
+        for row in chosen.tolist():
+            own = entries[bounds[row] : bounds[row + 1]]
+            ids = rows.ids[own].tolist()
+            if rows.words:
+                ids = [word.decode(errors="backslashreplace") for _, word in rows.words(own)]
+            pairs = sorted(zip(ids, rows.values[own].tolist(), strict=True))
+            texts.append(" ".join(f"{id}" + f":{value:.9g}" * (value != 1) for id, value in pairs))
+        return texts
+
+    def finish(self) -> None:
+        if not self.found:
+            raise DataError(self.absent)
+
+
+class QueryKeys(KeyReader):
+    def __init__(self, flag: str) -> None:
+        self.flag = flag
+
+    def keys(self, rows: Rows) -> U64:
+        qids = np.full(len(rows), NO_QID) if rows.qids is None else rows.qids
+        rows.reject(qids == NO_QID, lambda _: f"the row has no qid:, which {self.flag} needs")
+        return qids
+
+    def values(self, rows: Rows, chosen: I64) -> list[str]:
+        return [str(qid) for qid in self.keys(rows)[chosen].tolist()]
+
+
+def key_reader(source: Source, name: str, flag: str, named: bool) -> KeyReader:
+    """Call this before the source's jobs start. Fields are words if they are `named`."""
+    if hasattr(source, "table"):
+        table_source: Any = source
+        return ColumnKeys(table_source, name, flag)
+    return QueryKeys(flag) if name == QID else FieldKeys(source, name, flag, named)
