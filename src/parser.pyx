@@ -86,7 +86,7 @@ cdef class Parser:
 
     cdef Text text, end, fault
     cdef int parts
-    cdef bint labelled, named, weighted
+    cdef bint labelled, named, weighted, has_queries
     cdef size_t entries
     cdef uint64_t* ids
     cdef uint64_t* fields
@@ -141,14 +141,25 @@ cdef class Parser:
         self.entries = entry
         return start
 
-    cdef inline Text read_row(self, Text at, double* label, float* weight) noexcept nogil:
+    cdef inline Text read_query(self, Text at, uint64_t* query) noexcept nogil:
+        """SVMlight's qid:N. With names, it is a feature like any other."""
+        if at[0] != c"q" or self.named or at[1] != c"i" or at[2] != c"d" or at[3] != c":":
+            return at
+        self.fault, self.has_queries = at, True
+        at = read_whole(at + 4, query)
+        return at if at and ends_token(at[0]) else NULL
+
+    cdef inline Text read_row(
+        self, Text at, double* label, float* weight, uint64_t* query
+    ) noexcept nogil:
         """Return the row's newline, or NULL with `fault` set."""
         if self.labelled and not ends_row(at[0]):
             self.fault = at
             at = self.read_label(at, label, weight)
             if not at:
                 return NULL
-        at = self.read_entries(at)
+        at = self.read_query(skip_blanks(at), query)
+        at = self.read_entries(at) if at else NULL
         if not at:
             return NULL
         self.fault = at = skip_line_end(at)
@@ -159,7 +170,8 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
     """Parse up to `lines` lines. A bad line becomes a row without entries.
 
     Returns offsets, ids, fields, values, labels, weights, each row's line, each row's fault
-    (a position in the text, or -1; None if all are) and each named entry's position.
+    (a position in the text, or -1; None if all are), each named entry's position, and each
+    row's query id (0 where it has none; None if no row has one).
     """
     if not text.endswith(b"\n") or not 1 <= parts <= 3:
         raise ValueError("the text must end in a newline, and entries have 1 to 3 parts")
@@ -167,7 +179,8 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
     keys = np.empty((3 if named else 2, room), np.uint64)
     by_row = np.empty((3, lines + 1), np.int64)
     values, labels = np.empty(room, np.float32), np.empty(lines)
-    weights = np.empty(lines, np.float32)
+    weights, queries = np.empty(lines, np.float32), np.zeros(lines + 1, np.uint64)
+    cdef uint64_t[::1] query_view = queries
     cdef uint64_t[:, ::1] key_view = keys
     cdef int64_t[:, ::1] row_view = by_row
     cdef float[::1] value_view = values, weight_view = weights
@@ -197,7 +210,7 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
             at = skip_blanks(at)
             empty = at[0] == c"#" or (ends_row(at[0]) and not blank_is_row)
             label_view[rows], weight_view[rows], faults[rows] = 0, 1, -1
-            newline = parser.read_row(at, &label_view[rows], &weight_view[rows])
+            newline = parser.read_row(at, &label_view[rows], &weight_view[rows], &query_view[rows])
             if not newline:
                 faulty, empty, faults[rows] = True, False, parser.fault - parser.text
                 label_view[rows], weight_view[rows], parser.entries = NAN, 1, offsets[rows]
@@ -219,4 +232,5 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
         by_row[1, :rows],
         by_row[2, :rows] if faulty else None,
         keys[2, :entries] if named else None,
+        queries[:rows] if parser.has_queries else None,
     )

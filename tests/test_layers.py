@@ -29,5 +29,5 @@ assert "numpy" not in sys.modules
 assert all(ffm.get_command(None, name) for name in NAMES) and ffmcli.load
 print(*sys.modules)"""
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    extras = {b"duckdb", b"pyarrow", b"matplotlib", b"optuna", b"sklearn", b"dask", b"scipy"}
+    extras = {b"pyarrow", b"matplotlib", b"optuna", b"sklearn", b"dask", b"scipy"}
     assert not extras & set(loaded.split())

@@ -30,6 +30,15 @@ def is_frame(data: Any) -> bool:
     )
 
 
+def collected(data: Any) -> Any:
+    """A lazy frame's rows: polars', Dask's, or those of an Arrow data set."""
+    if hasattr(type(data), "collect_schema") and hasattr(type(data), "collect"):
+        return data.collect()
+    if hasattr(type(data), "__dask_graph__"):
+        return data.compute()
+    return data.to_table() if hasattr(type(data), "to_table") else data
+
+
 def as_data(
     data: Any,
     model: Model | None = None,
@@ -39,6 +48,7 @@ def as_data(
     columns: tuple[str, str] = (LABEL_COLUMN, ""),
 ) -> Data:
     """`columns` are the names under which `labels` and `weights` join a table."""
+    data, labels, weights = map(collected, (data, labels, weights))
     if isinstance(data, Iterable) and not (
         is_path(data) or is_frame(data) or hasattr(data, "shape")
     ):

@@ -77,6 +77,7 @@ def command(
         scoring = Scoring(model, options, console)
         source = Reader(options, console, model).open(data, eager=True)
         write_output(scoring, source, out, Output(raw, keep, escape_formulas))
+        scoring.totals.report_rows(console)
         losses = scoring.totals.values()
     else:
         from ffmcli.cluster.predicting import Job, predict_on

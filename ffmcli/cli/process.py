@@ -33,7 +33,7 @@ def report(program: str, message: str) -> None:
 def status_of(load: Callable[[], "click.Command"], program: str) -> int:
     stdout = sys.stdout
     try:
-        load().main(prog_name=program)
+        load().main(prog_name=program, windows_expand_args=False)  # we expand patterns
     except SystemExit as request:
         if sys.stdout is not stdout:  # how click, which exits with 1, marks a closed pipe
             return BY_SIGNAL + SIGPIPE

@@ -108,6 +108,7 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
             os.replace(path, folder / name)
         (folder / MARKER).touch()
     total.report_unseen(listener)
+    total.report_rows(listener)
     return total.values()
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -10,8 +11,11 @@ from typing import Any
 from ffmcli.core.errors import ModelError
 from ffmcli.core.tasks import TASKS, Task
 
-VERSION = 1
-KINDS = ("categorical", "multi", "time", "binned", "numeric", "raw-numeric")
+VERSION = 2  # the newest; an encoding is written as the lowest that holds it
+BOTH = "categorical+binned"  # for whole numbers, which may be ids or quantities
+VALUE_KINDS = ("categorical", "multi", "time", BOTH)  # those with a feature for each value
+KINDS = (*VALUE_KINDS, "binned", "numeric", "raw-numeric")
+SINCE_VERSION_2 = ("quote", "escape", "local_hours")
 
 
 @dataclass
@@ -31,6 +35,8 @@ class Column:
     date_order: str | None = None
     mean: float = 0.0
     scale: float = 1.0
+    edges: list[float] = field(default_factory=list)  # the bins that go beside the values
+    bin_ids: list[int] = field(default_factory=list)
 
     @property
     def time_parts(self) -> set[str]:
@@ -49,12 +55,14 @@ class Column:
 
     def check(self) -> None:
         count = {"binned": len(self.values) + 1, "numeric": 1, "raw-numeric": 1}
-        ids = [*self.ids, self.missing or 0, self.other or 0]
+        ids = [*self.ids, *self.bin_ids, self.missing or 0, self.other or 0]
         if not (
             self.kind in KINDS
             and {type(self.name), type(self.separator)} == {str}
             and bool(self.separator) == (self.kind == "multi")
-            and (self.numbers or self.kind not in count)
+            and (self.numbers or self.kind not in (*count, BOTH))
+            and len(self.bin_ids) == len(self.edges) + (self.kind == BOTH)
+            and set(map(type, self.edges)) <= {int, float}
             and set(map(type, self.values)) <= ({int, float} if self.numbers else {str})
             and len(self.ids) == count.get(self.kind, len(self.values))
             and set(map(type, ids)) == {int}
@@ -78,6 +86,25 @@ class Encoding:
     header: bool
     delimiter: str | None
     decimal: str
+    quote: str | None = None  # as --quote and --escape gave them
+    escape: str | None = None
+    local_hours: bool = False  # see `reads_parquet_in_utc`
+
+    @property
+    def version(self) -> int:
+        has_new_key = any(getattr(self, key) not in (None, False) for key in SINCE_VERSION_2)
+        return 2 if has_new_key or any(column.kind == BOTH for column in self.columns) else 1
+
+    @property
+    def reads_parquet_in_utc(self) -> bool:
+        """The first release did, so a model that it may have trained on Parquet still does."""
+        has_times = any(column.kind == "time" for column in self.columns)
+        return has_times and self.delimiter is None and not self.local_hours
+
+    def columns_of_width(self, width: int) -> list[str] | None:
+        """The names for a file without a header, which may lack the label."""
+        unlabelled = [name for name in self.table_columns if name != self.label]
+        return next((each for each in (self.table_columns, unlabelled) if len(each) == width), None)
 
     @property
     def has_names(self) -> bool:
@@ -87,7 +114,7 @@ class Encoding:
 
     @property
     def next_id(self) -> int:
-        groups = ([*column.ids, column.missing, column.other] for column in self.columns)
+        groups = ([*each.ids, *each.bin_ids, each.missing, each.other] for each in self.columns)
         return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)
 
     def reserve(self, trained: Container[int]) -> None:
@@ -108,7 +135,10 @@ class Encoding:
             }
             for column in self.columns
         ]
-        content = {"encoding_version": VERSION, **vars(self)}
+        content = {"encoding_version": self.version, **vars(self)}
+        for key in SINCE_VERSION_2:
+            if content[key] in (None, False):
+                del content[key]
         content |= {"columns": columns, "task": self.task.name}
         return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
@@ -126,6 +156,10 @@ class Encoding:
             words += [encoding.weight or "", encoding.delimiter or ""]
             if set(map(type, words)) != {str} or encoding.decimal not in (".", ","):
                 raise ValueError(words)
+            if not all(re.fullmatch("[!-~]?", m or "") for m in (encoding.quote, encoding.escape)):
+                raise ValueError(encoding.quote)
+            if re.search("[\r\n\ud800-\udfff]", encoding.delimiter or ""):
+                raise ValueError(encoding.delimiter)
         except ModelError:
             raise
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

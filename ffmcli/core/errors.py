@@ -47,7 +47,8 @@ def quoted(text: str | bytes) -> str:
     if isinstance(text, bytes):
         text = text[: 4 * SHOWN_CHARACTERS + 4].decode(errors="backslashreplace")
     safe = printable(text[: SHOWN_CHARACTERS + 1])
-    return f"'{safe[:SHOWN_CHARACTERS]}{'...' * (len(safe) > SHOWN_CHARACTERS)}'"
+    mark = '"' if "'" in safe and '"' not in safe else "'"
+    return f"{mark}{safe[:SHOWN_CHARACTERS]}{'...' * (len(safe) > SHOWN_CHARACTERS)}{mark}"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -10,7 +10,6 @@ from ffmcli.core.errors import FfmError, OptionError
 
 UNITS = "KMGT"
 SAFE_SHARE = 0.75
-ASSUMED_MEMORY = 8 << 30  # where the system does not say
 # Ids, counts, names and the hash tables, while they grow and are sorted.
 BYTES_PER_FEATURE = 128
 BYTES_PER_READER = 12 << 20
@@ -34,10 +33,19 @@ def format_size(size: float) -> str:
     return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
 
 
+def windows_memory() -> int:
+    import ctypes
+
+    # A MEMORYSTATUSEX: its length and the load in 32 bits each, then ullTotalPhys and six more.
+    status = (ctypes.c_uint64 * 8)(64)
+    ctypes.windll.kernel32.GlobalMemoryStatusEx(status)  # type: ignore[attr-defined,unused-ignore]
+    return int(status[1])
+
+
 @cache
 def machine_memory() -> int:
     if not hasattr(os, "sysconf"):
-        return ASSUMED_MEMORY
+        return windows_memory()
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits()])
 
 

@@ -72,14 +72,23 @@ class TableFormat(RowOptions):
 
     format: str | None = option(
         None, str, TABLES, "The data's format. Default: by its suffix.",
-        choices=("ffm", "csv", "tsv", "parquet"),
+        choices=("ffm", "csv", "tsv", "parquet", "jsonl"),
     )  # fmt: skip
     encoding_from: str | None = option(
         None, str, TABLES, "Encode as this saved encoding or model does.", metavar="FILE"
     )
     delimiter: str | None = option(
-        None, str, TABLES, "A character, or tab. Default: detected.", metavar="CHAR"
+        None, str, TABLES, "Such as ; or ::, or tab or space. Default: detected.", metavar="TEXT"
     )
+    quote: str | None = option(
+        None, str, TABLES, 'What encloses a cell, or none. Default: ".', metavar="CHAR"
+    )
+    escape: str | None = option(
+        None, str, TABLES,
+        "What makes the next quote or delimiter text, or none. Default: a doubled quote, or a "
+        "backslash in a row that needs it.",
+        metavar="CHAR",
+    )  # fmt: skip
     decimal: str | None = option(
         None, str, TABLES, "Decimal mark. Default: as in training, or a point.", choices=(".", ",")
     )
@@ -277,6 +286,6 @@ def in_groups(*groups: str) -> tuple[str, ...]:
 TRAINING = tuple(name for name in SPECS if name != "no_labels")
 TABLE_FORM = (
     "format", "encoding_from", "delimiter", "decimal", "header", "column_names", "charset",
-    "date_order",
+    "date_order", "quote", "escape",
 )  # fmt: skip
 SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(RESOURCES))

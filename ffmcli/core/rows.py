@@ -32,6 +32,8 @@ class Rows:
     # About the first bad rows. Each is formatted only if shown, since finding a line takes time.
     errors: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
     first: int = 0  # see `take`
+    queries: U64 | None = None  # each row's qid:N, which is no feature
+    bare_ids: bool = False  # the text had neither fields nor values, so it may really be a table
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -59,6 +61,7 @@ class Rows:
             values=self.values[entries],
             labels=None if self.labels is None else self.labels[part],
             weights=None if self.weights is None else self.weights[part],
+            queries=None if self.queries is None else self.queries[part],
             place=lambda row: self.place(first + row),
             words=words and (lambda chosen: words(entries.start + chosen)),
             bad=bad if bad is not None and bad.any() else None,
@@ -94,6 +97,9 @@ class Rows:
             first = np.flatnonzero(fresh)[:ERRORS_KEPT].tolist()
             self.errors += [(row, why) for row in first]
             self.errors.sort(key=lambda message: message[0])
+
+    def missing_label(self, row: int) -> str:
+        return "the label is missing"
 
     def format_errors(self, count: int) -> list[str]:
         return [f"{self.place(row)}: {why(row)}" for row, why in self.errors[:count]]

@@ -25,10 +25,15 @@ class RowValidator:
     def check(self, rows: Rows) -> None:
         """Reject rows with a wrong label; raise for what is wrong with all of the data."""
         if self.needs_fields and rows.fields is None and len(rows.ids):
+            advice = (
+                "If this is a table, name the label's column with --label; only if these numbers "
+                "are bare ids after a label, train with --model fm"
+                if rows.bare_ids
+                else "Add them, or train with --model fm or --model linear on rows without them"
+            )
             raise DataError(
                 f"{rows.place(int(np.argmax(np.diff(rows.offsets) > 0)))}: fields are missing: "
-                "this model needs entries of the form field:id:value. Add the fields, or train "
-                "with --model fm or --model linear on rows without them"
+                f"this model needs entries of the form field:id:value. {advice}"
             )
         labels = rows.labels
         if labels is None:
@@ -38,7 +43,7 @@ class RowValidator:
             return
         missing = np.isnan(labels)
         if self.needs_labels:
-            rows.reject(missing, lambda _: "the label is missing")
+            rows.reject(missing, rows.missing_label)
         wrong, why = self.task.bad_labels(labels, self.classes)
         if wrong.any():
             rows.reject(wrong & ~missing, lambda row: f"the label {labels[row]:.15g} {why}")

@@ -22,7 +22,7 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
     source = reader.open_training(data, None)
     if isinstance(source, TextSource) or not reader.encoding:
         raise DataError(
-            f"{source.name} is not a table; name its label with --label, or add --format"
+            f"{source.name} is taken for libffm text; if it is a table, name its label with --label"
         )
     task = encoder_of(reader.encoding).encoding.task
     validator = RowValidator(task, needs_labels=not options.encoding_from, needs_fields=True)

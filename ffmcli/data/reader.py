@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.table import Table
 
 LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
 TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
 
@@ -168,6 +168,8 @@ class Reader:
         if isinstance(found, Source):
             for name in set(self.table_options) - {"format", "encoding_from"}:
                 raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
+            if isinstance(found, TextSource) and not (self.model or options.format):
+                found.doubter = self.listener
             return found
         for name in {"names", "per_field_ids"}.intersection(options.given):
             if getattr(options, name):

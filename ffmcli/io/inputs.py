@@ -1,6 +1,7 @@
 """Finds the files behind a data argument, and opens them, compressed or not."""
 
 import contextlib
+import fnmatch
 import glob
 import importlib
 import io
@@ -8,10 +9,12 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ffmcli.core.errors import DataError
+from ffmcli.io.streams import decompressed
 
 STANDARD_STREAM = "-"
 PIPE_BYTES = 1 << 20
@@ -35,23 +38,64 @@ def is_data_part(relative: Path) -> bool:
     return not any(part.startswith((".", "_")) for part in relative.parts)
 
 
+def files_below(folder: str) -> list[str]:
+    """Links to folders are followed last, so that a folder is read once, under its own name."""
+    files, seen, pending = [], set(), deque([folder])
+    while pending:
+        current = pending.popleft()
+        if (real := os.path.realpath(current)) in seen:
+            continue
+        seen.add(real)
+        for path in sorted(Path(current).iterdir()):
+            if not is_data_part(Path(path.name)):
+                continue
+            if not path.is_dir():
+                files.append(str(path))
+            elif path.is_symlink():
+                pending.append(str(path))
+            else:
+                pending.appendleft(str(path))
+    return sorted(files)
+
+
+def starts_like(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the pattern matches a file, by its path's names, or a folder that it is in."""
+    if not (pattern and names):
+        return not pattern
+    if pattern[0] == "**":
+        return any(starts_like(names[at:], pattern[1:]) for at in range(len(names)))
+    return fnmatch.fnmatch(names[0], pattern[0]) and starts_like(names[1:], pattern[1:])
+
+
+def files_at_any_depth(pattern: Sequence[str]) -> list[str]:
+    """`**` stands for any folders, or none. glob's own would go round a circle of links."""
+    at = pattern.index("**")
+    return [
+        file
+        for folder in sorted(filter(os.path.isdir, glob.glob(str(Path(*pattern[:at])))))
+        for file in files_below(folder)
+        if starts_like(Path(file).relative_to(folder).parts, pattern[at:])
+    ]
+
+
 def find_parts(argument: str) -> list[str]:
     """The files of one data set, in name order."""
     if os.path.isdir(argument):
-        folder = Path(argument)
-        files = (path for path in folder.rglob("*") if not path.is_dir())
-        parts = [str(path) for path in files if is_data_part(path.relative_to(folder))]
-        if not parts:
-            raise DataError(f"{argument}: the folder has no data files")
-        return sorted(parts)
+        if parts := files_below(argument):
+            return parts
+        raise DataError(f"{argument}: the folder has no data files")
     if argument == STANDARD_STREAM or os.path.exists(argument):
         return [argument]
     if glob.escape(argument) == argument:
         raise DataError(f"{argument}: no such file or folder")
-    matches = sorted(path for path in glob.glob(argument) if is_data_part(Path(Path(path).name)))
-    if not matches:
+    if "**" in Path(argument).parts:
+        parts = files_at_any_depth(Path(argument).parts)
+    else:
+        matches = (path for path in glob.glob(argument) if is_data_part(Path(Path(path).name)))
+        parts = [part for match in sorted(matches) for part in find_parts(match)]
+    if not parts:
         raise DataError(f"{argument}: no file matches")
-    return [part for match in matches for part in find_parts(match)]
+    return parts
 
 
 def widen_pipe(file: io.BufferedReader) -> None:
@@ -79,8 +123,8 @@ def open_input(path: str) -> Iterator[io.BufferedIOBase]:
             getattr(module, kind) for kind in ("LZMAError", "ZstdError") if hasattr(module, kind)
         )
         try:
-            with module.open(file) as decompressed:
-                yield decompressed
+            with decompressed(module, file) as stream:
+                yield stream
         except EOFError as error:
             raise DataError(f"{display_name(path)}: the compressed file is cut off") from error
         except (OSError, zlib.error, *own) as error:

@@ -1,19 +1,25 @@
-"""How reading a table shares out --max-memory. It can refuse before DuckDB and Arrow load."""
+"""How reading a table shares out --max-memory. It can refuse before Arrow loads."""
 
 import importlib.util
 import sys
 
-from ffmcli.core.errors import FfmError
+from ffmcli.core.errors import FfmError, counted
 from ffmcli.core.memory import format_size
 from ffmcli.core.options import Resources
 
 LOWEST_LIMIT = 64 << 20  # not even Python fits below this, so such a limit only forces spooling
-LIBRARY_BYTES = 116 << 20  # Python, NumPy, DuckDB and Arrow
+LIBRARY_BYTES = 116 << 20  # Python, NumPy and Arrow
 PANDAS_BYTES = 40 << 20  # Arrow imports pandas wherever it finds it
-BUFFER_BYTES = 40 << 20  # DuckDB's, on two threads
+BUFFER_BYTES = 40 << 20  # for a file's text or pages, before they are a batch
+BATCH_CELLS, BLOCK_BYTES = 600_000, 8 << 20
+CELL_BYTES, COLUMN_BYTES = 16, 16 << 10  # without their text
 LEAST_BATCH_BYTES = 8 << 20
 # What encoding, scoring and writing take for each entry of a row, and for each byte of its cells.
 ENTRY_BYTES, TEXT_COPIES = 80, 4
+
+
+def batch_rows(columns: int) -> int:
+    return min(max(BATCH_CELLS // max(columns, 1), 512), 65_536)
 
 
 def library_bytes() -> int:
@@ -53,6 +59,16 @@ class TableBudget:
     @property
     def free(self) -> int:
         return self.limit - self.taken - self.batches - sum(self.claims.values())
+
+    def block_size(self, width: int, name: str) -> tuple[int, int]:
+        """The most bytes and rows to take from a file at once."""
+        self.claim("columns", COLUMN_BYTES * width, f"the {counted(width, 'column')} of {name}")
+        room = self.batches // 8
+        rows = max(room // (CELL_BYTES * max(width, 1)), 1)
+        return min(room, BLOCK_BYTES), min(batch_rows(width), rows)
+
+    def claim_buffers(self, size: int, what: str, advice: str) -> None:
+        self.claim("buffers", size - BUFFER_BYTES // 2, what, advice)
 
     def claim(self, purpose: str, size: int, what: str, advice: str = "") -> None:
         """Raise the memory for a purpose to `size`, or refuse in words."""

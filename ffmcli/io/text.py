@@ -10,11 +10,12 @@ import numpy as np
 
 from ffmcli.core.arrays import I64
 from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.events import Listener
 from ffmcli.core.rows import Rows, Source
 from ffmcli.io.inputs import display_name, open_input
 from ffmcli.io.text_chunks import CHUNK_BYTES, MAX_LINE_BYTES, Chunk, file_chunks
 from ffmcli.io.text_faults import diagnose, token_at
-from ffmcli.io.text_layout import RowFormat, guess_layout, layout_of_line
+from ffmcli.io.text_layout import RowFormat, doubt_bare_ids, guess_layout, layout_of_line
 from ffmcli.native.parser import parse
 
 LINES, LINES_AT_ONCE = "<lines>", 2048
@@ -29,7 +30,7 @@ class Dialect:
 
 def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
     (text, lines), name, first_line = chunk.read(), chunk.name, chunk.first_line
-    offsets, ids, fields, values, labels, weights, line_of, faults, positions = parse(
+    offsets, ids, fields, values, labels, weights, line_of, faults, positions, queries = parse(
         text, lines, layout.parts, layout.labelled, dialect.names, dialect.blank_is_row
     )
 
@@ -41,18 +42,23 @@ def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
     rows = Rows(
         offsets, ids, fields, values, labels, weights,
         lambda row: f"{name}:{first_line() + line_of[row]}", None if positions is None else words,
+        queries=queries, bare_ids=layout.parts == 1,
     )  # fmt: skip
     if faults is not None:
         rows.reject(faults >= 0, lambda row: diagnose(text, faults[row], layout, dialect.names))
     return rows
 
 
-def parse_jobs(chunks: Iterable[Chunk], dialect: Dialect) -> Iterator[Callable[[], Rows]]:
+def parse_jobs(
+    chunks: Iterable[Chunk], dialect: Dialect, doubter: Listener | None = None
+) -> Iterator[Callable[[], Rows]]:
     """The first rows fix the layout, and every later row of every part must follow it."""
     layout = None
     for chunk in chunks:
         if not (layout and layout.settled):
             layout = guess_layout(chunk.read()[0], dialect.no_labels, layout)
+            if doubter and layout.parts == 1:
+                doubt_bare_ids(chunk.read()[0], chunk.name, doubter)
         yield partial(parse_text, chunk, layout, dialect)
 
 
@@ -68,6 +74,7 @@ class TextSource(Source):
     ) -> None:
         self.name, self.parts, self.dialect = display_name(name), parts, dialect
         self.eager, self.chunk_bytes = eager, chunk_bytes
+        self.doubter: Listener | None = None  # is told if bare ids look like a table's columns
         self.max_line_bytes = min(max(max_line_bytes, CHUNK_BYTES), MAX_LINE_BYTES)
 
     def chunks(self) -> Iterator[Chunk]:
@@ -80,7 +87,7 @@ class TextSource(Source):
                 yield from file_chunks(stream, name, self.chunk_bytes, eager, self.max_line_bytes)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
-        return parse_jobs(self.chunks(), self.dialect)
+        return parse_jobs(self.chunks(), self.dialect, self.doubter)
 
 
 def one_line(line: object) -> bytes:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ffmcli.core.errors import DataError
-from ffmcli.io.text_faults import check_is_text
+from ffmcli.io.signatures import check_is_text
 from ffmcli.native.parser import count_lines
 
 CHUNK_BYTES = 1 << 20

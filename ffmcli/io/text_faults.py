@@ -3,29 +3,14 @@
 import codecs
 import re
 
-from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.errors import quoted
 from ffmcli.io.text_layout import RowFormat
 
 NUMBER = rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 FORMS = {3: "field:id:value", 2: "id:value", 1: "a bare id"}
 PART_NAMES = {3: ("field", "id", "value"), 2: ("id", "value"), 1: ("id",)}
 TOKEN = re.compile(rb"[^ \t\r\n]*")
-TABLE_HINT = "for a table, add --format csv"
-NOT_TEXT = {
-    rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff": "is UTF-32 text; save it as UTF-8",
-    rb"\xff\xfe|\xfe\xff|\x00?(?:[\t\n\r -~]\x00){3}": "is UTF-16 text; save it as UTF-8",
-    rb'(?s).{8}\{"': "is a model, not data; are the arguments swapped?",
-    rb"PAR1": "is a Parquet table; add --format parquet",
-    rb"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as text",
-    rb"(?s).{257}ustar": "is a tar archive; unpack it first",
-    rb"(?s).{0,12}\x00": "is binary, not text; if it is a model, the arguments are swapped",
-}
-
-
-def check_is_text(head: bytes, name: str) -> None:
-    for pattern, cause in NOT_TEXT.items():
-        if re.match(pattern, head):
-            raise DataError(f"{name} {cause}")
+TABLE_HINT = "if this is a table, train with --label and the label's column"
 
 
 def token_at(text: bytes, position: int) -> bytes:
@@ -60,27 +45,43 @@ def key_fault(part: bytes, role: str, named: bool) -> str | None:
     if re.fullmatch(NUMBER, part):
         return f"the {role} must be a whole number, in digits only"
     if re.match(rb"\d", part):
-        return f"the {role} has junk after its number (if it is a word, train with --names)"
+        hint = " (if it is a word, train with --names)" * part.replace(b"-", b"").isalnum()
+        return f"the {role} has junk after its number{hint}"
     return f"the {role} is a word; to use words, train with --names"
 
 
+def separator_fault(line: bytes) -> str:
+    """xLearn allows commas between entries, but those are no table."""
+    has_entries = re.search(rb"[,; ]\d+:[\d.]+(:[\d.]+)?[,; ]\d+:[\d.]", line)
+    return "entries must be separated by spaces" + f"; {TABLE_HINT}" * (not has_entries)
+
+
 def label_fault(token: bytes, line: bytes, layout: RowFormat) -> str:
-    colons = token.count(b":")
+    colons = 0 if re.search(rb"::|[,;|]", token) else token.count(b":")
     if colons >= max(layout.parts - 1, 1):
         hint = "; label:weight works only before field:id:value" if layout.parts < 3 else ""
         return f"this row has no label, but other rows do{hint}"
     label, _, weight = token.partition(b":")
-    if re.search(rb"[,;].*[,;]|;|,\D", token):
-        return f"entries must be separated by spaces; {TABLE_HINT}"
+    if b"::" in token or b"|" in token or re.search(rb"[,;].*[,;]|;|,\D|\D,", token):
+        return separator_fault(line)
+    if b"," in token and layout.parts == 1:
+        return separator_fault(line)
     if re.match(rb'"?[A-Za-z_]', label) and "finite" not in str(number_fault(label, "label")):
+        if layout.parts == 1:  # so the other rows have no colons either
+            return f"the label is a word; {TABLE_HINT}"
         if not re.search(rb"\d:\d", line):
-            return f"the label is a word; if this is a header line, remove it, or {TABLE_HINT}"
+            return "the label is a word; if this is a header line, remove it"
         return "the label is a word, not a number"
     return number_fault(label, "label") or number_fault(weight, "weight") or "unreadable label"
 
 
 def entry_fault(token: bytes, first: bool, layout: RowFormat, named: bool) -> str:
     parts = token.split(b":", 4)
+    if parts[0] == b"qid" and len(parts) == 2 and not named:
+        return "a query id is a whole number, and comes once, before the row's entries"
+    if layout.parts == 1 and len(parts) == 1 and not token.isdigit():
+        words = "" if re.fullmatch(NUMBER, token) else ", or with --names if ids are words"
+        return f"a bare id is a whole number below 2^64; {TABLE_HINT}{words}"
     if len(parts) != layout.parts:
         if first and len(parts) == 1 and re.fullmatch(NUMBER, token):
             return "this row has a label, but other rows have none (or --no-labels says so)"
@@ -103,6 +104,8 @@ def diagnose(text: bytes, position: int, layout: RowFormat, named: bool) -> str:
         cause = "a control character"
     elif re.search(rb"\xc2\xa0|\xe2\x80[\x80-\x8b\xaf]", token):
         cause = "a non-breaking or other Unicode space; use plain spaces"
+    elif first and not layout.labelled and re.search(rb"::.*::|[,;|].*[,;|]", token):
+        cause = separator_fault(text[start : text.find(b"\n", start)])
     elif first and layout.labelled:
         cause = label_fault(token[:1000], text[start : text.find(b"\n", start)], layout)
     else:

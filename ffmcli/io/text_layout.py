@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-ROWS_ASKED = 25
+from ffmcli.core.errors import DataError
+from ffmcli.core.events import Listener
+
+ROWS_ASKED, FEWEST_ROWS = 25, 4
 # Up to three tokens of each line that is neither blank nor a comment.
 ROW_START = re.compile(
     rb"^(?:\xef\xbb\xbf)?[ \t]*((?!\xef\xbb\xbf)[^\s#]\S*)"
@@ -24,6 +27,8 @@ class RowFormat(NamedTuple):
 def layout_of(tokens: Sequence[bytes | None], no_labels: bool) -> RowFormat:
     colons = [token.count(b":") for token in tokens if token]
     most = min(max(colons), 2)
+    if (tokens[0] or b"").startswith(b"qid:") and len(colons) > 1:
+        return RowFormat(most + 1, False)
     return RowFormat(most + 1, (colons[0] < most or not most) and not no_labels)
 
 
@@ -42,3 +47,24 @@ def guess_layout(text: bytes, no_labels: bool, so_far: RowFormat | None = None) 
     if not votes:
         return so_far or RowFormat(3, not no_labels, settled=False)
     return max(votes, key=lambda layout: (votes[layout], layout.parts))
+
+
+def doubt_bare_ids(text: bytes, name: str, listener: Listener) -> None:
+    """Dense rows and a table's columns parse as bare ids too, but always have one length."""
+    lines = (match[0].partition(b"#")[0] for match in ROW_START.finditer(text))
+    rows = [line.split()[1:] for line in islice(lines, ROWS_ASKED)]
+    if len(rows) < FEWEST_ROWS or len({*map(len, rows)}) > 1:
+        return
+    if not all(re.fullmatch(rb"[-+.\deE]+", token) for row in rows[1:] for token in row):
+        return
+    shape = f"{name} has {len(rows[0]) + 1} numbers in each of its first rows"
+    if sum(len({*row}) < len(row) for row in rows) > len(rows) // 2:
+        raise DataError(
+            f"{shape}, and they repeat within a row, so they are columns and not bare ids; "
+            "train with --label 1 if the label is first, or add --format ffm if they are ids"
+        )
+    if all(token.isdigit() for row in rows for token in row):
+        listener.warn(
+            f"{shape}, which are read as a label and bare ids; if it is a table, name the label's "
+            "column with --label, and if not, add --format ffm"
+        )

@@ -20,6 +20,7 @@ from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 from ffmcli.model_io.container import ALIGNMENT, Content
 
 HEAD_BYTES, READ_BYTES, MOST_THREADS = 1 << 16, 16 << 20, 8
+CAN_MAP = os.name != "nt"  # Windows would refuse to replace the file while it is mapped
 Unneeded = Callable[[bytes, int], list[range]]  # from the first bytes and the size
 
 
@@ -63,7 +64,7 @@ def read_content(path: str, mapped: bool, unneeded: Unneeded = lambda *_: []) ->
                 content += data
                 unneeded(b"", len(content))  # only for its check of the size
             return memoryview(content)
-        if mapped:
+        if mapped and CAN_MAP:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with unchanged(file):
             size = os.fstat(file.fileno()).st_size

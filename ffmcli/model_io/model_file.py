@@ -17,7 +17,7 @@ from ffmcli.io.inputs import display_name, open_input
 from ffmcli.io.outputs import open_output
 from ffmcli.model_io import container, libffm_model, schema
 from ffmcli.model_io.container import Content, Converted
-from ffmcli.model_io.model_bytes import check_not_text, model_errors, read_content
+from ffmcli.model_io.model_bytes import CAN_MAP, check_not_text, model_errors, read_content
 
 METADATA_KEY = "ffmcli"
 TRAINING_TENSORS = ("vectors_accumulators", "vectors_resume", "rare_keys", "rare_counts")
@@ -117,7 +117,7 @@ def load_for_scoring(path: str, budget: Budget, mapped: bool = False) -> Model:
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
         # libffm's weights are copied once more, to part them from its accumulators.
         needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
-        budget.claim(needed, display_name(path), "use ffm shrink, or predict --mmap")
+        budget.claim(needed, display_name(path), "use ffm shrink" + ", or predict --mmap" * CAN_MAP)
         return skipped
 
     with model_errors(path):

@@ -64,16 +64,21 @@ def format_time_part(stored: str) -> str:
     return {str(number): name for number, name in enumerate(names, 1)}.get(value, stored)
 
 
+def format_bins(edges: Sequence[float]) -> list[str]:
+    ends = ["-inf", *(f"{edge:.8g}" for edge in edges), "inf"]
+    return [f"[{low}, {high})" for low, high in pairwise(ends)]
+
+
 def format_values(column: Column) -> Iterator[tuple[int | None, str]]:
     values = [f"{value:.15g}" for value in column.values] if column.numbers else column.values
     if column.kind == "time":
         values = [format_time_part(value) for value in values]
     elif column.kind == "binned":
-        edges = [f"{edge:.8g}" for edge in column.values]
-        values = [f"[{low}, {high})" for low, high in pairwise(["-inf", *edges, "inf"])]
+        values = format_bins(column.values)
     elif column.kind in ("numeric", "raw-numeric"):
         values = ["(value)"]
     yield from zip(column.ids, values, strict=True)
+    yield from zip(column.bin_ids, format_bins(column.edges), strict=False)
     yield from ((column.missing, MISSING), (column.other, RARE))
 
 

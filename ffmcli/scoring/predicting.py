@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ffmcli.core.arrays import F64, spans
-from ffmcli.core.errors import DataError
+from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model
@@ -53,6 +53,7 @@ class ScoreTotals:
 
     meter: Meter
     rows: int = 0
+    skipped: int = 0
     labelled: int = 0
     entries: int = 0
     unseen: int = 0
@@ -60,6 +61,7 @@ class ScoreTotals:
     def add(self, scored: Scored) -> None:
         rows = scored.rows
         self.rows += len(rows)
+        self.skipped += 0 if rows.bad is None else int(rows.bad.sum())
         self.entries += len(rows.ids)
         self.unseen += scored.block.unseen
         if rows.labels is not None:
@@ -70,12 +72,16 @@ class ScoreTotals:
 
     def merge(self, other: "ScoreTotals") -> None:
         self.meter.merge(other.meter)
-        for name in ("rows", "labelled", "entries", "unseen"):
+        for name in ("rows", "skipped", "labelled", "entries", "unseen"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def values(self) -> dict[str, float]:
         """The metrics, if the rows had labels."""
         return self.meter.values() if self.labelled else {}
+
+    def report_rows(self, listener: Listener) -> None:
+        skipped = f", and wrote nan for {self.skipped:,}" * bool(self.skipped)
+        listener.note(f"scored {counted(self.rows - self.skipped, 'row')}{skipped}")
 
     def report_unseen(self, listener: Listener) -> None:
         if not self.unseen:

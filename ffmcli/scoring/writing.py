@@ -66,8 +66,9 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
         raise OptionError(f"--keep copies a table's columns, and {source.name} is libffm text")
     title = "score" if raw else "prediction"
     titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
+    digits, group_bytes = output_digits(task, raw), budget.batches // 8
     with open_table(
-        path, kept, titles, output_digits(task, raw), escape, scoring.listener, budget.batches // 8
+        path, table, kept, titles, digits, escape, scoring.listener, group_bytes
     ) as write:
         for scored in scoring.run(source):
             batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None

@@ -12,6 +12,10 @@ from ffmcli.native.cells import CellType, hash_cells, read_cells
 
 Cells: TypeAlias = Any  # an Arrow array of large strings, without nulls
 TEXT = pa.large_string()
+LIST_TYPES = (
+    pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
+)  # fmt: skip
+LIST_SEPARATOR = "|"
 SPACES = " \t\xa0"
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", "?", "-"]
 SIGNS = r"[$€£¥₹%]"
@@ -19,16 +23,32 @@ SIGNS = r"[$€£¥₹%]"
 FORMATTED_NUMBER = rf"^[-+(]?{SIGNS}? ?-?[0-9][0-9.,' \x{{a0}}\x{{202f}}]*{SIGNS}?\)?$"
 
 
-def as_cells(array: Any, separator: str = "|") -> Cells:
+def is_list(kind: Any) -> bool:
+    return isinstance(kind, LIST_TYPES) and not pa.types.is_map(kind)
+
+
+def as_cells(array: Any, separator: str = LIST_SEPARATOR) -> Cells:
     """Nulls and NaNs become blank. A list's items are joined, to be split again."""
     if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_floating(array.type):
+        if array.num_chunks > 1:  # whose dictionaries may differ
+            return pa.concat_arrays([as_cells(chunk, separator) for chunk in array.chunks])
+        array = array.chunk(0) if array.num_chunks else pa.array([], TEXT)
+    if isinstance(array.type, pa.BaseExtensionType):
+        if array.type.extension_name != "arrow.uuid":
+            return as_cells(array.storage, separator)
+        array = pa.array([each and str(each) for each in array.to_pylist()], TEXT)
+    elif pa.types.is_dictionary(array.type):
+        values = array.dictionary
+        if len(values) > len(array) and not pa.types.is_string_view(values.type):
+            return as_cells(array.dictionary_decode(), separator)
+        array = as_cells(values, separator).take(array.indices)
+    elif pa.types.is_floating(array.type):
+        array = array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
         array = pc.if_else(pc.is_nan(array), None, array)
-    elif pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
-        array = pc.binary_join(array.cast(pa.large_list(TEXT)), pa.scalar(separator, TEXT))
+    elif is_list(array.type):
+        ends = np.append(0, np.cumsum(to_numpy(pc.list_value_length(array).fill_null(0))))
+        lists = pa.LargeListArray.from_arrays(ends, as_cells(array.flatten(), separator))
+        array = pc.binary_join(lists, pa.scalar(separator, TEXT))
     text = array.cast(TEXT)
     return text.fill_null("") if text.null_count else text
 

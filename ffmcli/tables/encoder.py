@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.arrays import F32, F64, I64, U64, UNKNOWN, Mask
-from ffmcli.core.encoding import Column, Encoding
-from ffmcli.core.errors import ModelError, quoted
+from ffmcli.core.encoding import VALUE_KINDS, Column, Encoding
+from ffmcli.core.errors import DataError, ModelError, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.options import TableFormat
 from ffmcli.core.rows import Rows
 from ffmcli.core.vocabulary import numbered
-from ffmcli.io.table_budget import ENTRY_BYTES
+from ffmcli.io.table_budget import BATCH_CELLS, ENTRY_BYTES
 from ffmcli.native.cells import CellType
-from ffmcli.tables import labels, times
+from ffmcli.tables import guessing, labels, times
 from ffmcli.tables.cells import (
     FORMATTED_NUMBER,
     TEXT,
@@ -28,7 +28,8 @@ from ffmcli.tables.cells import (
     read_numbers,
     split_cells,
 )
-from ffmcli.tables.table import BATCH_CELLS, Batch, Table
+from ffmcli.tables.names import Names
+from ffmcli.tables.table import Batch, Table
 
 LARGEST = float(np.finfo(np.float32).max)
 TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
@@ -37,6 +38,11 @@ TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
 @dataclass
 class TableRows(Rows):
     batch: Batch | None = None
+    label_column: str = ""
+
+    def missing_label(self, row: int) -> str:
+        cell = self.batch.cell(self.label_column, self.first + row).strip() if self.batch else ""
+        return super().missing_label(row) + f": it is {quoted(cell)}" * bool(cell)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class Entries:
 
 
 class ColumnEncoder:
-    def __init__(self, column: Column, unseen: int) -> None:
+    def __init__(self, column: Column, unseen: int, delimiter: str | None) -> None:
         """`unseen` is an id that no model has: it adds nothing, but counts in a row's length."""
         self.column, values, ids = column, column.values, column.ids
         self.other = unseen if column.other is None else column.other
@@ -66,10 +72,14 @@ class ColumnEncoder:
                 for known in set(spellings).intersection(column.values):
                     others = [word for word in spellings if word not in values]
                     values, ids = values + others, ids + [ids[values.index(known)]] * len(others)
+            if delimiter == "\t":  # the first release could leave the quotes on a whole cell
+                quotes = [at for at, value in enumerate(values) if value[:1] == '"' == value[-1]]
+                values = values + [values[at][1:-1].replace('""', '"') for at in quotes]
+                ids = ids + [ids[at] for at in quotes]
             keys = cell_keys(pa.array(values, TEXT))
         self.map, _, first = numbered(keys)
         self.ids = np.array(ids, np.uint64)
-        if column.kind in ("categorical", "multi", "time"):
+        if column.kind in VALUE_KINDS:
             self.ids = np.append(self.ids[first], np.uint64(self.other))
 
     def look_up(self, keys: U64, missing: Mask, rows: I64 | None = None) -> Entries:
@@ -95,19 +105,14 @@ class ColumnEncoder:
         numbers = read_numbers(cells, batch.decimal, column.lenient)
         values, bad, missing = numbers.values, numbers.unreadable, numbers.forms == CellType.BLANK
         if bad.any():
-            formatted = matches(cells, FORMATTED_NUMBER)
-            other = "," if batch.decimal == "." else "."
-            batch.reject(
-                rows,
-                column.name,
-                bad & formatted,
-                f"is not a plain number; is --decimal {other} needed?",
-            )
-            if column.kind != "categorical":  # there, a word is just an unseen value
-                batch.reject(rows, column.name, bad, "is not a number")
-        if column.kind == "categorical":
-            values[numbers.forms == CellType.CODE] = np.nan
-            return self.look_up(values.view(np.uint64), missing)
+            why = partial(guessing.why_not_a_number, cells, batch.decimal, column.lenient)
+            # Among categories, a word is just an unseen value.
+            wrong = bad & matches(cells, FORMATTED_NUMBER) if column.kind == "categorical" else bad
+            batch.reject(rows, column.name, wrong, why)
+        if column.kind in VALUE_KINDS:
+            keys = np.where(numbers.forms == CellType.CODE, np.nan, values).view(np.uint64)
+            found = self.look_up(keys, missing)
+            return self.with_bins(found, values, missing) if column.bin_ids else found
         if column.kind == "binned":
             ids = self.ids[np.searchsorted(np.array(column.values, np.float64), values, "right")]
             ids[missing] = self.missing
@@ -117,6 +122,13 @@ class ColumnEncoder:
         batch.reject(rows, column.name, np.abs(values) > LARGEST, "is too large")
         ids = np.where(missing, np.uint64(self.missing), self.ids[0])
         return Entries(ids, np.clip(values, -LARGEST, LARGEST))
+
+    def with_bins(self, found: Entries, values: F64, missing: Mask) -> Entries:
+        """A number's bin, and then its own feature if it has one."""
+        bins = np.searchsorted(np.array(self.column.edges, np.float64), values, "right")
+        ids = np.column_stack([np.array(self.column.bin_ids, np.uint64)[bins], found.ids])
+        present = np.column_stack([~missing, missing | (found.ids != self.other)])
+        return Entries(ids[present], None, np.nonzero(present)[0])
 
     def encode_times(self, batch: Batch, rows: Rows, order: str | None) -> Entries:
         name = self.column.name
@@ -164,11 +176,19 @@ class Encoder:
         self.encoding, self.labels = encoding, labels.known_labels(encoding)
         try:
             self.columns = [
-                ColumnEncoder(column, unseen)
+                ColumnEncoder(column, unseen, encoding.delimiter)
                 for unseen, column in enumerate(encoding.columns, encoding.next_id)
             ]
         except (ValueError, OverflowError):
             raise ModelError("the table encoding is damaged") from None
+
+
+def check_distinct(names: Names, wanted: Sequence[str]) -> None:
+    """A table that has only one of `id` and `ID` must not give it for both."""
+    found: dict[int | None, str] = {}
+    for name in wanted:
+        if (at := names.find(name)) is not None and found.setdefault(at, name) != name:
+            raise DataError(names.missing(quoted(found[at] if name in names.exact else name)))
 
 
 class TableSource:
@@ -187,10 +207,13 @@ class TableSource:
         self.options, self.listener = options, listener
         encoding, names = encoder.encoding, table.names
         self.fields = range(len(encoding.columns)) if fields is None else fields
-        self.labelled = not (options.no_labels or fields) and names.find(encoding.label) is not None
+        at, features = names.find(encoding.label), {column.name for column in encoding.columns}
+        has_label = at is not None and names.names[at] not in features - {encoding.label}
+        self.labelled = has_label and not (options.no_labels or fields)
         self.weight = names.one(options.weight, "--weight") if options.weight else encoding.weight
         if not self.labelled or (self.weight and names.find(self.weight) is None):
             self.weight = None
+        check_distinct(names, [encoding.columns[field].name for field in self.fields])
         self.kept: list[str] = []  # further columns for each batch to carry
         self.unknown: Counter[int] = Counter()
         self.entries: Counter[int] = Counter()
@@ -227,6 +250,7 @@ class TableSource:
         separators = {column.name: column.separator for column in columns if column.separator}
         budget = self.table.budget
         time_columns = sum(column.kind == "time" for column in columns)
+        time_columns += sum(bool(column.bin_ids) for column in columns) // 4  # a second entry
         for batch in self.table.batches(wanted):
             for piece in batch.pieces(budget, budget.jobs, separators, time_columns):
                 yield partial(self.encode, piece, orders)
@@ -235,9 +259,10 @@ class TableSource:
         nothing: Any = np.empty(0)
         rows = TableRows(nothing, nothing, None, nothing, place=batch.place, batch=batch)
         if batch.ragged is not None:
-            rows.reject(batch.ragged, lambda _: "the row has too few or too many cells")
+            rows.reject(batch.ragged, batch.why_ragged)
         targets = weights = None
         if self.labelled:
+            rows.label_column = self.encoder.encoding.label
             targets = labels.read_labels(batch, rows, self.encoder.encoding, self.encoder.labels)
         if self.weight:
             weights = labels.read_weights(batch, rows, self.weight)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.core.arrays import F64, I64, Mask
-from ffmcli.core.encoding import Column, Encoding
+from ffmcli.core.encoding import BOTH, VALUE_KINDS, Column, Encoding
 from ffmcli.core.errors import DataError, OptionError, counted, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
@@ -19,6 +19,7 @@ from ffmcli.core.options import ColumnOptions
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.tables import guessing, times
 from ffmcli.tables.cells import TEXT, cell_keys, to_numpy
+from ffmcli.tables.dialects import given_mark
 from ffmcli.tables.labels import fit_label_words
 from ffmcli.tables.profile import ColumnProfile, Profile
 from ffmcli.tables.roles import Roles, read_roles
@@ -41,11 +42,15 @@ def bin_edges(values: F64, counts: I64) -> list[float]:
         common |= counts > share
     weights = np.minimum(counts, share)
     starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // share)) + 1
-    edges: list[float] = values[np.union1d(starts, np.flatnonzero(common[1:]) + 1)].tolist()
+    starts = np.union1d(starts, np.flatnonzero(common[1:]) + 1)
+    while len(starts) >= MOST_BINS:  # common values cut short the bins before them
+        sizes = np.add.reduceat(counts, np.append(0, starts))
+        starts = np.delete(starts, np.argmin(sizes[:-1] + sizes[1:]))
+    edges: list[float] = values[starts].tolist()
     return edges
 
 
-def new_column(profile: ColumnProfile, new_ids: Iterator[int]) -> Column:
+def new_column(profile: ColumnProfile, min_count: int, new_ids: Iterator[int]) -> Column:
     """The kind, and all that does not change when training continues."""
     name, role = profile.name, profile.role
     if profile.reads != "number":
@@ -65,6 +70,9 @@ def new_column(profile: ColumnProfile, new_ids: Iterator[int]) -> Column:
         if not math.isfinite(mean + scale):
             raise DataError(f"column {quoted(name)} has values too large for --numeric")
     ids = list(itertools.islice(new_ids, len(edges) + 1))
+    may_be_ids = profile.numbers.whole and profile.numbers.common(min_count)
+    if not role.kind and may_be_ids and len(values) > len(ids):
+        return Column(name, BOTH, True, edges=edges, bin_ids=ids)
     return Column(name, kind, True, bool(role.kind), edges, ids, mean=mean, scale=scale)
 
 
@@ -122,7 +130,7 @@ def add_values(
 ) -> tuple[Column, I64]:
     """Give ids to the values that have become common enough. Also return this table's counts."""
     counts, missing, common, rare = np.empty(0, np.int64), profile.missing, [], 0
-    if column.kind in ("categorical", "multi", "time"):
+    if column.kind in VALUE_KINDS:
         values, counts, missing = counted_values(column, profile)
         if column.kind == "time":
             useful = useful_parts(column, values, counts, counter)
@@ -136,12 +144,14 @@ def add_values(
         # Sorted, as numbers are already, so that ids do not depend on the order of the rows.
         common = (values if column.numbers else values.sort()).to_pylist()
         column = replace(column, other_share=round(rare / max(int(counts.sum()), 1), 4))
-    column.grow(common, bool(missing), bool(rare), ids)
+    # A rare number has its bin, so it needs no pool.
+    column.grow(common, bool(missing), bool(rare) and not column.bin_ids, ids)
     return column, counts
 
 
 def describe_column(column: Column) -> str:
     size = counted(len(column.ids), "bin" if column.kind == "binned" else "value")
+    size += f" and {counted(len(column.bin_ids), 'bin')}" * bool(column.bin_ids)
     parts = [part for part in times.PARTS if part in column.time_parts]
     extras = [
         word for word, id in (("missing", column.missing), ("rare", column.other)) if id is not None
@@ -176,7 +186,7 @@ def fit_encoding(
         words = fit_label_words(roles.label, *profile.labels.result(), options, decimal)
         encoding = Encoding(
             [], options.task, roles.label, words, roles.weight, table.names.names, table.header,
-            table.delimiter, decimal,
+            table.delimiter, decimal, given_mark(options, "quote"), given_mark(options, "escape"),
         )  # fmt: skip
     ids = model.vocabulary.ids if model else np.empty(0, np.uint64)
     trained = set(ids[ids >= encoding.next_id].tolist())
@@ -184,11 +194,13 @@ def fit_encoding(
     new_ids = itertools.filterfalse(trained.__contains__, itertools.count(encoding.next_id))
     counter, warnings = ValueCounter(profile, model.rare if model else RareCounts()), []
     known = {column.name: column for column in encoding.columns}
+    for name in sorted(table.names.index - {*roles.wanted}):
+        listener.note(f"column {name}: the rows' index, left out; --categorical would take it")
     for name, seen in profile.columns.items():
         if seen.reads == "number" and not (seen.has_values or seen.role.kind):
             listener.note(f"column {name}: empty, left out")  # as after a separator that ends lines
             continue
-        column = known.get(name) or new_column(seen, new_ids)
+        column = known.get(name) or new_column(seen, options.table_min_count, new_ids)
         if column.kind == "time":
             column = replace(column, date_order=date_order(column, seen, options.date_order))
         column, counts = add_values(column, seen, options.table_min_count, new_ids, counter)
@@ -198,6 +210,10 @@ def fit_encoding(
             values = seen.text.result()[0]
             warnings.append(guessing.numbers_as_text(name, values, decimal))
             warnings.append(guessing.near_duplicates(name, values))
+        if not seen.role.kind and seen.numbers.whole and seen.numbers.dropped_bits:
+            listener.note(
+                f"column {name}: too many values to keep each; if they are ids, add --categorical"
+            )
         if column.kind == "categorical" and guessing.is_unique(counts):
             warnings.append(
                 f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "
@@ -210,4 +226,7 @@ def fit_encoding(
         raise DataError(f"{table.name}: {cause} empty")
     for warning in filter(None, warnings):
         listener.warn(warning)
-    return replace(encoding, columns=[*known.values()]), counter.result()
+    fitted = replace(encoding, columns=[*known.values()])
+    if fitted.reads_parquet_in_utc and not encoding.reads_parquet_in_utc:
+        fitted.local_hours = True
+    return fitted, counter.result()

@@ -3,19 +3,39 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.arrays import spans
-from ffmcli.io.table_budget import TableBudget
+from ffmcli.io.table_budget import TableBudget, batch_rows
+from ffmcli.tables.cells import TEXT
 from ffmcli.tables.names import Names
-from ffmcli.tables.table import Batch, batch_rows, positions_of
+from ffmcli.tables.table import Batch, positions_of
+
+LISTS = list, tuple, set, np.ndarray
 
 
 def as_array(values: Any) -> Any:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # a mixture of types
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+        if any(isinstance(value, LISTS) for value in values):
+            lists = (value if isinstance(value, LISTS) else [value] for value in values)
+            return pa.array([[*map(as_text, items)] for items in lists], pa.large_list(TEXT))
+        return pa.array(map(as_text, values), TEXT)
+
+
+def as_text(value: Any) -> str | None:
+    """None for what stands for a missing value, which is not equal to itself."""
+    return None if value is None or str(value == value) in ("False", "<NA>") else str(value)
+
+
+def stored_index(schema: Any) -> list[str]:
+    """The columns of an Arrow schema that were a pandas index. A range is only described."""
+    try:
+        return [name for name in schema.pandas_metadata["index_columns"] if isinstance(name, str)]
+    except (TypeError, ValueError, LookupError):  # it is not from pandas
+        return []
 
 
 class FrameTable:
@@ -24,6 +44,7 @@ class FrameTable:
 
     def __init__(self, frame: Any, extra: Mapping[str, Any]) -> None:
         """`extra` holds further columns, such as labels that came apart from the frame."""
+        index = []
         if hasattr(frame, "items"):
             columns = list(frame.items())
         elif isinstance(frame, Sequence):
@@ -32,8 +53,9 @@ class FrameTable:
         else:
             table = pa.table(frame)
             columns = list(zip(table.column_names, table.columns, strict=True))
+            index = stored_index(table.schema)
         columns += extra.items()
-        self.names = Names([str(name).strip() for name, _ in columns], self.name)
+        self.names = Names([str(name).strip() for name, _ in columns], self.name, index)
         self.columns = [values for _, values in columns]
         self.budget = TableBudget()  # the frame and its libraries are the caller's memory
 

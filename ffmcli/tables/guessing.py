@@ -1,4 +1,4 @@
-"""Guesses whether numbers are quantities or ids, and warns of text that looks misread."""
+"""Finds numbers that are only names, and warns of text that looks misread."""
 
 import re
 import shlex
@@ -24,25 +24,12 @@ def named_like_id(name: str) -> bool:
     return bool(words) and (words[0] == "id" or words[-1] in ID_WORDS) and "per" not in words
 
 
-def counted_like_ids(values: F64, counts: I64) -> bool:
-    """Neighbouring quantities have similar counts; neighbouring ids have unrelated ones."""
-    if values[0] < 0 or len(values) < 100:
-        return False
-    middle, neighbour = counts[1:-1], np.maximum(counts[:-2], counts[2:])
-    spikes = middle - neighbour > 2.5 * np.sqrt(middle + neighbour)
-    if spikes.mean() > 0.04:
-        return True
-    # Ids that are dealt out evenly fill the range from 0 or 1, and have no trend.
-    thirds = [part.mean() for part in np.array_split(counts, 3)]
-    is_dense = values[0] <= 1 and len(values) > max(0.95 * values[-1], 101)
-    return bool(is_dense and max(thirds) < 1.25 * min(thirds))
-
-
 def are_categories(name: str, values: F64, counts: I64) -> bool:
+    """Whether bins would be of no use. Those of row numbers would only learn the file's order."""
     if len(values) <= min(FEW_VALUES, counts.sum() / 2) or len(values) <= 1:
         return True
-    whole = bool((values == np.floor(values)).all())
-    return whole and (named_like_id(name) or counted_like_ids(values, counts))
+    are_row_numbers = is_unique(counts) and values[-1] - values[0] < 2 * len(values)
+    return bool((values == np.floor(values)).all() and (named_like_id(name) or are_row_numbers))
 
 
 def is_unique(counts: I64) -> bool:
@@ -64,6 +51,35 @@ def near_duplicates(name: str, values: Cells) -> str | None:
     return None
 
 
+def number_advice(cells: Cells, decimal: str, binned: str = "") -> str:
+    """The flags, if any, with which all the cells are numbers. `binned` makes reading lenient."""
+    other = "," if decimal == "." else "."
+
+    def all_read(mark: str, lenient: bool) -> bool:
+        return not read_numbers(cells, mark, lenient).unreadable.any()
+
+    if all_read(other, False):
+        if not all_read(decimal, True):
+            return f"add --decimal {other}"
+        instead = f"add {binned}" if binned else "remove it"
+        return f"add --decimal {other} for a decimal mark, or {instead} if it parts thousands"
+    if binned and all_read(decimal, True):
+        return f"add {binned}"
+    return f"add --decimal {other} {binned}" if binned and all_read(other, True) else ""
+
+
+def why_not_a_number(cells: Cells, decimal: str, lenient: bool, row: int) -> str:
+    """Advice is given only if it suits this cell and the other numbers near it."""
+    if not matches(cells[row : row + 1], FORMATTED_NUMBER)[0]:
+        return "is not a number"
+    numbers = cells.filter(matches(cells, FORMATTED_NUMBER))
+    other = "," if decimal == "." else "."
+    if lenient and not read_numbers(numbers, other, True).unreadable.any():
+        return f"is not a number; add --decimal {other}"
+    advice = number_advice(numbers, decimal) or "write it without signs and separators"
+    return f"is not a plain number; {advice}"
+
+
 def numbers_as_text(name: str, values: Cells, decimal: str) -> str | None:
     """A warning, if a column of text looks like numbers that could not be read."""
     values = values[:MOST_COMPARED]
@@ -76,21 +92,10 @@ def numbers_as_text(name: str, values: Cells, decimal: str) -> str | None:
         or numberlike.sum() < 2
     ):
         return None
-    other = "," if decimal == "." else "."
-    with_other = ~read_numbers(values, other).unreadable
-    readable = ~read_numbers(values, decimal, lenient=True).unreadable
-    binned = f"--binned {shlex.quote(name)}"
-    if with_other.all():
-        advice = f"add --decimal {other}" + f", or {binned} if it parts thousands" * bool(
-            readable.all()
-        )
-    elif readable.all():
-        advice = f"add {binned}"
-    elif not read_numbers(values, other, lenient=True).unreadable.any():
-        advice = f"add --decimal {other} {binned}"
-    elif (odd & ~formatted).any():
-        odd, advice = odd & ~formatted, f"{binned} finds such cells"
-    else:
-        return None  # addresses, versions and the like
+    advice = number_advice(values, decimal, f"--binned {shlex.quote(name)}")
+    if not advice:
+        if not (odd & ~formatted).any():
+            return None  # addresses, versions and the like
+        odd, advice = odd & ~formatted, f"--binned {shlex.quote(name)} finds such cells"
     example = quoted(values[int(np.argmax(odd))].as_py())
     return f"column {quoted(name)} looks like numbers, but {example} makes it text; {advice}"

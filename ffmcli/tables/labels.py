@@ -1,5 +1,8 @@
 """A table's label and weight columns."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pyarrow.compute as pc
 
@@ -9,8 +12,18 @@ from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.options import ColumnOptions
 from ffmcli.core.rows import Rows
 from ffmcli.core.tasks import Task
-from ffmcli.tables.cells import Cells, as_cells, means_missing, read_numbers, to_numpy, trimmed
+from ffmcli.tables.cells import (
+    FORMATTED_NUMBER,
+    Cells,
+    as_cells,
+    matches,
+    means_missing,
+    read_numbers,
+    to_numpy,
+    trimmed,
+)
 from ffmcli.tables.frames import as_array
+from ffmcli.tables.guessing import is_unique, number_advice, why_not_a_number
 from ffmcli.tables.names import listed
 from ffmcli.tables.table import Batch
 
@@ -39,6 +52,13 @@ def fit_label_words(
     if options.positive is not None and not options.task.has_positive_class:
         raise OptionError("--positive needs --task binary")
     present = ~means_missing(values)
+    if options.task.has_classes or options.positive is not None:
+        # Beside Mild and Severe, None is a class. Beside numbers, or two other words, it is not.
+        others = values.filter(present)
+        is_class = read_numbers(others, decimal).unreadable.any() and (
+            options.task.has_classes or len(set(canonical_words(others, options.task, decimal))) < 2
+        )
+        present |= is_class & matches(values, r"(?i)^none$")
     order = np.flatnonzero(present)[np.argsort(-counts[present], kind="stable")]
     values, counts = values.take(order), counts[order]
     words = canonical_words(values, options.task, decimal)
@@ -53,6 +73,14 @@ def fit_label_words(
         if not foreign.any() or counts[foreign].sum() < counts.sum() / 2:
             return []  # a stray word is reported with its line
         flags = "name one with --positive" if len(distinct) <= 2 else "use --task multiclass"
+        if len(distinct) <= 2 and not options.task.has_positive_class:
+            flags = "use --task binary, and name one with --positive"
+        if matches(values, "^'.*'$").all() and options.quote is None:
+            flags = 'if those quotes enclose the cells, add --quote "\'"'
+        elif matches(values, FORMATTED_NUMBER).all():
+            flags = number_advice(values, decimal) or "write them without signs and separators"
+        elif is_unique(counts):
+            flags = "nearly each row has its own, so is --label the right column?"
         raise DataError(f"the labels in column {quoted(name)} are {shown}; {flags}")
     (positive,) = canonical_words(as_cells(as_array([options.positive])), options.task, decimal)
     if positive not in typed:
@@ -63,13 +91,14 @@ def fit_label_words(
 def read_labels(batch: Batch, rows: Rows, encoding: Encoding, known: dict[str, float]) -> F64:
     """NaN where the label is missing."""
     cells = batch.cells(encoding.label)
+    why: str | Callable[[int], str]
     if encoding.label_words:
         labels, words = np.full(batch.size, np.nan), np.arange(batch.size)
         why = f"is not a known label; those are {listed(filter(None, encoding.label_words))}"
     else:
         numbers = read_numbers(cells, batch.decimal)
         labels, words = numbers.values, np.flatnonzero(numbers.unreadable)
-        why = "is not a number; is --decimal needed?"
+        why = partial(why_not_a_number, cells, batch.decimal, False)
         if encoding.task.has_positive_class:
             why = "is not a known label; those are 0 and 1, false and true, no and yes"
     if len(words):
@@ -92,7 +121,12 @@ def known_labels(encoding: Encoding) -> dict[str, float]:
 
 
 def read_weights(batch: Batch, rows: Rows, name: str) -> F32:
-    weights = read_numbers(batch.cells(name), batch.decimal).values
+    cells = batch.cells(name)
+    numbers = read_numbers(cells, batch.decimal)
+    weights = numbers.values
+    if numbers.unreadable.any():
+        why = partial(why_not_a_number, cells, batch.decimal, False)
+        batch.reject(rows, name, numbers.unreadable, why)
     bad = ~((weights >= 0) & (weights <= np.finfo(np.float32).max))
     batch.reject(rows, name, bad, "is not a weight, which is a number of at least 0")
     return np.where(bad, 1, weights).astype(np.float32)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from ffmcli.core.errors import DataError, OptionError, quoted
 
 LISTED = 12
+COMMENT_MARK = re.compile(r"^(?:#+|%|//)\s*(?=\S)")
+PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 
 
 def listed(words: Iterable[str]) -> str:
@@ -17,6 +19,11 @@ def column_numbers(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
+def plain_name(name: str) -> str:
+    """Without case, or the comment mark that a header may start with."""
+    return COMMENT_MARK.sub("", name.strip()).casefold()
+
+
 def given_names(choices: Sequence[str]) -> list[str]:
     """From --column-names: one list with commas, or several names, which may then have commas."""
     names = [name.strip() for name in (choices[0].split(",") if len(choices) == 1 else choices)]
@@ -26,8 +33,10 @@ def given_names(choices: Sequence[str]) -> list[str]:
 
 
 class Names:
-    def __init__(self, names: Sequence[str], source: str) -> None:
+    def __init__(self, names: Sequence[str], source: str, index: Iterable[str] = ()) -> None:
+        """The `index` columns only name the rows, so they are features only by request."""
         self.names, self.source = list(names), source
+        self.index = {*index, *filter(PANDAS_INDEX.fullmatch, names)}
         self.exact: dict[str, list[int]] = {}
         self.folded: dict[str, list[int]] = {}
         for position, name in enumerate(names):
@@ -39,10 +48,17 @@ class Names:
         found = self.exact.get(name) or self.folded.get(name.strip().casefold(), [])
         if len(found) > 1:
             raise DataError(f"{self.source} has {len(found)} columns named {quoted(name)}")
-        return found[0] if found else None
+        if found:
+            return found[0]
+        return 0 if self.names and plain_name(self.names[0]) == plain_name(name) else None
 
     def missing(self, what: str) -> str:
-        hint = "; is --delimiter or --format needed?" if len(self.names) == 1 else ""
+        hint = ""
+        if len(self.names) == 1 and re.search(r"[^\w ]", self.names[0]):
+            hint = "; if that is several, give their --delimiter"
+        elif self.names == column_numbers(len(self.names)):
+            hint = "; it has no header, so give a number, or name them with --column-names"
+            hint = hint if self.names[1:] else "; if it has more, give their --delimiter"
         return f"{self.source} has no column {what}; it has {listed(self.names)}{hint}"
 
     def one(self, name: str, flag: str) -> str:

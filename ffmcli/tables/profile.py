@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ffmcli.core.arrays import Mask
+from ffmcli.core.encoding import VALUE_KINDS
 from ffmcli.core.errors import TrainingError, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.memory import format_size
@@ -15,7 +16,7 @@ from ffmcli.core.splits import Split
 from ffmcli.core.workers import in_background
 from ffmcli.native.cells import CellType
 from ffmcli.tables import times
-from ffmcli.tables.cells import Cells, cell_keys, read_numbers, split_cells
+from ffmcli.tables.cells import LIST_SEPARATOR, Cells, cell_keys, is_list, read_numbers, split_cells
 from ffmcli.tables.counters import NumberCounter, TextCounter
 from ffmcli.tables.guessing import named_like_id
 from ffmcli.tables.roles import Role, Roles
@@ -23,6 +24,8 @@ from ffmcli.tables.table import Batch, Table
 
 PIECES = 3  # in memory at once: one is counted, and two wait
 DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14
+DISTINCT_IDS = 1 << 22  # whole numbers that may be ids are counted up to this, if memory allows
+LISTS = Role("multi", LIST_SEPARATOR, "text")
 # Bytes for a distinct value, and copies of its text: in a counter, and then in an encoding, which
 # is Python objects, JSON and an index. One wide character makes Python's whole string wide.
 COUNTER_BYTES, COUNTER_COPIES, STAMP_BYTES = 96, 3, 256
@@ -32,17 +35,20 @@ ENCODING_BYTES, ENCODING_COPIES, WIDE_ENCODING_COPIES = 192, 5, 14
 class ColumnProfile:
     """A column counts as numbers until a cell says otherwise, then as times, then as text."""
 
-    def __init__(self, name: str, role: Role) -> None:
+    def __init__(self, name: str, role: Role, whole_limit: int) -> None:
         self.name, self.role, self.reads = name, role, role.reads or "number"
         self.started = self.has_values = False
         self.misjudged = False  # it turned out to be text after cells were counted otherwise
         self.missing, self.moments, self.text = 0, Moments(), TextCounter()
-        exact = role.kind == "categorical" or (not role.kind and named_like_id(name))
-        self.numbers = NumberCounter(*() if exact else (DISTINCT_WHOLE, DISTINCT_FRACTIONS))
+        exact = role.kind in VALUE_KINDS or (not role.kind and named_like_id(name))
+        whole_limit = DISTINCT_WHOLE if role.kind else whole_limit
+        self.numbers = NumberCounter(*() if exact else (whole_limit, DISTINCT_FRACTIONS))
         self.stamps, self.orders = NumberCounter(), {"dmy", "mdy"}
         self.depends_on_order = ""  # a date that needs --date-order, as an example
 
     def add(self, batch: Batch, trains: Mask) -> None:
+        if not self.role.kind and is_list(batch.columns[self.name].type):
+            self.role, self.reads, self.misjudged = LISTS, "text", self.started
         cells = batch.cells(self.name, self.role.separator)
         if self.reads == "number" and not self.add_numbers(cells, batch.decimal, trains):
             self.reads = "text" if self.has_values or self.role.kind else "time"
@@ -57,7 +63,7 @@ class ColumnProfile:
         self.started = True
 
     def add_numbers(self, cells: Cells, decimal: str, trains: Mask) -> bool:
-        numbers = read_numbers(cells, decimal, self.role.kind not in ("", "categorical"))
+        numbers = read_numbers(cells, decimal, self.role.kind not in ("", *VALUE_KINDS))
         if not self.role.reads and numbers.forms.max() >= CellType.CODE:
             return False
         present = ~np.isnan(numbers.values)
@@ -98,7 +104,8 @@ class ColumnProfile:
         readings = {each.reads for each in (self, other) if each.has_values or each.reads == "text"}
         self.orders &= other.orders
         agreed = len(readings) <= 1 and (self.reads == other.reads or "text" not in readings)
-        self.misjudged |= other.misjudged or not agreed
+        self.misjudged |= other.misjudged or not agreed or self.role != other.role
+        self.role = LISTS if other.role == LISTS else self.role
         self.reads = "text" if self.misjudged else next(iter(readings), self.reads)
         self.has_values |= other.has_values
         self.depends_on_order = self.depends_on_order or other.depends_on_order
@@ -133,13 +140,17 @@ class Profile:
 def take_profile(
     table: Table, roles: Roles, split: Split | None, options: ColumnOptions, listener: Listener
 ) -> Profile:
-    columns = {name: ColumnProfile(name, role) for name, role in roles.features.items()}
+    affordable = options.budget.limit // (8 * COUNTER_BYTES * len(roles.features))
+    limit = min(max(affordable, DISTINCT_WHOLE), DISTINCT_IDS)
+    columns = {name: ColumnProfile(name, role, limit) for name, role in roles.features.items()}
     profile, budget, seen = Profile(columns, TextCounter()), options.budget, 0
     separators = {name: role.separator for name, role in roles.features.items() if role.separator}
 
     def pieces() -> Iterator[Batch]:
         for batch in table.batches(roles.wanted):
-            yield from batch.pieces(table.budget, PIECES, separators)
+            lists = (name for name, array in batch.columns.items() if is_list(array.type))
+            split_by = dict.fromkeys(lists, LIST_SEPARATOR) | separators
+            yield from batch.pieces(table.budget, PIECES, split_by)
 
     def claim(sizes: Mapping[str, int], advice: str = "") -> None:
         total = sum(sizes.values()) + (COUNTER_COPIES + ENCODING_COPIES) * profile.labels.text_bytes

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ffmcli.core.encoding import Encoding
+from ffmcli.core.encoding import BOTH, Encoding
 from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import ColumnOptions
@@ -60,12 +60,15 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
         raise OptionError(f"name the label's column with --label; there are {listed(names.names)}")
     weight = names.one(options.weight, "--weight") if options.weight else old and old.weight
     ignored = {label, weight, *names.several(options.ignore, "--ignore")}
-    chosen = names.several(options.columns, "--columns") or ([] if old else names.names)
+    chosen = names.several(options.columns, "--columns")
     forced = forced_kinds(names, options)
+    if not (chosen or old):
+        chosen = [name for name in names.names if name in forced or name not in names.index]
     features = {}
     for column in old.columns if old else ():
         own = names.names[at] if (at := names.find(column.name)) is not None else column.name
-        if own in ignored or forced.get(own, column).kind != column.kind:
+        agreeing = (BOTH, "categorical", "binned") if column.kind == BOTH else (column.kind,)
+        if own in ignored or forced.get(own, column).kind not in agreeing:
             raise OptionError(f"column {quoted(own)} is {column.kind} in the model, and stays so")
         reads = "number" if column.numbers else "time" if column.kind == "time" else "text"
         features[column.name] = Role(column.kind, column.separator, reads)
@@ -75,6 +78,7 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
     for name in forced.keys() - features.keys():
         raise OptionError(f"--{forced[name].kind} names {quoted(name)}, which is not a feature")
     if not features:
-        raise DataError(f"{names.source} has no column besides the label; is --delimiter needed?")
+        hint = "; if it has more, give their --delimiter" * (len(names.names) == 1)
+        raise DataError(f"{names.source} has no column left to learn from{hint}")
     check_field_count(len(features))
     return Roles(label, weight or None, features)

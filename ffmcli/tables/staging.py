@@ -1,15 +1,12 @@
-"""DuckDB wants a plain UTF-8 file that it can read twice. This makes one where needed."""
+"""A table's file as plain bytes that can be read again, and are the same each time."""
 
 import contextlib
-import glob
 import io
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterator
-from typing import IO
-
-import numpy as np
+import threading
+from collections.abc import Iterator
+from typing import IO, Any
 
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import TableFormat
@@ -17,101 +14,93 @@ from ffmcli.core.temporary import temporary_space
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 
 CHUNK = 1 << 20
-LONGEST_LINE = 4 << 20  # more than a row may have
+
+
+class CopyReader(io.RawIOBase):
+    """Reads a temporary file from a position of its own. Windows cannot open one twice."""
+
+    def __init__(self, copy: IO[bytes], lock: threading.Lock) -> None:
+        self.copy, self.lock, self.position = copy, lock, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with self.lock:
+            self.copy.seek(self.position)
+            self.position = self.copy.seek(offset, whence)
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        with self.lock:
+            self.copy.seek(self.position)
+            size: int = self.copy.readinto(buffer)  # type: ignore[attr-defined]
+        self.position += size
+        return size
 
 
 class StagedFile:
-    """A copy has no name where the system allows that, so it is gone after any exit."""
+    """A piped, compressed or re-encoded file is copied to a temporary one."""
 
     def __init__(self, path: str, options: TableFormat) -> None:
         self.path, self.name, self.options = path, display_name(path), options
+        self.copy: IO[bytes] | None = None
         self.repeatable = path != STANDARD_STREAM and os.path.isfile(path)
-        self.copies: list[IO[bytes]] = []
-        self.plain, self.is_tidy = "", False
+        self.version = self.current_version()
+        self.is_plain, self.lock = False, threading.Lock()
 
-    def stage(self) -> str:
-        """Return the plain file's path."""
-        if not self.plain:
+    def current_version(self) -> tuple[int, ...]:
+        if not self.repeatable:
+            return ()
+        status = os.stat(self.path)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def check_unchanged(self) -> None:
+        if self.current_version() != self.version:
+            raise DataError(f"{self.name} changed while it was being read; run this again")
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        if not (self.is_plain or self.copy):
             with open_input(self.path) as stream:
-                if (
-                    self.repeatable
-                    and type(stream) is io.BufferedReader
-                    and not self.options.charset
-                ):
-                    self.plain = os.path.abspath(self.path)
-                else:
-                    self.plain = self.copied(stream)
-        return self.plain
+                plain = type(stream) is io.BufferedReader and not self.options.charset
+                self.is_plain = plain and self.repeatable
+                self.copy = None if self.is_plain else self.copied(stream)
+            self.check_unchanged()
+        if self.copy:
+            yield io.BufferedReader(CopyReader(self.copy, self.lock))
+            return
+        self.check_unchanged()
+        with open(self.path, "rb") as file:
+            try:
+                yield file
+            except Exception:
+                self.check_unchanged()  # which would be the cause
+                raise
+        self.check_unchanged()
 
-    def copied(self, stream: io.BufferedIOBase) -> str:
-        charset = self.options.charset
+    def copied(self, stream: io.BufferedIOBase) -> IO[bytes]:
+        charset, folder = self.options.charset, self.options.tmp_dir
+        with temporary_space(folder):
+            self.copy = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         try:
             text = io.TextIOWrapper(stream, charset, newline="") if charset else None  # type: ignore[type-var]
-            return self.keep(lambda: text.read(CHUNK).encode() if text else stream.read(CHUNK))
+            while data := text.read(CHUNK).encode() if text else stream.read(CHUNK):
+                with temporary_space(folder):
+                    self.copy.write(data)
+                    self.copy.flush()
         except LookupError:
             raise OptionError(f"--charset: there is no charset {charset!r}") from None
         except UnicodeError as error:
             raise DataError(f"{self.name} is not {charset} text: {error}") from None
-
-    def keep(self, read: Callable[[], bytes]) -> str:
-        """Write a new copy, and return its path."""
-        nameless = os.path.isdir("/proc/self/fd")
-        with temporary_space(self.options.tmp_dir):
-            create = tempfile.TemporaryFile if nameless else tempfile.NamedTemporaryFile
-            copy = create(dir=self.options.tmp_dir)
-        self.copies.append(copy)
-        while data := read():
-            with temporary_space(self.options.tmp_dir):
-                copy.write(data)
-                copy.flush()
-        return f"/proc/self/fd/{copy.fileno()}" if nameless else copy.name
-
-    def tidy(self) -> None:
-        """DuckDB refuses mixed line ends, and lines of spaces. Lines keep their numbers."""
-        with open(self.stage(), encoding="latin-1") as file:  # so the bytes stay as they are
-            self.plain = self.keep(
-                lambda: re.sub(r"(?m)^[ \t]+$", "", "".join(file.readlines(CHUNK))).encode(
-                    "latin-1"
-                )
-            )
-        self.is_tidy = True
-
-    @property
-    def pattern(self) -> str:
-        """DuckDB takes every path for a pattern."""
-        return glob.escape(self.stage())
-
-    @property
-    def size(self) -> int:
-        return os.path.getsize(self.stage())
-
-    def sample(self, lines: int, size: int) -> str:
-        """A pattern for the file or, if its first lines are over `size`, for a copy of fewer."""
-        head: list[str] = []
-        with open(self.stage(), encoding="latin-1", newline="") as file:
-            while len(head) < lines and (size > 0 or len(head) < 2):
-                head.append(file.readline(LONGEST_LINE))
-                size -= len(head[-1])
-        if size > 0:
-            return self.pattern
-        return glob.escape(self.keep(lambda: head.pop(0).encode("latin-1") if head else b""))
-
-    def longest_run(self, lines: int) -> int:
-        """An upper bound on the bytes of any `lines` consecutive lines."""
-        with open(self.stage(), "rb") as file:
-            blocks = iter(lambda: file.read(CHUNK), b"")
-            ends = np.cumsum([max(block.count(b"\n"), block.count(b"\r")) for block in blocks])
-        spans = np.searchsorted(ends, ends + lines) - np.arange(len(ends)) + 1
-        return min(int(spans.max(initial=0)) * CHUNK, self.size)
+        return self.copy
 
     def head(self, size: int) -> bytes:
-        with open(self.stage(), "rb") as file:
+        with self.open() as file:
             return file.read(size)
-
-    @contextlib.contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        with open(self.stage(), encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-            yield file
 
     def release(self) -> None:
         """Free the disk, if the copy can be made again."""
@@ -119,8 +108,8 @@ class StagedFile:
             self.close()
 
     def close(self) -> None:
-        for copy in self.copies:
-            copy.close()
-        self.copies, self.plain, self.is_tidy = [], "", False
+        if self.copy:
+            self.copy.close()
+        self.copy = None
 
     __del__ = close

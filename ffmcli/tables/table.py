@@ -12,15 +12,10 @@ from ffmcli.core.arrays import I64, Mask
 from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.rows import Rows
 from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
-from ffmcli.tables.cells import Cells, as_cells, buffers, to_numpy
+from ffmcli.tables.cells import LIST_SEPARATOR, Cells, as_cells, buffers, to_numpy
 from ffmcli.tables.names import Names
 
-BATCH_CELLS = 600_000
 TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
-
-
-def batch_rows(columns: int) -> int:
-    return min(max(BATCH_CELLS // max(columns, 1), 512), 65_536)
 
 
 @dataclass(frozen=True)
@@ -29,11 +24,12 @@ class Batch:
     size: int
     place: Callable[[int], str]
     decimal: str = "."
-    ragged: Mask | None = None
+    ragged: Mask | None = None  # rows that could not be read; their cells are empty
+    why_ragged: Callable[[int], str] = lambda _: "the row has too few or too many cells"
 
     def cells(self, name: str, separator: str = "") -> Cells:
         try:
-            return as_cells(self.columns[name], separator or "|")
+            return as_cells(self.columns[name], separator or LIST_SEPARATOR)
         except pa.ArrowException:
             raise DataError(
                 f"{self.place(0)}: column {quoted(name)} holds {self.columns[name].type}, "
@@ -44,9 +40,10 @@ class Batch:
         value = self.columns[name][row].as_py()
         return "" if value is None else str(value)
 
-    def reject(self, rows: Rows, name: str, bad: Mask, why: str) -> None:
+    def reject(self, rows: Rows, name: str, bad: Mask, why: str | Callable[[int], str]) -> None:
         def message(row: int) -> str:
-            return f"column {quoted(name)}: {quoted(self.cells(name)[row].as_py())} {why}"
+            cause = why if isinstance(why, str) else why(row)
+            return f"column {quoted(name)}: {quoted(self.cells(name)[row].as_py())} {cause}"
 
         rows.reject(bad, message)
 
@@ -57,6 +54,7 @@ class Batch:
             size=stop - start,
             place=lambda row, place=self.place: place(start + row),  # type: ignore[misc]
             ragged=None if self.ragged is None else self.ragged[start:stop],
+            why_ragged=lambda row, why=self.why_ragged: why(start + row),  # type: ignore[misc]
         )
 
     def row_bytes(self, separators: Mapping[str, str], times: int) -> I64:
@@ -66,7 +64,7 @@ class Batch:
             if pa.types.is_primitive(array.type):
                 continue
             try:
-                cells = as_cells(array, separators.get(name, "|"))
+                cells = as_cells(array, separators.get(name, LIST_SEPARATOR))
             except pa.ArrowException:  # it may still be copied to a Parquet file
                 sizes += TEXT_COPIES * array.nbytes // self.size
                 continue

@@ -1,7 +1,8 @@
 """Predictions as a table, beside columns that are copied from the input."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.core.arrays import F64
-from ffmcli.core.errors import OptionError, quoted
+from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.events import Listener
 from ffmcli.io.outputs import FORMULA, open_output
 from ffmcli.native.formatting import format_numbers
 from ffmcli.tables.cells import TEXT, Cells, as_cells, buffers, matches
+from ffmcli.tables.table import Table
 
 GROUP_ROWS, ARRAY_BYTES = 1 << 16, 1 << 10
 Write = Callable[[Sequence[Any], F64], None]  # the kept columns, and the predictions
@@ -24,6 +26,59 @@ def joined(*parts: Any, separator: str = "") -> Cells:
         pa.scalar(part, TEXT) if isinstance(part, str) else part for part in (*parts, separator)
     )
     return pc.binary_join_element_wise(*scalars)
+
+
+def as_written(array: Any) -> Cells:
+    """Text for a column of any type: JSON for a nested one, and hexadecimal for bytes."""
+
+    def plain(value: Any) -> str:
+        return value.hex() if isinstance(value, bytes) else str(value)
+
+    def written(value: Any) -> str:
+        if isinstance(value, dict | list):
+            return json.dumps(value, ensure_ascii=False, default=plain)
+        if isinstance(value, bytes):
+            with contextlib.suppress(UnicodeError):
+                return value.decode()
+        return "" if value is None else plain(value)
+
+    try:
+        return as_cells(array)
+    except pa.ArrowException:
+        return pa.array(map(written, array.to_pylist()), TEXT)
+
+
+def common_types(table: Table, kept: Sequence[str]) -> list[Any]:
+    """A Parquet column has one type, and a table's parts may differ. Text holds any mixture."""
+    seen: list[dict[Any, None]] = [{} for _ in kept]
+    for batch in table.batches(kept) if kept else ():
+        for types, name in zip(seen, kept, strict=True):
+            types[batch.columns[name].type] = None
+
+    def common(types: Collection[Any]) -> Any:
+        schemas = [pa.schema([("", kind)]) for kind in types]
+        if any(map(pa.types.is_integer, types)) and any(map(pa.types.is_floating, types)):
+            return TEXT  # a float would round a long id
+        try:
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pa.ArrowException:
+            return TEXT
+
+    return [common(types) if types else TEXT for types in seen]
+
+
+def converted(array: Any, kind: Any, from_text: bool) -> Any:
+    """Delimited text has no other way than an empty cell to say null."""
+    if from_text and array.type == TEXT:
+        return pc.if_else(pc.equal(array, ""), None, array)
+    if array.type == kind:
+        return array
+    if kind == TEXT:
+        return pc.if_else(array.is_null(), None, as_written(array))
+    try:
+        return array.cast(kind)
+    except pa.ArrowException as error:
+        raise DataError(f"--keep: the parts' types do not agree: {error}; write CSV") from None
 
 
 class DelimitedWriter:
@@ -54,6 +109,7 @@ class DelimitedWriter:
 @contextlib.contextmanager
 def open_table(
     path: str,
+    source: Table | None,
     kept: Sequence[str],
     predicted: Sequence[str],
     digits: int,
@@ -69,6 +125,8 @@ def open_table(
         if path.lower().endswith(".parquet"):
             from pyarrow import parquet
 
+            types = common_types(source, kept) if source else []
+            from_text = bool(source and source.delimiter)
             writers: list[Any] = []
             group: list[Any] = []  # the writer keeps facts on each group, so none should be tiny
             rows = size = 0
@@ -82,6 +140,8 @@ def open_table(
 
             def write_parquet(columns: Sequence[Any], values: F64) -> None:
                 nonlocal rows, size
+                pairs = zip(columns, types, strict=True)
+                columns = [converted(column, kind, from_text) for column, kind in pairs]
                 table = pa.table([*columns, *np.ascontiguousarray(values.T)], names)
                 if not writers:
                     writers.append(cleanup.enter_context(parquet.ParquetWriter(file, table.schema)))
@@ -100,7 +160,7 @@ def open_table(
 
         def write_lines(columns: Sequence[Any], values: F64) -> None:
             numbers = format_numbers(values, digits).decode().replace(" ", delimiter).splitlines()
-            file.write(writer.lines([as_cells(c) for c in columns], pa.array(numbers, TEXT)))
+            file.write(writer.lines([*map(as_written, columns)], pa.array(numbers, TEXT)))
 
         file.write(writer.lines([pa.array([name], TEXT) for name in names]))
         yield write_lines

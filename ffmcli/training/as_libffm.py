@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ffmcli.core.arrays import Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
 from ffmcli.core.memory import format_size
@@ -22,6 +23,12 @@ from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats
 
+FRACTION_WARNING = (
+    "a label between 0 and 1 is negative here. libffm reads only its leading digits, so 0.5 is "
+    "negative there too, but 5.0e-01 is positive. The ffm command takes it as a soft target"
+)
+WEIGHT_WARNING = "label:weight weights the row here, and libffm ignores the weight"
+
 
 class LibffmText(Source):
     """A label is positive from 1 up. In prediction a blank line is a negative row."""
@@ -30,22 +37,24 @@ class LibffmText(Source):
         named = bool(model and model.vocabulary.names is not None)
         dialect = Dialect(named, blank_is_row=model is not None)
         self.text = TextSource(path, find_parts(path), dialect, eager=model is not None)
-        self.name, self.listener, self.warned = self.text.name, listener, False
+        self.name, self.listener = self.text.name, listener
+        self.warned: set[str] = set()
         self.binary = not model or model.settings.task.has_positive_class
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
         return (partial(self.relabelled, job) for job in self.text.jobs())
 
+    def warn_once(self, rows: Rows, odd: Mask, message: str) -> None:
+        if odd.any() and message not in self.warned:
+            self.warned.add(message)
+            self.listener.warn(f"{rows.place(int(np.argmax(odd)))}: {message}")
+
     def relabelled(self, job: Callable[[], Rows]) -> Rows:
         rows = job()
         if rows.labels is not None and self.binary:
-            fractions = (rows.labels > 0) & (rows.labels < 1)
-            if fractions.any() and not self.warned:
-                self.warned = True
-                self.listener.warn(
-                    f"{rows.place(int(np.argmax(fractions)))}: a label between 0 and 1 is "
-                    "negative, as in libffm; the ffm command takes it as a soft target"
-                )
+            self.warn_once(rows, (rows.labels > 0) & (rows.labels < 1), FRACTION_WARNING)
+            if rows.weights is not None:
+                self.warn_once(rows, rows.weights != 1, WEIGHT_WARNING)
             return replace(rows, labels=(rows.labels >= 1).astype(np.float64))
         return rows
 

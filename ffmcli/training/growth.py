@@ -106,12 +106,14 @@ def as_read_by(
             return np.asarray(found[found != UNKNOWN])
 
         for at, column in enumerate(now.columns):
-            added = indices([*column.ids, column.missing, column.other])
+            added = indices([*column.ids, *column.bin_ids, column.missing, column.other])
             added = added[known[added] == UNKNOWN]
             if at >= len(before.columns):
                 features[added] = ABSENT
                 continue
             features[added] = next(iter(known[indices([before.columns[at].other])]), UNKNOWN)
+            if column.bin_ids:  # a number without a feature had only its bin
+                features[np.intersect1d(added, indices([*column.ids]))] = ABSENT
             if column.kind == "time":
                 parts = before.columns[at].time_parts
                 pairs = zip(column.ids, column.values, strict=True)

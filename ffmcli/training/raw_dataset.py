@@ -23,7 +23,7 @@ from ffmcli.training.request import Request
 MAX_CLASSES = 1024
 # Renumbering copies the rows, so the first copy may take only part of the room.
 TRAIN_SHARE, VALID_SHARE = 0.3, 0.1
-TABLE_LIBRARY_BYTES = 160 << 20  # the most that DuckDB and Arrow keep after reading
+TABLE_LIBRARY_BYTES = 160 << 20  # the most that Arrow keeps after reading
 
 
 class RawRows:

@@ -22,8 +22,8 @@ from hypothesis import strategies as st
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.options import Options
 from ffmcli.data.converting import convert
+from ffmcli.io import table_budget
 from ffmcli.model_io.naming import Naming, encoding_of
-from ffmcli.tables import table
 
 CLICKS = SAMPLES / "clicks.csv"
 OPTIONS = {"label": "clicked", "ignore": "id", "multi": "topics=|", "epochs": 2}
@@ -233,10 +233,10 @@ def test_kinds_follow_the_data():
     })  # fmt: skip
     frame.to_csv("data.csv", index=False)
     model = fit("data.csv", label="y", epochs=1)
-    assert {name for name, kind in kinds(model).items() if kind == "binned"} == {
-        "age",
-        "visits",
-        "price",
+    assert kinds(model) == {
+        **dict.fromkeys(["age", "visits", "serial", "route"], "categorical+binned"),
+        **dict.fromkeys(["stars", "shopId", "card"], "categorical"),
+        "price": "binned",
     }
     assert sum(name.startswith("card=") for name in features(model)) == 40
     edges = encoding_of(model).columns[6].values
@@ -246,7 +246,7 @@ def test_kinds_follow_the_data():
 
 
 def test_text_or_dates_that_come_late_are_noticed(monkeypatch):
-    monkeypatch.setattr(table, "BATCH_CELLS", 1)
+    monkeypatch.setattr(table_budget, "BATCH_CELLS", 1)
     rows = [f"{at % 2},{at % 3},\n" for at in range(2000)] + ["1,n/a?,2024-03-01\n"] * 2
     model = fit(write("data.csv", "y,a,b\n" + "".join(rows)), label="y", epochs=1)
     assert {"a=0", "a=n/a?", "b=Friday", "b=(missing)"} <= features(model)
@@ -411,7 +411,7 @@ def test_conversion_agrees_with_a_simple_encoder(pairs, delimiter):
 
 
 def test_a_missing_extra_gives_the_install_command():
-    script = "import sys; sys.modules['duckdb'] = None; from ffmcli.cli import main; main()"
+    script = "import sys; sys.modules['pyarrow'] = None; from ffmcli.cli import main; main()"
     command = [sys.executable, "-c", script, "train", CLICKS, "model", "--label", "clicked"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)

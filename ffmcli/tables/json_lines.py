@@ -1,0 +1,127 @@
+"""A file with a JSON object on each line. Its keys are the columns."""
+
+import codecs
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ffmcli.core.errors import DataError, counted
+from ffmcli.core.options import TableFormat
+from ffmcli.core.vocabulary import MAX_FIELDS
+from ffmcli.io.table_budget import TableBudget
+from ffmcli.tables.cells import TEXT
+from ffmcli.tables.dialects import MAX_ROW_BYTES
+from ffmcli.tables.part import Part
+from ffmcli.tables.staging import StagedFile
+from ffmcli.tables.table import Batch
+
+OBJECT_COPIES = 8  # Python's objects, against the text that they came from
+Record = dict[str, Any] | str  # or why the line is bad
+
+
+class Number(str):
+    """Kept as written, so that a long id loses no digit."""
+
+
+DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
+
+
+def read_record(line: bytes) -> Record:
+    try:
+        record = DECODER.decode(line.decode())
+        if b"\\ud" in line or b"\\uD" in line:
+            json.dumps(record, ensure_ascii=False).encode()
+    except UnicodeDecodeError:
+        return "this is not UTF-8 text; name its charset, as in --charset cp1252"
+    except UnicodeEncodeError:
+        return "the line has half of a surrogate pair, which is no character"
+    except json.JSONDecodeError as error:
+        return f"the line is not a whole JSON object: {error.msg} (character {error.pos + 1})"
+    except RecursionError:
+        return "the line's JSON is nested too deeply"
+    return record if isinstance(record, dict) else "the line is JSON, but not an object"
+
+
+def as_text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return as_json(value)
+
+
+def as_json(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_json(k)}: {as_json(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(as_json, value)) + "]"
+    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
+
+
+def as_items(value: Any) -> list[str | None]:
+    return [*map(as_text, value if isinstance(value, list) else [value])]
+
+
+class JsonLinesPart(Part):
+    """It is read once for its keys, since any row may bring a new one."""
+
+    def __init__(self, file: StagedFile, options: TableFormat, budget: TableBudget) -> None:
+        self.file, self.options, self.budget = file, options, budget
+        self.has_lists: dict[str, bool] = {}  # by key
+        for _, _, record in self.records():
+            for key, value in record.items() if isinstance(record, dict) else ():
+                self.has_lists[key] = self.has_lists.get(key, False) or type(value) is list
+            if len(self.has_lists) > MAX_FIELDS:
+                raise DataError(f"{file.name} has over {counted(MAX_FIELDS, 'key')}, the limit")
+        self.keys = list(self.has_lists)
+        self.names = [key.encode(errors="replace").decode().strip() for key in self.keys]
+
+    def records(self) -> Iterator[tuple[int, int, Record]]:
+        """With the number and the length of each line."""
+        with self.file.open() as file:
+            lines = iter(lambda: file.readline(MAX_ROW_BYTES + 1), b"")
+            for number, line in enumerate(lines, 1):
+                record: Record = "the row is over 2 MB, the limit"
+                if len(line) > MAX_ROW_BYTES:
+                    while line and not line.endswith(b"\n"):
+                        line = file.readline(MAX_ROW_BYTES)
+                elif line := line.removeprefix(codecs.BOM_UTF8).strip():
+                    record = read_record(line)
+                else:
+                    continue
+                if isinstance(record, str) and self.options.on_error == "stop":
+                    raise DataError(f"{self.file.name}:{number}: {record}")
+                yield number, len(line), record
+
+    def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        size, rows = self.budget.block_size(len(positions), self.file.name)
+        lines: list[int] = []
+        records: list[Record] = []
+        taken = 0
+        for number, length, record in self.records():
+            lines.append(number)
+            records.append(record)
+            taken += OBJECT_COPIES * length
+            if taken >= size or len(lines) >= rows:
+                yield self.batch(lines, records, positions)
+                lines, records, taken = [], [], 0
+        if lines:
+            yield self.batch(lines, records, positions)
+
+    def batch(self, lines: list[int], records: list[Record], positions: Mapping[str, int]) -> Batch:
+        faults = {row: why for row, why in enumerate(records) if isinstance(why, str)}
+        objects = [{} if isinstance(record, str) else record for record in records]
+        columns = {}
+        for name, position in positions.items():
+            key = self.keys[position]
+            read, kind = (as_items, pa.large_list(TEXT)) if self.has_lists[key] else (as_text, TEXT)
+            try:
+                columns[name] = pa.array([read(each.get(key)) for each in objects], kind)
+            except RecursionError:
+                raise DataError(f"{self.file.name}: its JSON is nested too deeply") from None
+        bad = np.isin(np.arange(len(lines)), list(faults)) if faults else None
+        return Batch(
+            columns, len(lines), lambda row: f"{self.file.name}:{lines[row]}",
+            ragged=bad, why_ragged=faults.__getitem__,
+        )  # fmt: skip

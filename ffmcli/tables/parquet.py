@@ -1,0 +1,122 @@
+"""A Parquet file, read by Arrow a row group at a time."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, printable
+from ffmcli.io.table_budget import TableBudget
+from ffmcli.tables.cells import to_numpy
+from ffmcli.tables.frames import stored_index
+from ffmcli.tables.part import Part
+from ffmcli.tables.staging import StagedFile
+from ffmcli.tables.table import Batch
+
+BUFFER_BYTES = 1 << 16  # for each column
+PAGE_BYTES = 1 << 20  # what writers aim at, for data and for a dictionary
+PAGE_ROWS = 1024  # they check a page's size only after so many values
+VALUE_BYTES = 16
+
+
+class ParquetPart(Part):
+    def __init__(self, file: StagedFile, known: Encoding | None, budget: TableBudget) -> None:
+        self.file, self.budget = file, budget
+        self.in_utc = bool(known and known.reads_parquet_in_utc)
+        with self.opened() as (_, reader):
+            schema = reader.schema_arrow
+        self.stored_names: list[str] = schema.names
+        self.names = [name.strip() for name in schema.names]
+        self.index = stored_index(schema)
+        # The first release called the second of `id` and `ID` ID_1, and its models still do.
+        earlier, remembered = set(), set(known.table_columns if known else ())
+        for at, name in enumerate(self.names):
+            if name.lower() in earlier and f"{name}_1" in remembered - {*self.names}:
+                self.names[at] = f"{name}_1"
+            earlier.add(name.lower())
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Any]:
+        with self.file.open() as stream:
+            try:
+                yield stream, parquet.ParquetFile(stream, arrow_extensions_enabled=True)
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                    raise
+                cause = printable(str(error).partition("\n")[0][:200])
+                raise DataError(f"{self.file.name} is not a whole Parquet file: {cause}") from None
+
+    def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        stored, first = {name: self.stored_names[at] for name, at in positions.items()}, 0
+        size, _ = self.budget.block_size(len(stored), self.file.name)
+        with self.opened() as (stream, whole):
+            for group in range(whole.num_row_groups):
+                for batch in self.read_group(stream, whole.metadata, group, [*stored.values()]):
+                    for piece in decoded_pieces(batch, size):
+                        columns = {name: self.zoned(piece[own]) for name, own in stored.items()}
+                        yield Batch(
+                            columns, len(piece),
+                            lambda row, at=first: f"{self.file.name}: row {at + row + 1}",  # type: ignore[misc]
+                        )  # fmt: skip
+                        first += len(piece)
+
+    def zoned(self, array: Any) -> Any:
+        if self.in_utc and pa.types.is_timestamp(array.type) and array.type.tz:
+            return array.cast(pa.timestamp(array.type.unit, "UTC"))
+        return array
+
+    def read_group(self, stream: Any, facts: Any, group: int, names: Sequence[str]) -> Any:
+        """Batches whose size follows the group's. A few long values that recur stay encoded."""
+        own, chosen = facts.row_group(group), set(names)
+        chunks = [
+            chunk
+            for chunk in map(own.column, range(own.num_columns))
+            if (path := chunk.path_in_schema) in chosen or path.partition(".")[0] in chosen
+        ]
+        size, rows = self.budget.block_size(len(chunks), self.file.name)
+        sizes = [chunk.total_uncompressed_size for chunk in chunks]
+        encoded = [
+            chunk.path_in_schema
+            for chunk, stored in zip(chunks, sizes, strict=True)
+            if chunk.physical_type == "BYTE_ARRAY"
+            and chunk.path_in_schema in chosen
+            and chunk.has_dictionary_page
+            and stored <= PAGE_BYTES + 4 * chunk.num_values
+        ]
+        total = sum(sizes) + VALUE_BYTES * sum(chunk.num_values for chunk in chunks)
+        row_bytes = total // max(own.num_rows, 1) + 1
+        # Each column holds a dictionary and a page, and both again before decompression.
+        pages = sum(
+            min(stored, PAGE_BYTES + PAGE_ROWS * stored // max(own.num_rows, 1)) for stored in sizes
+        )
+        what, advice = f"the long cells of {self.file.name}", "--ignore the columns that have them"
+        self.budget.claim_buffers(3 * pages + BUFFER_BYTES * len(chunks), what, advice)
+        reader = parquet.ParquetFile(
+            stream, metadata=facts, read_dictionary=encoded, buffer_size=BUFFER_BYTES,
+            pre_buffer=False, arrow_extensions_enabled=True,
+        )  # fmt: skip
+        rows = min(rows, max(size // row_bytes, 1))
+        return reader.iter_batches(rows, [group], list(dict.fromkeys(names)), use_threads=False)
+
+
+def decoded_pieces(batch: Any, size: int) -> Iterator[Any]:
+    """Cut a batch so that each piece has about `size` bytes once its dictionaries are decoded."""
+    lengths, encoded = np.zeros(len(batch), np.int64), []
+    for at, column in enumerate(batch.columns):
+        if pa.types.is_dictionary(column.type):
+            encoded.append(at)
+            with contextlib.suppress(pa.ArrowNotImplementedError):  # not text
+                each = pc.binary_length(column.dictionary).take(column.indices)
+                lengths += to_numpy(each.fill_null(0))
+    cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // size)) + 1
+    for start, stop in zip([0, *cuts], [*cuts, len(batch)], strict=True):
+        piece = batch[start:stop]
+        for at in encoded:
+            piece = piece.set_column(at, piece.schema.names[at], piece[at].dictionary_decode())
+        if len(piece):
+            yield piece

@@ -1,0 +1,18 @@
+"""One file of a table, in any format."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from ffmcli.tables.table import Batch
+
+
+class Part(Protocol):
+    names: list[str]  # empty for a file without rows
+    index: Sequence[str] = ()  # those that only name the rows
+    header: bool = True
+    delimiter: str | None = None
+    decimal: str = "."
+
+    def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        """The columns at these positions, under the caller's names."""
+        ...
