@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.table import Table
 
 LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
 TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
 
@@ -180,6 +180,8 @@ class Reader:
                 )
             if isinstance(found, MatrixSource) and (options.ignore or options.group):
                 raise OptionError("ignore= and group= are for tables and libffm text, not a matrix")
+            if isinstance(found, TextSource) and not (self.model or options.format):
+                found.doubter = self.listener
             return found
         for name in {"names", "per_field_ids"}.intersection(options.given):
             if getattr(options, name):

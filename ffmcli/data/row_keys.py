@@ -7,7 +7,7 @@ import numpy as np
 
 from ffmcli.core.arrays import I64, U64
 from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.rows import NO_QID, Rows, Source
+from ffmcli.core.rows import Rows, Source
 from ffmcli.data.fields import field_ids, field_words
 from ffmcli.native.idmap import scoped_ids
 
@@ -20,6 +20,8 @@ QID = "qid"
 class KeyReader(ABC):
     """Threads may share one."""
 
+    absent = ""  # the error, until a row has had the key
+
     @abstractmethod
     def keys(self, rows: Rows) -> U64:
         """Equal for rows with the same value."""
@@ -28,8 +30,9 @@ class KeyReader(ABC):
     def values(self, rows: Rows, chosen: I64) -> list[str]:
         """As the user wrote them."""
 
-    def finish(self) -> None:  # noqa: B027
-        """Called after the last row."""
+    def finish(self) -> None:
+        if self.absent:
+            raise DataError(self.absent)
 
 
 class ColumnKeys(KeyReader):
@@ -56,7 +59,7 @@ class FieldKeys(KeyReader):
         words = field_words([name], named, flag)
         if len(words) != 1:
             raise OptionError(f"{flag} takes one field, not {quoted(name)}")
-        self.field, self.found = field_ids(words, named)[0], False
+        self.field = field_ids(words, named)[0]
         self.absent = f"{flag}: no row of {source.name} has the field {quoted(name)}"
 
     def entries(self, rows: Rows) -> I64:
@@ -67,7 +70,7 @@ class FieldKeys(KeyReader):
     def keys(self, rows: Rows) -> U64:
         entries = self.entries(rows)
         if len(entries):
-            self.found = True
+            self.absent = ""
         values = rows.values[entries].view(np.uint32).astype(np.uint64)
         totals = np.cumsum(np.append(np.uint64(0), scoped_ids(rows.ids[entries], values)))
         return np.diff(totals[np.searchsorted(entries, rows.offsets)])
@@ -84,22 +87,19 @@ class FieldKeys(KeyReader):
             texts.append(" ".join(f"{id}" + f":{value:.9g}" * (value != 1) for id, value in pairs))
         return texts
 
-    def finish(self) -> None:
-        if not self.found:
-            raise DataError(self.absent)
-
 
 class QueryKeys(KeyReader):
-    def __init__(self, flag: str) -> None:
-        self.flag = flag
+    def __init__(self, source: Source, flag: str) -> None:
+        self.absent = f"{flag}: no row of {source.name} has a qid:N after its label"
 
     def keys(self, rows: Rows) -> U64:
-        qids = np.full(len(rows), NO_QID) if rows.qids is None else rows.qids
-        rows.reject(qids == NO_QID, lambda _: f"the row has no qid:, which {self.flag} needs")
-        return qids
+        if rows.queries is None:
+            return np.zeros(len(rows), np.uint64)
+        self.absent = ""
+        return rows.queries
 
     def values(self, rows: Rows, chosen: I64) -> list[str]:
-        return [str(qid) for qid in self.keys(rows)[chosen].tolist()]
+        return [str(query) for query in self.keys(rows)[chosen].tolist()]
 
 
 def key_reader(source: Source, name: str, flag: str, named: bool) -> KeyReader:
@@ -107,4 +107,6 @@ def key_reader(source: Source, name: str, flag: str, named: bool) -> KeyReader:
     if hasattr(source, "table"):
         table_source: Any = source
         return ColumnKeys(table_source, name, flag)
-    return QueryKeys(flag) if name == QID else FieldKeys(source, name, flag, named)
+    if name == QID and not named:
+        return QueryKeys(source, flag)
+    return FieldKeys(source, name, flag, named)

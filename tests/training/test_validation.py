@@ -161,9 +161,11 @@ def test_rows_without_a_time_train_and_bad_rows_shift_nothing():
 def test_groups_stay_together_in_tables_and_in_text():
     sites = np.array([line.split()[1] for line in LINES])
     named = [line.replace(" 0:", " site:") for line in LINES]
+    queries = [f"{line[0]} qid:{line.split(':')[1]} 7:1\n" for line in LINES]
     by_site = [
         held_out(csv("data.csv", CLICKS), group="site", valid_fraction=0.3, **TABLE),
         held_out(text("data", LINES), group="0", valid_fraction=0.3, ignore="0", threads=2),
+        held_out(text("queries", queries), group="qid", valid_fraction=0.3, model="fm"),
         held_out(text("named", named), group="site", valid_fraction=0.3, names=True),
     ]
     for held in by_site:
@@ -290,7 +292,7 @@ def test_ignoring_fields_equals_a_file_without_them(options):
         ("data", {"ignore": "7"}, "no row of data has the field '7'"),
         ("data", {"ignore": "site"}, "number of a field"),
         ("data", {"group": "7"}, "no row of data has the field '7'"),
-        ("data", {"group": "qid"}, "data:1: the row has no qid"),
+        ("data", {"group": "qid"}, "no row of data has a qid"),
         ("data", {"order_by": "1"}, "--valid-last takes"),
         ("data", {"valid_last": 0.1, "valid": "data"}, "either -p or --valid-last"),
         ("data", {"valid_last": 0.1, "valid_fraction": 0.1}, "not both"),
