@@ -74,7 +74,10 @@ def ratings(random: np.random.Generator) -> None:
     write_table("ratings.csv", ["user", "age", "film", "genre", "rating"], table)
     films: list[list[object]] = [[title, GENRES[genres[at]]] for at, title in enumerate(titles)]
     write_table("films.csv", ["film", "genre"], films)
-    write_table("viewers.csv", ["user", "age"], [[f"u{user:03}", ages[user]] for user in (0, 1)])
+    users: list[list[object]] = [[f"u{user:03}", age] for user, age in enumerate(ages)]
+    write_table("users.csv", ["user", "age"], users)
+    write_table("viewers.csv", ["user", "age"], users[:2])
+    write_table("events.csv", ["user", "film", "rating"], [row[::2] for row in table])
 
 
 if __name__ == "__main__":

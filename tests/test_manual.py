@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"[-+]?\d+\.\d+"
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "tables.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "tables.md", "joins.md", "validation.md"])
 def test_shell_examples_print_what_the_page_shows(samples, page):
     environment = os.environ | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
     script = "".join(manual_blocks(page, "sh"))
@@ -47,7 +47,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", ["commands", "formats", "models", "tables", "explaining"])
+@pytest.mark.parametrize(
+    "page", ["commands", "formats", "models", "tables", "explaining", "joins", "validation"]
+)
 def test_flags_exist(page):
     parameters = [each for name in NAMES for each in Commands().get_command(None, name).params]
     known = {flag for each in parameters for flag in (*each.opts, *each.secondary_opts)}

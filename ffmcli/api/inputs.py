@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, OptionError, import_extra
+from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.frames import checked_frame, collected, is_any_frame
 from ffmcli.core.model import Model
 from ffmcli.data.reader import Data, Frame, Lines
 from ffmcli.io.matrices import MatrixSource
@@ -25,18 +26,7 @@ def is_path(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return (
-        isinstance(data, Columns) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
-    )
-
-
-def collected(data: Any) -> Any:
-    """A lazy frame's rows: polars', Dask's, or those of an Arrow data set."""
-    if hasattr(type(data), "collect_schema") and hasattr(type(data), "collect"):
-        return data.collect()
-    if hasattr(type(data), "__dask_graph__"):
-        return data.compute()
-    return data.to_table() if hasattr(type(data), "to_table") else data
+    return isinstance(data, Columns) or is_any_frame(data)
 
 
 def as_data(
@@ -72,13 +62,7 @@ def as_data(
 
 
 def as_frame(table: Any, labels: Any, weights: Any, columns: tuple[str, str]) -> Frame:
-    if not (isinstance(table, list) or hasattr(table, "items")):
-        arrow = import_extra("pyarrow", "tables")
-        try:
-            table = arrow.table(table)
-            table.validate(full=True)  # Arrow's compiled code trusts its offsets
-        except (arrow.ArrowException, TypeError) as error:
-            raise DataError(f"cannot read the table: {error}") from None
+    table = checked_frame(table)
     rows = len(next(iter(table.values()), ()) if isinstance(table, Columns) else table)
     extra = {}
     for column, name, values in zip(columns, ("labels", "weights"), (labels, weights), strict=True):

@@ -20,7 +20,7 @@ from ffmcli.io.outputs import open_output
 @quiet_option
 def command(data: str, out: str, save_encoding: str | None, quiet: bool, options: Options) -> None:
     """Write a table as libffm text. OUT defaults to standard output."""
-    check_paths([data, options.encoding_from], [out, save_encoding])
+    check_paths([data, *options.input_paths], [out, save_encoding])
     console = Console(quiet, [out, save_encoding])
     encoding = convert(data, out, options, console)
     console.clear()

@@ -40,7 +40,7 @@ def shared_option(name: str) -> GroupedOption:
     shown = default not in (None, ()) and (spec.kind is not bool or default)
     details: dict[str, Any] = {"is_flag": True}
     if spec.kind is not bool:
-        kind = PATH if spec.metavar in ("FILE", "OLD", "PATH", "DIR") else spec.kind
+        kind = PATH if spec.metavar in ("FILE", "FILE[=KEY]", "OLD", "PATH", "DIR") else spec.kind
         details = {
             "type": click.Choice(list(spec.choices)) if spec.choices else kind,
             "multiple": spec.repeated,

@@ -1,10 +1,17 @@
 """ffm info"""
 
+from typing import Any
+
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, subcommand
-from ffmcli.core.errors import printable
+from ffmcli.core.errors import counted, printable
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model
+
+
+def format_join(join: dict[str, Any]) -> str:
+    rows = counted(join["rows"], "row")
+    return f"{', '.join(join['columns'])} by {', '.join(join['keys'])} ({rows})"
 
 
 @subcommand("info", (), "ffm info model", "ffm info --json model")
@@ -21,6 +28,8 @@ def command(model_path: str, as_json: bool) -> None:
     for name, value in facts.items():
         if isinstance(value, bool):
             value = "yes" if value else "no"
+        elif name == "joins":
+            value = "; ".join(map(format_join, value))
         elif isinstance(value, list):
             value = " ".join(map(str, value))
         elif isinstance(value, dict):

@@ -33,6 +33,7 @@ from ffmcli.training.request import asks_to_validate
     "ffm train --model fm --task regression ratings.ffm model",
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
     "ffm train clicks.csv model --label clicked --order-by time --auto-stop --refit",
+    "ffm train events.csv model --label rating --task regression --join users.csv",
     "zcat day*.gz | ffm train --init model - model",
     "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
 )

@@ -222,6 +222,11 @@ def connect(
             cleanup.callback(leave, client)
         if options.encoding_from:
             options = replace(options, encoding_from=os.path.abspath(options.encoding_from))
+        joins = (
+            replace(each, table=os.path.abspath(each.path)) if each.path else each
+            for each in options.join
+        )
+        options = replace(options, join=tuple(joins))
         try:
             watched = WatchedClient(client, listener)
             check_releases(watched)

@@ -11,6 +11,7 @@ from ffmcli.cluster.connection import connect, live_workers, shared_parts
 from ffmcli.cluster.mixing import ClusterSolver
 from ffmcli.cluster.pool import ShardPool
 from ffmcli.cluster.shard import Assignment, Shard
+from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
@@ -119,6 +120,9 @@ def train_on(
     for name, instead in REFUSED.items():
         if getattr(options, name):
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
+    encoding = Reader(options, listener, request.old).encoding
+    if options.join or (encoding and Encoding.from_json(encoding, "the model").joins):
+        raise OptionError("side tables do not work in training on a cluster: join them beforehand")
     if SOLVERS[options.optimizer] is not GradientSolver:
         raise OptionError(
             f"--optimizer {options.optimizer} does not work on a cluster, which mixes only "

@@ -5,17 +5,18 @@ import json
 import math
 import re
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from ffmcli.core.errors import ModelError
+from ffmcli.core.joins import StoredJoin
 from ffmcli.core.tasks import TASKS, Task
 
 VERSION = 2  # the newest; an encoding is written as the lowest that holds it
 BOTH = "categorical+binned"  # for whole numbers, which may be ids or quantities
 VALUE_KINDS = ("categorical", "multi", "time", BOTH)  # those with a feature for each value
 KINDS = (*VALUE_KINDS, "binned", "numeric", "raw-numeric")
-SINCE_VERSION_2 = ("quote", "escape", "local_hours")
+SINCE_VERSION_2 = ("quote", "escape", "local_hours", "joins")
 
 
 @dataclass
@@ -89,10 +90,11 @@ class Encoding:
     quote: str | None = None  # as --quote and --escape gave them
     escape: str | None = None
     local_hours: bool = False  # see `reads_parquet_in_utc`
+    joins: list[StoredJoin] = field(default_factory=list)
 
     @property
     def version(self) -> int:
-        has_new_key = any(getattr(self, key) not in (None, False) for key in SINCE_VERSION_2)
+        has_new_key = any(getattr(self, key) not in (None, False, []) for key in SINCE_VERSION_2)
         return 2 if has_new_key or any(column.kind == BOTH for column in self.columns) else 1
 
     @property
@@ -137,9 +139,11 @@ class Encoding:
         ]
         content = {"encoding_version": self.version, **vars(self)}
         for key in SINCE_VERSION_2:
-            if content[key] in (None, False):
+            if content[key] in (None, False, []):
                 del content[key]
         content |= {"columns": columns, "task": self.task.name}
+        if self.joins:
+            content["joins"] = [*map(asdict, self.joins)]
         return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
     @classmethod
@@ -149,6 +153,7 @@ class Encoding:
             if content.pop("encoding_version") > VERSION:
                 raise ModelError(f"{source} has an encoding from a newer release: upgrade ffmcli")
             columns = [Column(**column) for column in content["columns"]]
+            content["joins"] = [*map(StoredJoin.from_json, content.get("joins", ()))]
             encoding = cls(**content | {"columns": columns, "task": TASKS[content["task"]]})
             for column in encoding.columns:
                 column.check()

@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,9 +23,12 @@ class Spec:
     exclusive: bool = False  # of `low`
     repeated: bool = False
     negatable: bool = False
+    parse: Callable[[Any], Any] | None = None  # for a value that is neither a number nor text
 
     def checked(self, name: str, value: Any) -> Any:
         """Return the value as a plain Python one, or say what the option takes."""
+        if self.parse:
+            return self.parse(value)
         if self.repeated:
             values = value if isinstance(value, list | tuple) else [value]
             return tuple(self.checked_one(name, each) for each in values)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ffmcli.core.errors import OptionError
+from ffmcli.core.joins import JoinRequest, join_requests
 from ffmcli.core.memory import Budget
 from ffmcli.core.metrics import METRICS, Metric
 from ffmcli.core.model_kinds import FFM, MODEL_KINDS, ModelKind
@@ -114,6 +115,12 @@ class TableFormat(RowOptions):
     date_order: str | None = option(
         None, str, TABLES, "For dates such as 01/02/2024.", choices=("dmy", "mdy")
     )
+    join: tuple[JoinRequest, ...] = option(
+        (), str, TABLES,
+        "Add a side table's columns, by the column that it shares or by KEY. The model keeps "
+        "them; later, this adds or updates rows. Repeatable.",
+        repeated=True, metavar="FILE[=KEY]", parse=join_requests,
+    )  # fmt: skip
     label: str | None = option(None, str, TABLES, "The column to predict.", metavar="COLUMN")
     weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
 
@@ -284,7 +291,7 @@ class Options(ColumnOptions, Schedule, ModelOptions):
 
     @property
     def input_paths(self) -> list[str | None]:
-        return [self.weights, self.encoding_from]
+        return [self.weights, self.encoding_from, *(each.path for each in self.join)]
 
 
 # In the order of the help pages: by group, and there with the commonest first.
@@ -319,4 +326,4 @@ TABLE_FORM = (
     "format", "encoding_from", "delimiter", "decimal", "header", "column_names", "charset",
     "date_order", "quote", "escape",
 )  # fmt: skip
-SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(RESOURCES))
+SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, "join", *in_groups(RESOURCES))

@@ -40,9 +40,8 @@ class SortedSums:
         rows = rows[np.argsort(self.key_of(rows))]
         keys = self.key_of(rows)
         starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        result = np.add.reduceat(rows, starts)
-        result[:, : self.keys] = rows[starts, : self.keys]
-        return result
+        sums = np.add.reduceat(rows[:, self.keys :], starts)
+        return np.hstack([rows[starts, : self.keys], sums])
 
     def __iadd__(self, parts: Iterable[F64]) -> "SortedSums":
         for rows in parts:

@@ -24,6 +24,7 @@ from ffmcli.model_io.model_file import load_model
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.encoder import Encoder, TableSource
+    from ffmcli.tables.joins import Join
     from ffmcli.tables.profile import Profile
     from ffmcli.tables.roles import Roles
     from ffmcli.tables.table import Table
@@ -91,6 +92,7 @@ class Reader:
         self.options, self.listener, self.model = options, listener, model
         self.encoding = model.encoding if model else encoding
         self.table_counts: RareCounts | None = None  # once an encoding has been fitted
+        self.joins: list[Join] | None = None  # planned with the first table, and kept for the next
         if options.encoding_from and not encoding:
             given = load_encoding(options.encoding_from)
             if self.encoding not in (None, given):
@@ -101,6 +103,12 @@ class Reader:
         self.table_options = [
             name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
         ]
+
+    @property
+    def side_bytes(self) -> int:
+        """What side tables keep in memory after reading: their rows, and the encoding twice."""
+        rows = sum(join.loaded.nbytes for join in self.joins or () if join.loaded)
+        return rows + 2 * len(self.encoding or b"") if rows else 0
 
     def is_table(self, parts: Parts) -> bool:
         """By --format, else the suffix, else whether the options or the model expect one."""
@@ -119,6 +127,26 @@ class Reader:
             return bool(self.table_options) or not re.match(TEXT_START, file.read(1 << 16))
 
     def locate(
+        self, data: "Data | Table", some_columns: bool = False, eager: bool = False
+    ) -> "Table | Source":
+        """A table comes with its side tables. What has been located already is left as it is."""
+        found = self.locate_alone(data, some_columns, eager)
+        if not isinstance(found, Source):
+            return found if found is data else self.joined(found)
+        if self.options.join:
+            raise OptionError(f"--join is for tables, and {found.name} is not one")
+        return found
+
+    def joined(self, table: "Table") -> "Table":
+        from ffmcli.tables.joined import JoinedTable
+        from ffmcli.tables.joins import plan_joins
+
+        if self.joins is None:
+            known = encoder_of(self.encoding).encoding if self.encoding else None
+            self.joins = plan_joins(table, known, self.options, self.listener)
+        return JoinedTable(table, self.joins) if self.joins else table
+
+    def locate_alone(
         self, data: "Data | Table", some_columns: bool = False, eager: bool = False
     ) -> "Table | Source":
         """A table with only some of the model's columns must name them in a header."""
@@ -150,10 +178,12 @@ class Reader:
 
     def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
         from ffmcli.tables.encoder import TableSource
+        from ffmcli.tables.joined import JoinedSource, JoinedTable
 
         if not self.encoding:
             raise no_encoding(table.name)
-        return TableSource(table, encoder_of(self.encoding), self.options, self.listener, fields)
+        kind = JoinedSource if isinstance(table, JoinedTable) else TableSource
+        return kind(table, encoder_of(self.encoding), self.options, self.listener, fields)
 
     def open(self, data: "Data | Table", eager: bool = False) -> Source:
         """An eager source hands on each line of a pipe as it comes."""
@@ -186,7 +216,16 @@ class Reader:
         for name in {"names", "per_field_ids"}.intersection(options.given):
             if getattr(options, name):
                 raise OptionError(f"{flag(name)} is for libffm text, and {found.name} is a table")
-        if not options.encoding_from:
+        from ffmcli.tables.joined import JoinedTable
+
+        joined = found if isinstance(found, JoinedTable) else None
+        if joined:
+            joined.must_match = True
+            if self.model and not options.columns:
+                options = options.updated(columns=joined.new_columns)
+        if options.encoding_from and self.encoding and joined:
+            self.encoding = joined.stored_in(encoder_of(self.encoding).encoding).to_json()
+        elif not options.encoding_from:
             from ffmcli.tables.fitting import fit_encoding
             from ffmcli.tables.profile import take_profile
 
@@ -201,7 +240,7 @@ class Reader:
             encoding, self.table_counts = fit_encoding(
                 found, profile, options, self.listener, self.model
             )
-            self.encoding = encoding.to_json()
+            self.encoding = (joined.stored_in(encoding) if joined else encoding).to_json()
         return self.encoded(found)
 
 

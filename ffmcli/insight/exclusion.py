@@ -126,7 +126,7 @@ class Exclusions:
     def __init__(
         self, path: str, sides: Sequence[Side], reader: Reader, memory: MemoryAccount
     ) -> None:
-        found = reader.locate(path, some_columns=True)
+        found = reader.locate_alone(path, some_columns=True)
         if isinstance(found, Source) != (sides[0].columns is None):
             raise DataError("--exclude must be a table if --for is one, and libffm text if not")
         # The sides' signatures depend on the fields in the whole file, so spool the file's first.

@@ -11,6 +11,7 @@ from ffmcli.core.arrays import Array
 from ffmcli.core.memory import Budget
 from ffmcli.core.model import Model
 from ffmcli.core.temporary import temporary_space
+from ffmcli.data.reader import encoder_of
 from ffmcli.io.table_budget import encoding_bytes, library_bytes
 
 WORKING_BYTES = 16 << 20  # for one block of rows, or one batch of pairs
@@ -50,6 +51,8 @@ class MemoryAccount:
         """The reader's batches may take a quarter of what its libraries leave."""
         libraries = max(library_bytes() - self.budget.reserve, 0)
         self.hold(libraries + encoding_bytes(encoding), "reading a table")
+        joins = encoder_of(encoding).encoding.joins if encoding else []
+        self.hold(sum(join.indexed_bytes for join in joins), "the model's side tables")
         self.held += (self.room + WORKING_BYTES) // 4
 
 

@@ -131,7 +131,8 @@ class MatrixSource(Source):
             raise DataError("this model knows its features by name, so it cannot read a matrix")
         if model and fields is None and model.vocabulary.has_fields:
             self.vocabulary = model.vocabulary
-            if self.vocabulary.per_field_ids or not self.vocabulary.counts.any():
+            by_field = self.vocabulary.per_field_ids or model.settings.ignored_fields
+            if by_field or not self.vocabulary.counts.any():
                 raise DataError("this model does not say which field a column is in; pass fields=")
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:

@@ -32,4 +32,13 @@ def facts_of(model: Model) -> dict[str, Any]:
         encoding = encoding_of(model)
         facts["label"] = encoding.label
         facts["columns"] = {column.name: column.kind for column in encoding.columns}
+        if encoding.joins:
+            facts["joins"] = [
+                {
+                    "keys": [column.name for column in join.keys],
+                    "columns": [column.name for column in join.columns],
+                    "rows": join.rows,
+                }
+                for join in encoding.joins
+            ]
     return facts

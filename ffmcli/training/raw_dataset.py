@@ -235,6 +235,8 @@ class RawDataset:
             raise DataError(
                 "--refit trains on the rows of -p too, so they must have the training data's form"
             )
+        for part in filter(None, [train, validation]):
+            part.library_bytes += reader.side_bytes
         split = splitter.holdout() if request.holds_out else None
         return cls(train, validation, reader.encoding, reader.table_counts, splitter, split, tables)
 

@@ -1,0 +1,197 @@
+"""Decides what each side table is joined by, and what its columns are called."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.events import Listener
+from ffmcli.core.joins import StoredJoin
+from ffmcli.core.options import TableFormat
+from ffmcli.io.table_budget import TableBudget
+from ffmcli.tables.names import PANDAS_INDEX, Names, listed
+from ffmcli.tables.side_files import SideFile
+from ffmcli.tables.side_rows import SideRows, stored_rows
+from ffmcli.tables.table import Table
+
+# A stored cell is text in Arrow, in Python and in JSON, which is then encoded and parsed again.
+STORING_COPIES, WIDE_STORING_COPIES = 5, 14
+
+
+@dataclass(eq=False)
+class Join:
+    """Rows from the model, from a file, or from both. `keys` and `columns` map names in the
+    joined table to those in the side table."""
+
+    keys: dict[str, str]
+    columns: dict[str, str]
+    stored: StoredJoin | None = None
+    file: SideFile | None = None
+    separators: Mapping[str, str] = field(default_factory=dict)  # of multi-valued columns
+    loaded: SideRows | None = None
+
+    @classmethod
+    def of(cls, stored: StoredJoin, encoding: Encoding) -> "Join":
+        keys, columns = ({c.name: c.source for c in each} for each in (stored.keys, stored.columns))
+        return cls(keys, columns, stored, None, separators_of(encoding))
+
+    @property
+    def name(self) -> str:
+        own = f"the model's table of {listed(self.keys)}"
+        return own if not self.file else self.file.name + f" or {own}" * bool(self.stored)
+
+    def claim(self, budget: TableBudget, size: int, purpose: str = "rows") -> None:
+        what, advice = f"joining {self.name}", "--ignore some of its columns" * bool(self.file)
+        budget.claim(f"{purpose} of join {id(self)}", size, what, advice)
+
+    def rows(self, wanted: Collection[str], budget: TableBudget) -> SideRows:
+        """Only columns that are wanted take memory."""
+        if self.loaded is None or not self.loaded.columns.keys() >= set(wanted):
+            names = {*wanted, *(self.loaded.columns if self.loaded else ())}
+            self.loaded = None
+            self.loaded = self.load(names, budget)
+        self.claim(budget, self.loaded.nbytes)
+        return self.loaded
+
+    def load(self, names: set[str], budget: TableBudget) -> SideRows:
+        old = None
+        if self.stored:
+            self.claim(budget, self.stored.indexed_bytes)
+            old = stored_rows(self.stored)
+            if not self.file:
+                return old
+            names |= old.columns.keys()
+        assert self.file
+        columns = {name: source for name, source in self.columns.items() if name in names}
+        taken, copies = (2 * old.nbytes, 2) if old else (0, 1)
+        new = self.file.read(
+            [*self.keys.values()], columns, lambda size: self.claim(budget, taken + copies * size)
+        )
+        return old.updated(new, self.separators) if old else new
+
+    def to_store(
+        self, needed: Collection[str], encoding: Encoding, budget: TableBudget
+    ) -> StoredJoin | None:
+        columns = {name: source for name, source in self.columns.items() if name in needed}
+        if not (self.file and columns):
+            return self.stored
+        rows = self.rows(columns, budget)
+        size, is_ascii = rows.text_size(columns)
+        self.claim(budget, size * (STORING_COPIES if is_ascii else WIDE_STORING_COPIES), "text")
+        return rows.stored(self.keys, columns, separators_of(encoding))
+
+
+def separators_of(encoding: Encoding) -> dict[str, str]:
+    return {column.name: column.separator for column in encoding.columns}
+
+
+def own_name(names: Names, name: str) -> str | None:
+    position = names.find(name)
+    return None if position is None else names.names[position]
+
+
+def key_pairs(key: str, names: Names, side: Names) -> list[tuple[str, str]]:
+    """KEY, or KEY:SIDE_KEY where the side table calls it otherwise; several have commas."""
+    items = [key] if names.find(key) is not None else key.split(",")
+    parts = (
+        (item, "", "") if names.find(item) is not None else item.partition(":") for item in items
+    )
+    return [(ours, side_column(side, theirs or ours)) for ours, _, theirs in parts]
+
+
+def side_column(side: Names, name: str) -> str:
+    if side.find(name) is None and not name.strip().isdecimal():
+        raise DataError(
+            f"--join: {side.source} has no column {quoted(name)}; it has {listed(side.names)}. "
+            "If it calls the key otherwise, or has no header, give its column's name or number "
+            "too: FILE=KEY:COLUMN"
+        )
+    return side.one(name, "--join")
+
+
+def find_keys(file: SideFile, names: Names, label: str | None) -> dict[str, str]:
+    if file.key:
+        pairs = key_pairs(file.key, names, file.names)
+        return {names.one(ours, "--join"): theirs for ours, theirs in pairs}
+    candidates = (name for name in file.names.names if name and not PANDAS_INDEX.fullmatch(name))
+    shared = {ours: name for name in candidates if (ours := own_name(names, name))}
+    shared.pop(own_name(names, label or "") or "", None)
+    if len(shared) == 1:
+        return shared
+    if shared:
+        raise OptionError(
+            f"--join: {file.name} and {names.source} share the columns {listed(shared)}; name the "
+            "key with FILE=KEY, or several with FILE=KEY,KEY"
+        )
+    raise DataError(
+        f"--join: {file.name} has {listed(file.names.names)}, and {names.source} has none of "
+        f"those but {listed(names.names)}; name the key in both with FILE=KEY:COLUMN"
+    )
+
+
+def add_columns(join: Join, file: SideFile, taken: Names) -> None:
+    """A name that is taken, or is only a number, gets the key's in front: plane.year."""
+    used, prefix = {*join.keys.values(), *join.columns.values()}, next(iter(join.keys))
+    for source in file.names.names:
+        if source in used or source in file.names.index or not source:
+            continue
+        is_free = taken.find(source) is None and not source.isdecimal()
+        name = source if is_free else f"{prefix}.{source}"
+        if taken.find(name) is not None:
+            raise DataError(
+                f"--join: {file.name} has the column {quoted(source)}, and both that name and "
+                f"{quoted(name)} are taken; rename it"
+            )
+        join.columns[name] = source
+
+
+def update(join: Join, file: SideFile, names: Names) -> bool:
+    """Give the file to one of the model's joins, if it has that one's key and columns."""
+    keys = {
+        name: own_name(file.names, s) or own_name(file.names, name) for name, s in join.keys.items()
+    }
+    if file.key:
+        known = Names([*join.keys], "")
+        pairs = key_pairs(file.key, known, file.names)
+        given = {own_name(known, own_name(names, ours) or ours): theirs for ours, theirs in pairs}
+        keys = {name: given.get(name) if len(given) == len(keys) else None for name in keys}
+    columns = {name: own_name(file.names, source) for name, source in join.columns.items()}
+    if None in keys.values() or not any(columns.values()):
+        return False
+    if lacking := [join.columns[name] for name, own in columns.items() if own is None]:
+        raise DataError(
+            f"--join: {file.name} lacks {listed(lacking)}; its rows replace the model's whole, so "
+            f"it needs {listed(join.columns.values())}"
+        )
+    if join.file:
+        raise OptionError(
+            f"--join: {join.file.name} and {file.name} both have rows for the model's "
+            f"{listed(join.columns)}; put them in one file or folder, or name each one's key"
+        )
+    join.file = file
+    join.keys, join.columns = ({n: s or "" for n, s in each.items()} for each in (keys, columns))
+    return True
+
+
+def plan_joins(
+    main: Table, encoding: Encoding | None, options: TableFormat, listener: Listener
+) -> list[Join]:
+    """The model's, and those of --join. One may be by a column of an earlier one."""
+    names, label = main.names, options.label or (encoding.label if encoding else None)
+    decimal = options.decimal or (encoding.decimal if encoding else ".")
+    joins = [Join.of(stored, encoding) for stored in encoding.joins] if encoding else []
+
+    def so_far(also: Sequence[str] = ()) -> Names:
+        added = dict.fromkeys([*also, *(name for join in joins for name in join.columns)])
+        return Names([*names.names, *(n for n in added if names.find(n) is None)], names.source)
+
+    for request in options.join:
+        file = SideFile(request, options, listener, main.budget, decimal)
+        own = [join for join in joins if join.stored and update(join, file, names)]
+        # New rows may come without the label, and a side column must not then pass for it.
+        reserved = encoding.table_columns if encoding and own else []
+        if not own:
+            joins += (own := [Join(find_keys(file, so_far(), label), {}, None, file)])
+        for join in own:
+            add_columns(join, file, so_far(reserved))
+    return joins
