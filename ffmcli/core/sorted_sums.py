@@ -66,9 +66,12 @@ class SortedSums:
 
     def __iter__(self) -> Iterator[F64]:
         """Rows with distinct keys, from low to high, some at a time."""
+        if not self.runs:
+            yield from filter(len, [self.merged(self.pending)])
+            return
         if self.pending:
             self.write_run()
-        marks = np.sort(np.concatenate([[], *(index for _, _, index in self.runs)]))
+        marks = np.sort(np.concatenate([index for _, _, index in self.runs]))
         step = self.run_rows // MARK_ROWS
         for low, high in pairwise([-np.inf, *marks[step::step], np.inf]):
             if len(rows := self.merged([self.read(run, low, high) for run in self.runs])):

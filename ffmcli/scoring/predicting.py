@@ -157,8 +157,8 @@ class Scoring:
             scored = score_rows(self.model, rows, self.validator)
             if self.limits:
                 scored.scores.clip(*self.limits, out=scored.scores)
-            text = to_text(scored.scores) if to_text else b""
-            return Scored(rows, scored.block, scored.scores, text, groups, keys, original)
+            scored = replace(scored, groups=groups, segment_keys=keys, original=original)
+            return replace(scored, text=to_text(scored.scores)) if to_text else scored
 
         options, segments, group_reader = self.options, self.totals.segments, None
         if options.group and self.validator.needs_labels:

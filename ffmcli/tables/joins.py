@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.events import Listener
@@ -50,6 +52,7 @@ class Join:
             names = {*wanted, *(self.loaded.columns if self.loaded else ())}
             self.loaded = None
             self.loaded = self.load(names, budget)
+            pa.default_memory_pool().release_unused()
         self.claim(budget, self.loaded.nbytes)
         return self.loaded
 
@@ -78,7 +81,9 @@ class Join:
         rows = self.rows(columns, budget)
         size, is_ascii = rows.text_size(columns)
         self.claim(budget, size * (STORING_COPIES if is_ascii else WIDE_STORING_COPIES), "text")
-        return rows.stored(self.keys, columns, separators_of(encoding))
+        stored = rows.stored(self.keys, columns, separators_of(encoding))
+        pa.default_memory_pool().release_unused()  # the JSON is made in Python's memory
+        return stored
 
 
 def separators_of(encoding: Encoding) -> dict[str, str]:

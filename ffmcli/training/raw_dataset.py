@@ -251,6 +251,8 @@ class RawDataset:
             assert data
             classes = self.train.classes
             self.close()
+            encoder_of.cache_clear()
+            data.budget.claim("first encoding", len(self.encoding or b""), "--refit")
             raw = RawDataset.read(data, valid, request, listener, classes, also_fitted=valid)
         if raw.valid:
             raw.train.absorb(raw.valid)

@@ -129,7 +129,7 @@ class Search:
                     seed=self.options.seed % 2**32, n_startup_trials=RANDOM_TRIALS
                 )
                 self.search(optuna.create_study(sampler=sampler), trials or math.inf)
-            if self.options.refit and (best := self.best):
+            if self.options.refit and (best := self.winner):
                 # The winner stays in memory meanwhile, for Ctrl-C to save.
                 request, taken = replace(request, options=best.options), best.model.resident_bytes
                 self.refitted = refit(raw, request, best.options.epochs, self.listener, taken)

@@ -52,7 +52,7 @@ def test_info_finds_one_flipped_bit(click_model):
         (lambda model: model[:50], "truncated"),
         (lambda model: model + b"x", "extra bytes"),
         (lambda model: b"", "empty"),
-        (lambda model: model.replace(b'version\\": 1', b'version\\": 2'), "newer release"),
+        (lambda model: model.replace(b'version\\": 1', b'version\\": 9'), "newer release"),
         (lambda model: model.replace(b'factors\\": 4', b'factors\\": 9'), "damaged"),
         (lambda model: safetensors.numpy.save({"a": np.ones(3)}), "another program"),
         (lambda model: b"\x89PNG\r\n\x1a\n" + bytes(99), "not a model"),

@@ -63,7 +63,7 @@ def test_joining_gives_the_model_of_the_merged_table(options):
     sides = ["users.parquet", csv("films.txt.gz", FILMS, sep=";")]
     events = csv("events.data", EVENTS, sep="\t", header=False)
     train(events, "model", column_names="user,film,rating", join=sides, **options)
-    expected = train(merged(), **options).predict(merged())
+    expected = train(merged(), **options | {"max_memory": None}).predict(merged())
     for side in sides:
         Path(side).unlink()
     model = ffmcli.load("model")
