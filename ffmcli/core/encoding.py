@@ -37,6 +37,7 @@ class Column:
     scale: float = 1.0
     edges: list[float] = field(default_factory=list)  # the bins that go beside the values
     bin_ids: list[int] = field(default_factory=list)
+    shares: list[float] = field(default_factory=list)  # the values of those two entries
 
     @property
     def time_parts(self) -> set[str]:
@@ -63,6 +64,7 @@ class Column:
             and (self.numbers or self.kind not in (*count, BOTH))
             and len(self.bin_ids) == len(self.edges) + (self.kind == BOTH)
             and set(map(type, self.edges)) <= {int, float}
+            and [0 < share <= 1 for share in self.shares] == [True, True] * (self.kind == BOTH)
             and set(map(type, self.values)) <= ({int, float} if self.numbers else {str})
             and len(self.ids) == count.get(self.kind, len(self.values))
             and set(map(type, ids)) == {int}

@@ -32,6 +32,7 @@ from ffmcli.tables.names import Names
 from ffmcli.tables.table import Batch, Table
 
 LARGEST = float(np.finfo(np.float32).max)
+TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
 
 
@@ -124,11 +125,14 @@ class ColumnEncoder:
         return Entries(ids, np.clip(values, -LARGEST, LARGEST))
 
     def with_bins(self, found: Entries, values: F64, missing: Mask) -> Entries:
-        """A number's bin, and then its own feature if it has one."""
+        """A number's bin, and then its own feature. An empty cell has one feature."""
         bins = np.searchsorted(np.array(self.column.edges, np.float64), values, "right")
-        ids = np.column_stack([np.array(self.column.bin_ids, np.uint64)[bins], found.ids])
-        present = np.column_stack([~missing, missing | (found.ids != self.other)])
-        return Entries(ids[present], None, np.nonzero(present)[0])
+        ids = np.column_stack([np.array(self.column.bin_ids, np.uint64)[bins], found.ids]).ravel()
+        shares = np.tile(np.array(self.column.shares, np.float64), len(bins))
+        shares[1::2][missing] = 1
+        present = np.ones(len(ids), bool)
+        present[::2] = ~missing
+        return Entries(ids[present], shares[present], np.flatnonzero(present) >> 1, found.unknown)
 
     def encode_times(self, batch: Batch, rows: Rows, order: str | None) -> Entries:
         name = self.column.name
@@ -158,15 +162,19 @@ def interleave(
                 values[at :: len(columns)] = column.values
         offsets = np.arange(size + 1) * len(columns)
         return offsets, ids, np.tile(np.array(fields, np.uint64), size), values
-    row_of = np.concatenate([np.arange(size) if c.rows is None else c.rows for c in columns])
-    order = np.argsort(row_of, kind="stable")
-    each_value = [np.ones(len(c.ids)) if c.values is None else c.values for c in columns]
-    return (
-        np.append(0, np.cumsum(np.bincount(row_of, minlength=size))),
-        np.concatenate([column.ids for column in columns])[order],
-        np.repeat(np.array(fields, np.uint64), [len(c.ids) for c in columns])[order],
-        np.concatenate(each_value)[order].astype(np.float32),
-    )
+    counts = [1 if c.rows is None else np.bincount(c.rows, minlength=size) for c in columns]
+    offsets = np.append(0, np.cumsum(sum(counts)))
+    ids, each_field = np.empty(offsets[-1], np.uint64), np.empty(offsets[-1], np.uint64)
+    values, free = np.ones(len(ids), np.float32), offsets[:-1]  # each row's next place
+    for column, field, count in zip(columns, fields, counts, strict=True):
+        places = free
+        if column.rows is not None:
+            places = (free + count - np.cumsum(count))[column.rows] + np.arange(len(column.rows))
+        ids[places], each_field[places] = column.ids, field
+        if column.values is not None:
+            values[places] = column.values
+        free = free + count
+    return offsets, ids, each_field, values
 
 
 class Encoder:
@@ -250,9 +258,9 @@ class TableSource:
         separators = {column.name: column.separator for column in columns if column.separator}
         budget = self.table.budget
         time_columns = sum(column.kind == "time" for column in columns)
-        time_columns += sum(bool(column.bin_ids) for column in columns) // 4  # a second entry
+        more = TIME_ENTRIES * time_columns + sum(bool(column.bin_ids) for column in columns)
         for batch in self.table.batches(wanted):
-            for piece in batch.pieces(budget, budget.jobs, separators, time_columns):
+            for piece in batch.pieces(budget, budget.jobs, separators, more):
                 yield partial(self.encode, piece, orders)
 
     def encode(self, batch: Batch, orders: Sequence[str | None]) -> TableRows:
@@ -273,7 +281,8 @@ class TableSource:
         with self.counting:
             for field, column in zip(self.fields, columns, strict=True):
                 self.unknown[field] += column.unknown
-                self.entries[field] += len(column.ids)
+                has_bins = self.encoder.encoding.columns[field].bin_ids
+                self.entries[field] += batch.size if has_bins else len(column.ids)
         offsets, ids, fields, values = interleave(columns, self.fields, batch.size)
         return replace(
             rows, offsets=offsets, ids=ids, fields=fields, values=values, labels=targets,

@@ -27,6 +27,9 @@ from ffmcli.tables.table import Table
 from ffmcli.tables.value_counts import ValueCounter, count_keys
 
 MOST_BINS = 32
+# The values of a number's bin and of its own feature. At 1 each, a quantity overfits by its many
+# values, above all where a label is only a class; and below these, ids are learned too slowly.
+CLASS_SHARES, NUMBER_SHARES = (0.7, 0.45), (0.6, 0.8)
 
 
 def bin_edges(values: F64, counts: I64) -> list[float]:
@@ -50,7 +53,7 @@ def bin_edges(values: F64, counts: I64) -> list[float]:
     return edges
 
 
-def new_column(profile: ColumnProfile, min_count: int, new_ids: Iterator[int]) -> Column:
+def new_column(profile: ColumnProfile, options: ColumnOptions, new_ids: Iterator[int]) -> Column:
     """The kind, and all that does not change when training continues."""
     name, role = profile.name, profile.role
     if profile.reads != "number":
@@ -70,9 +73,10 @@ def new_column(profile: ColumnProfile, min_count: int, new_ids: Iterator[int]) -
         if not math.isfinite(mean + scale):
             raise DataError(f"column {quoted(name)} has values too large for --numeric")
     ids = list(itertools.islice(new_ids, len(edges) + 1))
-    may_be_ids = profile.numbers.whole and profile.numbers.common(min_count)
+    may_be_ids = profile.numbers.whole and profile.numbers.common(options.table_min_count)
     if not role.kind and may_be_ids and len(values) > len(ids):
-        return Column(name, BOTH, True, edges=edges, bin_ids=ids)
+        shares = CLASS_SHARES if options.task.is_classification else NUMBER_SHARES
+        return Column(name, BOTH, True, edges=edges, bin_ids=ids, shares=[*shares])
     return Column(name, kind, True, bool(role.kind), edges, ids, mean=mean, scale=scale)
 
 
@@ -144,8 +148,7 @@ def add_values(
         # Sorted, as numbers are already, so that ids do not depend on the order of the rows.
         common = (values if column.numbers else values.sort()).to_pylist()
         column = replace(column, other_share=round(rare / max(int(counts.sum()), 1), 4))
-    # A rare number has its bin, so it needs no pool.
-    column.grow(common, bool(missing), bool(rare) and not column.bin_ids, ids)
+    column.grow(common, bool(missing), bool(rare), ids)
     return column, counts
 
 
@@ -200,7 +203,7 @@ def fit_encoding(
         if seen.reads == "number" and not (seen.has_values or seen.role.kind):
             listener.note(f"column {name}: empty, left out")  # as after a separator that ends lines
             continue
-        column = known.get(name) or new_column(seen, options.table_min_count, new_ids)
+        column = known.get(name) or new_column(seen, options, new_ids)
         if column.kind == "time":
             column = replace(column, date_order=date_order(column, seen, options.date_order))
         column, counts = add_values(column, seen, options.table_min_count, new_ids, counter)

@@ -15,8 +15,6 @@ from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
 from ffmcli.tables.cells import LIST_SEPARATOR, Cells, as_cells, buffers, to_numpy
 from ffmcli.tables.names import Names
 
-TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
-
 
 @dataclass(frozen=True)
 class Batch:
@@ -57,9 +55,9 @@ class Batch:
             why_ragged=lambda row, why=self.why_ragged: why(start + row),  # type: ignore[misc]
         )
 
-    def row_bytes(self, separators: Mapping[str, str], times: int) -> I64:
+    def row_bytes(self, separators: Mapping[str, str], more: int) -> I64:
         """The memory that a job takes for each row."""
-        sizes = np.full(self.size, ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times))
+        sizes = np.full(self.size, ENTRY_BYTES * (len(self.columns) + more))
         for name, array in self.columns.items():
             if pa.types.is_primitive(array.type):
                 continue
@@ -74,18 +72,18 @@ class Batch:
         return sizes
 
     def pieces(
-        self, budget: TableBudget, jobs: int, separators: Mapping[str, str], times: int = 0
+        self, budget: TableBudget, jobs: int, separators: Mapping[str, str], more: int = 0
     ) -> Iterator["Batch"]:
-        """Cut it so that `jobs` pieces fit at once. `times` is the number of time columns."""
+        """Cut it so that `jobs` pieces fit at once. A row has `more` entries than columns."""
         size = budget.batches // jobs
-        most = self.size * ENTRY_BYTES * (len(self.columns) + TIME_ENTRIES * times) + sum(
+        most = self.size * ENTRY_BYTES * (len(self.columns) + more) + sum(
             array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
             for name, array in self.columns.items()
         )
         if most <= size or not self.size:
             yield self
             return
-        sizes = self.row_bytes(separators, times)
+        sizes = self.row_bytes(separators, more)
         ends, start = np.cumsum(sizes), 0
         if sizes.max() > size:
             excess = (int(sizes.max()) - size) * jobs

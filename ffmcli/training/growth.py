@@ -112,8 +112,6 @@ def as_read_by(
                 features[added] = ABSENT
                 continue
             features[added] = next(iter(known[indices([before.columns[at].other])]), UNKNOWN)
-            if column.bin_ids:  # a number without a feature had only its bin
-                features[np.intersect1d(added, indices([*column.ids]))] = ABSENT
             if column.kind == "time":
                 parts = before.columns[at].time_parts
                 pairs = zip(column.ids, column.values, strict=True)
