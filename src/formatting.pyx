@@ -105,6 +105,11 @@ cdef inline char* format_label(char* at, double label) noexcept nogil:
 cdef inline char* format_value(char* at, float value) noexcept nogil:
     if value == 1:
         return format_whole(at, 1, c" ")
+    cdef double hundredths = <int>(value * 100 + 0.5) / 100.0 if 0 < value < 1 else 0
+    if hundredths and <float>hundredths == value:  # as a number's bin has, in each row
+        at = format_number(at, hundredths, 6)
+        at[0] = c" "
+        return at + 1
     cdef int length = snprintf(at, ROOM, "%.6g ", <double>value)
     if <float>strtod(at, NULL) != value:  # 9.9 stays 9.9; nine digits restore any float
         length = snprintf(at, ROOM, "%.9g ", <double>value)

@@ -78,6 +78,15 @@ cdef class Splitter:
     cdef uint8_t* out
     cdef int64_t* offsets  # of the current row's cells
 
+    cdef size_t count_stops(self, Text at) noexcept:
+        cdef size_t count = 0
+        cdef Text end = self.end
+        with nogil:
+            while at < end:
+                count += self.stops[at[0]]
+                at += 1
+        return count
+
     cdef inline Text after_line_end(self, Text at) noexcept nogil:
         return at + 1 + (at[0] == c"\r" and at + 1 < self.end and at[1] == c"\n")
 
@@ -261,19 +270,11 @@ def split_rows(
         raise ValueError("the text must end in a line end, and there must be 1 to 8 styles")
     if not delimiter or b"\n" in delimiter or b"\r" in delimiter:
         raise ValueError("the delimiter must be part of a line")
-    most_rows = min(most_rows, <size_t>len(text))
-    offsets, out = np.empty(len(text) + 2, np.int64), np.empty(len(text), np.uint8)
-    by_row = np.empty((most_rows + 1, 5), np.int64)
-    cdef int64_t[::1] offset_view = offsets
-    cdef uint8_t[::1] out_view = out
-    cdef int64_t[:, ::1] row_view = by_row
-
     cdef Splitter splitter = Splitter.__new__(Splitter)
     cdef Text start = <Text><const char*>text, at = start, header_text = <Text><const char*>header
     splitter.end, splitter.final, splitter.asks = start + len(text), final, asks
     splitter.delimiter, splitter.delimiter_length = <Text><const char*>delimiter, len(delimiter)
     splitter.width, splitter.longest, splitter.style_count = width, longest, len(styles)
-    splitter.out = &out_view[0]
     memset(splitter.stops, 0, sizeof(splitter.stops))
     for byte in b"\r\n" + delimiter[:1]:
         splitter.stops[byte] = True
@@ -288,6 +289,14 @@ def split_rows(
             splitter.stops[byte] = True
     splitter.by_line = splitter.styles[0]
     splitter.by_line.lenient, splitter.by_line.escapes_anywhere = True, False
+
+    cdef size_t most_cells = splitter.count_stops(start)  # each cell ends at one
+    offsets, out = np.empty(most_cells + 2, np.int64), np.empty(len(text), np.uint8)
+    by_row = np.empty((min(most_rows, most_cells) + 1, 5), np.int64)
+    cdef int64_t[::1] offset_view = offsets
+    cdef uint8_t[::1] out_view = out
+    cdef int64_t[:, ::1] row_view = by_row
+    splitter.out = &out_view[0]
 
     cdef Py_ssize_t header_length = len(header)
     cdef size_t rows = 0, cells = 0, lines = 0, empty = 0, headers = 0

@@ -11,8 +11,8 @@ LOWEST_LIMIT = 64 << 20  # not even Python fits below this, so such a limit only
 LIBRARY_BYTES = 116 << 20  # Python, NumPy and Arrow
 PANDAS_BYTES = 40 << 20  # Arrow imports pandas wherever it finds it
 BUFFER_BYTES = 40 << 20  # for a file's text or pages, before they are a batch
-BATCH_CELLS, BLOCK_BYTES = 600_000, 8 << 20
-CELL_BYTES, COLUMN_BYTES = 16, 16 << 10  # without their text
+BATCH_CELLS, BLOCK_BYTES = 600_000, 4 << 20
+CELL_BYTES, COLUMN_BYTES = 16, 80 << 10  # without their text; a column has counters and an index
 LEAST_BATCH_BYTES = 8 << 20
 # What encoding, scoring and writing take for each entry of a row, and for each byte of its cells.
 ENTRY_BYTES, TEXT_COPIES = 80, 4
@@ -62,7 +62,8 @@ class TableBudget:
 
     def block_size(self, width: int, name: str) -> tuple[int, int]:
         """The most bytes and rows to take from a file at once."""
-        self.claim("columns", COLUMN_BYTES * width, f"the {counted(width, 'column')} of {name}")
+        what = f"the {counted(width, 'column')} of {name}"
+        self.claim("columns", COLUMN_BYTES * width - BUFFER_BYTES // 4, what)
         room = self.batches // 8
         rows = max(room // (CELL_BYTES * max(width, 1)), 1)
         return min(room, BLOCK_BYTES), min(batch_rows(width), rows)

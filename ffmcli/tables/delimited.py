@@ -82,4 +82,5 @@ class DelimitedPart(Part):
                 first = int(np.argmax(bad))
                 raise DataError(f"{batch.place(first)}: {block.fault(first, width)}")
             batch = replace(batch, ragged=bad, why_ragged=lambda row: block.fault(row, width))
-        return replace(batch, columns={key: block.column(at) for key, at in positions.items()})
+        columns = zip(positions, block.columns(positions.values()), strict=True)
+        return replace(batch, columns=dict(columns))

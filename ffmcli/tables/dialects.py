@@ -1,7 +1,7 @@
 """How delimited text is written, and its rows as src/splitter.pyx finds them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -98,9 +98,12 @@ class SplitRows:
     def __len__(self) -> int:
         return len(self.states)
 
-    def column(self, position: int) -> Any:
+    def columns(self, positions: Iterable[int]) -> Iterator[Any]:
         good = self.states < RowState.RAGGED
-        return self.cells.take(np.where(good, self.first_cells + position, len(self.cells) - 1))
+        firsts = np.where(good, self.first_cells, len(self.cells) - 1)
+        for position in positions:
+            indices = pa.py_buffer(firsts + position * good)
+            yield self.cells.take(pa.Array.from_buffers(pa.int64(), len(self), [None, indices]))
 
     def row(self, row: int) -> list[str]:
         if self.states[row] >= RowState.RAGGED:

@@ -32,7 +32,6 @@ from ffmcli.tables.names import Names
 from ffmcli.tables.table import Batch, Table
 
 LARGEST = float(np.finfo(np.float32).max)
-TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
 
 
@@ -258,9 +257,9 @@ class TableSource:
         separators = {column.name: column.separator for column in columns if column.separator}
         budget = self.table.budget
         time_columns = sum(column.kind == "time" for column in columns)
-        more = TIME_ENTRIES * time_columns + sum(bool(column.bin_ids) for column in columns)
+        with_bins = sum(bool(column.bin_ids) for column in columns)
         for batch in self.table.batches(wanted):
-            for piece in batch.pieces(budget, budget.jobs, separators, more):
+            for piece in batch.pieces(budget, budget.jobs, separators, time_columns, with_bins):
                 yield partial(self.encode, piece, orders)
 
     def encode(self, batch: Batch, orders: Sequence[str | None]) -> TableRows:

@@ -1,5 +1,6 @@
 """A table in files. Each has its own format, and is matched to the others by its names."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +17,7 @@ from ffmcli.tables.json_lines import JsonLinesPart
 from ffmcli.tables.names import Names, given_names, plain_name
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
-from ffmcli.tables.table import Batch, positions_of
+from ffmcli.tables.table import Batch, gathered, positions_of
 
 
 class FileTable:
@@ -89,5 +90,5 @@ class FileTable:
                 file.release()
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
-        for part, names in self.parts():
-            yield from part.batches(positions_of(names, wanted))
+        each = (part.batches(positions_of(names, wanted)) for part, names in self.parts())
+        return gathered(itertools.chain.from_iterable(each))

@@ -1,6 +1,6 @@
 """A table as the encoder sees it: named columns, a batch of rows at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -14,6 +14,10 @@ from ffmcli.core.rows import Rows
 from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
 from ffmcli.tables.cells import LIST_SEPARATOR, Cells, as_cells, buffers, to_numpy
 from ffmcli.tables.names import Names
+
+
+TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
+GATHERED_BYTES, ARRAY_BYTES = 1 << 20, 512
 
 
 @dataclass(frozen=True)
@@ -72,9 +76,16 @@ class Batch:
         return sizes
 
     def pieces(
-        self, budget: TableBudget, jobs: int, separators: Mapping[str, str], more: int = 0
+        self,
+        budget: TableBudget,
+        jobs: int,
+        separators: Mapping[str, str],
+        times: int = 0,
+        more: int = 0,
     ) -> Iterator["Batch"]:
-        """Cut it so that `jobs` pieces fit at once. A row has `more` entries than columns."""
+        """Cut it so that `jobs` pieces fit at once. A row has `times` time columns, and `more` entries
+        that are a column's second."""
+        more += TIME_ENTRIES * times
         size = budget.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + more) + sum(
             array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
@@ -94,6 +105,43 @@ class Batch:
             stop = max(int(np.searchsorted(ends, end, "right")), start + 1)
             yield self.cut(start, stop)
             start = stop
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """Batches without bad rows, whose columns have the same types."""
+    if len(batches) == 1:
+        return batches[0]
+    starts = np.cumsum([0, *(batch.size for batch in batches)])
+    places = [batch.place for batch in batches]
+
+    def place(row: int) -> str:
+        at = int(np.searchsorted(starts, row, "right")) - 1
+        return places[at](row - int(starts[at]))
+
+    names = batches[0].columns
+    columns = {name: pa.concat_arrays([each.columns[name] for each in batches]) for name in names}
+    return Batch(columns, int(starts[-1]), place, batches[0].decimal)
+
+
+def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join small batches, as from a folder of small parts, since each costs time by the column."""
+    held: list[Batch] = []
+    size, form = 0, None
+    for batch in batches:
+        arrays = batch.columns.values()
+        own_size = sum(array.get_total_buffer_size() + ARRAY_BYTES for array in arrays) + batch.size
+        own_form = batch.decimal, [array.type for array in arrays]
+        alone = batch.ragged is not None or own_size > GATHERED_BYTES // 2
+        if held and (alone or own_form != form or size + own_size > GATHERED_BYTES):
+            yield concatenated(held)
+            held, size = [], 0
+        if alone:
+            yield batch
+        else:
+            held.append(batch)
+            size, form = size + own_size, own_form
+    if held:
+        yield concatenated(held)
 
 
 class Table(Protocol):

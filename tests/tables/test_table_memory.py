@@ -29,6 +29,14 @@ def test_long_cells_after_short_ones_are_kept_whole_and_in_order():
     assert parquet.read_table("out.parquet")["a"].to_pylist() == cells
 
 
+def test_a_long_value_that_recurs_in_parquet_is_not_decoded_all_at_once():
+    cells = pa.DictionaryArray.from_arrays([0] * 3000, ["x" * 100_000])
+    table = pa.table({"y": [0, 1] * 1500, "a": cells})
+    parquet.write_table(table, "long.parquet", store_schema=False)
+    within(200, "convert", "long.parquet", "out", "--label", "y")
+    assert Path("out").read_text() == "0 0:0:1\n1 0:0:1\n" * 1500
+
+
 def test_cells_with_many_parts():
     data = table("parts.csv", ["|".join("ab" * 1000)] * 4000)
     within(200, "convert", data, "out", "--label", "y", "--multi", "a=|")
@@ -51,8 +59,8 @@ def test_what_cannot_fit_is_refused_within_the_limit(limit, cause):
         data = write("wide.csv", "y," + ",".join(f"c{at}" for at in range(3000)) + "\n")
         write(data, Path(data).read_text() + ("1" + ",a" * 3000 + "\n") * 2100)
     elif cause == "long cells":
-        data, cells = "long.parquet", pa.DictionaryArray.from_arrays([0] * 3000, ["x" * 100_000])
-        parquet.write_table(pa.table({"y": [0, 1] * 1500, "a": cells}), data)
+        data, cells = "long.parquet", [f"{at}{'x' * 50_000}" for at in range(1000)]
+        parquet.write_table(pa.table({"y": [0, 1] * 500, "a": cells}), data)
     else:
         data = table("values.csv", (f"{at // 2}{'x' * 4000}" for at in range(10_000)))
     message = within(limit, "convert", data, "out", "--label", "y", status=1)
