@@ -39,7 +39,7 @@ def main() -> None:
             losses.append((reported, model.evaluate(test, metric="logloss")["logloss"]))
         pairs = [*losses, np.mean(losses, axis=0)]
         rows.append([name, *(f"{reported:.3f} / {scored:.3f}" for reported, scored in pairs)])
-    print_table(["Reported / next period", *map(str, periods), "Mean"], rows)
+    print_table([args.period.capitalize(), *map(str, periods), "Mean"], rows)
 
 
 if __name__ == "__main__":

@@ -441,3 +441,16 @@ def test_a_local_cluster_survives_a_kill_and_ends_on_ctrl_c():
     assert (process.returncode, errors) == (130, b"")
     assert not Path("model").exists()
     assert not [child for child in psutil.wait_procs(family, 10)[1] if child.status() != "zombie"]
+
+
+def test_workers_drop_ignored_fields_and_use_side_tables(inner_client, samples):
+    split("tr.ffm", 3)
+    model = ffmcli.train("parts", cluster=inner_client, ignore="1-6", epochs=1)
+    assert (model.info()["fields"], model.info()["ignored_fields"]) == (1, [*"123456"])
+    options = {"label": "rating", "task": "regression", "epochs": 1}
+    model = ffmcli.train("events.csv", "model", join=["users.csv", "films.csv"], **options)
+    update = write("update.csv", "user,age\nu016,senior\n")
+    ffmcli.predict_parts("events.csv", "model", "out", cluster=inner_client, join=update)
+    expected = model.predict("events.csv", join=update)
+    np.testing.assert_allclose(np.loadtxt("out/events.csv.out"), expected, rtol=1e-8)
+    assert expected[0] != model.predict("events.csv")[0]
