@@ -73,7 +73,7 @@ class ClusterData:
     def __init__(self, pool: ShardPool, train: Parts, request: Request, listener: Listener) -> None:
         self.pool, self.name = pool, train.name
         reader = Reader(request.options, listener, request.old)
-        reader.open_training(train, None, lambda *sent: pool.retry(partial(self.profile, *sent)))
+        reader.open_training(train, lambda *sent: pool.retry(partial(self.profile, *sent)))
         self.encoding, self.table_counts = reader.encoding, reader.table_counts
         self.validator = request.validator(is_table=bool(self.encoding))
         self.stats = pool.retry(self.count)

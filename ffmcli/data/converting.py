@@ -19,7 +19,7 @@ from ffmcli.native.formatting import format_rows
 def convert(data: str, path: str, options: Options, listener: Listener) -> bytes:
     """Return the encoding. Bad rows, if they are skipped, are left out."""
     reader = Reader(options, listener)
-    source = reader.open_training(data, None)
+    source = reader.open_training(data)
     if isinstance(source, TextSource) or not reader.encoding:
         raise DataError(
             f"{source.name} is taken for libffm text; if it is a table, name its label with --label"

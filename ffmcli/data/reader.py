@@ -15,7 +15,6 @@ from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, TABLES, Options
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Source
-from ffmcli.core.splits import Split
 from ffmcli.io.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.table_budget import TableBudget, encoding_bytes
@@ -193,10 +192,9 @@ class Reader:
     def open_training(
         self,
         data: "Data | Table",
-        split: Split | None,
         profile_of: "Callable[[Roles, Table], Profile] | None" = None,
     ) -> Source:
-        """Fits the encoding to a table first, on the rows that `split` does not hold out."""
+        """Fits the encoding to a table first: to all its rows, or to `profile_of`'s counts."""
         options, found = self.options, self.locate(data)
         if isinstance(found, Source):
             for name in set(self.table_options) - {"format", "encoding_from"}:
@@ -235,7 +233,7 @@ class Reader:
             def profile(roles: "Roles") -> "Profile":
                 if profile_of:
                     return profile_of(roles, found)
-                return take_profile(found, roles, split, options, self.listener)
+                return take_profile(found, roles, None, options, self.listener)
 
             encoding, self.table_counts = fit_encoding(
                 found, profile, options, self.listener, self.model

@@ -15,7 +15,6 @@ from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
 from ffmcli.tables.cells import LIST_SEPARATOR, Cells, as_cells, buffers, to_numpy
 from ffmcli.tables.names import Names
 
-
 TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 GATHERED_BYTES, ARRAY_BYTES = 1 << 20, 512
 

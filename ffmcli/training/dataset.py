@@ -38,13 +38,19 @@ class Dataset:
 def validation_groups(
     raw: RawDataset, split: Split | None, ignored: Split | None, resources: Resources
 ) -> SpooledArray | None:
-    rows = raw.valid or raw.train
-    if not rows.groups:
+    """In the order of `renumbered`: the held-out rows, and then the validation data's."""
+    if not raw.train.groups:
         return None
-    groups, first = SpooledArray(resources.budget.limit, resources.tmp_dir), 0
-    for block, usable, held in split_blocks(rows.store, split, ignored):
-        groups.append(rows.groups.take(first + np.flatnonzero(held if split else usable)))
-        first += len(block)
+    groups = SpooledArray(resources.budget.limit, resources.tmp_dir)
+    parts = [(raw.train, (held for *_, held in split_blocks(raw.train.store, split, ignored)))]
+    if raw.valid:
+        parts.append((raw.valid, (usable for _, usable, _ in split_blocks(raw.valid.store, None))))
+    for rows, masks in parts:
+        assert rows.groups
+        first = 0
+        for mask in masks:
+            groups.append(rows.groups.take(first + np.flatnonzero(mask)))
+            first += len(mask)
     return groups
 
 

@@ -31,10 +31,9 @@ from ffmcli.data.reader import Data, Reader, encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.training.request import Request
+from ffmcli.training.table_passes import TablePasses
 
 if TYPE_CHECKING:
-    from ffmcli.tables.profile import Profile
-    from ffmcli.tables.roles import Roles
     from ffmcli.tables.table import Table
 
 MAX_CLASSES = 1024
@@ -197,28 +196,10 @@ class RawDataset:
         splitter: Splitter | None = None
         if valid is not None or not (options.in_order or options.group):
             splitter = RandomSplitter(options.valid_fraction, options.seed)
-
-        def table_splitter(table: "Table", label: str) -> Splitter:
-            from ffmcli.tables.split_keys import read_split_keys
-
-            nonlocal splitter
-            keys = read_split_keys(table, label, options, listener)
-            splitter = splitter or RankedSplitter(keys, options, table.name)
-            return splitter
-
-        def profile_of(roles: "Roles", table: "Table") -> "Profile":
-            from ffmcli.tables.profile import take_profile
-
-            split = table_splitter(table, roles.label).holdout() if request.holds_out else None
-            profile = take_profile(table, roles, split, options, listener)
-            if also_fitted:
-                roles = replace(roles, weight=None)
-                profile.merge(take_profile(also_fitted, roles, None, options, listener))
-            return profile
-
-        source = reader.open_training(found, None, profile_of)
+        passes = TablePasses(request, listener, splitter, also_fitted)
+        source = reader.open_training(found, passes.profile)
         if reader.encoding and not isinstance(found, Source):
-            table_splitter(found, encoder_of(reader.encoding).encoding.label)
+            splitter = passes.rank(found, encoder_of(reader.encoding).encoding.label)
         validator = request.validator(bool(reader.encoding), classes)
         train = RawRows(validator, options).read(source, listener)
         if not request.old:

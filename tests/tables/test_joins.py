@@ -51,8 +51,7 @@ def same(first, second):
         {
             "ignore": "age,since",
             "group": "age",
-            "weight": "height",
-            "on_error": "skip",
+            "weight": "rating",
             "max_memory": "300M",
         },
         {"columns": "age,genre", "threads": 2},

@@ -21,6 +21,7 @@ from ffmcli.training.crossval import cross_validate
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.stats import split_blocks
+from ffmcli.training.tuning import Search
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 LINES = (SAMPLES / "tr.ffm").read_text().splitlines(True)[:600]
@@ -212,6 +213,14 @@ def test_group_auc_in_training_and_in_folds_is_that_of_eval():
     frame = CLICKS.assign(score=result.scores[:, 0])
     expected = [roc_auc_score(rows.clicked, rows.score) for _, rows in frame.groupby("site")]
     assert sorted(fold["group_auc"] for fold in result.folds) == pytest.approx(sorted(expected))
+
+
+def test_tuning_by_group_auc_cross_validates_beside_a_validation_file():
+    search = Search(Options.of(group="0", metric="group_auc", threads=1, epochs=2), Log(), None)
+    search.run(text("head", LINES[:400]), text("tail", LINES[400:]), trials=6)
+    assert search.fold_badness
+    best = ffmcli.Model(search.winner.model).evaluate("tail", group=0)["group_auc"]
+    assert search.winner.value == pytest.approx(best)
 
 
 @pytest.mark.parametrize("options", [{}, {"names": True}, {"min_count": 30, "max_memory": "1M"}])

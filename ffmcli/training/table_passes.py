@@ -1,0 +1,43 @@
+"""The passes over a training table that come before its rows are encoded."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ffmcli.core.events import Listener
+from ffmcli.core.splits import RankedSplitter, Splitter
+from ffmcli.training.request import Request
+
+if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
+    from ffmcli.tables.profile import Profile
+    from ffmcli.tables.roles import Roles
+    from ffmcli.tables.table import Table
+
+
+@dataclass
+class TablePasses:
+    """Held-out rows must not shape the encoding, so they are found before values are counted."""
+
+    request: Request
+    listener: Listener
+    splitter: Splitter | None  # until the rows are ranked, if they must be
+    also_counted: "Table | None" = None
+
+    def rank(self, table: "Table", label: str) -> Splitter:
+        from ffmcli.tables.split_keys import read_split_keys
+
+        if not self.splitter:
+            options = self.request.options
+            keys = read_split_keys(table, label, options, self.listener)
+            self.splitter = RankedSplitter(keys, options, table.name)
+        return self.splitter
+
+    def profile(self, roles: "Roles", table: "Table") -> "Profile":
+        from ffmcli.tables.profile import take_profile
+
+        options, listener = self.request.options, self.listener
+        split = self.rank(table, roles.label).holdout() if self.request.holds_out else None
+        profile = take_profile(table, roles, split, options, listener)
+        if self.also_counted:
+            roles = replace(roles, weight=None)
+            profile.merge(take_profile(self.also_counted, roles, None, options, listener))
+        return profile
