@@ -73,8 +73,6 @@ def fit_label_words(
         if not foreign.any() or counts[foreign].sum() < counts.sum() / 2:
             return []  # a stray word is reported with its line
         flags = "name one with --positive" if len(distinct) <= 2 else "use --task multiclass"
-        if len(distinct) <= 2 and not options.task.has_positive_class:
-            flags = "use --task binary, and name one with --positive"
         if matches(values, "^'.*'$").all() and options.quote is None:
             flags = 'if those quotes enclose the cells, add --quote "\'"'
         elif matches(values, FORMATTED_NUMBER).all():

@@ -227,7 +227,7 @@ def is_header(
         return False, False
     if known and known.header and head.named(at):
         return True, False
-    words, numbers = typed_columns(top, others)
+    words, numbers = typed_columns(top, [row for row in others if row != top])
     headerless = bool(options.column_names or (known and not known.header))
     if known and known.columns and not words:
         if has_known_value(top, known):

@@ -15,7 +15,6 @@ from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
 from ffmcli.tables.cells import LIST_SEPARATOR, Cells, as_cells, buffers, to_numpy
 from ffmcli.tables.names import Names
 
-
 TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 GATHERED_BYTES, ARRAY_BYTES = 1 << 20, 512
 
@@ -83,8 +82,10 @@ class Batch:
         times: int = 0,
         more: int = 0,
     ) -> Iterator["Batch"]:
-        """Cut it so that `jobs` pieces fit at once. A row has `times` time columns, and `more` entries
-        that are a column's second."""
+        """Cut it so that `jobs` pieces fit at once.
+
+        `times` is the number of time columns, and `more` that of columns with a second entry.
+        """
         more += TIME_ENTRIES * times
         size = budget.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + more) + sum(
