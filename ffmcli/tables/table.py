@@ -82,8 +82,10 @@ class Batch:
         times: int = 0,
         more: int = 0,
     ) -> Iterator["Batch"]:
-        """Cut it so that `jobs` pieces fit at once. A row has `times` time columns, and `more` entries
-        that are a column's second."""
+        """Cut it so that `jobs` pieces fit at once.
+
+        `times` is the number of time columns, and `more` that of columns with a second entry.
+        """
         more += TIME_ENTRIES * times
         size = budget.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + more) + sum(
