@@ -43,8 +43,8 @@ class Join:
         return own if not self.file else self.file.name + f" or {own}" * bool(self.stored)
 
     def claim(self, budget: TableBudget, size: int, purpose: str = "rows") -> None:
-        what, advice = f"joining {self.name}", "--ignore some of its columns" * bool(self.file)
-        budget.claim(f"{purpose} of join {id(self)}", size, what, advice)
+        advice = "" if self.stored else "--ignore some of its columns"
+        budget.claim(f"{purpose} of join {id(self)}", size, f"joining {self.name}", advice)
 
     def rows(self, wanted: Collection[str], budget: TableBudget) -> SideRows:
         """Only columns that are wanted take memory."""
@@ -114,13 +114,16 @@ def side_column(side: Names, name: str) -> str:
     return side.one(name, "--join")
 
 
-def find_keys(file: SideFile, names: Names, label: str | None) -> dict[str, str]:
+def find_keys(file: SideFile, names: Names, main: Names, label: str | None) -> dict[str, str]:
+    """`names` has the `main` table's columns, and those of earlier side tables."""
     if file.key:
         pairs = key_pairs(file.key, names, file.names)
         return {names.one(ours, "--join"): theirs for ours, theirs in pairs}
     candidates = (name for name in file.names.names if name and not PANDAS_INDEX.fullmatch(name))
     shared = {ours: name for name in candidates if (ours := own_name(names, name))}
     shared.pop(own_name(names, label or "") or "", None)
+    # Two side tables may well both have a column such as name.
+    shared = {ours: name for ours, name in shared.items() if ours in main.names} or shared
     if len(shared) == 1:
         return shared
     if shared:
@@ -196,7 +199,8 @@ def plan_joins(
         # New rows may come without the label, and a side column must not then pass for it.
         reserved = encoding.table_columns if encoding and own else []
         if not own:
-            joins += (own := [Join(find_keys(file, so_far(), label), {}, None, file)])
+            joins += (own := [Join(find_keys(file, so_far(), names, label), {}, None, file)])
         for join in own:
+            listener.note(f"joining {file.name} by {listed(join.keys)}")
             add_columns(join, file, so_far(reserved))
     return joins

@@ -20,7 +20,7 @@ from helpers import (
     sigmoid,
     write,
 )
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn import metrics
@@ -152,6 +152,7 @@ def test_weights_must_match_the_rows(count, cause):
     st.lists(st.tuples(st.integers(0, 30), st.booleans(), st.integers(0, 3), st.integers(0, 4))),
     st.sampled_from([1, 1 << 30]),
 )
+@example([(at % 31, at % 3 == 0, 1 + at % 2, at % 2) for at in range(90)], 1)  # groups span runs
 def test_areas_from_sorted_runs_are_exact(rows, limit):
     score, label, weight, group = np.array([*rows, (9, 0, 1, 2), (9, 1, 1, 2)], float).T
 

@@ -178,6 +178,11 @@ def test_unmatched_rows_are_counted_once_for_each_table():
     ]
 
 
+def test_side_tables_may_share_a_name_that_is_no_key():
+    model = train(EVENTS, join=[USERS[["user", "age"]], FILMS.assign(age=FILMS.genre)])
+    assert model.info()["joins"][1]["columns"] == ["genre", "tags", "film.age"]
+
+
 def test_a_side_column_named_like_the_label_is_not_taken_for_it():
     films = FILMS.assign(rating=3)
     model = train(EVENTS, join=films, ignore="film.rating")
