@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 NATIVE := $(wildcard src/*.pyx src/*.pxd src/simd/*)
 FUZZ_SECONDS ?= 600
-FUZZERS := $(addprefix fuzz-,text model libffm validate score resume arrays estimators)
+FUZZERS := $(addprefix fuzz-,text table model libffm validate score resume arrays estimators)
 
 .PHONY: demo test lint pytest check-wheel check-installs check-arm check-old-x86 fuzz $(FUZZERS)
 
