@@ -108,7 +108,7 @@ def test_order_does_not_depend_on_threads(click_model):
     data = write("data", TRAIN.read_text() * 20)
     one, many = (ffm("predict", "-s", threads, data, click_model) for threads in (1, 7))
     assert one.stdout == many.stdout == ffm("predict", TRAIN, click_model).stdout * 20
-    assert one.stderr.startswith("logloss = ")
+    assert one.stderr.startswith("scored 100,000 rows\nlogloss = ")
 
 
 def test_raw_scores_without_labels(click_model):
@@ -116,7 +116,7 @@ def test_raw_scores_without_labels(click_model):
     raw = ffm("predict", "--raw", "-", click_model, stdin=unlabelled)
     probabilities = numbers(ffm("predict", TEST, click_model).stdout)
     np.testing.assert_allclose(sigmoid(numbers(raw.stdout)), probabilities, rtol=1e-5)
-    assert raw.stderr == ""
+    assert raw.stderr == "scored 1,000 rows\n"
 
 
 def test_a_closed_pipe_ends_quietly(click_model):
