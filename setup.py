@@ -10,6 +10,8 @@ from setuptools import Extension, setup
 
 # No -march=native: each kernel names its own instructions, and is picked at run time.
 FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno"]
+# Nothing reads the floating-point flags, and GCC vectorises a loop that selects only if told so.
+GIBBS_FLAGS = [] if sys.platform == "win32" else ["-fno-trapping-math"]
 FLAGS += os.environ.get("FFM_CFLAGS", "").split()  # last, so that `make fuzz` can override
 DIRECTIVES = {
     "language_level": 3,
@@ -19,16 +21,17 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
 }
+C_FOLDERS = {"rowloop": "src/simd", "gibbs": "src/gibbs"}  # the modules that have C kernels
 
 
 def extension(source: str) -> Extension:
     name = Path(source).stem
     return Extension(
         f"ffmcli.native.{name}",
-        [source, *(sorted(glob("src/simd/*.c")) if name == "rowloop" else [])],
+        [source, *(sorted(glob(f"{C_FOLDERS[name]}/*.c")) if name in C_FOLDERS else [])],
         include_dirs=["src"],
-        depends=sorted(glob("src/simd/*.h")),
-        extra_compile_args=FLAGS,
+        depends=sorted({*glob("src/simd/*.h"), *glob(f"{C_FOLDERS.get(name, 'src')}/*.h")}),
+        extra_compile_args=GIBBS_FLAGS * (name == "gibbs") + FLAGS,
     )
 
 

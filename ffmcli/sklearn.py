@@ -41,7 +41,7 @@ __all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 Self = TypeVar("Self", bound="_Machine")
 SAME_AS_OPTIONS = (
     "factors", "epochs", "learning_rate", "l2", "linear_l2", "linear", "norm", "min_count",
-    "average", "patience",
+    "average", "patience", "solver", "draws",
 )  # fmt: skip
 # Names for the columns that join a data frame; no frame has them.
 TARGETS, WEIGHTS = "\0y", "\0sample_weight"
@@ -57,10 +57,13 @@ class _Machine(BaseEstimator):
     `fields` has a number for each column of a matrix; without it, each column is a field. A
     data frame is encoded as a table, but keeps its values if all are floats. `options` holds
     other flags of `ffm train`, such as `{"multi": "genres=|"}`. `model_` is an `ffmcli.Model`.
+    Left at 15, `epochs` is the solver's default, which is far more for `solver="mcmc"`.
     """
 
     _kind: ClassVar[ModelKind]
     model_: Model
+    solver: str | None = None  # for pickles from before these parameters
+    draws: int | None = None
 
     def __init__(
         self,
@@ -81,6 +84,8 @@ class _Machine(BaseEstimator):
         options: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        solver: str | None = None,
+        draws: int | None = None,
     ) -> None:
         self.factors, self.epochs, self.learning_rate = factors, epochs, learning_rate
         self.l2, self.linear_l2, self.linear, self.norm = l2, linear_l2, linear, norm
@@ -88,6 +93,7 @@ class _Machine(BaseEstimator):
         self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
         self.patience, self.options = patience, options
         self.n_jobs, self.random_state = n_jobs, random_state
+        self.solver, self.draws = solver, draws
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -135,9 +141,12 @@ class _Machine(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = old.settings.seed if old else check_random_state(seed).randint(2**31 - 1)
-        given = {name: getattr(self, name) for name in SAME_AS_OPTIONS} | (self.options or {})
+        given = {name: getattr(self, name) for name in SAME_AS_OPTIONS}
+        given |= {"epochs": None} if self.epochs == Options.epochs else {}
+        given |= self.options or {}
         given |= {"model": self._kind, "task": task, "seed": seed, "threads": self._threads}
-        given |= {"epochs": 1} if partial else {}
+        if partial and not Options.of(**given).optimizer.keeps_draws:  # a sampler needs them all
+            given |= {"epochs": 1}
         if self.early_stopping:
             given |= {"auto_stop": True, "valid_fraction": self.validation_fraction}
         if self._is_table:
@@ -162,6 +171,11 @@ class _Machine(BaseEstimator):
         validation.check_is_fitted(self)
         X, fields = self._checked(X, first=False)
         return self.model_.predict(X, raw=True, fields=fields, threads=self._threads)
+
+    def _with_std(self, X: Any) -> tuple[F64, F64]:
+        validation.check_is_fitted(self)
+        X, fields = self._checked(X, first=False)
+        return self.model_.predict(X, return_std=True, fields=fields, threads=self._threads)
 
     def _targets(self, y: Any) -> Array:
         if y is None:
@@ -211,7 +225,11 @@ class _Classifier(ClassifierMixin, _Machine):
     def decision_function(self, X: Any) -> F64:
         return self._scores(X)
 
-    def predict_proba(self, X: Any) -> F64:
+    def predict_proba(self, X: Any, return_std: bool = False) -> Any:
+        """With `return_std`, also each row's standard deviation, which both classes share."""
+        if return_std:
+            positive, deviations = self._with_std(X)
+            return np.column_stack([1 - positive, positive]), deviations
         scores = self._scores(X)
         if scores.ndim == 1:
             return BINARY.predictions(np.column_stack([-scores, scores]))
@@ -231,8 +249,9 @@ class _Regressor(RegressorMixin, _Machine):
         """One more epoch, on these rows."""
         return self._train(X, self._targets(y).astype(float), sample_weight, REGRESSION, 0, True)
 
-    def predict(self, X: Any) -> F64:
-        return self._scores(X)
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """With `return_std`, also each prediction's standard deviation, without the noise's."""
+        return self._with_std(X) if return_std else self._scores(X)
 
 
 class FMClassifier(_Classifier):

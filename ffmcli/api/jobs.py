@@ -72,6 +72,7 @@ def predict_parts(
     from ffmcli.cluster.predicting import Job, predict_on
 
     keep, escape = options.pop("keep", ()), options.pop("escape_formulas", False)
+    std = options.pop("std", False)
     kept = (keep,) if isinstance(keep, str) else tuple(keep)
-    job = Job(os.fspath(model), scoring_options(options), Output(raw, kept, escape))
+    job = Job(os.fspath(model), scoring_options(options), Output(raw, kept, escape, std))
     return predict_on(cluster, os.fspath(data), job, os.fspath(folder), Reporter())

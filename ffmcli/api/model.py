@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ffmcli.io.text import Dialect, parse_line
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
-from ffmcli.scoring.predicting import Scoring, evaluate, score_rows
+from ffmcli.scoring.predicting import Scoring, check_has_spread, deviations, evaluate, score_rows
 
 Path = str | os.PathLike[str]
 
@@ -72,16 +72,36 @@ class Model:
         check_replaceable(os.fspath(path))
         save_model(self._model, os.fspath(path), usable_cores())
 
-    def predict(self, data: Any, *, raw: bool = False, fields: Any = None, **options: Any) -> F64:
+    @overload
+    def predict(self, data: Any, *, return_std: Literal[True], **options: Any) -> tuple[F64, F64]: ...
+    @overload
+    def predict(self, data: Any, *, return_std: Literal[False] = False, **options: Any) -> F64: ...
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        raw: bool = False,
+        fields: Any = None,
+        return_std: bool = False,
+        **options: Any,
+    ) -> F64 | tuple[F64, F64]:
         """One value a row; for a multiclass model, one row of probabilities.
 
         `data` is a path, lines of libffm text, a matrix, a data frame or a list of dicts.
-        `options` are those of `ffm predict`, such as `threads=2` or `on_error="skip"`.
+        `options` are those of `ffm predict`, such as `threads=2` or `on_error="skip"`. With
+        `return_std`, a model from `solver="mcmc"` also gives each value's standard deviation.
         """
         model, chosen = self._model, scoring_options(options)
-        blocks = Scoring(model, chosen, Reporter()).run(self._open(data, chosen, fields))
-        nothing = np.empty((0, model.settings.outputs))
-        return self._shaped(np.concatenate([nothing, *(block.scores for block in blocks)]), raw)
+        if return_std:
+            check_has_spread(model, "return_std")
+        scores, spreads = [np.empty((0, model.settings.outputs))], [np.empty(0)]
+        for scored in Scoring(model, chosen, Reporter()).run(self._open(data, chosen, fields)):
+            scores.append(scored.scores)
+            if return_std:
+                spreads.append(deviations(model, scored, raw)[:, 0])
+        values = self._shaped(np.concatenate(scores), raw)
+        return (values, np.concatenate(spreads)) if return_std else values
 
     def predict_line(self, line: str | bytes, *, raw: bool = False) -> Any:
         """The quick way for one line of libffm text: a float, or a multiclass model's array."""

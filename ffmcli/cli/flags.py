@@ -8,7 +8,7 @@ import click
 from ffmcli.cli.console import Console
 from ffmcli.core import options as core
 from ffmcli.core.memory import SMALLEST_KEPT_LIMIT
-from ffmcli.core.option_spec import flag
+from ffmcli.core.option_spec import NEWER_NAMES, flag
 from ffmcli.core.options import SPECS, Options
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
@@ -47,7 +47,7 @@ def shared_option(name: str) -> GroupedOption:
             "metavar": spec.metavar or {int: "N", float: "X"}.get(spec.kind),
         }
     return GroupedOption(
-        [*filter(None, [spec.short]), long, name],
+        [*filter(None, [spec.short]), long, *[f"--{name}"] * (name in NEWER_NAMES), name],
         group=spec.group,
         default=None,
         help=spec.help + f" Default: {'on' if default is True else default}." * bool(shown),

@@ -32,6 +32,7 @@ def is_small(data: str, options: Options) -> bool:
     SCORING,
     "ffm predict te.ffm model out",
     "ffm predict new.csv model scored.csv --keep id",
+    "ffm predict --std new.csv model",
     "ffm predict te.ffm.zst model | paste ids - | sort -k2 -gr | head",
     "ffm predict --cluster tcp://scheduler:8786 'clicks/part-*.ffm.gz' model scores/",
 )
@@ -40,6 +41,10 @@ def is_small(data: str, options: Options) -> bool:
 @argument("out", "[OUT]", default="-")
 @cluster_option
 @raw_option
+@option(
+    "--std", is_flag=True, group=OUTPUT,
+    help="Add a column with each prediction's standard deviation, for a --solver mcmc model.",
+)  # fmt: skip
 @option(
     "--keep", multiple=True, metavar="COLUMNS", group=OUTPUT,
     help="Write a table with these columns beside the prediction: CSV, or by OUT's suffix.",
@@ -59,6 +64,7 @@ def command(
     out: str,
     cluster: str | None,
     raw: bool,
+    std: bool,
     keep: tuple[str, ...],
     escape_formulas: bool,
     mmap: bool,
@@ -76,12 +82,12 @@ def command(
         check_paths([data, model_path, *options.input_paths], [out])
         scoring = Scoring(model, options, console)
         source = Reader(options, console, model).open(data, eager=True)
-        write_output(scoring, source, out, Output(raw, keep, escape_formulas))
+        write_output(scoring, source, out, Output(raw, keep, escape_formulas, std))
         losses = scoring.totals.values()
     else:
         from ffmcli.cluster.predicting import Job, predict_on
 
-        job = Job(model_path, options, Output(raw, keep, escape_formulas))
+        job = Job(model_path, options, Output(raw, keep, escape_formulas, std))
         losses = predict_on(cluster, data, job, out, console)
     for name, value in losses.items():
         console.report(f"{name} = {format_metric(value)}")

@@ -31,6 +31,7 @@ from ffmcli.training.fit import train
     "ffm train -t 100 -p valid.ffm --auto-stop tr.ffm model",
     "ffm train --model fm --task regression ratings.ffm model",
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
+    "ffm train --solver mcmc ratings.csv model --label rating --task regression",
     "zcat day*.gz | ffm train --init model - model",
     "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
 )
@@ -64,7 +65,7 @@ def command(
         plots.check_path(plot)
     console = Console(quiet, outputs)
     validates = valid or options.valid_fraction or options.auto_stop or options.metric
-    if not validates and sys.stderr.isatty():
+    if not (validates or options.optimizer.keeps_draws) and sys.stderr.isatty():
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
         listeners = ListenerGroup([console, record])

@@ -8,6 +8,7 @@ from ffmcli.cli.console import Console, format_metric
 from ffmcli.cli.flags import argument, option, quiet_option, subcommand, valid_option
 from ffmcli.cli.process import Stopped
 from ffmcli.core.errors import counted
+from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS
 from ffmcli.core.options import SPECS, TRAINING, Options, as_words
 from ffmcli.core.splits import DEFAULT_VALID_FRACTION
 from ffmcli.data.paths import check_paths, default_model_path
@@ -15,6 +16,7 @@ from ffmcli.model_io.model_file import save_model
 from ffmcli.training.tuning import Search
 
 DEFAULT_SECONDS = 60
+ANY = "any"
 
 
 def train_command(options: Options, valid: str | None, data: str, model_path: str) -> str:
@@ -27,13 +29,18 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
 
 @subcommand(
     "tune",
-    (name for name in TRAINING if name not in ("checkpoint", "init")),
+    (name for name in TRAINING if name not in ("checkpoint", "init", "optimizer")),
     "ffm tune -p valid.ffm --budget 60 train.ffm model",
+    "ffm tune --solver any -p valid.ffm train.ffm model",
     "ffm tune --trials 30 --model fm --metric auc train.ffm model",
 )
 @argument("data", "TRAIN")
 @argument("model_path", "[MODEL]", required=False)
 @valid_option
+@option(
+    "--solver", "--optimizer", type=click.Choice([*OPTIMIZERS, ANY]), group="Search",
+    help=f"{ANY} tries both {ADAGRAD} and {MCMC}, and saves the better. Default: {ADAGRAD}.",
+)  # fmt: skip
 @option(
     "--budget", type=click.FloatRange(0, 1e9, min_open=True), metavar="SECONDS", group="Search",
     help=f"Time to search, reading included. Default: {DEFAULT_SECONDS}, unless --trials is given.",
@@ -44,6 +51,7 @@ def command(
     data: str,
     model_path: str | None,
     valid: str | None,
+    solver: str | None,
     budget: float | None,
     trials: int | None,
     quiet: bool,
@@ -57,7 +65,9 @@ def command(
     model_path = default_model_path(data) if model_path is None else model_path
     check_paths([data, valid, *options.input_paths], [], [model_path])
     console = Console(quiet, [model_path])
-    search = Search(options, console, budget or (None if trials else DEFAULT_SECONDS))
+    options = options if solver == ANY else options.updated(optimizer=solver)
+    seconds = budget or (None if trials else DEFAULT_SECONDS)
+    search = Search(options, console, seconds, any_solver=solver == ANY)
 
     def keep_best() -> None:
         if best := search.winner:

@@ -116,8 +116,8 @@ def train_on(
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
     if SOLVERS[options.optimizer] is not GradientSolver:
         raise OptionError(
-            f"--optimizer {options.optimizer} does not work on a cluster, which mixes only "
-            "models that learn by gradient steps"
+            f"--solver {options.optimizer} does not work on a cluster, which mixes only "
+            "models that learn by gradient steps; use --solver adagrad, or one machine"
         )
     train, valid_parts = Parts(data, shared_parts(data)), shared_parts(valid) if valid else []
     if valid and not any(map(os.path.getsize, valid_parts)):

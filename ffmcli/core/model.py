@@ -2,12 +2,13 @@
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, U32, Array
+from ffmcli.core.arrays import F32, F64, U32, Array, spans
 from ffmcli.core.errors import OptionError
 from ffmcli.core.moments import Moments
 from ffmcli.core.rare_counts import RareCounts
@@ -17,6 +18,7 @@ from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native.rowloop import KERNELS, Scorer
 
 BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
+DRAW_SCORES_AT_ONCE = 1 << 15
 
 
 def kernel_name() -> str:
@@ -40,7 +42,7 @@ def row_loop_shape(settings: Settings) -> dict[str, object]:
 
 @dataclass(frozen=True)
 class Weights:
-    """Weights, or the optimiser's accumulators for them."""
+    """Weights, or the optimiser's accumulators for them. Draws take the place of outputs."""
 
     bias: F64  # outputs
     linear: F32  # features, outputs
@@ -118,7 +120,25 @@ class Model:
         return replace(self, weights=weights, accumulators=sums, resume=resume)
 
     def scores(self, block: Block) -> F64:
-        """Raw scores, rows by outputs."""
+        """Raw scores, rows by outputs. With draws, those that give their mean prediction."""
+        if not self.settings.draws:
+            return self.each_score(block)
+        return self.over_draws(block, self.settings.task.score_of_mean)
+
+    def deviations(self, block: Block, raw: bool) -> F64:
+        """The standard deviation of each row's prediction, or `raw` score, over the draws."""
+        predictions = self.settings.task.predictions
+        return self.over_draws(block, lambda each: (each if raw else predictions(each)).std(1, ddof=1))
+
+    def over_draws(self, block: Block, summary: Callable[[F64], F64]) -> F64:
+        result = np.empty((len(block), 1))
+        with np.errstate(all="ignore"):
+            for part in spans(len(block), DRAW_SCORES_AT_ONCE // len(self.weights.bias)):
+                result[part, 0] = summary(self.each_score(block.take(part)))
+        return result
+
+    def each_score(self, block: Block) -> F64:
+        """Rows by outputs, or by draws."""
         scores = self.scorer.score(block.words, block.starts)
         if self.settings.negative_rate != 1:
             scores += self.settings.score_shift

@@ -1,12 +1,17 @@
 """The ways to fit weights. `training.solvers` has the code that runs each."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from ffmcli.core.kinds import Kind, by_name
 
 
 class Optimizer(Kind):
     is_adaptive: ClassVar[bool] = False  # it keeps accumulators of squared gradients
+    keeps_draws: ClassVar[bool] = False  # its model is several samples of the weights
+    # The options that mean nothing to it, and the defaults that it has of its own.
+    unused_options: ClassVar[tuple[str, ...]] = ("draws",)
+    defaults: ClassVar[Mapping[str, Any]] = {}
 
 
 class AdaGrad(Optimizer):
@@ -17,5 +22,14 @@ class Sgd(Optimizer):
     name = "sgd"
 
 
-ADAGRAD, SGD = AdaGrad(), Sgd()
-OPTIMIZERS = by_name(ADAGRAD, SGD)
+class Mcmc(Optimizer):
+    name, keeps_draws, format_version = "mcmc", True, 2
+    unused_options = (
+        "learning_rate", "l2", "linear_l2", "init_scale", "accumulators", "average", "auto_stop",
+        "patience",
+    )  # fmt: skip
+    defaults: ClassVar[Mapping[str, Any]] = {"epochs": 200, "draws": 32, "norm": False}
+
+
+ADAGRAD, SGD, MCMC = AdaGrad(), Sgd(), Mcmc()
+OPTIMIZERS = by_name(ADAGRAD, SGD, MCMC)

@@ -9,6 +9,9 @@ from typing import Any
 
 from ffmcli.core.errors import OptionError
 
+# Options that users now know by another name. Both work; code and model files keep the older.
+NEWER_NAMES = {"optimizer": "solver"}
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -59,7 +62,7 @@ class Spec:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + NEWER_NAMES.get(name, name).replace("_", "-")
 
 
 def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:

@@ -11,9 +11,9 @@ from ffmcli.core.errors import OptionError
 from ffmcli.core.memory import Budget
 from ffmcli.core.metrics import METRICS, Metric
 from ffmcli.core.model_kinds import FFM, MODEL_KINDS, ModelKind
-from ffmcli.core.optimizers import ADAGRAD, OPTIMIZERS, Optimizer
-from ffmcli.core.option_spec import Spec, flag, option
-from ffmcli.core.settings import MAX_FACTORS
+from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS, Optimizer
+from ffmcli.core.option_spec import NEWER_NAMES, Spec, flag, option
+from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS
 from ffmcli.core.tasks import BINARY, TASKS, Task
 from ffmcli.core.workers import usable_cores
 
@@ -171,7 +171,16 @@ class ModelOptions(TaskOptions):
         None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",
         **POSITIVE,
     )  # fmt: skip
-    optimizer: Optimizer = option(ADAGRAD, str, LEARNING, "Step rule.", choices=OPTIMIZERS)
+    optimizer: Optimizer = option(
+        ADAGRAD, str, LEARNING,
+        "Gradient steps, or Gibbs sampling, which needs no tuning and gives predict --std.",
+        choices=OPTIMIZERS,
+    )  # fmt: skip
+    draws: int | None = option(
+        None, int, LEARNING,
+        f"Samples that a --solver mcmc model keeps. Default: {MCMC.defaults['draws']}.",
+        low=1, high=MAX_DRAWS,
+    )  # fmt: skip
     accumulators: str | None = option(
         None, str, LEARNING,
         "One AdaGrad accumulator a weight (exact), or a feature (faster, half the memory). "
@@ -198,7 +207,10 @@ class ModelOptions(TaskOptions):
 class Schedule(Resources):
     """How long training goes on."""
 
-    epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
+    epochs: int = option(
+        15, int, LEARNING, f"Passes over the data ({MCMC.defaults['epochs']} for --solver mcmc).",
+        short="-t", low=1,
+    )  # fmt: skip
     init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")
     checkpoint: str | None = option(
         None, str, LEARNING, "Save the model here after each epoch.", metavar="PATH"
@@ -225,8 +237,13 @@ class Options(ColumnOptions, Schedule, ModelOptions):
     @classmethod
     def of(cls, **values: Any) -> "Options":
         """None and empty values count as not given."""
+        for older, newer in NEWER_NAMES.items():
+            if (value := values.pop(newer, None)) is not None:
+                if str(values.get(older) or value) != str(value):
+                    raise OptionError(f"{older} is the older name of {newer}; give only one")
+                values[older] = value
         for name in values.keys() - SPECS.keys():
-            close = difflib.get_close_matches(name, SPECS, 1)
+            close = difflib.get_close_matches(name, [*SPECS, *NEWER_NAMES.values()], 1)
             raise OptionError(f"unknown option {name!r}" + "".join(f"; try {c!r}" for c in close))
         given = {
             name: SPECS[name].checked(name, value)
@@ -237,6 +254,9 @@ class Options(ColumnOptions, Schedule, ModelOptions):
 
     def updated(self, **values: Any) -> "Options":
         return self.of(**{name: getattr(self, name) for name in self.given} | values)
+
+    def without(self, *names: str) -> "Options":
+        return self.updated(**dict.fromkeys(names))
 
     @property
     def input_paths(self) -> list[str | None]:

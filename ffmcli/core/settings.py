@@ -8,6 +8,7 @@ from ffmcli.core.optimizers import Optimizer
 from ffmcli.core.tasks import Task
 
 MAX_FACTORS = 1024
+MAX_DRAWS = 4096
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Settings:
     target_scale: float  # regression steps as if the target had been divided by this
     classes: tuple[float, ...]
     unseen: str = "pool"
+    draws: int | None = None  # the most samples that a sampler keeps
 
     @property
     def outputs(self) -> int:

@@ -40,6 +40,14 @@ class Task(Kind, ABC):
         """`predictions` for one score. An override without NumPy is quicker."""
         return float(self.predictions(np.array([[score]])).item())
 
+    def scores(self, predictions: F64) -> F64:
+        """The link, for the tasks that a sampler takes."""
+        return predictions
+
+    def score_of_mean(self, scores: F64) -> F64:
+        """The score whose prediction is the mean of those of the draws, along the last axis."""
+        return np.asarray(scores.mean(axis=-1))
+
     def bad_labels(self, labels: F64, classes: Classes) -> tuple[Mask, str]:
         """Which labels are wrong, and why. `classes` is empty while any class is welcome."""
         return np.zeros(len(labels), bool), ""
@@ -121,6 +129,16 @@ class Binary(Task):
 
     def prediction(self, score: float) -> float:
         return 1 / (1 + math.exp(min(-score, 700)))
+
+    def scores(self, predictions: F64) -> F64:
+        inside = predictions.clip(1e-15, 1 - 1e-15)
+        return np.asarray(np.log(inside / (1 - inside)))
+
+    def score_of_mean(self, scores: F64) -> F64:
+        odds = np.exp(scores.clip(-700, 700))
+        negative = 1 / (1 + odds)  # both sides apart, so that neither rounds to 0
+        logits = np.log((odds * negative).sum(axis=-1)) - np.log(negative.sum(axis=-1))
+        return np.where(np.isfinite(scores).all(axis=-1), logits, np.nan)
 
     def bad_labels(self, labels: F64, classes: Classes) -> tuple[Mask, str]:
         return ((labels < 0) & (labels != -1)) | (labels > 1), (

@@ -174,20 +174,29 @@ def merged(parts: Sequence[Vocabulary]) -> Vocabulary:
     )
 
 
+def pools_for(vocabulary: Vocabulary, fields: I64, counts: I64) -> Vocabulary:
+    return replace(
+        vocabulary,
+        ids=vocabulary.pool_ids[fields],
+        counts=counts,
+        fields=fields.astype(np.uint16),
+        names=None if vocabulary.names is None else np.full(len(fields), b"", object),
+    )
+
+
 def pooled(vocabulary: Vocabulary, rare: Mask) -> Vocabulary:
     """Replace the rare features with one pool a field."""
     if not rare.any():
         return vocabulary
     counts = np.bincount(vocabulary.fields[rare], vocabulary.counts[rare]).astype(np.int64)
     fields = np.flatnonzero(counts)
-    pools = replace(
-        vocabulary,
-        ids=vocabulary.pool_ids[fields],
-        counts=counts[fields],
-        fields=fields.astype(np.uint16),
-        names=None if vocabulary.names is None else np.full(len(fields), b"", object),
-    )
-    return merged([vocabulary.take(~rare), pools])
+    return merged([vocabulary.take(~rare), pools_for(vocabulary, fields, counts[fields])])
+
+
+def with_all_pools(vocabulary: Vocabulary) -> Vocabulary:
+    """Add an empty pool to each field that has none."""
+    fields = np.flatnonzero(vocabulary.pools == UNKNOWN)
+    return merged([vocabulary, pools_for(vocabulary, fields, np.zeros(len(fields), np.int64))])
 
 
 def in_training_order(vocabulary: Vocabulary) -> Vocabulary:

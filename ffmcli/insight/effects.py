@@ -50,9 +50,14 @@ class Effects:
             return_counts=True,
         )
         self.group_counts = np.bincount(self.groups)
-        self.main: F64 = self.values * model.weights.linear[rows.features, output]
+        # A model with draws is explained by their mean score. Its pair terms are those of the
+        # draws' vectors joined end to end, divided by the root of their number.
+        self.draws = np.arange(len(model.weights.bias) if model.settings.draws else 1)
+        self.factors, outputs = len(self.draws) * model.settings.factors, output + self.draws
+        linear = model.weights.linear[:, output : outputs[-1] + 1].mean(axis=1)
+        self.main: F64 = self.values * linear[rows.features]
         self.shared = np.zeros(len(self.main))  # half of each entry's interactions
-        self.bias = float(model.weights.bias[output]) + model.settings.score_shift
+        self.bias = float(model.weights.bias[outputs].mean()) + model.settings.score_shift
         vectors = model.weights.vectors
         self.vectors = vectors.reshape(np.prod(vectors.shape[:3]), vectors.shape[3])
 
@@ -62,7 +67,7 @@ class Effects:
             return
         for pairs in PairIndex(self.rows, self.groups).all_pairs(PAIRS_AT_ONCE):
             # Each segment has two mean vectors.
-            for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // settings.factors):
+            for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // self.factors):
                 yield self.split(pairs.take(segments))
 
     def split(self, pairs: Pairs) -> Interactions:
@@ -101,7 +106,7 @@ class Effects:
         return dots * left.values * right.values - left.main - right.main
 
     def pieces(self, vector_count: int) -> Iterator[slice]:
-        return spans(vector_count, FLOATS_AT_ONCE // self.model.settings.factors)
+        return spans(vector_count, FLOATS_AT_ONCE // self.factors)
 
     def centred_main(self) -> tuple[F64, F64]:
         """Main effects about their group's mean, and each row's baseline, which has the rest."""
@@ -136,12 +141,15 @@ class Margin:
         self.absorbed = np.zeros(len(firsts))
 
     def vectors(self, cells: I64 | slice) -> F64:
-        vectors: Array = self.effects.vectors.take(self.places[cells], axis=0)
-        return vectors[:, : self.effects.model.settings.factors].astype(np.float64)
+        effects, model = self.effects, self.effects.model
+        places = self.places[cells, None] + effects.draws * model.weights.vectors.shape[2]
+        vectors: Array = effects.vectors.take(places, axis=0)[..., : model.settings.factors]
+        joined = vectors.astype(np.float64).reshape(len(places), effects.factors)
+        return joined / len(effects.draws) ** 0.5 if model.settings.draws else joined
 
     def vector_sums(self) -> F64:
         """For each segment, over its pairs, and weighted by the entries' values."""
-        sums = np.zeros((len(self.groups), self.effects.model.settings.factors))
+        sums = np.zeros((len(self.groups), self.effects.factors))
         weights = np.bincount(self.cells, self.values)
         for part in self.effects.pieces(len(weights)):
             starts = run_starts(segments := self.segments[part])

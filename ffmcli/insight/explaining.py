@@ -31,6 +31,7 @@ SUMMARY = np.dtype(
 BYTES_PER_LINE, BYTES_PER_CHARACTER = 3000, 32
 PLOT_BYTES = 56 << 20
 CLASSES_SHOWN = 20
+UNCERTAINTY = "(uncertainty)"
 
 
 @dataclass(frozen=True)
@@ -244,9 +245,13 @@ class Explainer:
         main, baselines = self.effects.centred_main()
         add([np.arange(len(main))], main if self.by_pair else main + self.effects.shared)
         parts = [Contribution(*item) for item in totals.items()]
-        parts.sort(key=lambda part: -abs(part.contribution))
         predicted = self.model.settings.task.predictions(self.row_scores)
         score, prediction = (
             float(each[0, self.effects.output]) for each in (self.row_scores, predicted)
         )
+        if self.model.settings.draws and self.model.settings.task.is_classification:
+            # The mean of the draws' probabilities is nearer to a half than their mean score says.
+            explained = float(baselines[row]) + sum(totals.values())
+            parts.append(Contribution((UNCERTAINTY,), score - explained))
+        parts.sort(key=lambda part: -abs(part.contribution))
         return Breakdown(float(baselines[row]), parts, score, prediction)

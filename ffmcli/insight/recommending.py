@@ -66,7 +66,7 @@ class Tiling:
         return replace(self, candidates=max(self.candidates // 2, 1))
 
 
-def field_sums(model: Model, rows: Unpacked, own: I64, others: I64) -> F32:
+def field_sums(model: Model, rows: Unpacked, own: I64, others: I64, draw: int) -> F32:
     """Rows by `own` fields by `others` by factors: the weighted sum of each field's vectors."""
     settings, vectors = model.settings, model.weights.vectors
     sums = np.zeros((len(rows) * len(own), len(others), settings.factors), np.float32)
@@ -76,7 +76,7 @@ def field_sums(model: Model, rows: Unpacked, own: I64, others: I64) -> F32:
     repeats = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
     for _, run in equal_runs(repeats):  # += on an array would add to a repeated cell only once
         entries = order[run]
-        gathered = vectors[rows.features[entries, None], 0, others, : settings.factors]
+        gathered = vectors[rows.features[entries, None], draw, others, : settings.factors]
         sums[cells[entries]] += gathered * rows.values[entries, None, None].astype(np.float32)
     return sums.reshape(len(rows), len(own), len(others), settings.factors)
 
@@ -112,33 +112,40 @@ class Ranker:
         joining_cost = entries * (1000 + 8 * entries * model.settings.factors)
         self.joins = model.settings.model.is_field_aware and self.floats > joining_cost
         self.pair_model = pairs_only(model)
+        self.draws = len(model.weights.bias)  # 1 for a model without them
 
     def factors(self, rows: Unpacked, are_candidates: bool) -> F32:
-        """Vectors whose dot product, a context's with a candidate's, sums their cross terms."""
-        if self.joins or not self.floats:
-            return np.zeros((len(rows), 0), np.float32)
-        sums = field_sums(self.model, rows, *self.slots[:: -1 if are_candidates else 1])
-        return (sums.swapaxes(1, 2) if are_candidates else sums).reshape(len(rows), -1)
+        """For each draw, vectors whose dot product, a context's with a candidate's, sums their
+        cross terms."""
+        factors = np.zeros((self.draws, len(rows), self.floats * (not self.joins)), np.float32)
+        own, others = self.slots[:: -1 if are_candidates else 1]
+        for draw in range(self.draws if factors.size else 0):
+            sums = field_sums(self.model, rows, own, others, draw)
+            factors[draw] = (sums.swapaxes(1, 2) if are_candidates else sums).reshape(len(rows), -1)
+        return factors
 
     def score(self, theirs: slice, factors: F32, ours: slice) -> F64:
         contexts, candidates, settings = self.contexts, self.candidates, self.model.settings
         rows = contexts.rows.take(ours)
         if self.joins:
             block = joined_rows(rows, candidates.rows.take(theirs))
-            scores: F64 = self.pair_model.scores(block).reshape(len(rows), -1)
+            scores: F64 = self.pair_model.each_score(block).T.reshape(self.draws, len(rows), -1)
         else:
-            scores = self.factors(rows, False) @ factors.T + contexts.pairs[ours, None]
-            scores += candidates.pairs[theirs]
+            products = self.factors(rows, False) @ factors.swapaxes(1, 2)
+            scores = products + contexts.pairs[ours].T[:, :, None]
+            scores += candidates.pairs[theirs].T[:, None]
         if settings.norm:
             scales = contexts.rows.squares[ours, None] + candidates.rows.squares[theirs]
             scales = 1 / np.sqrt(np.maximum(scales, 1e-300))
             scores *= scales
-        scores += contexts.linear[ours, None]
-        scores += candidates.linear[theirs]
+        scores += contexts.linear[ours].T[:, :, None]
+        scores += candidates.linear[theirs].T[:, None]
         if settings.norm:
             scores *= scales
-        scores += self.model.weights.bias[0] + settings.score_shift
-        return scores
+        scores += self.model.weights.bias[:, None, None] + settings.score_shift
+        if settings.draws:
+            return settings.task.score_of_mean(np.moveaxis(scores, 0, -1))
+        return np.asarray(scores[0])
 
     def merge(self, theirs: slice, factors: F32, task: tuple[slice, Array]) -> None:
         """Merge some candidates into some contexts' ranks. The earlier candidate wins a tie."""
@@ -163,13 +170,14 @@ class Ranker:
     def working_bytes(self, tiling: Tiling) -> int:
         def factor_bytes(side: Side, count: int, widest: int) -> int:
             entries = min(count * widest, len(side.rows.values))
-            return (
-                count * self.floats * BYTES_PER_FLOAT * (not self.joins) + entries * BYTES_PER_ENTRY
-            )
+            float_bytes = BYTES_PER_FLOAT + 4 * self.draws
+            return count * self.floats * float_bytes * (not self.joins) + entries * BYTES_PER_ENTRY
 
         scores = tiling.contexts * tiling.candidates
         if self.joins:
-            scores *= 1 + sum(self.widest)
+            scores *= self.draws + sum(self.widest)
+        else:
+            scores *= self.draws
         if self.seen:
             scores += tiling.contexts * self.seen.most_per_context
         thread = BYTES_PER_THREAD + scores * BYTES_PER_SCORE + self.top * BYTES_PER_RANK
@@ -178,8 +186,9 @@ class Ranker:
         return shared + tiling.threads * thread
 
     def fitting_tiling(self, threads: int, room: int) -> Tiling:
-        rows = max(FACTOR_FLOATS // max(self.floats, 1), 1)
-        contexts, candidates = min(rows, CONTEXTS_AT_ONCE), min(rows, CANDIDATES_AT_ONCE)
+        rows = max(FACTOR_FLOATS // max(self.floats * self.draws, 1), 1)
+        contexts = min(rows, CONTEXTS_AT_ONCE)
+        candidates = min(rows, max(CANDIDATES_AT_ONCE // self.draws, 1))
         if self.joins:
             candidates = min(max(JOINED_ENTRIES // sum(self.widest), 1), CANDIDATES_AT_ONCE)
         candidates = min(candidates, len(self.candidates.rows))

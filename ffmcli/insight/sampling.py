@@ -12,6 +12,7 @@ from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.unpacked import Unpacked, run_starts
 
 PAIRS = 20e6
+DRAWS_A_PAIR = 8  # their vectors take about as long as the rest of the work on a pair
 UNGROUPED_COST = 6  # without fields, all pairs may be in memory together
 MOST_ENTRIES = 2000
 # Measured peaks of explaining. Pairs count only for the two fields that have the most.
@@ -38,7 +39,8 @@ class Sample:
         self.size, self.wanted, self.memory = size, wanted, memory
         self.has_fields = model.vocabulary.has_fields
         self.has_pairs = model.settings.model.has_pairs
-        self.budget, self.seen = size or PAIRS, 0
+        draws = len(model.weights.bias) if model.settings.draws else 1
+        self.budget, self.seen = size or PAIRS / max(draws / DRAWS_A_PAIR, 1), 0
         self.lengths: set[int] = set()  # has one member while all rows are equally long
         self.cutoff = np.iinfo(np.int64).max  # the lowest hash that has been dropped
         self.cut_by_memory = False

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Description = str | dict[str, str]  # a row's entries, or its cells
 
 # Unpacked, copied once while blocks are joined or filtered, and described in a table.
-BYTES_PER_ROW, BYTES_PER_ENTRY = 200, 56
+BYTES_PER_ROW, BYTES_PER_ENTRY, BYTES_PER_DRAW = 200, 56, 40
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Side:
 
     name: str
     rows: Unpacked
-    linear: F64  # each row's own parts of the score, before normalising
+    linear: F64  # each row's own parts of the score, before normalising: rows by draws
     pairs: F64
     has_unseen: Mask
     originals: Sequence[Rows]  # the blocks as they were read, bad rows included
@@ -85,7 +85,7 @@ def pairs_only(model: Model) -> Model:
     return replace(
         model,
         settings=replace(model.settings, norm=False, linear=False, negative_rate=1),
-        weights=replace(model.weights, bias=np.zeros(1)),
+        weights=replace(model.weights, bias=np.zeros_like(model.weights.bias)),
     )
 
 
@@ -108,16 +108,18 @@ def read_side(source: Source, reader: Reader, model: Model, memory: MemoryAccoun
         taken=memory.kept_from_readers,
     )
     blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
+    draws = len(model.weights.bias)  # or the one output
+    row_bytes = BYTES_PER_ROW + BYTES_PER_DRAW * (draws - 1)
     for scored in scoring.run(source):
         block = scored.rows
         memory.hold(
-            bytes_held(block) + BYTES_PER_ROW * len(block) + BYTES_PER_ENTRY * len(block.ids),
+            bytes_held(block) + row_bytes * len(block) + BYTES_PER_ENTRY * len(block.ids),
             f"the first {counted(first + len(block), 'row')} of {source.name}",
             "split the file",
         )
         blocks.append(block)
         parts.append(Unpacked.of(scored, model.vocabulary, first))
-        pairs.append(scored.scores[:, 0])
+        pairs.append(scoring.model.each_score(scored.block) if draws > 1 else scored.scores)
         unseen = (model.vocabulary.find(block) == UNKNOWN) & (block.values != 0)
         has_unseen.append(np.bincount(block.row_of(), unseen, len(block)) > 0)
         first += len(block)
@@ -125,10 +127,11 @@ def read_side(source: Source, reader: Reader, model: Model, memory: MemoryAccoun
         raise DataError(f"{source.name}: it is empty: there are no rows")
     rows = Unpacked.joined(parts)
     parts.clear()
+    linear = model.weights.linear.T
     return Side(
         source.name,
         rows,
-        rows.row_sums(rows.values * model.weights.linear[rows.features, 0]),
+        np.column_stack([rows.row_sums(rows.values * w[rows.features]) for w in linear]),
         np.concatenate(pairs)[rows.numbers],
         np.concatenate(has_unseen)[rows.numbers],
         blocks,

@@ -34,6 +34,7 @@ def contents(model: Model) -> dict[str, Any]:
         **{name: header[name] for name in ("model", "task", "norm", "negative_rate")},
         "per_field_ids": vocabulary.per_field_ids,
         "classes": class_names(model),
+        **({"draws": len(weights.bias)} if settings.draws else {}),
         "encoding": (model.encoding or b"").decode(),
         "field_ids": vocabulary.field_ids,
         "field_names": naming.fields,
@@ -116,6 +117,8 @@ def tsv_cell(text: str) -> str:
 def write_tsv(model: Model, file: BinaryIO) -> None:
     settings, naming, weights = model.settings, Naming(model), model.weights
     classes = [f"_class_{name}" for name in class_names(model)] or [""]
+    if settings.draws:
+        classes = [f"_draw_{number + 1}" for number in range(len(weights.bias))]
     titles = ["field", "feature", "count", *(f"linear{name}" for name in classes)] + [
         f"v_{slot}{factor}{name}"
         for name in classes

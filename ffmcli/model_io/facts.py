@@ -9,6 +9,7 @@ from ffmcli.model_io.schema import settings_to_header
 
 def facts_of(model: Model) -> dict[str, Any]:
     settings, vocabulary = settings_to_header(model.settings), model.vocabulary
+    unused = model.settings.optimizer.unused_options
     facts = {
         **{name: settings.pop(name) for name in ("model", "task", "factors")},
         "features": len(vocabulary),
@@ -24,8 +25,10 @@ def facts_of(model: Model) -> dict[str, Any]:
             "per_field_ids": vocabulary.per_field_ids,
             "weight_bits": 8 * model.weights.vectors.itemsize,
             "optimizer_state": model.accumulators is not None,
-            **settings,
+            **{name: value for name, value in settings.items() if name not in unused},
         }
+    if model.settings.draws:  # a short run keeps fewer than were asked for
+        facts["draws"] = len(model.weights.bias)
     if model.encoding:
         encoding = encoding_of(model)
         facts["label"] = encoding.label

@@ -180,7 +180,10 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
     ):
         raise ValueError("vocabulary")
 
-    shape = (features, settings.outputs, settings.model.slot_count(field_count), settings.width)
+    outputs = len(tensors["bias"]) if settings.draws else settings.outputs
+    if not 0 < outputs <= (settings.draws or outputs):
+        raise ValueError("bias")
+    shape = (features, outputs, settings.model.slot_count(field_count), settings.width)
 
     def weights(suffix: str, vector_shape: tuple[int, ...]) -> Weights:
         return Weights(

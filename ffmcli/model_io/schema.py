@@ -12,7 +12,7 @@ from ffmcli.core.kinds import Kind
 from ffmcli.core.model_kinds import MODEL_KINDS
 from ffmcli.core.moments import Moments
 from ffmcli.core.optimizers import OPTIMIZERS
-from ffmcli.core.settings import MAX_FACTORS, Settings
+from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS, Settings
 from ffmcli.core.tasks import TASKS
 
 REQUIRED = object()
@@ -67,6 +67,7 @@ KEYS = {
     "target_scale": Key(positive),
     "classes": Key(lambda labels: tuple(map(float, labels))),
     "unseen": Key(one_of("pool", "mean"), default="pool"),
+    "draws": Key(number(int, 1, MAX_DRAWS), default=None, format_version=2),
 }
 NEWEST_FORMAT = max(
     each.format_version
@@ -77,7 +78,7 @@ NEWEST_FORMAT = max(
 
 def settings_to_header(settings: Settings) -> dict[str, Any]:
     values = {name: getattr(settings, name) for name in KEYS}
-    return {name: str(v) if isinstance(v, Kind) else v for name, v in values.items()}
+    return {n: str(v) if isinstance(v, Kind) else v for n, v in values.items() if v is not None}
 
 
 def settings_from_header(header: Mapping[str, Any]) -> Settings:
@@ -88,6 +89,10 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
     settings = Settings(**values)
     if settings.task.has_classes != bool(settings.classes):
         raise ValueError("classes")
+    if settings.optimizer.keeps_draws != bool(settings.draws) or (
+        settings.draws and settings.classes
+    ):
+        raise ValueError("draws")
     return settings
 
 

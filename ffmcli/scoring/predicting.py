@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ffmcli.core.arrays import F64, spans
-from ffmcli.core.errors import DataError
+from ffmcli.core.errors import DataError, ModelError
 from ffmcli.core.events import Listener
 from ffmcli.core.metrics import Metric
 from ffmcli.core.model import Model
@@ -45,6 +45,19 @@ def score_rows(model: Model, rows: Rows, validator: RowValidator) -> Scored:
     if rows.bad is not None:
         scores[rows.bad] = np.nan
     return Scored(rows, block, scores)
+
+
+def check_has_spread(model: Model, option: str) -> None:
+    if not model.settings.draws or len(model.weights.bias) < 2:
+        raise ModelError(
+            f"{option} needs a model with several draws; train one with --solver mcmc"
+            + " and larger --draws and -t" * bool(model.settings.draws)
+        )
+
+
+def deviations(model: Model, scored: Scored, raw: bool) -> F64:
+    """Each prediction's standard deviation; NaN for a bad row."""
+    return np.where(np.isnan(scored.scores), np.nan, model.deviations(scored.block, raw))
 
 
 @dataclass
@@ -112,14 +125,14 @@ class Scoring:
         self.spare = options.budget.room(0) - model.resident_bytes - taken
 
     def run(
-        self, source: Source, to_text: Callable[[F64], bytes] | None = None
+        self, source: Source, to_text: Callable[[Scored], bytes] | None = None
     ) -> Iterator[Scored]:
-        """Yield blocks in input order. The worker threads make their `text` from the scores."""
+        """Yield blocks in input order. The worker threads make their `text`."""
 
         def score(job: Callable[[], Rows]) -> Scored:
             rows = job() if self.reads_labels else replace(job(), labels=None)
             scored = score_rows(self.model, rows, self.validator)
-            return replace(scored, text=to_text(scored.scores)) if to_text else scored
+            return replace(scored, text=to_text(scored)) if to_text else scored
 
         options = self.options
         policy = BadRowPolicy(options.on_error, self.listener)

@@ -6,13 +6,14 @@ import numpy as np
 
 from ffmcli.core.arrays import F64
 from ffmcli.core.errors import OptionError
+from ffmcli.core.model import Model
 from ffmcli.core.rows import Source
 from ffmcli.core.tasks import Task
 from ffmcli.io.outputs import open_output
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.model_io.naming import class_names
 from ffmcli.native.formatting import format_numbers
-from ffmcli.scoring.predicting import Scoring
+from ffmcli.scoring.predicting import Scored, Scoring, check_has_spread, deviations
 
 PROBABILITY_DIGITS, VALUE_DIGITS = 6, 10
 PARQUET_BYTES = 24 << 20  # Arrow's writer
@@ -23,6 +24,7 @@ class Output:
     raw: bool = False
     keep: tuple[str, ...] = ()
     escape_formulas: bool = False
+    std: bool = False
 
 
 def output_values(scores: F64, task: Task, raw: bool) -> F64:
@@ -38,13 +40,24 @@ def format_predictions(scores: F64, task: Task, raw: bool = False) -> bytes:
     return format_numbers(output_values(scores, task, raw), output_digits(task, raw))
 
 
+def output_columns(model: Model, scored: Scored, output: Output) -> F64:
+    values = output_values(scored.scores, model.settings.task, output.raw)
+    return np.hstack([values, deviations(model, scored, output.raw)]) if output.std else values
+
+
 def write_output(scoring: Scoring, source: Source, path: str, output: Output) -> None:
+    if output.std:
+        check_has_spread(scoring.model, "--std")
     if output.keep or path.lower().endswith(".parquet"):
         write_table(scoring, source, path, output)
         return
-    task, raw = scoring.model.settings.task, output.raw
+    model, digits = scoring.model, output_digits(scoring.model.settings.task, output.raw)
+
+    def to_text(scored: Scored) -> bytes:
+        return format_numbers(output_columns(model, scored, output), digits)
+
     with open_output(path) as file:
-        for scored in scoring.run(source, lambda scores: format_predictions(scores, task, raw)):
+        for scored in scoring.run(source, to_text):
             file.write(scored.text)
             file.flush()  # a coprocess is waiting for it
 
@@ -66,6 +79,7 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
         raise OptionError(f"--keep copies a table's columns, and {source.name} is libffm text")
     title = "score" if raw else "prediction"
     titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
+    titles += [f"{title}_std"] * output.std
     with open_table(
         path, kept, titles, output_digits(task, raw), escape, scoring.listener, budget.batches // 8
     ) as write:
@@ -73,4 +87,4 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
             batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None
             part = slice(scored.rows.first, scored.rows.first + len(scored.rows))
             columns = [batch.columns[name][part] for name in kept] if batch else []
-            write(columns, output_values(scored.scores, task, raw))
+            write(columns, output_columns(model, scored, output))

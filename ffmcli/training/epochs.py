@@ -25,12 +25,17 @@ LEAST_GAIN = 0.002  # as a share of the constant's loss
 
 def diverged(solver: Solver, what: str) -> TrainingError:
     settings = solver.plan.settings
+    if settings.optimizer.keeps_draws:
+        return TrainingError(
+            f"sampling failed in epoch {solver.epochs}: {what} is no longer finite, so no model "
+            "was saved. Try values nearer to 1, or --norm"
+        )
     return TrainingError(
         f"training diverged in epoch {solver.epochs}: {what} is no longer finite, so no model was "
         f"saved. Try a smaller -r (it was {settings.learning_rate:g})"
         + (f" or -l (it was {settings.l2:g})" if settings.l2 > 1 else "")
         + ("" if settings.norm else ", --norm, or values nearer to 1")
-        + ("" if settings.optimizer.is_adaptive else ", or --optimizer adagrad")
+        + ("" if settings.optimizer.is_adaptive else ", or --solver adagrad")
     )
 
 
@@ -56,6 +61,8 @@ def no_gain_warning(meter: Meter, validated: bool) -> str | None:
     rows, advice = (
         ("validation", "--auto-stop or a larger -l") if validated else ("training", "another -r")
     )
+    if meter.settings.optimizer.keeps_draws:
+        advice = "a larger -t"
     return (
         f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, and "
         f"the constant's is {constant:.6g}. Check the labels, scale large values to about 1, or "

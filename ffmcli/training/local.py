@@ -35,6 +35,8 @@ def room_beside_model(plan: Plan, budget: Budget, taken: int) -> int:
         )
         < size,
         "--no-average": settings.average,
+        "fewer --draws": settings.optimizer.keeps_draws,
+        "--solver adagrad": settings.optimizer.keeps_draws,
         "a smaller -k": settings.factors > 4 and settings.model.has_pairs,
         "--model fm": settings.model.is_field_aware,
         "a larger --max-memory": True,
@@ -68,7 +70,7 @@ class LocalData:
         self.name, self.encoding, self.table_counts = raw.train.name, raw.encoding, raw.table_counts
         self.reused, self.reserved = reused, reserved
         self.dataset: Dataset | None = None
-        self.min_count = 0  # which decided the dataset's vocabulary
+        self.numbering = (0, 0)  # the --min-count and the size of the dataset's vocabulary
 
     @cached_property
     def stats(self) -> DataStats:
@@ -81,13 +83,14 @@ class LocalData:
         room = room_beside_model(
             plan, self.resources.budget, taken + (old.resident_bytes if old else 0)
         )
-        if not dataset or self.min_count != plan.settings.min_count or dataset.bytes_needed > room:
+        numbering = plan.settings.min_count, len(plan.vocabulary)
+        if not dataset or self.numbering != numbering or dataset.bytes_needed > room:
             self.close()
             whole = not self.reused and self.stats.labels.rows == len(raw.train.store)
             dataset = renumbered(
                 raw, plan.vocabulary, self.split, room, self.resources, self.ignored, whole
             )
-            self.dataset, self.min_count = dataset, plan.settings.min_count
+            self.dataset, self.numbering = dataset, numbering
         if not self.reused:
             raw.close()
         return dataset, room
@@ -104,9 +107,9 @@ class LocalData:
                 )
                 raise DataError(f"{self.name} has too few rows {why}")
             listener.note(f"holding out {counted(len(dataset.valid), 'row')} for validation")
+        solver = SOLVERS[plan.settings.optimizer](plan, dataset, self.resources, room, old)
         if dataset.train.spool:
             listener.note("the rows do not fit in --max-memory; streaming them from disk")
-        solver = SOLVERS[plan.settings.optimizer](plan, dataset, self.resources, room, old)
         with contextlib.closing(solver):
             yield solver
 

@@ -30,6 +30,8 @@ class Plan:
     encoding: bytes | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments | None = None
+    is_repeat: bool = False  # the model being continued was last trained on this very data
+    sweeps: int = 1  # the epochs to come, over which a sampler spreads its draws
     has_outliers: bool = False  # among this run's labels
     # The pools that predict with their field's mean weights.
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))

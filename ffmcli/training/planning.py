@@ -5,7 +5,9 @@ from dataclasses import replace
 from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
+from ffmcli.core.options import Options
 from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.vocabulary import with_all_pools
 from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.training.defaults import choose_settings, target_scale
@@ -17,12 +19,29 @@ from ffmcli.training.stats import DataStats
 
 FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 SHOWN = ("model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators")
+FEW_SLOTS, LONG_FACTORS = 8, 8
+WEIGHTS_A_ROW, LARGEST_MIN_COUNT = 40, 5
+
+
+def sized_for_sampling(options: Options, fields: int, is_table: bool) -> Options:
+    """The priors keep long vectors from overfitting, so -k is as large as stays quick. And every
+    draw holds every weight, so a feature with far more weights than rows is not worth its room."""
+    slots = options.model.slot_count(fields)
+    if "factors" not in options.given and 0 < slots <= FEW_SLOTS:
+        options = options.updated(factors=LONG_FACTORS)
+    if "min_count" in options.given or is_table:
+        return options
+    weights = max(slots - 1, 1) * options.factors
+    return options.updated(min_count=min(max(weights // WEIGHTS_A_ROW, 1), LARGEST_MIN_COUNT))
 
 
 def make_plan(
     request: Request, stats: DataStats, encoding: bytes | None, table_counts: RareCounts | None
 ) -> Plan:
-    options, old, min_count = request.options, request.old, request.options.min_count
+    options, old = request.options, request.old
+    if options.optimizer.keeps_draws:
+        options = sized_for_sampling(options, len(stats.vocabulary.field_ids), bool(encoding))
+    min_count = options.min_count
     if encoding:  # which has pooled the rare values already
         options, min_count = options.updated(min_count=options.table_min_count), 1
     if options.encoding_from:  # its pools hold common values too, and will meet them again
@@ -31,6 +50,8 @@ def make_plan(
     vocabulary, rare = growth.vocabulary(min_count)
     if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
         raise DataError("the matrix has columns that the model does not know; pass fields=")
+    if options.optimizer.keeps_draws:  # an unseen value is drawn from its field's prior
+        vocabulary = with_all_pools(vocabulary)
     settings = choose_settings(options, stats, vocabulary, old)
     labels, has_outliers = growth.labels(weight_unit)
     if settings.task.scales_target and not growth.is_repeat:
@@ -48,6 +69,8 @@ def make_plan(
         encoding=encoding,
         rare=rare if table_counts is None else table_counts,
         labels=labels,
+        is_repeat=growth.is_repeat,
+        sweeps=options.epochs,
         has_outliers=has_outliers,
         mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
@@ -67,9 +90,9 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
             f"{counted(features - len(old.vocabulary), 'new feature')} and "
             f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
         )
-    listener.note(
-        "using " + " ".join(format_option(name, getattr(settings, name)) for name in SHOWN)
-    )
+    shown = (*SHOWN, *("optimizer", "draws", "min_count") * settings.optimizer.keeps_draws)
+    used = (name for name in shown if name not in settings.optimizer.unused_options)
+    listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))
     if plan.has_outliers:
         listener.warn(
             "a few labels are far from all others, and are left out of the scale; check them"

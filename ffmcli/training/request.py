@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 
 from ffmcli.core.errors import OptionError
 from ffmcli.core.model import Model
+from ffmcli.core.optimizers import ADAGRAD, MCMC
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, ModelOptions, Options, as_words
 from ffmcli.core.splits import Split, holdout
@@ -31,6 +32,24 @@ def check_combination(options: Options) -> None:
     if options.no_labels:
         raise OptionError("training needs labels, so --no-labels is only for predicting")
     options.task.chosen_metrics(options.metric)
+
+
+def for_solver(options: Options, typed: tuple[str, ...]) -> Options:
+    """Refuse what the solver cannot use, and fill in its own defaults."""
+    solver = options.optimizer
+    for name in solver.unused_options:
+        if name in typed and getattr(options, name) != getattr(Options, name):
+            other = MCMC if name in ADAGRAD.unused_options else ADAGRAD
+            raise OptionError(
+                f"--solver {solver} has no use for {flag(name)}; leave that out, or use "
+                f"--solver {other}"
+            )
+    if solver.keeps_draws and options.task.has_classes:
+        raise OptionError(
+            f"--solver {solver} is for binary and regression tasks; for --task {options.task}, "
+            f"use --solver {ADAGRAD}"
+        )
+    return options.updated(**{n: v for n, v in solver.defaults.items() if n not in options.given})
 
 
 def continuing(options: Options, old: Model) -> Options:
@@ -63,10 +82,12 @@ class Request:
         old: Model | None = None,
         must_validate: bool = False,
     ) -> "Request":
+        typed = options.given
         if options.init:
             old = load_model(options.init, verify=True)
         if old:
             options = continuing(options, old)
+        options = for_solver(options, typed)
         check_combination(options)
         if has_valid and options.valid_fraction:
             raise OptionError("give either -p or --valid-fraction, not both")

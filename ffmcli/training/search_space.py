@@ -4,6 +4,7 @@ from typing import Any
 
 from ffmcli.core.model_kinds import FFM, FM, MODEL_KINDS
 from ffmcli.core.options import Options
+from ffmcli.core.tasks import Task
 from ffmcli.training.defaults import choose_settings, rounded
 from ffmcli.training.stats import DataStats
 
@@ -20,14 +21,23 @@ DEFAULTS = {
     "model": FFM.name, "other_norm": False, "average": False, "factors": 0, "min_count": 0,
     **dict.fromkeys(MULTIPLES, 1.0),
 }  # fmt: skip
-# The defaults come first, so tuning never does worse on the validation rows.
-OPENING_TRIALS = [
-    DEFAULTS,
-    DEFAULTS | {"average": True, "other_norm": True},
-    DEFAULTS | {"average": True, "model": FM.name, "factors": 2},
-    DEFAULTS | {"average": True, "model": FM.name, "factors": 2, "other_norm": True, "l2": 10.0},
-    DEFAULTS | {"average": True, "factors": 1, "min_count": 2, "l2": 3.0},
-]
+
+
+def opening_trials(task: Task) -> list[dict[str, Any]]:
+    """The defaults come first, so tuning never does worse on the validation rows. Winners often
+    have long vectors and --no-norm, which random trials would take long to combine."""
+    averaged = DEFAULTS | {"average": True}
+    no_norm = averaged | {"other_norm": task.default_norm}
+    k8, k16, k32 = ({"factors": FACTORS.index(k)} for k in (8, 16, 32))
+    return [
+        DEFAULTS,
+        averaged | {"other_norm": True},
+        no_norm | k16 | {"model": FM.name, "l2": 10.0 if task.default_norm else 1.0},
+        no_norm | k16,
+        no_norm | k32 | {"model": FM.name, "l2": 3.0},
+        averaged | k16 | {"model": FM.name, "other_norm": not task.default_norm},
+        averaged | k8 | {"min_count": 2, "l2": 3.0},
+    ]
 
 
 def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from ffmcli.core.errors import DataError, TrainingError, import_extra
 from ffmcli.core.events import Epoch, Listener, WarningsOnly
 from ffmcli.core.model import Model
 from ffmcli.core.model_kinds import FM
+from ffmcli.core.optimizers import ADAGRAD, MCMC
 from ffmcli.core.options import Options, as_words
 from ffmcli.data.reader import Data
 from ffmcli.training.crossval import measure_folds
@@ -20,16 +21,21 @@ from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
 from ffmcli.training.planning import describe, make_plan
 from ffmcli.training.raw_dataset import RawDataset
-from ffmcli.training.request import Request
-from ffmcli.training.search_space import OPENING_TRIALS, suggest
+from ffmcli.training.request import Request, for_solver
+from ffmcli.training.sampler_search import Probe, long_chain, short_chains
+from ffmcli.training.search_space import opening_trials, suggest
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import check_data
 
 MOST_EPOCHS = 60
 RANDOM_TRIALS = 12
+FAILED = "diverged, or did not fit in memory"
 # Hundreds of trials find one that is merely lucky on few validation rows. Where training is
 # cheap, a new best must then hold up in cross-validation too.
 FEW_VALID_ROWS, CHEAP_TRAIN_ROWS, FOLDS = 10_000, range(100, 100_000), 5
+# With both solvers, the shares of the time by which no more short chains start, and by which the
+# long chain starts: if a short one leads, and if none does.
+SHORT_CHAINS_END, LEADING_CHAIN_STARTS, TRAILING_CHAIN_STARTS = 0.3, 0.4, 0.7
 
 
 class TrialOver(Exception):
@@ -52,6 +58,7 @@ class TrialPruner(Listener):
         self.search, self.options = search, options
         self.badness, self.value, self.best_epoch = math.inf, math.nan, 0
         self.result: TrialResult | None = None
+        self.last_epoch: Epoch | None = None
 
     def progress(self, stage: str, rows: int, total: int | None) -> None:
         self.search.listener.progress(f"trial {self.search.trials}, {stage}", rows, total)
@@ -60,6 +67,9 @@ class TrialPruner(Listener):
 
     def watch(self, epoch: Epoch, solver: Solver) -> None:
         search, options = self.search, self.options
+        if options.optimizer.keeps_draws:  # its model is whole only after the last sweep
+            self.last_epoch = epoch
+            return
         value = epoch.validation[search.metric.name]
         badness = search.metric.badness(value)
         gain, to_beat = self.badness - badness, search.best.badness if search.best else math.inf
@@ -79,12 +89,22 @@ class TrialPruner(Listener):
 class Search:
     """`winner` is complete at every moment, so an interrupted search loses nothing."""
 
-    def __init__(self, options: Options, listener: Listener, seconds: float | None) -> None:
-        self.deadline = time.monotonic() + (seconds or math.inf)
-        self.options, self.listener = options, listener
+    def __init__(
+        self, options: Options, listener: Listener, seconds: float | None, any_solver: bool = False
+    ) -> None:
+        self.started, self.seconds = time.monotonic(), seconds or math.inf
+        self.deadline = self.started + self.seconds
+        self.steps = not options.optimizer.keeps_draws
+        self.samples = not self.steps or (any_solver and not options.task.has_classes)
+        self.draws = options.draws  # with any solver, each takes the options that it can use
+        self.options = options = options.without(*ADAGRAD.unused_options * any_solver)
+        self.listener = listener
         self.metric = options.task.chosen_metrics(options.metric)[0]
         self.fixed_epochs = "epochs" in options.given and not options.auto_stop
-        self.best: TrialResult | None = None
+        self.best: TrialResult | None = None  # by gradient steps
+        self.best_sampled: TrialResult | None = None
+        self.probes: list[Probe] = []
+        self.failure: Exception = DataError(f"validation {self.metric.why_undefined}")
         self.running: TrialPruner | None = None
         self.trials = 0
         self.fold_badness: dict[Options, float] = {}
@@ -92,7 +112,9 @@ class Search:
     @property
     def winner(self) -> TrialResult | None:
         running = self.running.result if self.running else None
-        return running if running and not (self.best and self.needs_cv) else self.best
+        stepped = running if running and not (self.best and self.needs_cv) else self.best
+        results = filter(None, [self.best_sampled, stepped])
+        return min(results, key=lambda result: result.badness, default=None)
 
     @property
     def out_of_time(self) -> bool:
@@ -126,15 +148,39 @@ class Search:
 
     def copy_bytes(self, plan: Plan) -> int:
         """For the best model, the trial's best, and the one that is about to replace that."""
-        best = self.best.model.weight_bytes if self.best else 0
+        best = sum(each.model.weight_bytes for each in (self.best, self.best_sampled) if each)
+        if plan.settings.draws:  # its model is not copied
+            return best
         return best + (3 if plan.settings.average else 2) * plan.model_bytes
 
     def search(self, study: Any, trials: float) -> None:
-        for opening in OPENING_TRIALS:
+        for opening in opening_trials(self.options.task):
             study.enqueue_trial(opening)
-        failure: Exception = DataError(f"validation {self.metric.why_undefined}")
+        if self.samples:
+            self.try_gradient_steps(study, 1)
+            self.try_short_chains(trials - (trials > 2))  # which leaves one for the long chain
+            leads = self.winner is self.best_sampled
+            starts = LEADING_CHAIN_STARTS if leads else TRAILING_CHAIN_STARTS
+            if self.probes and self.seconds < math.inf:
+                self.try_gradient_steps(study, trials - 1, starts)
+            self.try_long_chain(trials)
+        self.try_gradient_steps(study, trials)
+        if not (winner := self.winner):
+            raise self.failure
+        if winner.warning:
+            self.listener.warn(winner.warning)
+
+    def report(self, outcome: str, chosen: dict[str, Any]) -> None:
+        flags = " ".join(word for pair in chosen.items() for word in as_words(*pair))
+        self.listener.note(f"trial {self.trials}: {outcome}: {flags}")
+
+    def try_gradient_steps(self, study: Any, trials: float, time_share: float = 1) -> None:
+        """Until there have been `trials` of any kind, or that share of the time has passed."""
         epochs = self.options.epochs if "epochs" in self.options.given else MOST_EPOCHS
-        while self.trials < (trials if self.best else min(trials, RANDOM_TRIALS)):
+        self.deadline = self.started + time_share * self.seconds
+        while self.steps and not self.out_of_time:
+            if self.trials >= (trials if self.best else min(trials, RANDOM_TRIALS)):
+                break
             trial, self.trials = study.ask(), self.trials + 1
             chosen = suggest(trial, self.options, self.data.stats)
             try:
@@ -142,17 +188,54 @@ class Search:
                     self.options.updated(**chosen, epochs=epochs, auto_stop=False)
                 )
             except TrainingError as error:
-                failure, badness, outcome = error, math.inf, "diverged, or did not fit in memory"
+                self.failure, badness, outcome = error, math.inf, FAILED
             self.running = None
             study.tell(trial, badness)
-            flags = " ".join(word for pair in chosen.items() for word in as_words(*pair))
-            self.listener.note(f"trial {self.trials}: {outcome}: {flags}")
-            if self.out_of_time or not chosen:
+            self.report(outcome, chosen)
+            self.steps = bool(chosen)  # else nothing is left to choose
+        self.deadline = self.started + self.seconds
+
+    @property
+    def sampler_options(self) -> Options:
+        return self.options.without(*MCMC.unused_options).updated(draws=self.draws)
+
+    def try_short_chains(self, trials: float) -> None:
+        ends = self.started + SHORT_CHAINS_END * self.seconds
+        for chosen in short_chains(self.sampler_options, self.data.stats):
+            if self.winner and (self.trials >= trials or self.out_of_time):
                 break
-        if not self.best:
-            raise failure
-        if self.best.warning:
-            self.listener.warn(self.best.warning)
+            if self.probes and time.monotonic() > ends:
+                break
+            if probe := self.run_chain(chosen):
+                self.probes.append(probe)
+
+    def try_long_chain(self, trials: float) -> None:
+        if self.probes and self.trials < trials:
+            best = min(self.probes, key=lambda probe: probe.badness)
+            if chosen := long_chain(self.sampler_options, best, self.deadline - time.monotonic()):
+                self.run_chain(chosen)
+
+    def run_chain(self, chosen: dict[str, Any]) -> Probe | None:
+        """There are too few chains for one to win by luck, so none is cross-validated."""
+        self.trials, started = self.trials + 1, time.monotonic()
+        options = for_solver(self.sampler_options.updated(**chosen), ())
+        trial = TrialPruner(self, options)
+        try:
+            model = fit(self.data, replace(self.request, options=options), trial, watcher=trial.watch)
+        except TrialOver as over:
+            self.report(str(over), chosen)
+            return None
+        except TrainingError as error:
+            self.failure = error
+            self.report(FAILED, chosen)
+            return None
+        assert trial.last_epoch
+        value = trial.last_epoch.validation[self.metric.name]
+        badness = self.metric.badness(value)
+        if badness < (self.best_sampled.badness if self.best_sampled else math.inf):
+            self.best_sampled = TrialResult(model, options, value, badness, trial.last_epoch.warning)
+        self.report(f"{self.metric} = {value:.5f}", chosen)
+        return Probe.of(chosen, badness, time.monotonic() - started, model)
 
     def attempt(self, options: Options) -> tuple[float, str]:
         """Return the badness for Optuna, and what to tell the user."""

@@ -410,7 +410,7 @@ def test_an_optimizer_with_another_solver_is_refused(client, monkeypatch):
         pass
 
     monkeypatch.setitem(SOLVERS, SGD, OtherSolver)
-    with pytest.raises(ffmcli.OptionError, match="--optimizer sgd does not work on a cluster"):
+    with pytest.raises(ffmcli.OptionError, match="--solver sgd does not work on a cluster"):
         ffmcli.train(TRAIN, cluster=client, optimizer="sgd", epochs=1)
 
 

@@ -1,7 +1,12 @@
 """The code that fits weights, for each optimizer."""
 
-from ffmcli.core.optimizers import ADAGRAD, SGD, Optimizer
+from ffmcli.core.optimizers import ADAGRAD, MCMC, SGD, Optimizer
 from ffmcli.training.solvers.base import LocalSolver
+from ffmcli.training.solvers.gibbs import GibbsSolver
 from ffmcli.training.solvers.gradient import GradientSolver
 
-SOLVERS: dict[Optimizer, type[LocalSolver]] = {ADAGRAD: GradientSolver, SGD: GradientSolver}
+SOLVERS: dict[Optimizer, type[LocalSolver]] = {
+    ADAGRAD: GradientSolver,
+    SGD: GradientSolver,
+    MCMC: GibbsSolver,
+}

@@ -46,12 +46,12 @@ class Solver(ABC):
     @abstractmethod
     def measure_training_sample(self) -> Meter: ...
 
-    @abstractmethod
     def remember(self) -> None:
-        """Keep the present state, for `restore`."""
+        """Keep the present state, for `restore`. Only --auto-stop needs these two."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def restore(self) -> None: ...
+    def restore(self) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         pass
