@@ -1,4 +1,4 @@
-"""Test loss on fixed splits: with the defaults, with --auto-stop, tuned, and on a cluster.
+"""Test loss on fixed splits: with the defaults, with --auto-stop, sampled, tuned, and of peers.
 
 Each set is a folder with train.ffm, valid.ffm and test.ffm, which may be compressed.
 """
@@ -10,16 +10,19 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from measure import FFM, hardware, print_table, run
 
 WORKERS = 4
+PEERS = ("CatBoost", "LightGBM", "myFM")
 
 
 class Split:
     def __init__(self, source: Path, task: str, folder: Path) -> None:
         self.name, self.task, self.folder = source.name, task, folder
+        self.cpu_seconds = 0.0  # of the last fit
         self.metric = "rmse" if task == "regression" else "logloss"
         self.kind = ["--model", "fm"] if task == "regression" else []
         self.train, self.valid, self.test = (
@@ -58,11 +61,22 @@ class Split:
     def size_share(self) -> float:
         return (self.folder / "small").stat().st_size / (self.folder / "model").stat().st_size
 
-    def tuned(self, budget: float) -> float:
-        self.ffm(
-            "tune", "--task", self.task, "-p", self.valid, "--budget", budget, self.train, "model"
-        )
+    def tuned(self, budget: float, *flags: object) -> float:
+        words = "--task", self.task, "-p", self.valid, "--budget", budget, *flags
+        self.ffm("tune", *words, self.train, "model")
         return self.loss()
+
+    def sampled(self) -> float:
+        words = "train", "-s", 1, "--solver", "mcmc", "--task", self.task, self.train, "model"
+        self.cpu_seconds = run([*FFM, *words], self.folder).cpu_seconds
+        return self.loss()
+
+    def of_peer(self, python: Path, name: str) -> float:
+        script = Path(__file__).resolve().with_name("peer_models.py")
+        words = [python, script, name, self.task, self.train, self.valid, self.test]
+        report = json.loads(run(words, self.folder).output.splitlines()[-1])
+        self.cpu_seconds = report["cpu_seconds"]
+        return float(report["loss"])
 
     def on_cluster(self) -> float:
         lines = self.train.read_bytes().splitlines(True)
@@ -86,9 +100,15 @@ def columns(args: argparse.Namespace) -> dict[str, Callable[[Split], float]]:
         "its epochs": Split.epochs,
         "shrunk": Split.shrunk,
         "its size": Split.size_share,
+        "--solver mcmc": Split.sampled,
+        "its CPU seconds": lambda split: split.cpu_seconds,
     }
     if args.budget:
         chosen[f"tune, {args.budget:g} s"] = lambda split: split.tuned(args.budget)
+        chosen["with --solver any"] = lambda split: split.tuned(args.budget, "--solver", "any")
+    for name in PEERS if args.peers else ():
+        chosen[name] = partial(Split.of_peer, python=args.peers.absolute(), name=name)
+        chosen[f"{name}'s CPU seconds"] = lambda split: split.cpu_seconds
     if args.cluster:
         chosen |= {f"{WORKERS} workers": Split.on_cluster, "their epochs": Split.epochs}
     if args.libffm:
@@ -104,6 +124,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=60, help="seconds to tune; 0 skips it")
     parser.add_argument("--cluster", action="store_true", help="also train on local workers")
     parser.add_argument("--libffm", type=Path, help="folder with libffm's ffm-train")
+    parser.add_argument("--peers", type=Path, help="a Python that has catboost, lightgbm and myfm")
     args = parser.parse_args()
     print(hardware(), end="\n\n")
     measures, rows = columns(args), []

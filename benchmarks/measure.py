@@ -19,6 +19,7 @@ class Run:
     seconds: float
     peak_mb: float
     output: str
+    cpu_seconds: float
 
 
 def run(command: Sequence[object], folder: Path) -> Run:
@@ -46,7 +47,8 @@ def run(command: Sequence[object], folder: Path) -> Run:
     if status:
         raise SystemExit(f"{' '.join(words)} failed:\n{output}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return Run(time.perf_counter() - started, usage.ru_maxrss * unit / 1e6, output)
+    seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return Run(seconds, usage.ru_maxrss * unit / 1e6, output, cpu_seconds)
 
 
 Figures = dict[str, float]

@@ -264,7 +264,8 @@ cdef class Sampler:
         self.design.entry_slots = slots
 
     cdef fill_cells(self):
-        cdef size_t slots = self.design.slots, size = gibbs_cell(&self.design, self.design.rows + 1, 0)
+        cdef size_t slots = self.design.slots
+        cdef size_t size = gibbs_cell(&self.design, self.design.rows + 1, 0)
         cdef uint32_t empty = <uint32_t>self.design.features, last_sum = empty
         cdef uint32_t* cells = <uint32_t*>self.kept(np.full(size, empty, np.uint32))
         cdef float[::1] values = np.ones(size * self.has_values, np.float32)

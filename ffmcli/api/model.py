@@ -73,7 +73,9 @@ class Model:
         save_model(self._model, os.fspath(path), usable_cores())
 
     @overload
-    def predict(self, data: Any, *, return_std: Literal[True], **options: Any) -> tuple[F64, F64]: ...
+    def predict(
+        self, data: Any, *, return_std: Literal[True], **options: Any
+    ) -> tuple[F64, F64]: ...
     @overload
     def predict(self, data: Any, *, return_std: Literal[False] = False, **options: Any) -> F64: ...
 

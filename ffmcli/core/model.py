@@ -128,7 +128,9 @@ class Model:
     def deviations(self, block: Block, raw: bool) -> F64:
         """The standard deviation of each row's prediction, or `raw` score, over the draws."""
         predictions = self.settings.task.predictions
-        return self.over_draws(block, lambda each: (each if raw else predictions(each)).std(1, ddof=1))
+        return self.over_draws(
+            block, lambda each: (each if raw else predictions(each)).std(1, ddof=1)
+        )
 
     def over_draws(self, block: Block, summary: Callable[[F64], F64]) -> F64:
         result = np.empty((len(block), 1))

@@ -81,6 +81,7 @@ def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
     found, _ = vocabulary.feature_map.find(np.array(ids, np.uint64))
     pools = np.concatenate([vocabulary.pools, found])
     pools = pools[pools != UNKNOWN]
+    pools = pools[vocabulary.counts[pools] > 0]  # a sampler adds empty ones
     return np.asarray(pools[np.unique(vocabulary.fields[pools], return_index=True)[1]])
 
 

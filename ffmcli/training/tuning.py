@@ -221,7 +221,9 @@ class Search:
         options = for_solver(self.sampler_options.updated(**chosen), ())
         trial = TrialPruner(self, options)
         try:
-            model = fit(self.data, replace(self.request, options=options), trial, watcher=trial.watch)
+            model = fit(
+                self.data, replace(self.request, options=options), trial, watcher=trial.watch
+            )
         except TrialOver as over:
             self.report(str(over), chosen)
             return None
@@ -233,7 +235,9 @@ class Search:
         value = trial.last_epoch.validation[self.metric.name]
         badness = self.metric.badness(value)
         if badness < (self.best_sampled.badness if self.best_sampled else math.inf):
-            self.best_sampled = TrialResult(model, options, value, badness, trial.last_epoch.warning)
+            self.best_sampled = TrialResult(
+                model, options, value, badness, trial.last_epoch.warning
+            )
         self.report(f"{self.metric} = {value:.5f}", chosen)
         return Probe.of(chosen, badness, time.monotonic() - started, model)
 

@@ -88,7 +88,7 @@ class Chain:
             sampler.records[: len(vocabulary), None],
         )
         self.scorer = Model(settings, vocabulary, self.weights).scorer
-        self.bias_mean = float(self.weights.bias[0])
+        self.bias_mean, self.bias_variance = float(self.weights.bias[0]), BIAS_VARIANCE
         used = sampler.used_slots[:, :, None] & (np.arange(settings.width) < settings.factors)
         used = np.c_[np.full(self.fields, settings.linear), used.reshape(self.fields, -1)]
         self.priors = FieldPriors(self.units(), used, settings.factors)
@@ -101,7 +101,9 @@ class Chain:
         """For each field, the variance at which all linear terms together would have variance 1."""
         vocabulary = self.plan.vocabulary
         rows = max(self.plan.labels.rows if self.plan.labels else 0, len(self.rows))
-        presence = np.minimum(np.bincount(vocabulary.fields, vocabulary.counts, self.fields) / rows, 1)
+        presence = np.minimum(
+            np.bincount(vocabulary.fields, vocabulary.counts, self.fields) / rows, 1
+        )
         squares = self.sampler.squares / len(self.rows)
         squares = np.divide(squares, presence, out=np.ones(self.fields), where=squares > 0)
         return np.asarray(1 / (squares.clip(1e-24, 1e24) * max(presence.sum(), 1)))
@@ -132,8 +134,8 @@ class Chain:
         self.likelihood.prepare(self.loss, rng)
         gradient, precision = np.sum(list(self.each(draw, self.row_tasks)), axis=0)
         if self.plan.settings.linear:
-            gradient -= (self.weights.bias[0] - self.bias_mean) / BIAS_VARIANCE
-            precision += 1 / BIAS_VARIANCE
+            gradient -= (self.weights.bias[0] - self.bias_mean) / self.bias_variance
+            precision += 1 / self.bias_variance
             change = np.float32(gradient / precision + rng.standard_normal() / np.sqrt(precision))
             self.weights.bias[0] += change
             self.state[:, SCORE] += change
@@ -144,17 +146,16 @@ class Chain:
         self.draw_rows_and_bias(rng)
         key, priors = int(rng.integers(2**63)), self.priors.table()
         moments = np.zeros((*priors.shape[:2], MOMENTS))
-        relaxation = 0 if fits_priors else RELAXATION
 
         def draw(task: tuple[int, int]) -> F32:
-            return self.sampler.draw(*task, priors, self.own_priors, key, relaxation)
+            return self.sampler.draw(*task, priors, self.own_priors, key, RELAXATION)
 
         for stage in self.stages:
             for task, sums in zip(stage.tasks, self.each(draw, stage.tasks), strict=True):
                 moments[stage.field] += sums
                 yield task[1] / len(self.sampler.bundle_sizes)
         if fits_priors:
-            self.priors.fit(moments)
+            self.priors.fit(moments, self.members)
         else:
             self.priors.draw(moments, self.members, rng)
         # A feature that a row has twice meets itself, and the kernel follows that to first order.

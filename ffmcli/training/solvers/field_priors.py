@@ -21,6 +21,7 @@ DRAW_SUM, DRAW_SQUARES, MEAN_SUM, MEAN_SQUARES, DETERMINED = range(MOMENTS)
 # narrow soon widen; wide ones let rare features overfit, and take very long to narrow.
 LINEAR_VARIANCE, PAIR_VARIANCE = 0.3, 0.05
 DEGREES, MEAN_SPREAD = 2.0, 1.5
+FITTING_DEGREES = 3.0  # what the starting variance counts for, in features
 LARGEST_CHANGE = 3.0  # of a variance, in one step of fitting
 KINDS = LINEAR_COLUMN, FACTOR_COLUMNS = slice(1), slice(1, None)
 
@@ -47,15 +48,17 @@ class FieldPriors:
         self.means += step + rng.standard_normal(step.shape) / np.sqrt(precision)
         self.update_typical(rng)
 
-    def fit(self, moments: F64) -> None:
+    def fit(self, moments: F64, members: Array) -> None:
         """Move towards the priors under which the data is likeliest, by MacKay's fixed point.
 
         A rare feature's draw says little but what its prior was, so Gibbs steps crawl where most
         are rare. This counts each feature only as far as the data determines it.
         """
         counts = np.maximum(moments[..., DETERMINED], 0)
-        self.means += self.step_of_means(counts, moments[..., MEAN_SUM])[0] / 2
-        fitted = self.squares(moments[..., MEAN_SQUARES]) / (counts + DEGREES)
+        # The means take only Gibbs's own step. All fields' longer steps would overshoot together.
+        self.means += self.step_of_means(members[:, None], moments[..., DRAW_SUM])[0]
+        squares = moments[..., MEAN_SQUARES] + FITTING_DEGREES * self.units * self.start
+        fitted = squares / (counts + FITTING_DEGREES)
         limits = self.variances / LARGEST_CHANGE, self.variances * LARGEST_CHANGE
         self.variances = fitted.clip(*limits)
         self.update_typical(None)

@@ -20,7 +20,7 @@ from ffmcli.training.solvers.chain import Chain
 from ffmcli.training.solvers.draws import Draws, draw_bytes, vector_type
 from ffmcli.training.solvers.inheriting import inherit
 
-BURN_IN = 0.2  # the share of the sweeps whose draws are not used; its first half fits the priors
+BURN_IN, FITTING = 0.25, 0.2  # shares of the sweeps: whose draws are not used, and that fit priors
 FOR_POOLS = 1  # sets their random numbers apart from the chain's
 
 
@@ -78,7 +78,7 @@ class GibbsSolver(LocalSolver):
     def epoch(self, progress: Progress) -> float:
         self.epochs, self.done = self.epochs + 1, self.done + 1
         chain, draws = self.chain, self.draws
-        fits_priors = self.done <= self.burn_in // 2 and not self.old
+        fits_priors = self.done <= FITTING * self.plan.sweeps and not self.old
         with np.errstate(all="ignore"):
             for share in chain.sweep(self.epochs, fits_priors):
                 progress(int(share * self.rows))

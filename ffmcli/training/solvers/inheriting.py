@@ -9,7 +9,8 @@ from ffmcli.core.model import Model
 from ffmcli.core.vocabulary import numbered
 from ffmcli.training.solvers.chain import Chain
 
-SMALLEST_VARIANCE = 1e-8  # as a share of the field's prior variance; 16 bits may round it to 0
+ROW_WORTH = 0.05  # the precision that a row gives a weight, as a share of the prior's
+SMALLEST_VARIANCE = 1e-4  # as a share of the bound; 16 bits may round a variance to 0
 
 
 def inherit(chain: Chain, old: Model, forgets_rows: bool) -> None:
@@ -28,8 +29,8 @@ def inherit(chain: Chain, old: Model, forgets_rows: bool) -> None:
         return np.concatenate([linear, vectors / math.sqrt(likelihood.scale)], axis=2)
 
     parts = list(pieces(weights.vectors if weights.vectors.size else weights.linear))
-    counts, sums, squares = np.zeros((3, *priors.means.shape))
-    own = np.zeros((len(vocabulary) * forgets_rows, priors.means.shape[1], 2), np.float32)
+    counts, sums, squares = (np.zeros_like(priors.means) for _ in range(3))
+    own = np.zeros((len(vocabulary) * forgets_rows, len(priors.start), 2), np.float32)
     for part in parts:
         draws, fields = draws_of(part), vocabulary.fields[features[part]]
         last = draws[:, -1]
@@ -44,17 +45,21 @@ def inherit(chain: Chain, old: Model, forgets_rows: bool) -> None:
     chain.weights.bias[0] = biases[-1]
     if not forgets_rows:
         return
+    recent = slice(-max(len(biases) // 4, 1), None)  # over many sweeps the vectors rotate
     for part in parts:
         draws, fields = draws_of(part), vocabulary.fields[features[part]]
-        variances = priors.variances[fields[:, None], columns]
+        rows = old.vocabulary.counts[part, None]
+        # Weights that make up for each other vary widely, though their sum is well known. Priors
+        # that wide would let them drift apart, so a weight's rows bound its variance too.
+        is_drawn = draws.any(axis=1)  # a field's vector for itself may never have been
+        variances = priors.variances[fields[:, None], columns] / (1 + ROW_WORTH * rows * is_drawn)
         if len(biases) > 1:
-            spread = draws.var(axis=1, ddof=1)
-            # A vector that was never drawn, as for a field's own slot, is still unknown.
-            variances = np.where(
-                draws.any(axis=1), np.maximum(spread, SMALLEST_VARIANCE * variances), variances
-            )
-        learned = (old.vocabulary.counts[part] > 0) & ~np.isin(features[part], plan.mean_pools)
+            spread = draws.var(axis=1, ddof=1).clip(SMALLEST_VARIANCE * variances, variances)
+            variances = np.where(is_drawn, spread, variances)
+        learned = (rows[:, 0] > 0) & ~np.isin(features[part], plan.mean_pools)
         own[features[part, None], columns] = (
-            np.stack([draws.mean(axis=1), 1 / variances], axis=2) * learned[:, None, None]
+            np.stack([draws[:, recent].mean(axis=1), 1 / variances], axis=2)
+            * learned[:, None, None]
         )
-    chain.own_priors, chain.bias_mean = own, float(biases.mean())
+    chain.own_priors, chain.bias_mean = own, float(biases[recent].mean())
+    chain.bias_variance = 1 / (1 + ROW_WORTH * (old.labels.rows if old.labels else 0))
