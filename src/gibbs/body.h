@@ -107,7 +107,8 @@ FFM_INLINE void pass(work *w, const int does, const int count, size_t slot, size
                     h[a] = times(x, minus_product(h[a], own, load(w->weights[a] + lane)));
                 }
             }
-            if (does & FINDS) UNROLLED for (int a = 0; a < QUAD; a++) store(slopes[step][a] + lane, h[a]);
+            if (does & FINDS)
+                UNROLLED for (int a = 0; a < QUAD; a++) store(slopes[step][a] + lane, h[a]);
             if (!(does & ADDS)) continue;
             const vec precision = load(rows[step][PRECISION] + lane);
             const vec residual = minus_product(load(rows[step][PULL] + lane), precision, score);
@@ -115,7 +116,8 @@ FFM_INLINE void pass(work *w, const int does, const int count, size_t slot, size
             UNROLLED for (int a = 0; a < count; a++) {
                 const vec weighted = times(h[a], precision);
                 sums[i] = plus_product(sums[i], h[a], residual), i++;
-                UNROLLED for (int b = 0; b <= a; b++) sums[i] = plus_product(sums[i], weighted, h[b]), i++;
+                UNROLLED for (int b = 0; b <= a; b++)
+                    sums[i] = plus_product(sums[i], weighted, h[b]), i++;
             }
         }
         UNROLLED for (int i = 0; i < sum_count; i++)
@@ -141,7 +143,8 @@ FFM_INLINE void draw(work *w, const int count, int active, size_t column) {
     const int members = (int)w->bundle->members;
     EACH_LANE counts[lane] = lane < members ? 1.f : 0.f;
     UNROLLED for (int a = 0; a < count; a++) {
-        const float mean = task->prior[2 * (column + a)], precision = task->prior[2 * (column + a) + 1];
+        const float mean = task->prior[2 * (column + a)];
+        const float precision = task->prior[2 * (column + a) + 1];
         EACH_LANE prior_mean[a][lane] = mean, prior_precision[a][lane] = precision;
     }
     for (int lane = 0; task->own_prior && lane < LANES; lane++) {
@@ -151,7 +154,8 @@ FFM_INLINE void draw(work *w, const int count, int active, size_t column) {
             prior_mean[a][lane] = own[2 * a], prior_precision[a][lane] = own[2 * a + 1];
     }
 
-    const float reach = 1 - task->relaxation, spread = sqrtf(1 - task->relaxation * task->relaxation);
+    const float reach = 1 - task->relaxation;
+    const float spread = sqrtf(1 - task->relaxation * task->relaxation);
     lanes (*moments)[MOMENTS] = (lanes(*)[MOMENTS])task->moments + column;
     float is_factor[QUAD];
     UNROLLED for (int a = 0; a < count; a++) is_factor[a] = a < active ? 1.f : 0.f;
@@ -196,7 +200,8 @@ FFM_INLINE void draw(work *w, const int count, int active, size_t column) {
             moments[a][DRAW_SQUARES][lane] += drawn * drawn;
             moments[a][MEAN_SUM][lane] += mean;
             moments[a][MEAN_SQUARES][lane] += mean * mean;
-            moments[a][DETERMINED][lane] += counts[lane] * (1 - variance * prior_precision[a][lane]);
+            moments[a][DETERMINED][lane]
+                += counts[lane] * (1 - variance * prior_precision[a][lane]);
         }
     }
 }
@@ -301,7 +306,8 @@ static void draw_bundles(
         const uint32_t *rows = design->entry_rows + bundle->start, padding = (uint32_t)design->rows;
         float *scores = design->state + SCORE;
         for (size_t step = 0; step < w.steps; step++, rows += LANES) LANE_LOOP
-            if (rows[lane] != padding) scores[(size_t)rows[lane] * QUAD] = w.rows[step][SCORE][lane];
+            if (rows[lane] != padding)
+                scores[(size_t)rows[lane] * QUAD] = w.rows[step][SCORE][lane];
     }
 }
 

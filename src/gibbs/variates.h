@@ -86,7 +86,7 @@ static float gamma_variate(float shape, uint32_t stream) {
 }
 
 /* PG(b, s) is the sum over k = 1, 2, ... of Gamma(b) / (2 pi^2 (k - 1/2)^2 + s^2 / 2). The first
- * four terms are drawn. The rest hold under 3% of the variance up to |s| = 10, and get their mean. */
+ * four terms are drawn. The rest get their mean; they hold 3% of the variance at |s| = 10. */
 static void draw_polya_gamma(
     float *state, const float *shapes, size_t first, size_t count, uint64_t key
 ) {
@@ -118,6 +118,7 @@ static void draw_polya_gamma(
             }
             drawn[lane] = sum + shape[lane] * rest;
         }
-        for (size_t lane = 0; lane < used; lane++) state[(at + lane) * QUAD + PRECISION] = drawn[lane];
+        for (size_t lane = 0; lane < used; lane++)
+            state[(at + lane) * QUAD + PRECISION] = drawn[lane];
     }
 }

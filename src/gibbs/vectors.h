@@ -19,7 +19,8 @@ FFM_INLINE vec minus_product(vec sum, vec a, vec b) { LANEWISE(sum.at[i] - a.at[
 /* Transpose the quads at WIDTH places into four registers. Their bits are only moved. */
 FFM_INLINE void gather(vec *out, const float *quads, const uint32_t *places) {
     UNROLLED for (int i = 0; i < WIDTH; i++)
-        UNROLLED for (int a = 0; a < QUAD; a++) memcpy(&out[a].at[i], QUAD_AT(i) + a, sizeof(float));
+        UNROLLED for (int a = 0; a < QUAD; a++)
+            memcpy(&out[a].at[i], QUAD_AT(i) + a, sizeof(float));
 }
 #else
 #if WIDTH == 16

@@ -91,7 +91,7 @@ class Chain:
         self.bias_mean, self.bias_variance = float(self.weights.bias[0]), BIAS_VARIANCE
         used = sampler.used_slots[:, :, None] & (np.arange(settings.width) < settings.factors)
         used = np.c_[np.full(self.fields, settings.linear), used.reshape(self.fields, -1)]
-        self.priors = FieldPriors(self.units(), used, settings.factors)
+        self.priors = FieldPriors(self.units(), used, settings.factors, plan.entries_per_row)
         # Features by columns by (mean, precision), where that is not 0: these replace the field's.
         self.own_priors: F32 | None = None
         self.members = np.bincount(vocabulary.fields, minlength=self.fields)  # of each prior
@@ -155,7 +155,7 @@ class Chain:
                 moments[stage.field] += sums
                 yield task[1] / len(self.sampler.bundle_sizes)
         if fits_priors:
-            self.priors.fit(moments, self.members)
+            self.priors.fit(moments)
         else:
             self.priors.draw(moments, self.members, rng)
         # A feature that a row has twice meets itself, and the kernel follows that to first order.

@@ -17,9 +17,10 @@ from ffmcli.core.arrays import F32, F64, Array, Mask
 
 MOMENTS = 5  # src/gibbs/gibbs.h says what they are
 DRAW_SUM, DRAW_SQUARES, MEAN_SUM, MEAN_SQUARES, DETERMINED = range(MOMENTS)
-# What all linear terms, and all pairs, add to a score's variance at the start. Priors that start
-# narrow soon widen; wide ones let rare features overfit, and take very long to narrow.
-LINEAR_VARIANCE, PAIR_VARIANCE = 0.3, 0.05
+# What all linear terms, and all pairs, add to a score's variance at the start. Vectors that start
+# too small see only each other's noise, and stay small. But in long rows wide priors overfit, and
+# are slow to narrow, so past SHORT_ROW entries the pairs' share falls with their number.
+LINEAR_VARIANCE, PAIR_VARIANCE, SHORT_ROW = 0.3, 1.5, 6
 DEGREES, MEAN_SPREAD = 2.0, 1.5
 FITTING_DEGREES = 3.0  # what the starting variance counts for, in features
 LARGEST_CHANGE = 3.0  # of a variance, in one step of fitting
@@ -29,9 +30,10 @@ KINDS = LINEAR_COLUMN, FACTOR_COLUMNS = slice(1), slice(1, None)
 class FieldPriors:
     """Its arrays are fields by columns. Only the columns that are `used` are ever drawn."""
 
-    def __init__(self, units: F64, used: Mask, factors: int) -> None:
+    def __init__(self, units: F64, used: Mask, factors: int, entries_per_row: float) -> None:
         self.units, self.used = units[:, None], used
-        self.start = np.full(used.shape[1], np.sqrt(2 * PAIR_VARIANCE / factors))
+        pairs = PAIR_VARIANCE / max(entries_per_row / SHORT_ROW, 1) ** 2
+        self.start = np.full(used.shape[1], np.sqrt(2 * pairs / factors))
         self.start[LINEAR_COLUMN] = LINEAR_VARIANCE
         self.typical = self.start.copy()
         self.means, self.variances = np.zeros(used.shape), self.units * self.start
@@ -48,15 +50,15 @@ class FieldPriors:
         self.means += step + rng.standard_normal(step.shape) / np.sqrt(precision)
         self.update_typical(rng)
 
-    def fit(self, moments: F64, members: Array) -> None:
+    def fit(self, moments: F64) -> None:
         """Move towards the priors under which the data is likeliest, by MacKay's fixed point.
 
         A rare feature's draw says little but what its prior was, so Gibbs steps crawl where most
         are rare. This counts each feature only as far as the data determines it.
         """
         counts = np.maximum(moments[..., DETERMINED], 0)
-        # The means take only Gibbs's own step. All fields' longer steps would overshoot together.
-        self.means += self.step_of_means(members[:, None], moments[..., DRAW_SUM])[0]
+        # All fields answer the same residuals, so their whole steps would overshoot together.
+        self.means += self.step_of_means(counts, moments[..., MEAN_SUM])[0] / max(len(counts), 2)
         squares = moments[..., MEAN_SQUARES] + FITTING_DEGREES * self.units * self.start
         fitted = squares / (counts + FITTING_DEGREES)
         limits = self.variances / LARGEST_CHANGE, self.variances * LARGEST_CHANGE
