@@ -9,7 +9,6 @@ from ffmcli.core.model import Model
 from ffmcli.core.vocabulary import numbered
 from ffmcli.training.solvers.chain import Chain
 
-ROW_WORTH = 0.05  # the precision that a row gives a weight, as a share of the prior's
 SMALLEST_VARIANCE = 1e-4  # as a share of the bound; 16 bits may round a variance to 0
 
 
@@ -45,6 +44,7 @@ def inherit(chain: Chain, old: Model, forgets_rows: bool) -> None:
     chain.weights.bias[0] = biases[-1]
     if not forgets_rows:
         return
+    worth = likelihood.row_worth
     recent = slice(-max(len(biases) // 4, 1), None)  # over many sweeps the vectors rotate
     for part in parts:
         draws, fields = draws_of(part), vocabulary.fields[features[part]]
@@ -52,7 +52,7 @@ def inherit(chain: Chain, old: Model, forgets_rows: bool) -> None:
         # Weights that make up for each other vary widely, though their sum is well known. Priors
         # that wide would let them drift apart, so a weight's rows bound its variance too.
         is_drawn = draws.any(axis=1)  # a field's vector for itself may never have been
-        variances = priors.variances[fields[:, None], columns] / (1 + ROW_WORTH * rows * is_drawn)
+        variances = priors.variances[fields[:, None], columns] / (1 + worth * rows * is_drawn)
         if len(biases) > 1:
             spread = draws.var(axis=1, ddof=1).clip(SMALLEST_VARIANCE * variances, variances)
             variances = np.where(is_drawn, spread, variances)
@@ -62,4 +62,4 @@ def inherit(chain: Chain, old: Model, forgets_rows: bool) -> None:
             * learned[:, None, None]
         )
     chain.own_priors, chain.bias_mean = own, float(biases[recent].mean())
-    chain.bias_variance = 1 / (1 + ROW_WORTH * (old.labels.rows if old.labels else 0))
+    chain.bias_variance = 1 / (1 + worth * (old.labels.rows if old.labels else 0))

@@ -213,7 +213,7 @@ def test_regression_is_the_same_at_any_scale(factor, shift):
 
 
 def test_continuing_on_other_rows_keeps_what_was_learned():
-    first = write("first", "5 0:1:1 1:9:1\n1 0:2:1 1:9:1\n5.2 0:1:1 1:8:1\n0.8 0:2:1 1:8:1\n" * 40)
+    first = write("first", "5 0:1:1 1:9:1\n1 0:2:1 1:9:1\n5.2 0:1:1 1:8:1\n0.8 0:2:1 1:8:1\n" * 99)
     second = write("second", "3 0:3:1 1:9:1 2:20:1\n3.2 0:3:1 1:8:1 2:21:1\n" * 40)
     model = fit(first, solver="mcmc", task="regression", epochs=60)
     for data in (first, second, second):
