@@ -8,6 +8,7 @@ from ffmcli.core.optimizers import Optimizer
 from ffmcli.core.tasks import Task
 
 MAX_FACTORS = 1024
+MAX_DRAWS = 4096
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Settings:
     classes: tuple[float, ...]
     unseen: str = "pool"
     ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
+    draws: int | None = None  # the most samples that a sampler keeps
 
     @property
     def outputs(self) -> int:

@@ -67,6 +67,19 @@ def score_rows(model: Model, rows: Rows, validator: RowValidator) -> Scored:
     return Scored(rows, block, scores)
 
 
+def check_has_spread(model: Model, option: str) -> None:
+    if not model.settings.draws or len(model.weights.bias) < 2:
+        raise ModelError(
+            f"{option} needs a model with several draws; train one with --solver mcmc"
+            + " and larger --draws and -t" * bool(model.settings.draws)
+        )
+
+
+def deviations(model: Model, scored: Scored, raw: bool) -> F64:
+    """Each prediction's standard deviation; NaN for a bad row."""
+    return np.where(np.isnan(scored.scores), np.nan, model.deviations(scored.block, raw))
+
+
 @dataclass
 class ScoreTotals:
     """What scoring has met. Totals add up over a cluster's parts."""
@@ -145,9 +158,9 @@ class Scoring:
         self.limits = label_range(model) if options.clip else None
 
     def run(
-        self, source: Source, to_text: Callable[[F64], bytes] | None = None
+        self, source: Source, to_text: Callable[[Scored], bytes] | None = None
     ) -> Iterator[Scored]:
-        """Yield blocks in input order. The worker threads make their `text` from the scores."""
+        """Yield blocks in input order. The worker threads make their `text`."""
 
         def score(job: Callable[[], Rows]) -> Scored:
             rows = job() if self.reads_labels else replace(job(), labels=None)
@@ -158,7 +171,7 @@ class Scoring:
             if self.limits:
                 scored.scores.clip(*self.limits, out=scored.scores)
             scored = replace(scored, groups=groups, segment_keys=keys, original=original)
-            return replace(scored, text=to_text(scored.scores)) if to_text else scored
+            return replace(scored, text=to_text(scored)) if to_text else scored
 
         options, segments, group_reader = self.options, self.totals.segments, None
         if options.group and self.validator.needs_labels:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 
 from ffmcli.core.errors import OptionError
 from ffmcli.core.model import Model
+from ffmcli.core.optimizers import ADAGRAD, MCMC
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, ModelOptions, Options, as_words
 from ffmcli.data.checks import RowValidator
@@ -57,6 +58,24 @@ def asks_to_validate(options: Options) -> bool:
     return any(getattr(options, name) for name in VALIDATING)
 
 
+def for_solver(options: Options, typed: tuple[str, ...]) -> Options:
+    """Refuse what the solver cannot use, and fill in its own defaults."""
+    solver = options.optimizer
+    for name in solver.unused_options:
+        if name in typed and getattr(options, name) != getattr(Options, name):
+            other = MCMC if name in ADAGRAD.unused_options else ADAGRAD
+            raise OptionError(
+                f"--solver {solver} has no use for {flag(name)}; leave that out, or use "
+                f"--solver {other}"
+            )
+    if solver.keeps_draws and options.task.has_classes:
+        raise OptionError(
+            f"--solver {solver} is for binary and regression tasks; for --task {options.task}, "
+            f"use --solver {ADAGRAD}"
+        )
+    return options.updated(**{n: v for n, v in solver.defaults.items() if n not in options.given})
+
+
 def continuing(options: Options, old: Model) -> Options:
     """Take the defaults from `old`, and refuse options that conflict with it."""
     inherited = {name: getattr(old.settings, name) for name in SETTING_OPTIONS} | {
@@ -87,10 +106,12 @@ class Request:
         old: Model | None = None,
         must_validate: bool = False,
     ) -> "Request":
+        typed = options.given
         if options.init:
             old = load_model(options.init, verify=True)
         if old:
             options = continuing(options, old)
+        options = for_solver(options, typed)
         check_combination(options)
         check_validation(options, has_valid)
         return cls(options, old, (must_validate or asks_to_validate(options)) and not has_valid)
