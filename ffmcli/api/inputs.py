@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, OptionError, import_extra
+from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.frames import checked_frame, collected, is_any_frame
 from ffmcli.core.model import Model
 from ffmcli.data.reader import Data, Frame, Lines
 from ffmcli.io.matrices import MatrixSource
@@ -25,9 +26,7 @@ def is_path(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    return (
-        isinstance(data, Columns) or hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__")
-    )
+    return isinstance(data, Columns) or is_any_frame(data)
 
 
 def as_data(
@@ -39,6 +38,7 @@ def as_data(
     columns: tuple[str, str] = (LABEL_COLUMN, ""),
 ) -> Data:
     """`columns` are the names under which `labels` and `weights` join a table."""
+    data, labels, weights = map(collected, (data, labels, weights))
     if isinstance(data, Iterable) and not (
         is_path(data) or is_frame(data) or hasattr(data, "shape")
     ):
@@ -62,13 +62,7 @@ def as_data(
 
 
 def as_frame(table: Any, labels: Any, weights: Any, columns: tuple[str, str]) -> Frame:
-    if not (isinstance(table, list) or hasattr(table, "items")):
-        arrow = import_extra("pyarrow", "tables")
-        try:
-            table = arrow.table(table)
-            table.validate(full=True)  # Arrow's compiled code trusts its offsets
-        except (arrow.ArrowException, TypeError) as error:
-            raise DataError(f"cannot read the table: {error}") from None
+    table = checked_frame(table)
     rows = len(next(iter(table.values()), ()) if isinstance(table, Columns) else table)
     extra = {}
     for column, name, values in zip(columns, ("labels", "weights"), (labels, weights), strict=True):

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -23,14 +23,21 @@ from ffmcli.io.text import Dialect, parse_line
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
-from ffmcli.scoring.predicting import Scoring, evaluate, score_rows
+from ffmcli.scoring.predicting import (
+    Evaluation,
+    Scoring,
+    check_has_spread,
+    deviations,
+    evaluate,
+    score_rows,
+)
 
 Path = str | os.PathLike[str]
 
 
 def scoring_options(given: dict[str, Any], *also: str) -> Options:
     options = Options.of(**given)
-    for name in set(options.given) - {*SCORING, *also}:
+    for name in set(options.given) - {*SCORING, "clip", *also}:
         raise OptionError(f"{name} is not an option for scoring; the model holds what it needs")
     return options
 
@@ -72,16 +79,38 @@ class Model:
         check_replaceable(os.fspath(path))
         save_model(self._model, os.fspath(path), usable_cores())
 
-    def predict(self, data: Any, *, raw: bool = False, fields: Any = None, **options: Any) -> F64:
+    @overload
+    def predict(
+        self, data: Any, *, return_std: Literal[True], **options: Any
+    ) -> tuple[F64, F64]: ...
+    @overload
+    def predict(self, data: Any, *, return_std: Literal[False] = False, **options: Any) -> F64: ...
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        raw: bool = False,
+        fields: Any = None,
+        return_std: bool = False,
+        **options: Any,
+    ) -> F64 | tuple[F64, F64]:
         """One value a row; for a multiclass model, one row of probabilities.
 
         `data` is a path, lines of libffm text, a matrix, a data frame or a list of dicts.
-        `options` are those of `ffm predict`, such as `threads=2` or `on_error="skip"`.
+        `options` are those of `ffm predict`, such as `threads=2` or `on_error="skip"`. With
+        `return_std`, a model from `solver="mcmc"` also gives each value's standard deviation.
         """
         model, chosen = self._model, scoring_options(options)
-        blocks = Scoring(model, chosen, Reporter()).run(self._open(data, chosen, fields))
-        nothing = np.empty((0, model.settings.outputs))
-        return self._shaped(np.concatenate([nothing, *(block.scores for block in blocks)]), raw)
+        if return_std:
+            check_has_spread(model, "return_std")
+        scores, spreads = [np.empty((0, model.settings.outputs))], [np.empty(0)]
+        for scored in Scoring(model, chosen, Reporter()).run(self._open(data, chosen, fields)):
+            scores.append(scored.scores)
+            if return_std:
+                spreads.append(deviations(model, scored, raw)[:, 0])
+        values = self._shaped(np.concatenate(scores), raw)
+        return (values, np.concatenate(spreads)) if return_std else values
 
     def predict_line(self, line: str | bytes, *, raw: bool = False) -> Any:
         """The quick way for one line of libffm text: a float, or a multiclass model's array."""
@@ -96,10 +125,23 @@ class Model:
     def evaluate(
         self, data: Any, *, labels: Any = None, fields: Any = None, **options: Any
     ) -> dict[str, float]:
-        """What `ffm eval` prints: every metric that suits the task, or those in `metric=`."""
-        chosen = scoring_options(options, "metric", "weights", "weight")
+        """What `ffm eval` prints: the task's usual metrics, or those in `metric=`."""
+        return self._evaluate(data, None, labels, fields, options).values
+
+    def evaluate_by(
+        self, data: Any, by: str | int, *, labels: Any = None, **options: Any
+    ) -> list[dict[str, Any]]:
+        """What `ffm eval --by` prints: a record with `segment`, `rows` and the metrics for each
+        value of a column or field, the largest segment first."""
+        segments = self._evaluate(data, str(by), labels, None, options).segments
+        return [segment.record() for segment in segments]
+
+    def _evaluate(
+        self, data: Any, by: str | None, labels: Any, fields: Any, options: dict[str, Any]
+    ) -> Evaluation:
+        chosen = scoring_options(options, "metric", "group", "weights", "weight")
         source = self._open(data, chosen, fields, labels)
-        return evaluate(self._model, source, chosen, Reporter())[0]
+        return evaluate(self._model, source, chosen, Reporter(), by=by)
 
     def _open(self, data: Any, options: Options, fields: Any, labels: Any = None) -> Source:
         model = self._model

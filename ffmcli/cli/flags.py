@@ -8,11 +8,11 @@ import click
 from ffmcli.cli.console import Console
 from ffmcli.core import options as core
 from ffmcli.core.memory import SMALLEST_KEPT_LIMIT
-from ffmcli.core.option_spec import flag
+from ffmcli.core.option_spec import NEWER_NAMES, flag
 from ffmcli.core.options import SPECS, Options
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
-OUTPUT = "Output"
+OUTPUT = core.OUTPUT
 
 
 class GroupedOption(click.Option):
@@ -40,14 +40,14 @@ def shared_option(name: str) -> GroupedOption:
     shown = default not in (None, ()) and (spec.kind is not bool or default)
     details: dict[str, Any] = {"is_flag": True}
     if spec.kind is not bool:
-        kind = PATH if spec.metavar in ("FILE", "OLD", "PATH", "DIR") else spec.kind
+        kind = PATH if spec.metavar in ("FILE", "FILE[=KEY]", "OLD", "PATH", "DIR") else spec.kind
         details = {
             "type": click.Choice(list(spec.choices)) if spec.choices else kind,
             "multiple": spec.repeated,
             "metavar": spec.metavar or {int: "N", float: "X"}.get(spec.kind),
         }
     return GroupedOption(
-        [*filter(None, [spec.short]), long, name],
+        [*filter(None, [spec.short]), long, *[f"--{name}"] * (name in NEWER_NAMES), name],
         group=spec.group,
         default=None,
         help=spec.help + f" Default: {'on' if default is True else default}." * bool(shown),

@@ -11,6 +11,7 @@ from ffmcli.cluster.connection import connect, live_workers, shared_parts
 from ffmcli.cluster.mixing import ClusterSolver
 from ffmcli.cluster.pool import ShardPool
 from ffmcli.cluster.shard import Assignment, Shard
+from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
@@ -32,6 +33,10 @@ if TYPE_CHECKING:
 REFUSED = {
     "weights": "write label:weight in the rows, or use a table's --weight",
     "average": "mixing the workers' models averages already",
+    **dict.fromkeys(
+        ("valid_last", "order_by", "group"), "each worker sees only its own parts; give -p"
+    ),
+    "refit": "train again on all parts, with the best epoch as -t",
 }
 
 
@@ -66,10 +71,11 @@ class ClusterData:
     """The workers read their parts. Of a table, the client reads only the first lines."""
 
     def __init__(self, pool: ShardPool, train: Parts, request: Request, listener: Listener) -> None:
-        self.pool, self.name, self.validator = pool, train.name, request.validator()
+        self.pool, self.name = pool, train.name
         reader = Reader(request.options, listener, request.old)
-        reader.open_training(train, None, lambda *sent: pool.retry(partial(self.profile, *sent)))
+        reader.open_training(train, lambda *sent: pool.retry(partial(self.profile, *sent)))
         self.encoding, self.table_counts = reader.encoding, reader.table_counts
+        self.validator = request.validator(is_table=bool(self.encoding))
         self.stats = pool.retry(self.count)
 
     def profile(self, roles: "Roles", table: Any) -> "Profile":
@@ -116,10 +122,13 @@ def train_on(
     for name, instead in REFUSED.items():
         if getattr(options, name):
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
+    encoding = Reader(options, listener, request.old).encoding
+    if options.join or (encoding and Encoding.from_json(encoding, "the model").joins):
+        raise OptionError("side tables do not work in training on a cluster: join them beforehand")
     if SOLVERS[options.optimizer] is not GradientSolver:
         raise OptionError(
-            f"--optimizer {options.optimizer} does not work on a cluster, which mixes only "
-            "models that learn by gradient steps"
+            f"--solver {options.optimizer} does not work on a cluster, which mixes only "
+            "models that learn by gradient steps; use --solver adagrad, or one machine"
         )
     train, valid_parts = Parts(data, shared_parts(data)), shared_parts(valid) if valid else []
     if valid and not any(map(os.path.getsize, valid_parts)):
@@ -127,7 +136,7 @@ def train_on(
     with contextlib.ExitStack() as cleanup:
         client, remote = cleanup.enter_context(connect(cluster, options, listener))
         workers = len(live_workers(client))
-        assignments = assign(train, valid_parts, workers, remote, request.split is not None)
+        assignments = assign(train, valid_parts, workers, remote, request.holds_out)
         if len(assignments) < workers:
             listener.warn(
                 f"only {len(assignments)} of {workers} workers have data, because a part is never "

@@ -3,15 +3,20 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from ffmcli.core.errors import ModelError
+from ffmcli.core.joins import StoredJoin
 from ffmcli.core.tasks import TASKS, Task
 
-VERSION = 1
-KINDS = ("categorical", "multi", "time", "binned", "numeric", "raw-numeric")
+VERSION = 2  # the newest; an encoding is written as the lowest that holds it
+BOTH = "categorical+binned"  # for whole numbers, which may be ids or quantities
+VALUE_KINDS = ("categorical", "multi", "time", BOTH)  # those with a feature for each value
+KINDS = (*VALUE_KINDS, "binned", "numeric", "raw-numeric")
+SINCE_VERSION_2 = ("quote", "escape", "local_hours", "joins")
 
 
 @dataclass
@@ -31,6 +36,9 @@ class Column:
     date_order: str | None = None
     mean: float = 0.0
     scale: float = 1.0
+    edges: list[float] = field(default_factory=list)  # the bins that go beside the values
+    bin_ids: list[int] = field(default_factory=list)
+    shares: list[float] = field(default_factory=list)  # the values of those two entries
 
     @property
     def time_parts(self) -> set[str]:
@@ -49,12 +57,15 @@ class Column:
 
     def check(self) -> None:
         count = {"binned": len(self.values) + 1, "numeric": 1, "raw-numeric": 1}
-        ids = [*self.ids, self.missing or 0, self.other or 0]
+        ids = [*self.ids, *self.bin_ids, self.missing or 0, self.other or 0]
         if not (
             self.kind in KINDS
             and {type(self.name), type(self.separator)} == {str}
             and bool(self.separator) == (self.kind == "multi")
-            and (self.numbers or self.kind not in count)
+            and (self.numbers or self.kind not in (*count, BOTH))
+            and len(self.bin_ids) == len(self.edges) + (self.kind == BOTH)
+            and set(map(type, self.edges)) <= {int, float}
+            and [0 < share <= 1 for share in self.shares] == [True, True] * (self.kind == BOTH)
             and set(map(type, self.values)) <= ({int, float} if self.numbers else {str})
             and len(self.ids) == count.get(self.kind, len(self.values))
             and set(map(type, ids)) == {int}
@@ -78,10 +89,36 @@ class Encoding:
     header: bool
     delimiter: str | None
     decimal: str
+    quote: str | None = None  # as --quote and --escape gave them
+    escape: str | None = None
+    local_hours: bool = False  # see `reads_parquet_in_utc`
+    joins: list[StoredJoin] = field(default_factory=list)
+
+    @property
+    def version(self) -> int:
+        has_new_key = any(getattr(self, key) not in (None, False, []) for key in SINCE_VERSION_2)
+        return 2 if has_new_key or any(column.kind == BOTH for column in self.columns) else 1
+
+    @property
+    def reads_parquet_in_utc(self) -> bool:
+        """The first release did, so a model that it may have trained on Parquet still does."""
+        has_times = any(column.kind == "time" for column in self.columns)
+        return has_times and self.delimiter is None and not self.local_hours
+
+    def columns_of_width(self, width: int) -> list[str] | None:
+        """The names for a file without a header, which may lack the label."""
+        unlabelled = [name for name in self.table_columns if name != self.label]
+        return next((each for each in (self.table_columns, unlabelled) if len(each) == width), None)
+
+    @property
+    def has_names(self) -> bool:
+        """Whether a header or --column-names named the columns; else they go by number."""
+        numbers = map(str, itertools.count(1))
+        return self.header or any(a != b for a, b in zip(self.table_columns, numbers, strict=False))
 
     @property
     def next_id(self) -> int:
-        groups = ([*column.ids, column.missing, column.other] for column in self.columns)
+        groups = ([*each.ids, *each.bin_ids, each.missing, each.other] for each in self.columns)
         return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)
 
     def reserve(self, trained: Container[int]) -> None:
@@ -102,8 +139,13 @@ class Encoding:
             }
             for column in self.columns
         ]
-        content = {"encoding_version": VERSION, **vars(self)}
+        content = {"encoding_version": self.version, **vars(self)}
+        for key in SINCE_VERSION_2:
+            if content[key] in (None, False, []):
+                del content[key]
         content |= {"columns": columns, "task": self.task.name}
+        if self.joins:
+            content["joins"] = [*map(asdict, self.joins)]
         return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
     @classmethod
@@ -113,6 +155,7 @@ class Encoding:
             if content.pop("encoding_version") > VERSION:
                 raise ModelError(f"{source} has an encoding from a newer release: upgrade ffmcli")
             columns = [Column(**column) for column in content["columns"]]
+            content["joins"] = [*map(StoredJoin.from_json, content.get("joins", ()))]
             encoding = cls(**content | {"columns": columns, "task": TASKS[content["task"]]})
             for column in encoding.columns:
                 column.check()
@@ -120,6 +163,10 @@ class Encoding:
             words += [encoding.weight or "", encoding.delimiter or ""]
             if set(map(type, words)) != {str} or encoding.decimal not in (".", ","):
                 raise ValueError(words)
+            if not all(re.fullmatch("[!-~]?", m or "") for m in (encoding.quote, encoding.escape)):
+                raise ValueError(encoding.quote)
+            if re.search("[\r\n\ud800-\udfff]", encoding.delimiter or ""):
+                raise ValueError(encoding.delimiter)
         except ModelError:
             raise
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -3,11 +3,14 @@
 import math
 import numbers
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ffmcli.core.errors import OptionError
+
+# Options that users now know by another name. Both work; code and model files keep the older.
+NEWER_NAMES = {"optimizer": "solver"}
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,12 @@ class Spec:
     exclusive: bool = False  # of `low`
     repeated: bool = False
     negatable: bool = False
+    parse: Callable[[Any], Any] | None = None  # for a value that is neither a number nor text
 
     def checked(self, name: str, value: Any) -> Any:
         """Return the value as a plain Python one, or say what the option takes."""
+        if self.parse:
+            return self.parse(value)
         if self.repeated:
             values = value if isinstance(value, list | tuple) else [value]
             return tuple(self.checked_one(name, each) for each in values)
@@ -59,7 +65,7 @@ class Spec:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + NEWER_NAMES.get(name, name).replace("_", "-")
 
 
 def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:

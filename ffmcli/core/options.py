@@ -8,17 +8,18 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ffmcli.core.errors import OptionError
+from ffmcli.core.joins import JoinRequest, join_requests
 from ffmcli.core.memory import Budget
 from ffmcli.core.metrics import METRICS, Metric
 from ffmcli.core.model_kinds import FFM, MODEL_KINDS, ModelKind
-from ffmcli.core.optimizers import ADAGRAD, OPTIMIZERS, Optimizer
-from ffmcli.core.option_spec import Spec, flag, option
-from ffmcli.core.settings import MAX_FACTORS
+from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS, Optimizer
+from ffmcli.core.option_spec import NEWER_NAMES, Spec, flag, option
+from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS
 from ffmcli.core.tasks import BINARY, TASKS, Task
 from ffmcli.core.workers import usable_cores
 
-GROUPS = MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES = (
-    "Model", "Learning", "Validation", "Input", "Tables", "Resources",
+GROUPS = MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES, OUTPUT = (
+    "Model", "Learning", "Validation", "Input", "Tables", "Resources", "Output",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
 TABLE_MIN_COUNT = 2
@@ -64,6 +65,15 @@ class RowOptions(Resources):
         choices=("stop", "skip"),
     )  # fmt: skip
     weights: str | None = option(None, str, LEARNING, "Row weights, one a line.", metavar="FILE")
+    group: str | None = option(
+        None, str, VALIDATION,
+        "A column, a field or qid. Rows with one value stay together, in validation and in "
+        "group_auc.",
+        metavar="COLUMN",
+    )  # fmt: skip
+    clip: bool = option(
+        False, bool, OUTPUT, "Keep a regression's predictions within the training labels' range."
+    )
 
 
 @dataclass(frozen=True)
@@ -72,26 +82,45 @@ class TableFormat(RowOptions):
 
     format: str | None = option(
         None, str, TABLES, "The data's format. Default: by its suffix.",
-        choices=("ffm", "csv", "tsv", "parquet"),
+        choices=("ffm", "csv", "tsv", "parquet", "jsonl"),
     )  # fmt: skip
     encoding_from: str | None = option(
         None, str, TABLES, "Encode as this saved encoding or model does.", metavar="FILE"
     )
     delimiter: str | None = option(
-        None, str, TABLES, "A character, or tab. Default: detected.", metavar="CHAR"
+        None, str, TABLES, "Such as ; or ::, or tab or space. Default: detected.", metavar="TEXT"
     )
+    quote: str | None = option(
+        None, str, TABLES, 'What encloses a cell, or none. Default: ".', metavar="CHAR"
+    )
+    escape: str | None = option(
+        None, str, TABLES,
+        "What makes the next quote or delimiter text, or none. Default: a doubled quote, or a "
+        "backslash in a row that needs it.",
+        metavar="CHAR",
+    )  # fmt: skip
     decimal: str | None = option(
         None, str, TABLES, "Decimal mark. Default: as in training, or a point.", choices=(".", ",")
     )
     header: bool | None = option(
         None, bool, TABLES, "The first row names the columns. Default: detected.", negatable=True
     )
+    column_names: tuple[str, ...] = option(
+        (), str, TABLES, "Name the columns of a file without a header, as in user,item,rating.",
+        repeated=True, metavar="NAMES",
+    )  # fmt: skip
     charset: str | None = option(
         None, str, TABLES, "Such as cp1252 or utf-16. Default: UTF-8.", metavar="NAME"
     )
     date_order: str | None = option(
         None, str, TABLES, "For dates such as 01/02/2024.", choices=("dmy", "mdy")
     )
+    join: tuple[JoinRequest, ...] = option(
+        (), str, TABLES,
+        "Add a side table's columns, by the column that it shares or by KEY. The model keeps "
+        "them; later, this adds or updates rows. Repeatable.",
+        repeated=True, metavar="FILE[=KEY]", parse=join_requests,
+    )  # fmt: skip
     label: str | None = option(None, str, TABLES, "The column to predict.", metavar="COLUMN")
     weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
 
@@ -124,7 +153,7 @@ class ColumnOptions(TableFormat, TaskOptions):
 
     positive: str | None = option(None, str, TABLES, "The label that counts as 1.", metavar="WORD")
     columns: tuple[str, ...] = column_list("Use only these: names, numbers or ranges, as in 2-14.")
-    ignore: tuple[str, ...] = column_list("Leave these out.")
+    ignore: tuple[str, ...] = column_list("Leave these out. In libffm text, fields.")
     categorical: tuple[str, ...] = column_list("A feature for each value.")
     binned: tuple[str, ...] = column_list("A feature for each quantile.")
     numeric: tuple[str, ...] = column_list("One feature, with the standardised value.")
@@ -171,7 +200,16 @@ class ModelOptions(TaskOptions):
         None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",
         **POSITIVE,
     )  # fmt: skip
-    optimizer: Optimizer = option(ADAGRAD, str, LEARNING, "Step rule.", choices=OPTIMIZERS)
+    optimizer: Optimizer = option(
+        ADAGRAD, str, LEARNING,
+        "Gradient steps, or Gibbs sampling, which needs no tuning and gives predict --std.",
+        choices=OPTIMIZERS,
+    )  # fmt: skip
+    draws: int | None = option(
+        None, int, LEARNING,
+        f"Samples that a --solver mcmc model keeps. Default: {MCMC.defaults['draws']}.",
+        low=1, high=MAX_DRAWS,
+    )  # fmt: skip
     accumulators: str | None = option(
         None, str, LEARNING,
         "One AdaGrad accumulator a weight (exact), or a feature (faster, half the memory). "
@@ -203,13 +241,26 @@ class ModelOptions(TaskOptions):
 class Schedule(Resources):
     """How long training goes on."""
 
-    epochs: int = option(15, int, LEARNING, "Passes over the data.", short="-t", low=1)
+    epochs: int = option(
+        15, int, LEARNING, f"Passes over the data ({MCMC.defaults['epochs']} for --solver mcmc).",
+        short="-t", low=1,
+    )  # fmt: skip
     init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")
     checkpoint: str | None = option(
         None, str, LEARNING, "Save the model here after each epoch.", metavar="PATH"
     )
     valid_fraction: float | None = option(
         None, float, VALIDATION, "Hold out this share of the rows.", high=0.9, **POSITIVE
+    )
+    valid_last: float | None = option(
+        None, float, VALIDATION, "Hold out the last rows: this share of them.", high=0.9, **POSITIVE
+    )
+    order_by: str | None = option(
+        None, str, VALIDATION,
+        "Validate on the rows that come last by this column of numbers or times.", metavar="COLUMN",
+    )  # fmt: skip
+    refit: bool = option(
+        False, bool, VALIDATION, "After validating, train anew on all rows, for the epochs kept."
     )
     metric: tuple[Metric, ...] = option(
         (), str, VALIDATION, f"{', '.join(METRICS)}. Repeatable; the first one decides.",
@@ -222,6 +273,11 @@ class Schedule(Resources):
         3, int, VALIDATION, "Epochs without improvement before --auto-stop stops.", low=1
     )
 
+    @property
+    def in_order(self) -> bool:
+        """Whether validation is on rows that follow the training rows."""
+        return bool(self.valid_last or self.order_by)
+
 
 @dataclass(frozen=True)
 class Options(ColumnOptions, Schedule, ModelOptions):
@@ -230,8 +286,13 @@ class Options(ColumnOptions, Schedule, ModelOptions):
     @classmethod
     def of(cls, **values: Any) -> "Options":
         """None and empty values count as not given."""
+        for older, newer in NEWER_NAMES.items():
+            if (value := values.pop(newer, None)) is not None:
+                if str(values.get(older) or value) != str(value):
+                    raise OptionError(f"{older} is the older name of {newer}; give only one")
+                values[older] = value
         for name in values.keys() - SPECS.keys():
-            close = difflib.get_close_matches(name, SPECS, 1)
+            close = difflib.get_close_matches(name, [*SPECS, *NEWER_NAMES.values()], 1)
             raise OptionError(f"unknown option {name!r}" + "".join(f"; try {c!r}" for c in close))
         given = {
             name: SPECS[name].checked(name, value)
@@ -243,9 +304,19 @@ class Options(ColumnOptions, Schedule, ModelOptions):
     def updated(self, **values: Any) -> "Options":
         return self.of(**{name: getattr(self, name) for name in self.given} | values)
 
+    def metrics_for(self, task: Task, default: tuple[Metric, ...] = ()) -> tuple[Metric, ...]:
+        metrics = task.chosen_metrics(self.metric or default)
+        for metric in metrics:
+            if metric.needs_groups and not self.group:
+                raise OptionError(f"--metric {metric} needs --group: a column, a field or qid")
+        return metrics
+
+    def without(self, *names: str) -> "Options":
+        return self.updated(**dict.fromkeys(names))
+
     @property
     def input_paths(self) -> list[str | None]:
-        return [self.weights, self.encoding_from]
+        return [self.weights, self.encoding_from, *(each.path for each in self.join)]
 
 
 # In the order of the help pages: by group, and there with the commonest first.
@@ -275,6 +346,9 @@ def in_groups(*groups: str) -> tuple[str, ...]:
     return tuple(name for name, spec in SPECS.items() if spec.group in groups)
 
 
-TRAINING = tuple(name for name in SPECS if name != "no_labels")
-TABLE_FORM = ("format", "encoding_from", "delimiter", "decimal", "header", "charset", "date_order")
-SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, *in_groups(RESOURCES))
+TRAINING = tuple(name for name in SPECS if name not in ("no_labels", "clip"))
+TABLE_FORM = (
+    "format", "encoding_from", "delimiter", "decimal", "header", "column_names", "charset",
+    "date_order", "quote", "escape",
+)  # fmt: skip
+SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, "join", *in_groups(RESOURCES))

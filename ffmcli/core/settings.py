@@ -8,6 +8,7 @@ from ffmcli.core.optimizers import Optimizer
 from ffmcli.core.tasks import Task
 
 MAX_FACTORS = 1024
+MAX_DRAWS = 4096
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Settings:
     linear_prior: bool = False  # and of `linear_l2`
     precision: int = 32
     vector_unit: float | None = None  # with 16 bits, training's vectors are multiples of this
+    ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
+    draws: int | None = None  # the most samples that a sampler keeps
 
     @property
     def outputs(self) -> int:

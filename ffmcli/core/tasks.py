@@ -29,6 +29,7 @@ class Task(Kind, ABC):
     has_positive_class: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # and an output for each
     scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
+    can_clip: ClassVar[bool] = False  # its scores are on the labels' scale
     default_norm: ClassVar[bool] = True
     linear_rate_share: ClassVar[float] = 0.25  # of the learning rate, in a model with pairs
     # Of the penalty for a partner's variance. The whole is right only for a quadratic loss.
@@ -41,6 +42,14 @@ class Task(Kind, ABC):
     def prediction(self, score: float) -> float:
         """`predictions` for one score. An override without NumPy is quicker."""
         return float(self.predictions(np.array([[score]])).item())
+
+    def scores(self, predictions: F64) -> F64:
+        """The link, for the tasks that a sampler takes."""
+        return predictions
+
+    def score_of_mean(self, scores: F64) -> F64:
+        """The score whose prediction is the mean of those of the draws, along the last axis."""
+        return np.asarray(scores.mean(axis=-1))
 
     def bad_labels(self, labels: F64, classes: Classes) -> tuple[Mask, str]:
         """Which labels are wrong, and why. `classes` is empty while any class is welcome."""
@@ -119,6 +128,7 @@ class Binary(Task):
     name, native_loss = "binary", "logistic"
     metric_names = (
         "logloss", "auc", "accuracy", "precision", "recall", "f1", "calibration", "rmse", "mae",
+        "pr_auc", "group_auc",
     )  # fmt: skip
     is_classification = has_positive_class = True
 
@@ -127,6 +137,16 @@ class Binary(Task):
 
     def prediction(self, score: float) -> float:
         return 1 / (1 + math.exp(min(-score, 700)))
+
+    def scores(self, predictions: F64) -> F64:
+        inside = predictions.clip(1e-15, 1 - 1e-15)
+        return np.asarray(np.log(inside / (1 - inside)))
+
+    def score_of_mean(self, scores: F64) -> F64:
+        odds = np.exp(scores.clip(-700, 700))
+        negative = 1 / (1 + odds)  # both sides apart, so that neither rounds to 0
+        logits = np.log((odds * negative).sum(axis=-1)) - np.log(negative.sum(axis=-1))
+        return np.where(np.isfinite(scores).all(axis=-1), logits, np.nan)
 
     def bad_labels(self, labels: F64, classes: Classes) -> tuple[Mask, str]:
         return ((labels < 0) & (labels != -1)) | (labels > 1), (
@@ -174,6 +194,7 @@ class Regression(Task):
     name, native_loss, metric_names = "regression", "squared", ("rmse", "mae", "calibration")
     scales_target, default_norm, linear_rate_share = True, False, 1.0
     variational_share = 1.0
+    can_clip = True
 
     def predictions(self, scores: F64) -> F64:
         return scores

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ffmcli.core.arrays import U64
 from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.rows import ERRORS_KEPT, Rows, Source
 from ffmcli.core.tasks import Task
+from ffmcli.data.fields import field_ids
 
 
 @dataclass(frozen=True)
@@ -17,18 +19,26 @@ class RowValidator:
     needs_labels: bool
     needs_fields: bool
     classes: tuple[float, ...] = ()  # empty while any class is welcome
+    ignored_fields: U64 | None = None
 
     @classmethod
     def of(cls, model: Model, needs_labels: bool) -> "RowValidator":
-        return cls(model.settings.task, needs_labels, model.needs_fields, model.settings.classes)
+        settings, named = model.settings, model.vocabulary.names is not None
+        ignored = field_ids(settings.ignored_fields, named) if settings.ignored_fields else None
+        return cls(settings.task, needs_labels, model.needs_fields, settings.classes, ignored)
 
     def check(self, rows: Rows) -> None:
         """Reject rows with a wrong label; raise for what is wrong with all of the data."""
         if self.needs_fields and rows.fields is None and len(rows.ids):
+            advice = (
+                "If this is a table, name the label's column with --label; only if these numbers "
+                "are bare ids after a label, train with --model fm"
+                if rows.bare_ids
+                else "Add them, or train with --model fm or --model linear on rows without them"
+            )
             raise DataError(
                 f"{rows.place(int(np.argmax(np.diff(rows.offsets) > 0)))}: fields are missing: "
-                "this model needs entries of the form field:id:value. Add the fields, or train "
-                "with --model fm or --model linear on rows without them"
+                f"this model needs entries of the form field:id:value. {advice}"
             )
         labels = rows.labels
         if labels is None:
@@ -38,7 +48,7 @@ class RowValidator:
             return
         missing = np.isnan(labels)
         if self.needs_labels:
-            rows.reject(missing, lambda _: "the label is missing")
+            rows.reject(missing, rows.missing_label)
         wrong, why = self.task.bad_labels(labels, self.classes)
         if wrong.any():
             rows.reject(wrong & ~missing, lambda row: f"the label {labels[row]:.15g} {why}")

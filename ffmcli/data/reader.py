@@ -15,20 +15,21 @@ from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, TABLES, Options
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Source
-from ffmcli.core.splits import Split
 from ffmcli.io.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
+from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.table_budget import TableBudget, encoding_bytes
 from ffmcli.io.text import Dialect, LineSource, TextSource
 from ffmcli.model_io.model_file import load_model
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.encoder import Encoder, TableSource
+    from ffmcli.tables.joins import Join
     from ffmcli.tables.profile import Profile
     from ffmcli.tables.roles import Roles
     from ffmcli.tables.table import Table
 
 LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
 TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
 
@@ -90,6 +91,7 @@ class Reader:
         self.options, self.listener, self.model = options, listener, model
         self.encoding = model.encoding if model else encoding
         self.table_counts: RareCounts | None = None  # once an encoding has been fitted
+        self.joins: list[Join] | None = None  # planned with the first table, and kept for the next
         if options.encoding_from and not encoding:
             given = load_encoding(options.encoding_from)
             if self.encoding not in (None, given):
@@ -97,7 +99,15 @@ class Reader:
             self.encoding = given
         named = model.vocabulary.names is not None if model else options.names
         self.dialect = Dialect(named, options.no_labels, options.no_labels)
-        self.table_options = [name for name in options.given if SPECS[name].group == TABLES]
+        self.table_options = [
+            name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
+        ]
+
+    @property
+    def side_bytes(self) -> int:
+        """What side tables keep in memory after reading: their rows, and the encoding twice."""
+        rows = sum(join.loaded.nbytes for join in self.joins or () if join.loaded)
+        return rows + 2 * len(self.encoding or b"") if rows else 0
 
     def is_table(self, parts: Parts) -> bool:
         """By --format, else the suffix, else whether the options or the model expect one."""
@@ -116,7 +126,27 @@ class Reader:
             return bool(self.table_options) or not re.match(TEXT_START, file.read(1 << 16))
 
     def locate(
-        self, data: Data, some_columns: bool = False, eager: bool = False
+        self, data: "Data | Table", some_columns: bool = False, eager: bool = False
+    ) -> "Table | Source":
+        """A table comes with its side tables. What has been located already is left as it is."""
+        found = self.locate_alone(data, some_columns, eager)
+        if not isinstance(found, Source):
+            return found if found is data else self.joined(found)
+        if self.options.join:
+            raise OptionError(f"--join is for tables, and {found.name} is not one")
+        return found
+
+    def joined(self, table: "Table") -> "Table":
+        from ffmcli.tables.joined import JoinedTable
+        from ffmcli.tables.joins import plan_joins
+
+        if self.joins is None:
+            known = encoder_of(self.encoding).encoding if self.encoding else None
+            self.joins = plan_joins(table, known, self.options, self.listener)
+        return JoinedTable(table, self.joins) if self.joins else table
+
+    def locate_alone(
+        self, data: "Data | Table", some_columns: bool = False, eager: bool = False
     ) -> "Table | Source":
         """A table with only some of the model's columns must name them in a header."""
         if isinstance(data, str):
@@ -147,32 +177,53 @@ class Reader:
 
     def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
         from ffmcli.tables.encoder import TableSource
+        from ffmcli.tables.joined import JoinedSource, JoinedTable
 
         if not self.encoding:
             raise no_encoding(table.name)
-        return TableSource(table, encoder_of(self.encoding), self.options, self.listener, fields)
+        kind = JoinedSource if isinstance(table, JoinedTable) else TableSource
+        return kind(table, encoder_of(self.encoding), self.options, self.listener, fields)
 
-    def open(self, data: Data, eager: bool = False) -> Source:
+    def open(self, data: "Data | Table", eager: bool = False) -> Source:
         """An eager source hands on each line of a pipe as it comes."""
         found = self.locate(data, eager=eager)
         return found if isinstance(found, Source) else self.encoded(found)
 
     def open_training(
         self,
-        data: Data,
-        split: Split | None,
+        data: "Data | Table",
         profile_of: "Callable[[Roles, Table], Profile] | None" = None,
     ) -> Source:
-        """Fits the encoding to a table first, on the rows that `split` does not hold out."""
+        """Fits the encoding to a table first: to all its rows, or to `profile_of`'s counts."""
         options, found = self.options, self.locate(data)
         if isinstance(found, Source):
             for name in set(self.table_options) - {"format", "encoding_from"}:
                 raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
+            if options.ignore and self.encoding:
+                raise OptionError(f"--ignore cannot change the encoding that {found.name} has")
+            if options.order_by:
+                raise OptionError(
+                    f"--order-by is for tables, and {found.name} is not one; --valid-last takes "
+                    "its rows in their order"
+                )
+            if isinstance(found, MatrixSource) and (options.ignore or options.group):
+                raise OptionError("ignore= and group= are for tables and libffm text, not a matrix")
+            if isinstance(found, TextSource) and not (self.model or options.format):
+                found.doubter = self.listener
             return found
         for name in {"names", "per_field_ids"}.intersection(options.given):
             if getattr(options, name):
                 raise OptionError(f"{flag(name)} is for libffm text, and {found.name} is a table")
-        if not options.encoding_from:
+        from ffmcli.tables.joined import JoinedTable
+
+        joined = found if isinstance(found, JoinedTable) else None
+        if joined:
+            joined.must_match = True
+            if self.model and not options.columns:
+                options = options.updated(columns=joined.new_columns)
+        if options.encoding_from and self.encoding and joined:
+            self.encoding = joined.stored_in(encoder_of(self.encoding).encoding).to_json()
+        elif not options.encoding_from:
             from ffmcli.tables.fitting import fit_encoding
             from ffmcli.tables.profile import take_profile
 
@@ -182,12 +233,12 @@ class Reader:
             def profile(roles: "Roles") -> "Profile":
                 if profile_of:
                     return profile_of(roles, found)
-                return take_profile(found, roles, split, options, self.listener)
+                return take_profile(found, roles, None, options, self.listener)
 
             encoding, self.table_counts = fit_encoding(
                 found, profile, options, self.listener, self.model
             )
-            self.encoding = encoding.to_json()
+            self.encoding = (joined.stored_in(encoding) if joined else encoding).to_json()
         return self.encoded(found)
 
 

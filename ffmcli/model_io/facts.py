@@ -9,6 +9,7 @@ from ffmcli.model_io.schema import settings_to_header
 
 def facts_of(model: Model) -> dict[str, Any]:
     settings, vocabulary = settings_to_header(model.settings), model.vocabulary
+    unused = model.settings.optimizer.unused_options
     facts = {
         **{name: settings.pop(name) for name in ("model", "task", "factors")},
         "features": len(vocabulary),
@@ -17,6 +18,8 @@ def facts_of(model: Model) -> dict[str, Any]:
     }
     if settings.pop("classes"):
         facts["classes"] = class_labels(model)
+    if ignored := settings.pop("ignored_fields"):
+        facts["ignored_fields"] = list(ignored)
     if model.file_format != "libffm":  # whose file does not say how it was trained
         facts |= {
             "epochs": model.epochs,
@@ -24,10 +27,21 @@ def facts_of(model: Model) -> dict[str, Any]:
             "per_field_ids": vocabulary.per_field_ids,
             "weight_bits": 8 * model.weights.vectors.itemsize,
             "optimizer_state": model.accumulators is not None,
-            **settings,
+            **{name: value for name, value in settings.items() if name not in unused},
         }
+    if model.settings.draws:  # a short run keeps fewer than were asked for
+        facts["draws"] = len(model.weights.bias)
     if model.encoding:
         encoding = encoding_of(model)
         facts["label"] = encoding.label
         facts["columns"] = {column.name: column.kind for column in encoding.columns}
+        if encoding.joins:
+            facts["joins"] = [
+                {
+                    "keys": [column.name for column in join.keys],
+                    "columns": [column.name for column in join.columns],
+                    "rows": join.rows,
+                }
+                for join in encoding.joins
+            ]
     return facts

@@ -13,7 +13,7 @@ from ffmcli.core.workers import ordered_map, usable_cores
 from ffmcli.io.inputs import display_name
 from ffmcli.model_io import container, libffm_model
 from ffmcli.model_io.container import Content
-from ffmcli.model_io.model_bytes import MOST_THREADS, ReadAt, model_errors, read_content
+from ffmcli.model_io.model_bytes import CAN_MAP, MOST_THREADS, ReadAt, model_errors, read_content
 from ffmcli.model_io.model_file import parse_model
 
 TRAINING_TENSORS = ("vectors_accumulators", "vectors_resume", "rare_keys", "rare_counts")
@@ -35,7 +35,7 @@ def load_for_scoring(
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
         # libffm's weights are copied once more, to part them from its accumulators.
         needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
-        budget.claim(needed, display_name(path), "use ffm shrink, or predict --mmap")
+        budget.claim(needed, display_name(path), "use ffm shrink" + ", or predict --mmap" * CAN_MAP)
         if packed and b"vector_unit" in head:
             vectors.extend(container.byte_ranges(head, ["vectors"]))
         return skipped + vectors

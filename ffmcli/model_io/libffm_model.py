@@ -97,11 +97,13 @@ def parse_model(content: Content) -> Model:
 def check_expressible(model: Model) -> None:
     settings, vocabulary = model.settings, model.vocabulary
     missing = {
+        "--solver adagrad": settings.optimizer.keeps_draws,
         "--model ffm": settings.model != FFM,
         "--task binary": settings.task != BINARY,
         "--no-linear": settings.linear,
         "--min-count 1": vocabulary.has_pools,
         "no --negative-rate": settings.negative_rate != 1,
+        "no --ignore": bool(settings.ignored_fields),
         "no --names": vocabulary.names is not None,
         "no --per-field-ids": vocabulary.per_field_ids,
         f"ids of at most {MAX_ID:,}": vocabulary.ids.max(initial=0) > MAX_ID,

@@ -5,14 +5,14 @@ This is apart from the training options, whose names, ranges and defaults may ch
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ffmcli.core.kinds import Kind
 from ffmcli.core.model_kinds import MODEL_KINDS
 from ffmcli.core.moments import Moments
 from ffmcli.core.optimizers import OPTIMIZERS
-from ffmcli.core.settings import MAX_FACTORS, Settings
+from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS, Settings
 from ffmcli.core.tasks import TASKS
 
 REQUIRED = object()
@@ -38,6 +38,12 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[Any], An
         return kind(value)
 
     return parse
+
+
+def words(values: Any) -> tuple[str, ...]:
+    if type(values) is not list or set(map(type, values)) - {str}:
+        raise ValueError(values)
+    return tuple(values)
 
 
 boolean, whole = one_of(False, True), number(int, 0, 2**63)
@@ -71,6 +77,8 @@ KEYS = {
     "linear_prior": Key(boolean, default=False),
     "precision": Key(one_of(16, 32), default=32),
     "vector_unit": Key(one_of(*(2.0**bits for bits in range(-50, 51))), default=None),
+    "ignored_fields": Key(words, default=(), format_version=2),
+    "draws": Key(number(int, 1, MAX_DRAWS), default=None, format_version=2),
 }
 NEWEST_FORMAT = max(
     each.format_version
@@ -92,6 +100,10 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
     settings = Settings(**values)
     if settings.task.has_classes != bool(settings.classes):
         raise ValueError("classes")
+    if settings.optimizer.keeps_draws != bool(settings.draws) or (
+        settings.draws and settings.classes
+    ):
+        raise ValueError("draws")
     return settings
 
 
@@ -105,10 +117,17 @@ def lowest_format(settings: Settings) -> int:
     )
 
 
+def labels_to_header(labels: Moments) -> dict[str, float]:
+    return {name: value for name, value in asdict(labels).items() if math.isfinite(value)}
+
+
 def labels_from_header(header: Mapping[str, Any]) -> Moments:
+    finite = number(float, -math.inf)
     return Moments(
         number(int, 1)(header["rows"]),
         positive(header["weight"]),
         number(float, -1e100, 1e100)(header["mean"]),
         not_negative(header["squares"]),
+        finite(header["lowest"]) if "lowest" in header else -math.inf,
+        finite(header["highest"]) if "highest" in header else math.inf,
     )

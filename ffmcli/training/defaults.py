@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ffmcli.core.model import Model, kernel_name
 from ffmcli.core.moments import Moments
-from ffmcli.core.options import ModelOptions
+from ffmcli.core.options import ModelOptions, Options
 from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.settings import Settings
 from ffmcli.core.tasks import Task
@@ -16,6 +16,8 @@ from ffmcli.training.stats import DataStats
 CACHE_BYTES = 64 << 20  # a larger model is bound by memory
 DIRECT_SHARE = 0.95
 FEWEST_ENTRIES, MOST_FM_ENTRIES = 12, 128  # in the mean row
+FEW_SLOTS, LONG_FACTORS = 8, 8
+WEIGHTS_A_ROW, LARGEST_MIN_COUNT = 40, 5
 
 
 def rounded(value: float) -> float:
@@ -29,7 +31,7 @@ def choose_settings(
     """The target's scale is left to `target_scale`."""
     given = {name: getattr(options, name) for name in SETTING_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
-    prior = "l2" not in given
+    prior = "l2" not in given and not options.optimizer.keeps_draws
     given |= {"prior": prior, "linear_prior": prior and "linear_l2" not in given}
     given = dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
     if old:
@@ -58,6 +60,18 @@ def choose_settings(
     if size > options.model.large_bytes or settings.precision == 16:
         return replace(settings, accumulators=options.accumulators or "feature")
     return settings
+
+
+def sized_for_sampling(options: Options, fields: int, is_table: bool) -> Options:
+    """The priors keep long vectors from overfitting, so -k is as large as stays quick. And every
+    draw holds every weight, so a feature with far more weights than rows is not worth its room."""
+    slots = options.model.slot_count(fields)
+    if "factors" not in options.given and 0 < slots <= FEW_SLOTS:
+        options = options.updated(factors=LONG_FACTORS)
+    if "min_count" in options.given or is_table:
+        return options
+    weights = max(slots - 1, 1) * options.factors
+    return options.updated(min_count=min(max(weights // WEIGHTS_A_ROW, 1), LARGEST_MIN_COUNT))
 
 
 def usual_l2(task: Task, norm: bool, stats: DataStats) -> float:

@@ -6,9 +6,10 @@ from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.vocabulary import with_all_pools
 from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
-from ffmcli.training.defaults import choose_settings, target_scale
+from ffmcli.training.defaults import choose_settings, sized_for_sampling, target_scale
 from ffmcli.training.growth import Growth, as_read_by, pools_of
 from ffmcli.training.large_values import large_values_warning
 from ffmcli.training.plan import Plan
@@ -26,7 +27,10 @@ SHOWN = (
 def make_plan(
     request: Request, stats: DataStats, encoding: bytes | None, table_counts: RareCounts | None
 ) -> Plan:
-    options, old, min_count = request.options, request.old, request.options.min_count
+    options, old = request.options, request.old
+    if options.optimizer.keeps_draws:
+        options = sized_for_sampling(options, len(stats.vocabulary.field_ids), bool(encoding))
+    min_count = options.min_count
     if encoding:  # which has pooled the rare values already
         options, min_count = options.updated(min_count=options.table_min_count), 1
     if options.encoding_from:  # its pools hold common values too, and will meet them again
@@ -35,7 +39,10 @@ def make_plan(
     vocabulary, rare = growth.vocabulary(min_count)
     if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
         raise DataError("the matrix has columns that the model does not know; pass fields=")
+    if options.optimizer.keeps_draws:  # an unseen value is drawn from its field's prior
+        vocabulary = with_all_pools(vocabulary)
     settings = choose_settings(options, stats, vocabulary, old)
+    settings = replace(settings, ignored_fields=request.ignored_fields(bool(encoding)))
     labels, has_outliers = growth.labels(weight_unit)
     if settings.task.scales_target and not growth.is_repeat:
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
@@ -53,6 +60,8 @@ def make_plan(
         encoding=encoding,
         rare=rare if table_counts is None else table_counts,
         labels=labels,
+        is_repeat=growth.is_repeat,
+        sweeps=options.epochs,
         has_outliers=has_outliers,
         mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
@@ -73,11 +82,10 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
             f"{counted(features - len(old.vocabulary), 'new feature')} and "
             f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
         )
-    learned = {"l2": settings.prior, "linear_l2": settings.linear_prior}
-    shown = (
-        format_option(name, getattr(settings, name)) for name in SHOWN if not learned.get(name)
-    )
-    listener.note("using " + " ".join(shown))
+    shown = (*SHOWN, *("optimizer", "draws", "min_count") * settings.optimizer.keeps_draws)
+    learned = ("l2",) * settings.prior + ("linear_l2",) * settings.linear_prior
+    used = (name for name in shown if name not in (*settings.optimizer.unused_options, *learned))
+    listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))
     if settings.prior:
         listener.note("regularising by priors that are learned from the data; -l gives a fixed L2")
     if plan.has_outliers:

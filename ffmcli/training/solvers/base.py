@@ -46,12 +46,12 @@ class Solver(ABC):
     @abstractmethod
     def measure_training_sample(self) -> Meter: ...
 
-    @abstractmethod
     def remember(self) -> None:
-        """Keep the present state, for `restore`."""
+        """Keep the present state, for `restore`. Only --auto-stop needs these two."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def restore(self) -> None: ...
+    def restore(self) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         pass
@@ -74,11 +74,13 @@ class LocalSolver(Solver):
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         return self.validate(self.model(), metrics)
 
+    def validation_meter(self, settings: Settings, metrics: Sequence[Metric]) -> Meter:
+        return Meter(settings, metrics, self.resources, self.dataset.held_out, self.dataset.groups)
+
     def validate(
         self, model: Model, metrics: Sequence[Metric], view: Callable[[Block], Block] | None = None
     ) -> Meter:
-        valid = self.dataset.valid
-        meter = Meter(model.settings, metrics, self.resources, sampled=self.dataset.held_out)
+        valid, meter = self.dataset.valid, self.validation_meter(model.settings, metrics)
         if not valid:
             return meter
         return self.score(model, map(view, valid.blocks()) if view else valid.blocks(), meter)
