@@ -61,8 +61,10 @@ def assert_same_text(new, old, exact):
     new, old = (NUMBER.split(re.sub(r"(?m)^ +| +(?= )", "", text)) for text in (new, old))
     assert "#".join(new[::2]) == "#".join(old[::2])
     new, old = new[1::2], old[1::2]
+    # A small figure is written with an exponent, so only pairs in one notation compare.
+    alike = [pair for pair in zip(new, old, strict=True) if ("e" in pair[0]) == ("e" in pair[1])]
     assert any(
-        max(map(precision, new), default=0) == max(map(precision, old), default=0)
+        len({max((precision(pair[side]) for pair in alike), default=0) for side in (0, 1)}) == 1
         for precision in (decimals, significant_digits)
     )
     for now, then in zip(new, old, strict=True) if exact else ():

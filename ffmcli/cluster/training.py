@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -117,7 +118,8 @@ def train_on(
 ) -> Model:
     if options.precision == 16:
         raise OptionError("--precision 16 does not work on a cluster, whose workers mix in 32 bits")
-    request = Request.of(options.updated(precision=32), valid is not None, old)
+    request = Request.of(options, valid is not None, old)
+    request = replace(request, options=request.options.updated(precision=32))
     options = request.options
     for name, instead in REFUSED.items():
         if getattr(options, name):

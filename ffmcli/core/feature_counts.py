@@ -9,6 +9,7 @@ from ffmcli.core.arrays import spans
 from ffmcli.core.rows import Block
 from ffmcli.core.workers import run_all
 from ffmcli.native import packing
+from ffmcli.native.rowloop import count_plain_rows
 
 BYTES_PER_COUNTED_FEATURE = 32
 FEATURES_AT_ONCE = 1 << 15
@@ -22,6 +23,7 @@ class FeatureCounts:
         self.usage, self.excess = np.zeros((features, 2), np.uint64), np.zeros(features)
         self.first_fields = np.empty(features, np.uint64)
         self.first_uses = np.full(fields, NEVER)
+        self.plain_rows = np.zeros(2, np.int64)
 
     @classmethod
     def of(
@@ -39,12 +41,14 @@ class FeatureCounts:
             arrays = own.usage, own.first_fields, own.excess, own.first_uses if fields else None
             try:
                 packing.tally(block.words, block.starts, number, *arrays)
+                own.plain_rows += count_plain_rows(block.words, block.starts)
             finally:
                 idle.put(own)
 
         run_all(count, ((idle.get(), *job) for job in enumerate(blocks)), threads)
         run_all(lambda part: total.add(others, part), spans(features, FEATURES_AT_ONCE), threads)
         np.min([counter.first_uses for counter in counters], axis=0, out=total.first_uses)
+        total.plain_rows = np.sum([counter.plain_rows for counter in counters], axis=0)
         return total
 
     def add(self, others: list["FeatureCounts"], part: slice) -> None:

@@ -82,9 +82,9 @@ class Interner:
 
     def count_features(
         self, blocks: Iterable[Block], threads: int = 1
-    ) -> tuple[Vocabulary, U64, F64]:
+    ) -> tuple[Vocabulary, U64, F64, I64]:
         """The features that the blocks use, each with a bit mask of its first 64 fields, and
-        with the sum of its values' magnitudes."""
+        with the sum of its values' magnitudes. Last come the blocks' `count_plain_rows`."""
         counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
         usage = counted.usage
 
@@ -105,7 +105,8 @@ class Interner:
             : np.count_nonzero(counted.first_uses < NEVER)
         ]
         vocabulary = everything.take(used).take_fields(by_first_use)
-        return vocabulary, usage[used, 1], counted.excess[used] + vocabulary.counts
+        magnitudes = counted.excess[used] + vocabulary.counts
+        return vocabulary, usage[used, 1], magnitudes, counted.plain_rows
 
     def adopt(self, other: "Interner") -> Callable[[Block], Block]:
         """Number the other's features too. Return what makes one of its blocks one of ours."""

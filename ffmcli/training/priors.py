@@ -26,7 +26,7 @@ from ffmcli.training.stats import DataStats
 
 # Until the data says otherwise, a row's pair terms and linear terms have these variances.
 PAIR_VARIANCE, LINEAR_VARIANCE = 2.0, 1.0
-PRIOR_FEATURES = 2.0  # how many features that belief is worth
+PRIOR_FEATURES = 0.5  # how many features that belief is worth
 ITERATIONS = 4
 MOST_PAIRS = 128 * 128  # of fields; with more, all fields share their priors
 SAMPLED_VECTORS, SAMPLED_FEATURES = 1 << 16, range(16, 257)  # in all, and for each field

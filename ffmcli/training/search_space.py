@@ -5,7 +5,7 @@ from typing import Any
 from ffmcli.core.model_kinds import FFM, FM, MODEL_KINDS
 from ffmcli.core.options import Options
 from ffmcli.core.tasks import Task
-from ffmcli.training.defaults import choose_settings, rounded
+from ffmcli.training.defaults import choose_settings, rounded, usual_l2
 from ffmcli.training.stats import DataStats
 
 SEARCHED = (FFM, FM)
@@ -19,7 +19,7 @@ MULTIPLES = {
 }
 DEFAULTS = {
     "model": FFM.name, "other_norm": False, "average": False, "factors": 0, "min_count": 0,
-    **dict.fromkeys(MULTIPLES, 1.0),
+    "fixed_l2": False, **dict.fromkeys(MULTIPLES, 1.0),
 }  # fmt: skip
 
 
@@ -29,14 +29,16 @@ def opening_trials(task: Task) -> list[dict[str, Any]]:
     averaged = DEFAULTS | {"average": True}
     no_norm = averaged | {"other_norm": task.default_norm}
     k8, k16, k32 = ({"factors": FACTORS.index(k)} for k in (8, 16, 32))
+    fm, fixed = {"model": FM.name}, {"fixed_l2": True}
     return [
         DEFAULTS,
         averaged | {"other_norm": True},
-        no_norm | k16 | {"model": FM.name, "l2": 10.0 if task.default_norm else 1.0},
+        no_norm | k16 | fm | fixed | {"l2": 10.0 if task.default_norm else 1.0},
         no_norm | k16,
-        no_norm | k32 | {"model": FM.name, "l2": 3.0},
-        averaged | k16 | {"model": FM.name, "other_norm": not task.default_norm},
-        averaged | k8 | {"min_count": 2, "l2": 3.0},
+        no_norm | k32 | fm,
+        no_norm | k16 | fixed,
+        averaged | k16 | fm | {"other_norm": not task.default_norm},
+        averaged | k8 | fixed | {"min_count": 2, "l2": 3.0},
     ]
 
 
@@ -70,9 +72,15 @@ def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:
     if is_open("average"):
         chosen["average"] = trial.suggest_categorical("average", [False, True])
     usual = choose_settings(options.updated(**chosen), stats, stats.vocabulary)
-    for name, (low, high) in MULTIPLES.items():
-        matters = {"linear_l2": options.linear, "learning_rate": True}.get(name, has_vectors)
-        if is_open(name) and matters:
-            multiple = trial.suggest_float(name, low, high, log=True)
-            chosen[name] = rounded(multiple * getattr(usual, name))
+    is_fixed = not is_open("l2") or trial.suggest_categorical("fixed_l2", [False, True])
+    l2 = usual_l2(options.task, usual.norm, stats) if is_open("l2") else usual.l2
+    centres = {  # of the options that matter
+        "learning_rate": usual.learning_rate,
+        "l2": l2 if is_fixed and has_vectors else None,
+        "linear_l2": l2 if is_fixed and options.linear else None,
+        "init_scale": usual.init_scale if has_vectors else None,
+    }
+    for name, centre in centres.items():
+        if is_open(name) and centre is not None:
+            chosen[name] = rounded(centre * trial.suggest_float(name, *MULTIPLES[name], log=True))
     return chosen

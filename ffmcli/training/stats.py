@@ -15,7 +15,6 @@ from ffmcli.core.splits import Split
 from ffmcli.core.store import RowStore
 from ffmcli.core.tasks import Task
 from ffmcli.core.vocabulary import Vocabulary, merged
-from ffmcli.native.rowloop import count_plain_rows
 from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.large_values import LargeValues, find_large_values
 from ffmcli.training.raw_dataset import RawRows
@@ -66,18 +65,16 @@ def split_blocks(
 
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
     labels, clipped, weighted_rows, weight_squares = Moments(), Moments(), 0, 0.0
-    plain_rows = np.zeros(2, np.int64)
-
     options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
     spare = max(options.budget.room(0) - raw.id_bytes - raw.store.bytes_in_memory, 0) // 4
-    threads = min(options.thread_count, 1 + min(spare // size, 4 * raw.store.words // size))
+    threads = options.budget.readers(options.thread_count, spare)
+    threads = min(threads, 1 + min(spare // size, 4 * raw.store.words // size))
 
     def training_rows() -> Iterator[Block]:
         nonlocal labels, clipped, weighted_rows, weight_squares
         for block, trains, _ in split_blocks(raw.store, split):
             block = block.take(trains)
             values, weights = block.targets()
-            plain_rows[:] += count_plain_rows(block.words, block.starts)
             labels += Moments.of(values, weights)
             weighted_rows += int(np.count_nonzero(weights))
             weight_squares += float(np.square(weights).sum())
@@ -89,7 +86,9 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
                 clipped += Moments.of(values.clip(*np.partition(values, ranks)[ranks]), weights)
             yield block
 
-    vocabulary, field_masks, magnitudes = raw.interner.count_features(training_rows(), threads)
+    vocabulary, field_masks, magnitudes, plain_rows = raw.interner.count_features(
+        training_rows(), threads
+    )
     return DataStats(
         vocabulary, labels, raw.classes, ids_restart(vocabulary, field_masks), weighted_rows,
         find_large_values(vocabulary, magnitudes, labels.rows), clipped, weight_squares,

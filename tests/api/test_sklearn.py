@@ -21,6 +21,7 @@ ONE_STEP = "a row of weight 2 takes one step of twice the gradient, and a repeat
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": ONE_STEP,
     "check_sample_weight_equivalence_on_sparse_data": ONE_STEP,
+    "check_classifier_data_not_an_array": "a frame's whole numbers are categories too",
 }
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 
@@ -30,6 +31,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", [FMClassifier, FFMClassifier])
+def test_frames_and_matrices_agree_where_both_are_fitted_closely(kind):
+    """The priors leave this check's 12 rows near a probability of one half."""
+    estimator_checks.check_classifier_data_not_an_array(kind.__name__, kind(l2=1e-4))
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)

@@ -105,7 +105,7 @@ def test_mixing_follows_its_definition(client):
     for rows, label, (a, b) in parts:
         write(f"parts/{rows}", f"{label} 0:{a}:1 1:{b}:1\n" * rows)
     log = Log()
-    model = train(client, "parts", None, log, model="linear", epochs=2, norm=False)
+    model = train(client, "parts", None, log, model="linear", epochs=2, norm=False, l2=1e-3)
     settings = replace(model.settings, learning_rate=1.7 * model.settings.learning_rate)
 
     # Columns: the three features, and the bias.
@@ -381,7 +381,8 @@ def test_the_commands_on_a_running_cluster(client):
         "_SUCCESS",
         *(f"part-{n}.ffm.gz.out" for n in range(4)),
     ]
-    assert ("".join(file.read_text() for file in files), report) == (alone.stdout, alone.stderr)
+    assert "".join(file.read_text() for file in files) == alone.stdout
+    assert f"scored 5,000 rows\n{report}" == alone.stderr
 
     write("parts/part-9", "1 0:1:1\n0 0:2:x\n")
     assert "part-9:2: the value" in refusal("train", "--cluster", address, parts, "other")

@@ -131,7 +131,8 @@ def test_steps_below_one_unit_are_unbiased(model, factors, value):
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_step_past_the_range_widens_it_and_is_not_clipped(model, repeats):
     table = fixed_table(np.random.default_rng(2), 4, False, model=model, optimizer="sgd")
-    table.settings = replace(table.settings, learning_rate=40.0, l2=0.0)
+    rate = 40.0 if repeats == 1 else {"ffm": 3.0, "fm": 0.5}[model]  # repeats compound
+    table.settings = replace(table.settings, learning_rate=rate, l2=0.0)
     row, unit = one_hot(FIELDS) * repeats, table.unit
     label = float(exact_step(table, row, 0)[0] < 0)
     floats = ParameterTable(replace(table.settings, precision=32), table.vocabulary)
@@ -141,7 +142,7 @@ def test_a_step_past_the_range_widens_it_and_is_not_clipped(model, repeats):
         each.learner().learn(block.words, block.starts)
     assert np.abs(floats.weights.vectors).max() > 2**15 * unit
     # Widening rounds the weights before the step, which multiplies that error.
-    slack = 40 * table.unit * (FIELDS if model == "fm" else 1) * repeats**2
+    slack = max(rate, 1) * table.unit * (FIELDS if model == "fm" else 1) * repeats**3
     assert slack < 0.5 * np.abs(floats.weights.vectors).max()
     np.testing.assert_allclose(table.weights.vectors[:], floats.weights.vectors, 0.02, slack)
 

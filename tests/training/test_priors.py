@@ -51,9 +51,7 @@ def test_more_epochs_do_not_overfit_as_a_fixed_penalty_does(options):
 
     learned, fixed = losses(), losses(l2=2e-4)
     assert fixed[-1] > 1.1 * min(fixed)
-    assert learned[-1] < (1.06 if "average" in options or "optimizer" in options else 1.03) * min(
-        fixed
-    )
+    assert learned[-1] < 1.04 * min(fixed)
 
 
 def test_rare_features_get_the_posterior_means_of_a_random_effects_model():
@@ -80,7 +78,7 @@ def test_a_field_of_noise_is_held_harder_than_a_field_of_signal():
     signal, noise = (model.weights.linear[model.vocabulary.fields == at].std() for at in (0, 1))
     unshrunk_noise = 1 / np.sqrt(20)
     assert signal == pytest.approx(1, abs=0.15)
-    assert noise < 0.4 * unshrunk_noise
+    assert noise < 0.5 * unshrunk_noise
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

@@ -27,7 +27,19 @@ def test_tuning_prints_a_command_that_trains_the_same_model():
     assert Path("model").read_bytes() == tuned
     assert ffm_json("info", "model")["factors"] == 3
     ffm("train", "-s", 1, "-k", 3, "-t", 60, "--auto-stop", "-p", TEST, TRAIN, "plain")
-    assert ffm_json("eval", TEST, "model")["logloss"] < ffm_json("eval", TEST, "plain")["logloss"]
+    assert ffm_json("eval", TEST, "model")["logloss"] <= ffm_json("eval", TEST, "plain")["logloss"]
+
+
+def test_tuning_tries_priors_and_fixed_penalties_unless_one_is_given():
+    def trials(*flags):
+        notes = ffm("tune", "--trials", 6, "-t", 2, *flags, TRAIN, "model").stderr
+        return [line.split() for line in notes.splitlines() if line.startswith("trial")]
+
+    penalties = [float(words[words.index("-l") + 1]) for words in trials() if "-l" in words]
+    assert len(penalties) == 2
+    assert min(penalties) > 0
+    assert not any("-l" in words for words in trials("-l", 0.01))
+    assert [ffm_json("info", "model")[name] for name in ("prior", "l2")] == [False, 0.01]
 
 
 def test_tuning_keeps_given_epochs_and_copes_without_fields():

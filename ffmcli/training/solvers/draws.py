@@ -12,7 +12,7 @@ from ffmcli.training.solvers.chain import Chain
 
 # Vectors are about the root of the labels' scale, over the values. 16 bits hold 6e-5 to 65,504.
 FP16_SCALES, FP16_LARGEST_VALUE, FP16_SMALLEST_SQUARE = (1e-3, 1e5), 30, 1e-3
-RARE_ROWS = 200
+RARE_ROWS, RARE_SHARE = 200, 0.02  # a rare feature has fewer rows than both
 
 
 def draw_bytes(settings: Settings, vocabulary: Vocabulary, itemsize: int) -> int:
@@ -89,7 +89,8 @@ class Draws:
     def centre(self) -> None:
         """Call this once, after the last `keep`."""
         own, totals, scale = self.weights, self.totals, self.chain.likelihood.scale
-        is_rare = self.chain.plan.vocabulary.counts < RARE_ROWS
+        counts = self.chain.plan.vocabulary.counts
+        is_rare = counts < min(RARE_ROWS, RARE_SHARE * len(self.chain.rows))
         is_rare[self.unknown] = True
         for draws, total, unit in (
             (own.linear, totals.linear, scale), (own.vectors, totals.vectors, math.sqrt(scale)),

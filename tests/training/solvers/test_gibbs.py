@@ -212,15 +212,33 @@ def test_regression_is_the_same_at_any_scale(factor, shift):
     np.testing.assert_allclose((scaled - shift) / factor, plain, atol=0.02)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_weights_that_make_up_for_each_other_stay_as_drawn(seed):
+    data = write("data", "5 0:1:1 1:9:1\n1 0:2:1 1:9:1\n5.2 0:1:1 1:8:1\n0.8 0:2:1 1:8:1\n" * 99)
+    model = fit(data, solver="mcmc", task="regression", epochs=60, seed=seed)
+    np.testing.assert_allclose(scores(model, data)[:4], [5, 1, 5.2, 0.8], atol=0.02)
+
+
 def test_continuing_on_other_rows_keeps_what_was_learned():
-    first = write("first", "5 0:1:1 1:9:1\n1 0:2:1 1:9:1\n5.2 0:1:1 1:8:1\n0.8 0:2:1 1:8:1\n" * 99)
-    second = write("second", "3 0:3:1 1:9:1 2:20:1\n3.2 0:3:1 1:8:1 2:21:1\n" * 40)
-    model = fit(first, solver="mcmc", task="regression", epochs=60)
-    for data in (first, second, second):
+    rng = np.random.default_rng(0)
+    users, items = rng.normal(size=(120, 2)), rng.normal(size=(40, 2))
+
+    def ratings(name, low, high, more=()):
+        a, b = rng.integers(low, high, 3000), rng.integers(40, size=3000)
+        truth = users[a, 0] + users[a, 1] * items[b, 1]
+        rows = [[(0, user, 1), (1, 200 + item, 1), *more] for user, item in zip(a, b, strict=True)]
+        return write_rows(name, truth + rng.normal(0, 0.5, 3000), rows), truth
+
+    def error(model, data, truth):
+        return np.sqrt(np.mean((scores(model, data) - truth) ** 2)) / truth.std()
+
+    first, second = ratings("first", 0, 60), ratings("second", 60, 120, [(2, 300, 1)])
+    model = fit(first[0], solver="mcmc", task="regression", epochs=60)
+    for data, _ in (first, second, second):
         model = fit(data, old=model, epochs=60)
-        np.testing.assert_allclose(scores(model, first)[:2], [5, 1], atol=0.5)
+        assert error(model, *first) < 0.3
     assert model.epochs == 240
-    np.testing.assert_allclose(scores(model, second)[:2], [3, 3.2], atol=0.1)
+    assert error(model, *second) < 0.2
 
 
 def test_the_last_validation_is_the_saved_models():
