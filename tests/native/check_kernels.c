@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernel.h"
+#include "fixed.h"
 
 enum { FIELDS = 7, EXTRA = 2, ENTRIES = FIELDS + EXTRA, MAX_SPAN = FIELDS * 40 };
 enum { RECORD = 2 * MAX_SPAN + 2 };
@@ -88,6 +88,54 @@ static void check_row(const ffm_kernel *kernel, size_t factors, ffm_rule rule, s
     for (size_t e = 0; e < count; e++) check_step(&config, e, entries[e].value, dloss);
 }
 
+/* The score, and the mean of many SGD steps, which would stray if rounding were biased. */
+static void check_fixed(const ffm_fixed_kernel *kernel, size_t factors, int fm) {
+    enum { TRIALS = 512, STRIDE = (MAX_SPAN + 4 + 31) / 32 * 32 };
+    static _Alignas(64) int16_t start[FIELDS][STRIDE], table[FIELDS][STRIDE];
+    static _Alignas(64) char room[1 << 14];
+    static double moved[FIELDS][MAX_SPAN];
+    const size_t width = factors <= 4 ? 4 : (factors + 7) / 8 * 8, span = (fm ? 1 : FIELDS) * width;
+    const ffm_config config = {factors, width, span, span + 1, FFM_SGD, 0.2f, 0.05f, 0.1f, 0, 1};
+    const ffm_fixed_model *const model = fm ? &kernel->fm : &kernel->ffm;
+    const float unit = 0x1p-12f, value = 0.5f, dloss = 0.375f;
+    const ffm_tail tail = {0.25f, 0x3f803f80}; /* both accumulators are 1 */
+    uint32_t features[FIELDS];
+    uint16_t fields[FIELDS];
+    ffm_term entries[FIELDS];
+    memset(start, 0, sizeof start), memset(room, 0, sizeof room), memset(moved, 0, sizeof moved);
+    for (size_t e = 0; e < FIELDS; e++) {
+        for (size_t at = 0; at < span; at++) {
+            start[e][at] = at % width < factors ? (int16_t)(rand() % 4096 - 2048) : 0;
+            before[e][at] = start[e][at] * unit;
+        }
+        memcpy(start[e] + span, &tail, sizeof tail);
+        features[e] = fields[e] = (uint16_t)e;
+        entries[e] = (ffm_term){.value = value, .offset = fm ? 0 : (uint32_t)(e * width)};
+    }
+    const double wanted = reference_score(&config, entries, FIELDS) + FIELDS * tail.linear * value;
+    for (uint64_t trial = 0; trial < TRIALS; trial++) {
+        const uint64_t random = trial * 0x9e3779b97f4b7c15;
+        ffm_fixed_row row = {
+            .table = {(char *)table, (char *)table, 0, sizeof table[0]}, .span = span, .unit = unit,
+            .learning = 1, .count = FIELDS, .features = features, .fields = fields, .value = value,
+            .scratch = room, .upcoming = features, .upcoming_count = 1,
+        };
+        float score = NAN;
+        memcpy(table, start, sizeof table);
+        if (model->score(&config, &row, &score) && model->prepare(&config, &row, dloss, random))
+            model->update(&row, random);
+        if (!trial) expect("the 16-bit score", factors, score, wanted);
+        for (size_t e = 0; e < FIELDS; e++)
+            for (size_t at = 0; at < span; at++) moved[e][at] += table[e][at] - start[e][at];
+    }
+    for (size_t e = 0; e < FIELDS; e++)
+        for (size_t at = 0; at < span; at++) {
+            const double slope = dloss * gradient[e][at] + config.l2 * before[e][at];
+            const double error = moved[e][at] / TRIALS + used[e][at] * config.rate * slope / unit;
+            expect("a mean 16-bit step's error", factors, fabs(error) < 0.15 ? 0 : error, 0);
+        }
+}
+
 static void check_helpers(const ffm_kernel *kernel) {
     const uint16_t fp16[4] = {0x3c00, 0xc100, 0x7bff, 0x0001};
     const double wide[4] = {1, -2.5, 65504, 0x1p-24};
@@ -112,6 +160,8 @@ int main(int argc, char **argv) {
             for (int rule = FFM_SGD; rule <= FFM_PER_WEIGHT; rule++)
                 for (int form = ONES; form <= WITHOUT_FIELDS; form++)
                     check_row(kernel, factors, (ffm_rule)rule, (shape)form);
+        for (size_t factors = 1; factors <= 33; factors++)
+            for (int fm = 0; fm < 2; fm++) check_fixed(kernel->fixed, factors, fm);
         check_helpers(kernel);
         printf("%s: %d checks, %d failures\n", kernel->name, checks, failures);
     }
