@@ -98,6 +98,15 @@ def test_learns_as_one_machine_does(client):
     np.testing.assert_allclose(model.accumulators.linear, alone.accumulators.linear, rtol=0.3)
 
 
+def test_priors_keep_many_epochs_from_overfitting(client):
+    parts = split(TRAIN, 3)
+    alone = log_loss(fit(TRAIN, epochs=60), TEST)
+    learned, fixed = (
+        log_loss(train(client, parts, None, Log(), epochs=60, l2=l2), TEST) for l2 in (None, 2e-5)
+    )
+    assert learned < alone + 0.01 < fixed - 0.01
+
+
 def test_mixing_follows_its_definition(client):
     """A part repeats one row, so the order of its steps does not matter."""
     parts = [(12, 1, [0, 1]), (5, 0, [0, 2]), (2, 0, [0, 1])]  # rows, label, features

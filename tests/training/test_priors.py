@@ -54,6 +54,15 @@ def test_more_epochs_do_not_overfit_as_a_fixed_penalty_does(options):
     assert learned[-1] < 1.04 * min(fixed)
 
 
+def test_rows_from_disk_are_regularised_alike():
+    train, valid, log = noisy_ids("train", 60_000, 0), noisy_ids("valid", 6000, 1), Log()
+    spooled = fit(train, None, log, epochs=20, max_memory="3M")
+    assert any("streaming them from disk" in note for note in log.notes)
+    held, fixed = (log_loss(fit(train, epochs=20, l2=l2), valid) for l2 in (None, 2e-5))
+    assert log_loss(spooled, valid) == pytest.approx(held, abs=0.003)
+    assert held < fixed - 0.02
+
+
 def test_rare_features_get_the_posterior_means_of_a_random_effects_model():
     random = np.random.default_rng(0)
     counts, spread = np.tile([1, 2, 5, 20], 250), 0.5
