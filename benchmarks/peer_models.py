@@ -7,7 +7,7 @@ or importing. The trees take each field as a category, and stop early on the val
 import json
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 from scipy import sparse
@@ -25,15 +25,20 @@ def read(path):
 
 
 def categories(parts):
-    """A column for each field. Several features in one field are one category together."""
+    """A column for each field. Several features in one field are one category together, and each
+    also has a column of its own."""
     fields = 1 + max(field for rows in parts for row in rows for field, _, _ in row)
     codes = [{} for _ in range(fields)]
+
+    shared = {f for row in parts[0] for f, n in Counter(e[0] for e in row).items() if n > 1}
+    members = sorted({(field, id) for row in parts[0] for field, id, _ in row if field in shared})
 
     def coded(row):
         cells = defaultdict(tuple)
         for field, id, _ in row:
             cells[field] += (id,)
-        return [own.setdefault(cells[field], len(own)) for field, own in enumerate(codes)]
+        whole = [own.setdefault(cells[field], len(own)) for field, own in enumerate(codes)]
+        return whole + [int(id in cells[field]) for field, id in members]
 
     return [np.array([*map(coded, rows)]) for rows in parts]
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from measure import FFM, Figures, hardware, in_turns, print_table, ratio, run, timed
-from trainers import Job, seconds_to_reach
+from trainers import CURRENT, Build, Job, seconds_to_reach
 
 HERE = Path(__file__).resolve().parent
 SECTIONS = ("ffm", "fm", "predict", "read", "serial", "shapes", "threads", "large", "drop-in")
@@ -21,6 +21,8 @@ class Benchmark:
         self.data = args.data or self.generate("clicks", args.rows)
         self.valid = args.valid or self.generate("clicks", args.rows // 5, "--seed", 1)
         self.timed = partial(timed, folder)
+        self.builds = [CURRENT, *[Build("release", args.release)] * bool(args.release)]
+        self.forced = [replace(build, kernel=args.kernel) for build in self.builds if args.kernel]
         self.bars: dict[str, dict[str, float]] = {}
 
     def generate(self, shape: str, rows: int, *flags: object) -> Path:
@@ -28,10 +30,9 @@ class Benchmark:
         run([sys.executable, HERE / "synthetic.py", shape, rows, path, *flags], self.folder)
         return path
 
-    def side_by_side(self, job: Job) -> dict[str, Figures]:
-        args, jobs = self.args, {"ffm": (job.ours, self.args.rounds)}
-        if args.release:
-            jobs["release"] = partial(job.ours, python=args.release), args.rounds
+    def side_by_side(self, job: Job, builds: list[Build]) -> dict[str, Figures]:
+        args = self.args
+        jobs = {str(build): (partial(job.ours, build=build), args.rounds) for build in builds}
         if args.libffm and job.model == "ffm":
             jobs["libffm"] = partial(job.libffm, args.libffm / "ffm-train"), args.peer_rounds
         if args.xlearn:
@@ -48,9 +49,11 @@ class Benchmark:
         rows = []
         for threads in (1, 2):
             job = Job(self.data, self.folder, threads, 15, factors, model, self.valid)
-            results = self.side_by_side(job)
+            results = self.side_by_side(job, self.builds + self.forced)
             work = f"{model.upper()}, k = {factors}, -s {threads}"
             self.bars[work] = {tool: each["seconds"] for tool, each in results.items()}
+            for build in self.builds[1:] + self.forced:
+                del self.bars[work][str(build)]
             peer = results.get("libffm") or results.get("xLearn") or results["ffm"]
             rows += [
                 [work, tool, f"{each['seconds']:.1f}", ratio(each, results["ffm"], "seconds"),
@@ -66,20 +69,13 @@ class Benchmark:
         job, one_row = Job(self.data, self.folder, 2, epochs=1), self.folder / "one.ffm"
         with self.valid.open() as valid:
             one_row.write_text(valid.readline())
-        job.ours()
-        ours = partial(self.timed, *FFM, "predict", "-s", 2)
-        jobs = {
-            "ffm predict -s 2": (partial(ours, self.data, "ffm.model", "out"), self.args.rounds),
-            "ffm predict, one row": (partial(ours, one_row, "ffm.model", "out"), 9),
-        }
-        if release := self.args.release:
-            job.ours(python=release)
-            theirs = partial(self.timed, release, *FFM[1:], "predict", "-s", 2)
-            jobs["release, -s 2"] = (
-                partial(theirs, self.data, "release.model", "out"),
-                self.args.rounds,
-            )
-            jobs["release, one row"] = partial(theirs, one_row, "release.model", "out"), 9
+        jobs = {}
+        for build in self.builds + self.forced:
+            predict = partial(self.timed, *build.ffm, "predict", "-s", 2)
+            jobs[f"{build}, -s 2"] = partial(predict, self.data, build.model, "out"), 9
+            if not build.kernel:
+                job.ours(build=build)
+                jobs[f"{build}, one row"] = partial(predict, one_row, build.model, "out"), 9
         if self.args.libffm:
             job.libffm(self.args.libffm / "ffm-train")
             command = self.args.libffm / "ffm-predict", self.data, "libffm.model", "out"
@@ -140,7 +136,7 @@ class Benchmark:
         jobs |= {str(path.parent.name): Job(path, self.folder, 1, 20) for path in self.args.also}
         table = []
         for name, job in jobs.items():
-            results = self.side_by_side(job)
+            results = self.side_by_side(job, self.builds)
             peers = [each for tool, each in results.items() if tool not in ("ffm", "release")]
             best = min(peers or [results["ffm"]], key=lambda each: each["epoch"])
             seconds = [f"{each['epoch']:.3f}" for each in results.values()]
@@ -232,6 +228,7 @@ def main() -> None:
     parser.add_argument("--libffm", type=path, help="folder with ffm-train and ffm-predict")
     parser.add_argument("--xlearn", type=path, help="folder with xlearn_train")
     parser.add_argument("--release", type=Path, help="python of an environment with a release")
+    parser.add_argument("--kernel", help="also train and predict with this FFM_KERNEL")
     parser.add_argument("--data", type=path, help="training file (default: generated)")
     parser.add_argument("--valid", type=path, help="validation file (default: generated)")
     parser.add_argument("--large", type=path, help="file for `large` (default: generated)")

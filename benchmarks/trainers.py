@@ -11,6 +11,33 @@ NUMBER = r"(\d+\.\d+)"
 
 
 @dataclass(frozen=True)
+class Build:
+    """This code or an earlier release, perhaps forced to one kernel."""
+
+    tool: str = "ffm"
+    interpreter: object = FFM[0]
+    kernel: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.tool}, {self.kernel}" if self.kernel else self.tool
+
+    @property
+    def python(self) -> list[object]:
+        return [*(("env", f"FFM_KERNEL={self.kernel}") if self.kernel else ()), self.interpreter]
+
+    @property
+    def ffm(self) -> list[object]:
+        return [*self.python, *FFM[1:]]
+
+    @property
+    def model(self) -> str:
+        return f"{self.tool}.model"
+
+
+CURRENT = Build()
+
+
+@dataclass(frozen=True)
 class Job:
     data: Path
     folder: Path
@@ -48,10 +75,8 @@ class Job:
         (self.folder / model).unlink(missing_ok=True)  # we would sync before replacing it
         return self.figures(run(command, self.folder), model, cumulative)
 
-    def ours(self, *flags: object, python: Path | None = None) -> Figures:
-        """With another environment's `python`, that is an earlier release."""
-        model = "release.model" if python else "ffm.model"
-        command = [python or FFM[0], *FFM[1:], "train", "--model", self.model]
+    def ours(self, *flags: object, build: Build = CURRENT) -> Figures:
+        model, command = build.model, [*build.ffm, "train", "--model", self.model]
         return self.run([*command, *self.libffm_flags(), *flags, self.data, model], model)
 
     def libffm(self, program: Path) -> Figures:

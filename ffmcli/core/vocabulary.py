@@ -204,4 +204,7 @@ def in_training_order(vocabulary: Vocabulary) -> Vocabulary:
     if vocabulary.field_names is None:
         vocabulary = vocabulary.take_fields(np.argsort(vocabulary.field_ids))
     by_key = np.argsort(vocabulary.keys)
-    return vocabulary.take(by_key[np.argsort(-vocabulary.counts[by_key], kind="stable")])
+    # One sort of packed pairs is several times as fast as a stable argsort.
+    rarity = (2**31 - 1 - vocabulary.counts[by_key]).clip(0)
+    ranks = np.sort(rarity << 32 | np.arange(len(by_key))) & 0xFFFFFFFF
+    return vocabulary.take(by_key[ranks])

@@ -1,7 +1,7 @@
 """Adds up metrics over blocks of scored rows."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.spooled import SpooledArray
 
 SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
+
+
+class Sums(NamedTuple):
+    rows: int
+    metrics: dict[Metric, Any]
+    losses: F64
+    labels: Any
 
 
 class Meter:
@@ -38,26 +45,30 @@ class Meter:
         self.add(np.empty((0, settings.outputs)), np.empty(0), np.empty(0), np.empty(0))
 
     def add(self, scores: F64, labels: F64, weights: F64, groups: F64 | None = None) -> None:
+        groups = self.groups_of(self.rows, len(labels)) if groups is None else groups
+        self.add_sums(self.sums_of(scores, labels, weights, groups))
+
+    def groups_of(self, first: int, count: int) -> F64 | None:
+        return self.groups.read(first, first + count) if self.groups else None
+
+    def sums_of(self, scores: F64, labels: F64, weights: F64, groups: F64 | None) -> Sums:
+        """This changes nothing, so any thread may call it."""
         settings, task = self.settings, self.settings.task
-        if groups is None and self.groups:
-            groups = self.groups.read(self.rows, self.rows + len(labels))
         outcomes = Outcomes(task, scores, task.targets(labels, settings.classes), weights, groups)
         outcomes = outcomes.reweighted(1, self.negative_weight)
-        for metric in self.sums:
-            self.sums[metric] += metric.sums(outcomes)
+        metrics = {metric: metric.sums(outcomes) for metric in self.sums}
         outcomes = outcomes.reweighted(settings.pos_weight, 1)
-        self.add_totals(
-            len(labels), outcomes.weighted(outcomes.losses, 1), task.label_sums(outcomes)
-        )
+        losses = outcomes.weighted(outcomes.losses, 1)
+        return Sums(len(labels), metrics, losses, task.label_sums(outcomes))
 
-    def add_totals(self, rows: int, loss_sums: F64, label_sums: Any) -> None:
-        self.rows, self.loss_sums = self.rows + rows, self.loss_sums + loss_sums
-        self.label_sums = label_sums if self.label_sums is None else self.label_sums + label_sums
+    def add_sums(self, sums: Sums) -> None:
+        for metric, own in sums.metrics.items():
+            self.sums[metric] += own
+        self.rows, self.loss_sums = self.rows + sums.rows, self.loss_sums + sums.losses
+        self.label_sums = sums.labels if self.label_sums is None else self.label_sums + sums.labels
 
     def merge(self, other: "Meter") -> None:
-        for metric, sums in other.sums.items():
-            self.sums[metric] += sums
-        self.add_totals(other.rows, other.loss_sums, other.label_sums)
+        self.add_sums(Sums(other.rows, other.sums, other.loss_sums, other.label_sums))
 
     def values(self) -> dict[str, float]:
         """By name. An undefined one is NaN."""

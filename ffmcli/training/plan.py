@@ -16,7 +16,7 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.training.priors import Exposure
 
-SLICE_NANOSECONDS = 10e6  # short enough for Ctrl-C, and for the threads to finish together
+SLICE_NANOSECONDS = 25e6  # short enough for Ctrl-C, and for the threads to finish together
 THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 
 

@@ -1,7 +1,7 @@
 """What the epoch loop needs of a solver, and what all solvers on one machine share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.core.workers import ordered_map
-from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
+from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter, Sums
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
 
@@ -92,13 +92,21 @@ class LocalSolver(Solver):
         return self.score(self.model(), blocks, Meter(self.plan.settings, (), self.resources, True))
 
     def score(self, model: Model, blocks: Iterable[Block], meter: Meter) -> Meter:
-        def scored(block: Block) -> tuple[F64, F64, F64]:
-            return model.scores(block), *block.targets()
-
         size = min(self.plan.slice_rows, SCORES_AT_ONCE // model.settings.outputs)
-        slices = (part for block in blocks for part in block.slices(size))
+
+        def jobs() -> Iterator[tuple[Block, F64 | None]]:
+            first = 0
+            for part in (part for block in blocks for part in block.slices(size)):
+                yield part, meter.groups_of(first, len(part))
+                first += len(part)
+
+        def measure(job: tuple[Block, F64 | None]) -> Sums:
+            block, groups = job
+            with np.errstate(all="ignore"):
+                return meter.sums_of(model.scores(block), *block.targets(), groups)
+
         threads = self.resources.budget.readers(self.threads, self.room)
         with np.errstate(all="ignore"):
-            for outcome in ordered_map(scored, slices, threads):
-                meter.add(*outcome)
+            for sums in ordered_map(measure, jobs(), threads):
+                meter.add_sums(sums)
         return meter
