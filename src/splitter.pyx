@@ -302,6 +302,7 @@ def split_rows(
     cdef size_t rows = 0, cells = 0, lines = 0, empty = 0, headers = 0
     cdef Record record
     cdef RowState state
+    cdef bint is_cell
     offset_view[0] = 0
     with nogil:
         while at < splitter.end and rows < most_rows:
@@ -316,7 +317,9 @@ def split_rows(
                 state = TOO_LONG
             elif not is_utf8(at, record.end):
                 state = NOT_UTF8
-            if state == GOOD and splitter.is_blank(record):
+            # In a table of one column, "" is how writers tell a row from a blank line.
+            is_cell = width == 1 == record.cells and at[0] == splitter.styles[0].quote
+            if state == GOOD and splitter.is_blank(record) and not is_cell:
                 empty += record.cells > 1
             elif (
                 0 < header_length < record.end - at

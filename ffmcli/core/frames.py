@@ -24,8 +24,14 @@ def checked_frame(table: Any) -> Any:
         return table
     arrow = import_extra("pyarrow", "tables")
     try:
-        table = arrow.table(table)
+        frame, table = table, arrow.table(table)
         table.validate(full=True)  # Arrow's compiled code trusts its offsets
     except (arrow.ArrowException, TypeError) as error:
         raise DataError(f"cannot read the table: {error}") from None
+    # polars keeps the likes of UUIDs as objects, and gives Arrow only their addresses.
+    for at, kind in enumerate(frame.dtypes if hasattr(frame, "get_column") else ()):
+        if str(kind) == "Object":
+            name = table.column_names[at]
+            cells = [None if v is None else str(v) for v in frame.get_column(name).to_list()]
+            table = table.set_column(at, name, arrow.array(cells, arrow.large_string()))
     return table

@@ -15,7 +15,7 @@ from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, TABLES, Options
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Source
-from ffmcli.io.inputs import COMPRESSED_SUFFIXES, display_name, find_parts, open_input
+from ffmcli.io.inputs import JSON_SUFFIXES, display_name, find_parts, open_input, plain_suffix
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.table_budget import TableBudget, encoding_bytes
 from ffmcli.io.text import Dialect, LineSource, TextSource
@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.table import Table
 
 LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", *JSON_SUFFIXES)
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
 TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
 
@@ -114,8 +114,7 @@ class Reader:
         if self.options.format:
             return self.options.format != "ffm"
         path = parts.paths[0]
-        stem, suffix = os.path.splitext(path.lower())
-        suffix = os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix
+        suffix = plain_suffix(path)
         if suffix in TEXT_SUFFIXES or not (
             suffix in TABLE_SUFFIXES or self.encoding or self.table_options
         ):
@@ -154,7 +153,7 @@ class Reader:
         if isinstance(data, Frame):
             from ffmcli.tables.frames import FrameTable
 
-            return FrameTable(data.content, data.extra)
+            return FrameTable(data.content, data.extra, self.options)
         if isinstance(data, Lines):
             return LineSource(data.content, self.dialect)
         if not isinstance(data, Parts):

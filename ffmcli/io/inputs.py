@@ -27,10 +27,17 @@ DECOMPRESSORS = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": ZSTD,
 }
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+JSON_SUFFIXES = (".jsonl", ".ndjson")
 
 
 def display_name(path: str) -> str:
     return "<stdin>" if path == STANDARD_STREAM else path
+
+
+def plain_suffix(path: str) -> str:
+    """In lower case, and before that of any compression."""
+    stem, suffix = os.path.splitext(path.lower())
+    return os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix
 
 
 def is_data_part(relative: Path) -> bool:

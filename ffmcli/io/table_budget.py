@@ -40,16 +40,27 @@ def encoding_bytes(encoding: bytes | None) -> int:
 class TableBudget:
     """A share of the free memory is for batches. The rest may be claimed, for named purposes."""
 
-    def __init__(self, options: Resources | None = None, taken: int = 0) -> None:
-        """`taken` is for a model and its encoding. Without options there is no limit."""
-        self.limit, self.readers = sys.maxsize, 1
-        if options:
-            budget = options.budget
-            self.readers = budget.readers(options.thread_count)
-            self.limit = budget.limit if budget.limit >= LOWEST_LIMIT else sys.maxsize
-        self.taken, self.claims = taken, {"libraries": library_bytes()}
-        self.batches = max((self.limit - taken - self.claims["libraries"]) // 4, LEAST_BATCH_BYTES)
+    def __init__(self, options: Resources, taken: int = 0, is_frame: bool = False) -> None:
+        """`taken` is for a model and its encoding.
+
+        A frame and its libraries are the caller's memory, so the limit only sizes its batches.
+        """
+        budget = options.budget
+        self.readers = budget.readers(options.thread_count)
+        self.refuses = budget.limit >= LOWEST_LIMIT and not is_frame
+        self.limit = budget.limit if self.refuses else sys.maxsize
+        self.taken, self.claims = taken, {"libraries": library_bytes() * self.refuses}
+        room = budget.limit - taken - self.claims["libraries"]
+        self.batches = max(room // 4, LEAST_BATCH_BYTES)
         self.claim("", 0, "reading a table" + " beside the model" * bool(taken))
+
+    @property
+    def resident_bytes(self) -> int:
+        """What reading counts against the limit. Claims that nothing could refuse are left out."""
+        batches = min(self.batches, self.jobs * BATCH_CELLS * ENTRY_BYTES)
+        if self.refuses:
+            return batches + sum(self.claims.values())
+        return batches if batches > LEAST_BATCH_BYTES else 0  # a tiny limit must still run
 
     @property
     def jobs(self) -> int:

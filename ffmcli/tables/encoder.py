@@ -17,7 +17,6 @@ from ffmcli.core.events import Listener
 from ffmcli.core.options import TableFormat
 from ffmcli.core.rows import Rows
 from ffmcli.core.vocabulary import numbered
-from ffmcli.io.table_budget import BATCH_CELLS, ENTRY_BYTES
 from ffmcli.native.cells import CellType
 from ffmcli.tables import guessing, labels, times
 from ffmcli.tables.cells import (
@@ -229,9 +228,7 @@ class TableSource:
     @property
     def resident_bytes(self) -> int:
         """What reading takes beside a model and the budget's reserve."""
-        budget = self.table.budget
-        batches = min(budget.batches, budget.jobs * BATCH_CELLS * ENTRY_BYTES)
-        return max(sum(budget.claims.values()) + batches - self.options.budget.reserve, 0)
+        return max(self.table.budget.resident_bytes - self.options.budget.reserve, 0)
 
     def keep(self, columns: list[str]) -> None:
         self.kept = columns

@@ -9,7 +9,7 @@ from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.options import TableFormat
 from ffmcli.core.tasks import BINARY
-from ffmcli.io.inputs import display_name
+from ffmcli.io.inputs import JSON_SUFFIXES, display_name, plain_suffix
 from ffmcli.io.signatures import HEAD_BYTES, JSON_LINE, PARQUET, check_is_table
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.tables.delimited import DelimitedPart
@@ -55,6 +55,8 @@ class FileTable:
         if given == "jsonl" or (not self.options.delimiter and re.match(JSON_LINE, head)):
             return JsonLinesPart(file, self.options, self.budget)
         check_is_table(head, file.name)
+        if not (given or self.options.delimiter) and plain_suffix(file.path) in JSON_SUFFIXES:
+            return JsonLinesPart(file, self.options, self.budget)  # whose first line is bad
         return DelimitedPart(file, self.options, self.known, self.budget, self.listener)
 
     def names_of(self, part: Part, source: str) -> Names:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.arrays import spans
+from ffmcli.core.options import Resources
 from ffmcli.io.table_budget import TableBudget, batch_rows
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.names import Names
@@ -17,12 +18,17 @@ LISTS = list, tuple, set, np.ndarray
 
 def as_array(values: Any) -> Any:
     try:
-        return pa.array(values, from_pandas=True)
+        array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # a mixture of types
         if any(isinstance(value, LISTS) for value in values):
             lists = (value if isinstance(value, LISTS) else [value] for value in values)
             return pa.array([[*map(as_text, items)] for items in lists], pa.large_list(TEXT))
         return pa.array(map(as_text, values), TEXT)
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    is_interval = getattr(kind, "extension_name", "") == "pandas.interval"
+    # Arrow would move loose times to the zone of the first.
+    has_zones = getattr(kind, "tz", None) and str(getattr(values, "dtype", "object")) == "object"
+    return pa.array(map(as_text, values), TEXT) if is_interval or has_zones else array
 
 
 def as_text(value: Any) -> str | None:
@@ -42,7 +48,7 @@ class FrameTable:
     name, header = "the table", True
     delimiter: str | None = None
 
-    def __init__(self, frame: Any, extra: Mapping[str, Any]) -> None:
+    def __init__(self, frame: Any, extra: Mapping[str, Any], options: Resources) -> None:
         """`extra` holds further columns, such as labels that came apart from the frame."""
         index = []
         if hasattr(frame, "items"):
@@ -57,7 +63,7 @@ class FrameTable:
         columns += extra.items()
         self.names = Names([str(name).strip() for name, _ in columns], self.name, index)
         self.columns = [values for _, values in columns]
-        self.budget = TableBudget()  # the frame and its libraries are the caller's memory
+        self.budget = TableBudget(options, is_frame=True)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         arrays = {

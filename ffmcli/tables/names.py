@@ -7,7 +7,7 @@ from ffmcli.core.errors import DataError, OptionError, quoted
 
 LISTED = 12
 COMMENT_MARK = re.compile(r"^(?:#+|%|//)\s*(?=\S)")
-PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
+PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|")  # polars leaves it empty
 
 
 def listed(words: Iterable[str]) -> str:

@@ -30,7 +30,7 @@ from ffmcli.tables.table import Batch, Table
 
 CHUNK = 1 << 20
 COPIES = 2  # of the cells, while their batches are put together
-FORM_FLAGS = r"--(charset|column-names|delimiter|escape|format|header|no-header|quote)\b"
+FORM_FLAGS = r"--(column-names|delimiter|escape|format|header|no-header|quote)\b"
 
 
 def needs_charset(path: str) -> bool:
@@ -89,7 +89,7 @@ class SideFile:
             frame = request.table
             if any(name is not None for name in getattr(getattr(frame, "index", 0), "names", ())):
                 frame = frame.reset_index()  # the key of a pandas frame is often its index
-            self.table = FrameTable(checked_frame(frame), {})
+            self.table = FrameTable(checked_frame(frame), {}, options)
             self.name = "the frame to join" + f" by {quoted(request.key)}" * bool(request.key)
         else:
             paths = find_parts(request.path)

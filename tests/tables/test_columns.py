@@ -11,7 +11,7 @@ import pytest
 from helpers import Log, ffm, fit, scores, write
 from hypothesis import given
 from hypothesis import strategies as st
-from pyarrow import dataset, parquet
+from pyarrow import csv, dataset, parquet
 
 import ffmcli
 from ffmcli.core.errors import DataError
@@ -123,7 +123,8 @@ def test_an_index_is_a_feature_only_by_request(name):
     frame.to_csv("data.csv")
     for data in ("data.parquet", parquet.read_table("data.parquet"), "data.csv"):
         assert list(columns(trained(data))) == ["a"]
-    assert list(columns(trained(pd.read_csv("data.csv")))) == ["a"]
+    for reread in (pd.read_csv("data.csv"), csv.read_csv("data.csv")):  # Arrow's is like polars'
+        assert list(columns(trained(reread))) == ["a"]
     assert list(columns(trained("data.csv", categorical="1"))) == ["1", "a"]
     write("r.txt", '"y" "a"\n' + "".join(f'"{at}" {at % 2} "a"\n' for at in range(9)))
     assert list(columns(trained("r.txt"))) == ["a"]
@@ -169,6 +170,41 @@ def test_other_types_are_read(array, values):
 def test_a_mixture_of_types_keeps_its_missing_cells():
     frame = pd.DataFrame({"y": [0, 1] * 4, "x": ["a", 1, np.nan, pd.NA] * 2})
     assert columns(trained(frame))["x"].values == ["1", "a"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.cut([1, 9, np.nan, 1], 2),
+        pd.arrays.IntervalArray.from_breaks([0, 1, 2, 3, 4]),
+        [pd.Timestamp(f"2024-03-0{at} 09:00+0{at}:00") for at in (1, 2, 3)] + [None],
+    ],
+    ids=["cut", "intervals", "several zones"],
+)
+def test_a_frame_reads_as_the_csv_that_pandas_writes(values):
+    frame = pd.concat([pd.DataFrame({"y": [0, 1] * 2, "x": values})] * 2)
+    frame.to_csv("data.csv", index=False)
+    assert columns(trained(frame))["x"] == columns(trained("data.csv"))["x"]
+
+
+def test_polars_objects_are_read_by_value():
+    class Objects:
+        def to_list(self):
+            return IDS * 2
+
+    class LikePolars:
+        """Which gives Arrow the objects' addresses."""
+
+        columns, dtypes = ("y", "x"), ("Int64", "Object")
+
+        def __arrow_c_stream__(self, schema=None):
+            addresses = pa.array([b"address%d" % at for at in range(4)], pa.binary(8))
+            return pa.table({"y": [0, 1] * 2, "x": addresses}).__arrow_c_stream__(schema)
+
+        def get_column(self, name):
+            return {"x": Objects()}[name]
+
+    assert columns(trained(LikePolars()))["x"].values == [*map(str, IDS)]
 
 
 def test_lazy_frames_are_collected():

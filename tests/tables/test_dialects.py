@@ -296,3 +296,18 @@ def test_a_copy_is_never_opened_by_its_name(monkeypatch):
     monkeypatch.setattr("builtins.open", lambda *a, **k: (opened.append(a[0]), real(*a, **k))[1])
     assert read(packed) == [["y", "a"], ["0", "x"], ["1", "z"]]
     assert set(opened) == {packed}
+
+
+@pytest.mark.parametrize("first", ["// exported today", '"y": 0, "a": "cut off"}'])
+@pytest.mark.parametrize("name", ["data.jsonl", "data.NDJSON.gz"])
+def test_json_lines_with_a_bad_first_line_are_still_json(first, name):
+    text = (first + '\n{"y": 1, "a": "x"}' * 2).encode()
+    write(name, gzip.compress(text) if name.endswith(".gz") else text)
+    with pytest.raises(DataError, match=":1: the line is not a whole JSON object"):
+        read(name)
+    assert read(name, on_error="skip") == [["y", "a"], None, ["1", "x"], ["1", "x"]]
+
+
+def test_an_empty_cell_that_is_alone_in_its_row_is_a_row():
+    pd.DataFrame({"y": ["a", None, "b"]}).to_csv("data.csv", index=False)
+    assert read("data.csv") == [["y"], ["a"], [""], ["b"]]

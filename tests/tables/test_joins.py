@@ -284,7 +284,7 @@ def test_cross_validation_and_estimators():
         ("user,film,a\nu016,f,x\n", "", "share the columns 'user', 'film'"),
         ("user,a\nU016,x\n", "", "no row of the table has a match in side.csv"),
         ("user,a\n", "", "no row"),
-        (b"user,a\nu016,\xe9\n", "", "save a file for --join as UTF-8"),
+        (b"user,a\nu016,\xe9\n", "", "side.csv:2: .* --charset"),
     ],
 )
 def test_bad_side_tables(side, key, cause):
@@ -348,3 +348,13 @@ def test_long_side_cells_and_large_side_tables_stay_within_the_limit():
     refused = ffm_measured(*words, "large.csv", status=1)
     assert "joining large.csv would take" in refused.stderr
     assert refused.peak < 220 << 20
+
+
+def test_the_charset_that_is_offered_for_a_side_table_works():
+    main = write("main.csv", "y,k\n" + "0,1\n1,2\n" * 9)
+    side = write("side.csv", "k,name\n1,Léon\n2,Amélie\n".encode("cp1252"))
+    with pytest.raises(ffmcli.FfmError, match=r"--charset cp1252$"):
+        fit(main, label="y", join=side)
+    assert "Léon" in json.dumps(
+        json.loads(fit(main, label="y", join=side, charset="cp1252").encoding), ensure_ascii=False
+    )

@@ -8,6 +8,8 @@ import pytest
 from helpers import ffm, ffm_measured, refusal, write
 from pyarrow import parquet
 
+import ffmcli
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's peak RSS")
 
 
@@ -71,3 +73,13 @@ def test_what_cannot_fit_is_refused_within_the_limit(limit, cause):
 def test_a_limit_that_python_cannot_meet_still_runs():
     ffm("convert", table("t.csv", "aabb"), "out", "--label", "y", "--max-memory", "8M")
     assert Path("out").read_text() == "0 0:0:1\n1 0:0:1\n0 0:1:1\n1 0:1:1\n"
+    ffm("train", "t.csv", "model", "--label", "y", "--max-memory", "8M")
+
+
+@pytest.mark.parametrize("limit", ["8M", "100M", "300M"])
+def test_a_frame_and_its_libraries_are_the_callers_memory(limit):
+    frame = pa.table({"y": [0, 1] * 200, "a": ["p", "q"] * 200})
+    side = pa.table({"a": ["p", "q"], "b": ["r", "s"]})
+    for join in ([], [side]):
+        model = ffmcli.train(frame, label="y", join=join, max_memory=limit)
+        assert model.evaluate(frame, max_memory=limit)["accuracy"] == 1
