@@ -209,15 +209,17 @@ def fit_encoding(
         column, counts = add_values(column, seen, options.table_min_count, new_ids, counter)
         known[name] = column
         listener.note(describe_column(column))
+        misread = None
         if not seen.role.kind and seen.reads == "text":
             values = seen.text.result()[0]
-            warnings.append(guessing.numbers_as_text(name, values, decimal))
-            warnings.append(guessing.near_duplicates(name, values))
+            misread = guessing.numbers_as_text(name, values, decimal)
+            misread = misread or guessing.times_as_text(name, values)
+            warnings += [misread, guessing.near_duplicates(name, values)]
         if not seen.role.kind and seen.numbers.whole and seen.numbers.dropped_bits:
             listener.note(
                 f"column {name}: too many values to keep each; if they are ids, add --categorical"
             )
-        if column.kind == "categorical" and guessing.is_unique(counts):
+        if column.kind == "categorical" and guessing.is_unique(counts) and not misread:
             warnings.append(
                 f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "
                 "from it; leave it out with --ignore"

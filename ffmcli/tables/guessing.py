@@ -6,9 +6,10 @@ import unicodedata
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64
+from ffmcli.core.arrays import F64, I64, spans
 from ffmcli.core.errors import quoted
 from ffmcli.native.cells import CellType
+from ffmcli.tables import times
 from ffmcli.tables.cells import FORMATTED_NUMBER, Cells, matches, read_numbers
 
 FEW_VALUES = 32
@@ -99,3 +100,17 @@ def numbers_as_text(name: str, values: Cells, decimal: str) -> str | None:
         odd, advice = odd & ~formatted, f"--binned {shlex.quote(name)} finds such cells"
     example = quoted(values[int(np.argmax(odd))].as_py())
     return f"column {quoted(name)} looks like numbers, but {example} makes it text; {advice}"
+
+
+def times_as_text(name: str, values: Cells) -> str | None:
+    """A warning, if a column of text looks like dates or times but for a few cells."""
+    if len(values) < 2 or (times.read_stamps(values[:64]) < 0).sum() > 0.2 * len(values[:64]):
+        return None
+    for part in spans(len(values), MOST_COMPARED):
+        if (odd := times.read_stamps(values[part]) == times.UNREADABLE).any():
+            example = quoted(values[part][int(np.argmax(odd))].as_py())
+            return (
+                f"column {quoted(name)} looks like dates or times, but {example} makes it text; "
+                "correct or empty such cells"
+            )
+    return None

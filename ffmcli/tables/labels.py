@@ -59,6 +59,7 @@ def fit_label_words(
             options.task.has_classes or len(set(canonical_words(others, options.task, decimal))) < 2
         )
         present |= is_class & matches(values, r"(?i)^none$")
+    nones = values.filter(~present & matches(values, r"(?i)^none$")).to_pylist()[:1]
     order = np.flatnonzero(present)[np.argsort(-counts[present], kind="stable")]
     values, counts = values.take(order), counts[order]
     words = canonical_words(values, options.task, decimal)
@@ -72,7 +73,9 @@ def fit_label_words(
         foreign = are_words & ~np.isin(words, list(PLAIN_WORDS))
         if not foreign.any() or counts[foreign].sum() < counts.sum() / 2:
             return []  # a stray word is reported with its line
-        flags = "name one with --positive" if len(distinct) <= 2 else "use --task multiclass"
+        shown = listed([*(typed[word] for word in distinct), *nones])
+        is_pair = len(distinct) + len(nones) <= 2
+        flags = "name one with --positive" if is_pair else "use --task multiclass"
         if matches(values, "^'.*'$").all() and options.quote is None:
             flags = 'if those quotes enclose the cells, add --quote "\'"'
         elif matches(values, FORMATTED_NUMBER).all():

@@ -83,6 +83,8 @@ def labels_of(data, **options):
         ('"x" z;1\nz;0\n', {}, "--quote none", {"quote": "none"}, [1, 0]),
         ("x;good\nz;bad\n", {}, "--positive", {"positive": "good"}, [1, 0]),
         ("x;a\nz;b\nz;c\n", {}, "--task multiclass", {"task": "multiclass"}, [0, 1, 2]),
+        ("x;A\nz;B\nz;None\n", {}, "--task multiclass", {"task": "multiclass"}, [0, 1, 2]),
+        ("x;A\nz;None\n", {}, "'A', 'None'; name one", {"positive": "A"}, [1, 0]),
     ],
 )  # fmt: skip
 def test_advice_on_a_table_works(rows, options, advice, follow, labels):
@@ -171,3 +173,16 @@ def test_predict_says_how_many_rows_it_scored(click_model):
     data = write("data", "1 0:1:1\n1 x\n0 0:2:1\n")
     result = ffm("predict", data, click_model, "--on-error", "skip")
     assert "scored 2 rows, and wrote nan for 1\n" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("form", "stray", "advice"),
+    [("2024-01-01 10:{:02}", "0000-00-00", "looks like dates"), ("{}.5", "inf", "--binned")],
+)
+def test_a_stray_cell_that_makes_a_column_text_is_blamed_alone(form, stray, advice):
+    rows = "y,a\n" + "".join(f"{at % 2},{form.format(at)}\n" for at in range(60))
+    message, flags = said(write("data.csv", f"{rows}1,{stray}\n"), label="y")
+    assert advice in message
+    assert repr(stray) in message
+    assert "--ignore" not in flags
+    assert said(write("data.csv", f"{rows}1,\n"), label="y") == ("", set())
