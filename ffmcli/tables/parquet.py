@@ -1,6 +1,7 @@
 """A Parquet file, read by Arrow a row group at a time."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -57,13 +58,13 @@ class ParquetPart(Part):
         with self.opened() as (stream, whole):
             for group in range(whole.num_row_groups):
                 for batch in self.read_group(stream, whole.metadata, group, [*stored.values()]):
-                    for piece in decoded_pieces(batch, size):
+                    for rows, piece in decoded_pieces(batch, size):
                         columns = {name: self.zoned(piece[own]) for name, own in stored.items()}
                         yield Batch(
-                            columns, len(piece),
+                            columns, rows,
                             lambda row, at=first: f"{self.file.name}: row {at + row + 1}",  # type: ignore[misc]
                         )  # fmt: skip
-                        first += len(piece)
+                        first += rows
 
     def zoned(self, array: Any) -> Any:
         if self.in_utc and pa.types.is_timestamp(array.type) and array.type.tz:
@@ -104,19 +105,20 @@ class ParquetPart(Part):
         return reader.iter_batches(rows, [group], list(dict.fromkeys(names)), use_threads=False)
 
 
-def decoded_pieces(batch: Any, size: int) -> Iterator[Any]:
-    """Cut a batch so that each piece has about `size` bytes once its dictionaries are decoded."""
-    lengths, encoded = np.zeros(len(batch), np.int64), []
-    for at, column in enumerate(batch.columns):
-        if pa.types.is_dictionary(column.type):
-            encoded.append(at)
+def decoded_pieces(batch: Any, size: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The rows and columns of pieces that have about `size` bytes once they are decoded."""
+    columns, ends = dict(zip(batch.schema.names, batch.columns, strict=True)), [len(batch)]
+    encoded = {name for name, column in columns.items() if isinstance(column, pa.DictionaryArray)}
+    # No value is longer than its dictionary, which spares a small part the count.
+    longest = sum(columns[name].dictionary.get_total_buffer_size() for name in encoded)
+    if len(batch) * longest > size:
+        lengths = np.zeros(len(batch), np.int64)
+        for column in (columns[name] for name in encoded):
             with contextlib.suppress(pa.ArrowNotImplementedError):  # not text
                 each = pc.binary_length(column.dictionary).take(column.indices)
                 lengths += to_numpy(each.fill_null(0))
-    cuts = np.flatnonzero(np.diff(np.cumsum(lengths) // size)) + 1
-    for start, stop in zip([0, *cuts], [*cuts, len(batch)], strict=True):
-        piece = batch[start:stop]
-        for at in encoded:
-            piece = piece.set_column(at, piece.schema.names[at], piece[at].dictionary_decode())
-        if len(piece):
-            yield piece
+        ends[:0] = (np.flatnonzero(np.diff(np.cumsum(lengths) // size)) + 1).tolist()
+    for start, stop in itertools.pairwise([0, *ends]):
+        piece = {name: column[start:stop] for name, column in columns.items()}
+        if stop > start:
+            yield stop - start, piece | {name: piece[name].dictionary_decode() for name in encoded}
