@@ -183,9 +183,10 @@ def test_a_bad_file_is_named_with_its_cause(content, cause):
 
 def test_libsvm_and_bare_ids_equal_rows_with_fields():
     forms = [GOOD, "1 1:1 2:1\n0 3:1 2:1\n", "1 1 2\n0 3 2\n"]
-    results = [scores(fit(write("data", form), model="fm"), "data").tolist() for form in forms]
+    options = {"model": "fm", "l2": 1e-4}  # learned priors would use the fields
+    results = [scores(fit(write("data", form), **options), "data").tolist() for form in forms]
     assert results[0] == results[1] == results[2]
-    model = fit("data", model="fm")
+    model = fit("data", **options)
     unlabelled = scores(model, write("rows", "1 2\n\n3 2\n"), no_labels=True).tolist()
     assert unlabelled == [results[0][0], model.weights.bias[0], results[0][1]]
 
