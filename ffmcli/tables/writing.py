@@ -136,6 +136,7 @@ def open_table(
                 if group:
                     writers[0].write_table(pa.concat_tables(group))
                 group.clear()
+                pa.default_memory_pool().release_unused()  # or holes in the heap add up
                 rows = size = 0
 
             def write_parquet(columns: Sequence[Any], values: F64) -> None:
