@@ -30,6 +30,7 @@ from ffmcli.native.rowloop import (
     Scorer,
     group_means,
     shift_right,
+    to_fixed_point,
 )
 
 INT16_MAX = 2**15 - 1
@@ -116,15 +117,11 @@ class FixedPointTable(ParameterTable):
 
         run_all(fill, spans(len(stored), FILLED_AT_ONCE // math.prod(stored.shape[1:])), threads)
 
-    def set_exactly(self, features: slice, vectors: F32, linear: F32) -> bool:
-        """Return whether the vectors were multiples of the unit, and in range. It scales them."""
-        weights = self.weights
-        with np.errstate(all="ignore"):
-            vectors *= 1 / self.unit
-            whole = vectors.astype(np.int16)
-        cast(FixedPointVectors, weights.vectors).stored[features] = whole
-        weights.linear[features] = linear
-        return bool((whole == vectors).all()) and whole.min() > -INT16_MAX - 1
+    def set_exactly(self, features: slice, vectors: F32) -> bool:
+        """Return whether the vectors were multiples of the unit, and in range."""
+        records, span = self._records[features], self._layout.span
+        stored = records.reshape(-1, self._layout.stride).view(np.int16)[:, :span]
+        return to_fixed_point(vectors.reshape(-1, span), stored, self.unit)
 
     def _field_means(self, groups: I64, size: int) -> tuple[Array, Array]:
         records, counts, span = self._records, self.vocabulary.counts, self._layout.span

@@ -17,7 +17,8 @@ from ffmcli.model_io.model_bytes import CAN_MAP, MOST_THREADS, ReadAt, model_err
 from ffmcli.model_io.model_file import parse_model
 
 TRAINING_TENSORS = ("vectors_accumulators", "vectors_resume", "rare_keys", "rare_counts")
-FLOATS_AT_ONCE = 1 << 16  # stay in the cache while they are converted
+FLOATS_AT_ONCE = 1 << 17  # stay in the cache while they are converted
+READS_A_JOB = 32
 
 
 def load_for_scoring(
@@ -57,14 +58,20 @@ def packed_model(model: Model, read_at: ReadAt, start: int) -> Model | None:
     if not (settings.vector_unit and weights.vectors.size and weights.vectors.dtype == np.float32):
         return None
     table = FixedPointTable(replace(settings, accumulators="feature"), model.vocabulary)
-    shape = weights.vectors.shape[1:]
+    size = math.prod(weights.vectors.shape[1:])
+    at_once = max(FLOATS_AT_ONCE // size, 1)
 
     def fits(part: slice) -> bool:
-        floats = np.empty((part.stop - part.start, *shape), np.float32)
-        read_at(floats.data.cast("B"), start + part.start * floats[0].nbytes)
-        return table.set_exactly(part, floats, weights.linear[part])
+        buffer = np.empty((at_once, size), np.float32)
+        for first in range(part.start, part.stop, at_once):
+            floats = buffer[: part.stop - first]
+            read_at(floats.data.cast("B"), start + 4 * size * first)
+            if not table.set_exactly(slice(first, first + len(floats)), floats):
+                return False
+        table.weights.linear[part] = weights.linear[part]
+        return True
 
-    parts = spans(len(weights.vectors), FLOATS_AT_ONCE // math.prod(shape))
+    parts = spans(len(weights.vectors), READS_A_JOB * at_once)
     if not all(ordered_map(fits, parts, min(usable_cores(), MOST_THREADS))):
         return None
     table.weights.bias[:] = weights.bias
