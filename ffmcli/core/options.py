@@ -29,7 +29,8 @@ def column_list(help: str) -> Any:
     return option((), str, TABLES, help, repeated=True, metavar="COLUMNS")
 
 
-@dataclass(frozen=True)
+# Only `Options` is ever built. Methods for its bases would slow every start-up.
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Resources:
     threads: int | None = option(
         None, int, RESOURCES, "Default: the cores that the process may use.",
@@ -53,7 +54,7 @@ class Resources:
         return Budget.of(self.max_memory)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class RowOptions(Resources):
     """How any data's rows are taken."""
 
@@ -76,7 +77,7 @@ class RowOptions(Resources):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class TableFormat(RowOptions):
     """How a table's rows and cells are read."""
 
@@ -125,7 +126,7 @@ class TableFormat(RowOptions):
     weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class TaskOptions:
     """What both a table's encoding and the model depend on."""
 
@@ -147,7 +148,7 @@ class TaskOptions:
         return self.min_count if "min_count" in self.given else TABLE_MIN_COUNT
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class ColumnOptions(TableFormat, TaskOptions):
     """How an encoding is fitted to a table."""
 
@@ -164,7 +165,7 @@ class ColumnOptions(TableFormat, TaskOptions):
     )  # fmt: skip
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class ModelOptions(TaskOptions):
     """Those that become `Settings`. None follows the task and the data: see `training.defaults`."""
 
@@ -237,7 +238,7 @@ class ModelOptions(TaskOptions):
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Schedule(Resources):
     """How long training goes on."""
 
