@@ -17,9 +17,11 @@ import ffmcli
 from ffmcli.core import sorted_sums
 from ffmcli.core.options import Options
 from ffmcli.core.splits import RankedSplitter, RowKeys
+from ffmcli.training import tuning
 from ffmcli.training.crossval import cross_validate
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
+from ffmcli.training.search_space import DEFAULTS
 from ffmcli.training.stats import split_blocks
 from ffmcli.training.tuning import Search
 
@@ -215,7 +217,9 @@ def test_group_auc_in_training_and_in_folds_is_that_of_eval():
     assert sorted(fold["group_auc"] for fold in result.folds) == pytest.approx(sorted(expected))
 
 
-def test_tuning_by_group_auc_cross_validates_beside_a_validation_file():
+def test_tuning_by_group_auc_cross_validates_beside_a_validation_file(monkeypatch):
+    poor = DEFAULTS | {"learning_rate": 0.1, "init_scale": 3.0, "min_count": 5}
+    monkeypatch.setattr(tuning, "opening_trials", lambda _: [poor, DEFAULTS])
     search = Search(Options.of(group="0", metric="group_auc", threads=1, epochs=2), Log(), None)
     search.run(text("head", LINES[:400]), text("tail", LINES[400:]), trials=6)
     assert search.fold_badness
