@@ -211,6 +211,19 @@ cdef class Splitter:
                 return False
         return True
 
+    cdef bint has_cells(self, Record record, Text wanted, Py_ssize_t length) noexcept nogil:
+        """`wanted` has a newline after each cell."""
+        cdef size_t cell
+        cdef int64_t first, size
+        if self.offsets[record.cells] - self.offsets[0] + <int64_t>record.cells != length:
+            return False
+        for cell in range(record.cells):
+            first, size = self.offsets[cell], self.offsets[cell + 1] - self.offsets[cell]
+            if memcmp(self.out + first, wanted, size) or wanted[size] != c"\n":
+                return False
+            wanted += size + 1
+        return True
+
     cdef inline bint fits(self, Record record) noexcept nogil:
         return record.end and (record.cells == self.width or not self.width)
 
@@ -256,12 +269,13 @@ cdef class Splitter:
 
 def split_rows(
     bytes text, bint final, bytes delimiter, styles, size_t width, size_t most_rows,
-    Py_ssize_t longest, bytes header, bint asks,
+    Py_ssize_t longest, bytes header, bint asks, bytes names=b"",
 ):
     """Split up to `most_rows` rows of `width` cells, or of any width if that is 0.
 
     Unless the text is `final`, stop before a row that may go on. Blank rows and copies of the
-    `header` line are passed over. With `asks`, quotes around whole rows are in doubt.
+    `header` line are passed over, and so are rows of its `names`, which each end in a newline.
+    With `asks`, quotes around whole rows are in doubt.
 
     Returns the cells' offsets and text; for each row its first cell, number of cells, line from
     0, first byte and RowState; and the bytes, lines, empty rows and headers that were passed.
@@ -298,7 +312,8 @@ def split_rows(
     cdef int64_t[:, ::1] row_view = by_row
     splitter.out = &out_view[0]
 
-    cdef Py_ssize_t header_length = len(header)
+    cdef Py_ssize_t header_length = len(header), names_length = len(names)
+    cdef Text names_text = <Text><const char*>names
     cdef size_t rows = 0, cells = 0, lines = 0, empty = 0, headers = 0
     cdef Record record
     cdef RowState state
@@ -325,7 +340,7 @@ def split_rows(
                 0 < header_length < record.end - at
                 and is_line_end(at[header_length])
                 and not memcmp(at, header_text, header_length)
-            ):
+            ) or (state == GOOD and splitter.has_cells(record, names_text, names_length)):
                 headers += 1
             else:
                 row_view[rows, 0], row_view[rows, 1] = cells, record.cells

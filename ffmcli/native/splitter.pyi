@@ -22,4 +22,5 @@ def split_rows(
     longest: int,
     header: bytes,
     asks: bool,
+    names: bytes = b"",
 ) -> tuple[I64, U8, I64, tuple[int, int, int, int]]: ...

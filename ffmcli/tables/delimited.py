@@ -60,8 +60,9 @@ class DelimitedPart(Part):
         with self.file.open() as file:
             file.seek(layout.start)
             for block in read_rows(
-                file, layout.dialect, size, rows, layout.width, layout.header_line, layout.line
-            ):
+                file, layout.dialect, size, rows, layout.width, layout.header_line, layout.line,
+                layout.header or (),
+            ):  # fmt: skip
                 empty, headers = empty + block.empty_rows, headers + block.headers
                 if len(block):
                     yield self.batch(block, positions)

@@ -1,7 +1,7 @@
 """How delimited text is written, and its rows as src/splitter.pyx finds them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -149,11 +149,14 @@ def read_rows(
     width: int = 0,
     header: bytes = b"",
     line: int = 1,
+    names: Sequence[str] = (),
 ) -> Iterator[SplitRows]:
     """Blocks of about `size` bytes, from the file's position, which is on `line`.
 
-    Rows may have any width if `width` is 0.
+    Rows may have any width if `width` is 0. Copies of the `header` line are passed over, and so
+    are rows of its `names`, however those are quoted.
     """
+    listed = "".join(f"{name}\n" for name in names).encode() if header else b""
     text, wanted, final = b"", size, False
     delimiter, styles = dialect.delimiter.encode(), dialect.styles
     while True:
@@ -170,7 +173,7 @@ def read_rows(
         if lines:
             offsets, cells, by_row, (used, passed, empty, headers) = split_rows(
                 lines, final, delimiter, styles, width, most_rows, MAX_ROW_BYTES, header,
-                dialect.quote is None,
+                dialect.quote is None, listed,
             )  # fmt: skip
         if not used:
             wanted = 2 * len(text)

@@ -58,7 +58,8 @@ def read_table(content):
     dialects.MAX_ROW_BYTES = 40 if first & 128 else 2_000_000
     width, size = second & 3, 1 << (second >> 2 & 7) * 2
     stream = io.BytesIO(content[2:])
-    for block in dialects.read_rows(stream, dialect, size, 1 + (second >> 5), width, b"y,a,b"):
+    header = b"y,a,b", 1, ["y", "a", "b"]
+    for block in dialects.read_rows(stream, dialect, size, 1 + (second >> 5), width, *header):
         block.cells.validate(full=True)
         list(block.columns(range(width)))
         for row in range(len(block)):

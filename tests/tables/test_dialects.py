@@ -311,3 +311,10 @@ def test_json_lines_with_a_bad_first_line_are_still_json(first, name):
 def test_an_empty_cell_that_is_alone_in_its_row_is_a_row():
     pd.DataFrame({"y": ["a", None, "b"]}).to_csv("data.csv", index=False)
     assert read("data.csv") == [["y"], ["a"], [""], ["b"]]
+
+
+@pytest.mark.parametrize("first", ["y,a,b", '"y","a","b"'])
+@pytest.mark.parametrize("later", ["y,a,b", '"y","a","b"', 'y,"a",b\r'])
+def test_a_later_header_is_skipped_however_it_is_quoted(first, later):
+    data = write("data.csv", f"{first}\n1,2,3\n{later}\n0,4,5\ny,ab,\n")
+    assert read(data) == [NAMES, ["1", "2", "3"], ["0", "4", "5"], ["y", "ab", ""]]
