@@ -403,6 +403,8 @@ cdef class Learner(Scorer):
 
     @cython.final
     cdef inline double weight_of(self, const Row* row) noexcept nogil:
+        if self.weight_unit == 1:  # the division shows on short rows
+            return row.header.weight
         # Rounded, so that equal weights of any size are exactly 1.
         return <float>(row.header.weight / self.weight_unit)
 
