@@ -21,7 +21,8 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
 }
-C_FOLDERS = {"rowloop": "src/simd", "gibbs": "src/gibbs"}  # the modules that have C kernels
+# The modules that have C kernels.
+C_FOLDERS = {"rowloop": "src/simd", "gibbs": "src/gibbs", "als": "src/als"}
 
 
 def extension(source: str) -> Extension:

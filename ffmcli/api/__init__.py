@@ -1,6 +1,6 @@
 """The Python interface. Its public names are those that `ffmcli` itself exports."""
 
-from ffmcli.api.jobs import predict_parts, train
+from ffmcli.api.jobs import Tuning, cv, predict_parts, train, tune
 from ffmcli.api.model import Model, load
 
-__all__ = ["Model", "load", "predict_parts", "train"]
+__all__ = ["Model", "Tuning", "cv", "load", "predict_parts", "train", "tune"]

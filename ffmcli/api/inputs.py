@@ -11,6 +11,7 @@ import numpy as np
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.frames import checked_frame, collected, is_any_frame
 from ffmcli.core.model import Model
+from ffmcli.core.option_spec import Spec
 from ffmcli.data.reader import Data, Frame, Lines
 from ffmcli.io.matrices import MatrixSource
 
@@ -91,3 +92,7 @@ def list_or_lines(items: Iterable[Any]) -> Any:
         if not isinstance(first[0], Mapping):
             return np.asarray(rows)
     raise DataError("rows must all be dicts, or all be lists of numbers of one length")
+
+
+def whole_number(name: str, value: Any, low: int) -> int:
+    return int(Spec(int, "", "", low=low).checked(name, value))

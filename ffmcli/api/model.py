@@ -8,17 +8,18 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from ffmcli.api.inputs import as_data
+from ffmcli.api.inputs import as_data, whole_number
 from ffmcli.api.reporting import Reporter
 from ffmcli.core import model as core
 from ffmcli.core.arrays import F64
 from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.option_spec import Spec
 from ffmcli.core.options import SCORING, Options
 from ffmcli.core.rows import Source
 from ffmcli.core.workers import usable_cores
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.paths import check_replaceable
-from ffmcli.data.reader import Reader
+from ffmcli.data.reader import Data, Reader
 from ffmcli.io.text import Dialect, parse_line
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
@@ -33,6 +34,8 @@ from ffmcli.scoring.predicting import (
 )
 
 Path = str | os.PathLike[str]
+Records = list[dict[str, Any]]  # which a data frame takes as they are
+MEASURING = "metric", "group", "weights", "weight"
 
 
 def scoring_options(given: dict[str, Any], *also: str) -> Options:
@@ -123,9 +126,28 @@ class Model:
         return scores.item() if raw else self._validator.task.prediction(scores.item())
 
     def evaluate(
-        self, data: Any, *, labels: Any = None, fields: Any = None, **options: Any
+        self,
+        data: Any,
+        *,
+        labels: Any = None,
+        fields: Any = None,
+        exclude: Any = None,
+        candidates: Any = None,
+        **options: Any,
     ) -> dict[str, float]:
-        """What `ffm eval` prints: the task's usual metrics, or those in `metric=`."""
+        """What `ffm eval` prints: the task's usual metrics, or those in `metric=`.
+
+        `candidates` is `--from`. It and `exclude` are for metrics of lists, such as "ndcg@10".
+        """
+        from ffmcli.insight.list_quality import asks_for_lists, evaluate_lists
+
+        chosen = scoring_options(options, *MEASURING, "item", "key")
+        if asks_for_lists(self._model, chosen, exclude, candidates):
+            events, others = (
+                self._data(data, fields, labels),
+                self._each(fields, candidates, exclude),
+            )
+            return evaluate_lists(self._model, events, others[0], others[1], chosen, Reporter())
         return self._evaluate(data, None, labels, fields, options).values
 
     def evaluate_by(
@@ -136,14 +158,102 @@ class Model:
         segments = self._evaluate(data, str(by), labels, None, options).segments
         return [segment.record() for segment in segments]
 
+    def recommend(
+        self,
+        contexts: Any = None,
+        candidates: Any = None,
+        *,
+        exclude: Any = None,
+        events: Any = None,
+        top: int = 10,
+        min_count: int = 0,
+        raw: bool = False,
+        fields: Any = None,
+        **options: Any,
+    ) -> Records:
+        """What `ffm recommend` writes: a record with both sides' columns, `rank` and `score` for
+        each place in each list. `contexts` is `--for`, and `candidates` is `--from`."""
+        from ffmcli.insight.list_tables import list_records
+        from ffmcli.insight.recommending import recommend
+
+        ours, theirs, seen, new = self._each(fields, contexts, candidates, exclude, events)
+        counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
+        chosen = scoring_options(options, "key")
+        result = recommend(self._model, (ours, theirs), seen, *counts, chosen, Reporter(), new)
+        return list_records(result, self._model.settings.task, raw)
+
+    def similar(
+        self,
+        feature: Any,
+        candidates: Any = None,
+        *,
+        top: int = 10,
+        min_count: int = 0,
+        **options: Any,
+    ) -> Records:
+        """What `ffm similar` prints: `feature`, `similarity` and `count`, and an item's columns."""
+        from ffmcli.insight.vectors import similar_items
+
+        counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
+        (items,), chosen = self._each(None, candidates), scoring_options(options)
+        found = similar_items(self._model, str(feature), items, *counts, chosen, Reporter())
+        return [each.record() for each in found]
+
+    def explain(
+        self,
+        data: Any,
+        *,
+        by: str = "feature",
+        top: int = 20,
+        row: int | None = None,
+        class_name: Any = None,
+        sample: int | None = None,
+        fields: Any = None,
+        **options: Any,
+    ) -> Records:
+        """What `ffm explain` prints, as records with a `name`. With `row`, which counts from 1,
+        they are all the parts of that row's score, each with its `contribution`."""
+        from ffmcli.insight.explaining import BASELINE, UNITS, Explainer
+
+        explainer = Explainer(
+            self._model, self._data(data, fields), scoring_options(options), Reporter(),
+            Spec(str, "", "", choices=UNITS).checked("by", by),
+            None if sample is None else whole_number("sample", sample, 1),
+            None if row is None else whole_number("row", row, 1),
+            None if class_name is None else str(class_name),
+        )  # fmt: skip
+        if row is None:
+            return [each.record() for each in explainer.ranking(whole_number("top", top, 1))]
+        breakdown = explainer.breakdown()
+        parts = (part.record() for part in breakdown.parts)
+        return [{"name": BASELINE, "contribution": breakdown.baseline}, *parts]
+
+    def vectors(
+        self, contexts: Any = None, candidates: Any = None, *, events: Any = None, **options: Any
+    ) -> dict[str, Any]:
+        """A ranking model's `context_vectors` and `item_vectors`, whose dot products are its
+        scores, with `context_names` and `item_names` for their rows."""
+        from ffmcli.insight.vectors import ranking_vectors
+
+        given = tuple(self._each(None, contexts, candidates, events))
+        return ranking_vectors(self._model, given, scoring_options(options, "key"), Reporter())
+
+    def _each(self, fields: Any, *data: Any) -> list[Data | None]:
+        return [None if each is None else self._data(each, fields) for each in data]
+
     def _evaluate(
         self, data: Any, by: str | None, labels: Any, fields: Any, options: dict[str, Any]
     ) -> Evaluation:
-        chosen = scoring_options(options, "metric", "group", "weights", "weight")
+        chosen = scoring_options(options, *MEASURING)
+        if self._model.ranking:
+            raise OptionError("segments are for metrics of rows, and a ranking model has none")
         source = self._open(data, chosen, fields, labels)
         return evaluate(self._model, source, chosen, Reporter(), by=by)
 
     def _open(self, data: Any, options: Options, fields: Any, labels: Any = None) -> Source:
+        return Reader(options, Reporter(), self._model).open(self._data(data, fields, labels))
+
+    def _data(self, data: Any, fields: Any, labels: Any = None) -> Data:
         model = self._model
         if (
             isinstance(data, str)
@@ -154,8 +264,9 @@ class Model:
                 "a string is taken for a path; pass a list of lines, or use predict_line"
             )
         label = encoding_of(model).label if model.encoding and labels is not None else ""
-        found = as_data(data, model, fields, labels, columns=(label, ""))
-        return Reader(options, Reporter(), model).open(found)
+        if model.encoding and labels is not None and not label:
+            raise OptionError("the model was trained on events alone, so it takes no labels")
+        return as_data(data, model, fields, labels, columns=(label, ""))
 
     def _shaped(self, scores: F64, raw: bool) -> F64:
         values = scores if raw else self._model.settings.task.predictions(scores)

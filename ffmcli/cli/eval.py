@@ -1,9 +1,13 @@
 """ffm eval"""
 
+import sys
+
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import (
     OUTPUT,
     argument,
+    candidates_option,
+    exclude_option,
     json_option,
     option,
     plot_option,
@@ -15,11 +19,18 @@ from ffmcli.core.metrics import Auc
 from ffmcli.core.options import SCORING, Options
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
+from ffmcli.insight.list_quality import asks_for_lists, evaluate_lists
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.scoring import plots
 from ffmcli.scoring.predicting import Evaluation, evaluate
+from ffmcli.scoring.top_lists import longest_list
 
 LONGEST_NAME = 60
+
+
+def format_values(values: dict[str, float], as_json: bool) -> str:
+    lines = (f"{name} = {text.format_metric(value)}" for name, value in values.items())
+    return text.as_json(values) if as_json else "\n".join(lines)
 
 
 def segment_table(result: Evaluation, by: str) -> str:
@@ -44,11 +55,14 @@ def segment_json(result: Evaluation) -> str:
         "weights",
         "weight",
         "clip",
+        "item",
+        "key",
         *(name for name in SCORING if name != "no_labels"),
     ),
     "ffm eval te.ffm model",
     "ffm eval --metric auc --json te.ffm model",
     "ffm eval --by country --group user test.csv model",
+    "ffm eval test.csv model --exclude plays.csv --metric ndcg@10",
     "ffm eval --plot curves.png te.ffm model",
 )
 @argument("data", "TEST")
@@ -57,6 +71,8 @@ def segment_json(result: Evaluation) -> str:
     "--by", metavar="COLUMN", group=OUTPUT,
     help="Measure each value of this column, field or qid apart.",
 )  # fmt: skip
+@exclude_option
+@candidates_option
 @json_option
 @plot_option("Draw ROC and calibration curves")
 @quiet_option
@@ -64,6 +80,8 @@ def command(
     data: str,
     model_path: str,
     by: str | None,
+    exclude: str | None,
+    candidates: str | None,
     as_json: bool,
     plot: str | None,
     quiet: bool,
@@ -71,21 +89,27 @@ def command(
 ) -> None:
     """Measure a model on labelled data.
 
-    Prints the task's usual metrics, or each --metric.
+    Prints the task's usual metrics, or each --metric. A metric of top-K lists is followed by its
+    value for the most popular items.
     """
-    model = load_for_scoring(model_path, options.budget, packed=True)
-    check_paths([data, model_path, *options.input_paths], [plot])
+    model = load_for_scoring(model_path, options.budget, packed=not longest_list(options.metric))
+    check_paths([data, model_path, exclude, candidates, *options.input_paths], [plot])
+    console = text.Console(quiet)
+    if asks_for_lists(model, options, exclude, candidates):
+        if plot or by is not None:
+            raise OptionError("--by and --plot are for metrics of rows, not of lists")
+        values = evaluate_lists(model, data, candidates, exclude, options, console)
+        console.write(format_values(values, as_json), sys.stdout)
+        return
     if plot:
         plots.check_path(plot)
         if Auc() not in model.settings.task.metrics:
             raise OptionError("--plot draws ROC and calibration curves, which need a binary model")
-    console = text.Console(quiet)
     source = Reader(options, console, model).open(data)
     result = evaluate(model, source, options, console, [Auc()] * bool(plot), by)
     console.clear()
     if by is None:
-        lines = (f"{name} = {text.format_metric(value)}" for name, value in result.values.items())
-        print(text.as_json(result.values) if as_json else "\n".join(lines))
+        print(format_values(result.values, as_json))
     else:
         print(segment_json(result) if as_json else segment_table(result, by))
     if plot:

@@ -21,7 +21,7 @@ from ffmcli.core.options import SCORING, Options
 from ffmcli.core.tasks import Task
 from ffmcli.data.paths import check_paths
 from ffmcli.insight import pictures
-from ffmcli.insight.explaining import Breakdown, Explainer, Finding
+from ffmcli.insight.explaining import BASELINE, UNITS, Breakdown, Explainer, Finding
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.scoring import plots
 
@@ -56,7 +56,7 @@ def format_parts(parts: list[tuple[str, float]], breakdown: Breakdown, task: Tas
 def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
     rest = [part.contribution for part in breakdown.parts[top:]]
     return [
-        ("(baseline)", breakdown.baseline),
+        (BASELINE, breakdown.baseline),
         *((part.title, part.contribution) for part in breakdown.parts[:top]),
         *[(f"({counted(len(rest), 'smaller part')})", sum(rest))] * bool(rest),
     ]
@@ -72,7 +72,7 @@ def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
 @argument("data", "DATA")
 @argument("model_path", "MODEL")
 @option(
-    "--by", type=click.Choice(["field", "field-pair", "feature", "feature-pair"]),
+    "--by", type=click.Choice(UNITS),
     default="feature", group=OUTPUT, help="What to rank. Default: feature.",
 )  # fmt: skip
 @top_option(20)

@@ -4,8 +4,10 @@ import os
 
 import click
 
+from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, argument, option, subcommand
 from ffmcli.core.errors import OptionError
+from ffmcli.core.options import Options
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io.exports import FORMATS, export
 from ffmcli.model_io.model_file import load_model
@@ -19,11 +21,17 @@ def command(model_path: str, out: str, to: str | None) -> None:
     """Write a model for other programs.
 
     json and npz hold all that a prediction needs, tsv holds the vectors with their names, and
-    libffm is that program's model file.
+    libffm is that program's model file. A ranking model's npz also has a matrix of contexts and
+    one of items, whose dot products are its scores.
     """
     to = to or os.path.splitext(out)[1][1:].lower()
     if to not in FORMATS:
         raise OptionError(f"name the format with --to: one of {', '.join(FORMATS)}")
     model = load_model(model_path, verify=True)
     check_paths([model_path], [out])
-    export(model, out, to)
+    vectors = None
+    if model.ranking and to == "npz":
+        from ffmcli.insight.vectors import ranking_vectors
+
+        vectors = ranking_vectors(model, (None,) * 3, Options.of(), Console(quiet=True))
+    export(model, out, to, vectors)

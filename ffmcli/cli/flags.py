@@ -125,6 +125,22 @@ def silence_dask(
 raw_option = option("--raw", is_flag=True, group=OUTPUT, help="Give scores, not probabilities.")
 quiet_option = option("--quiet", is_flag=True, group=OUTPUT, help="Print only warnings and errors.")
 json_option = option("--json", "as_json", is_flag=True, group=OUTPUT, help="Print JSON.")
+escape_option = option(
+    "--escape-formulas", is_flag=True, group=OUTPUT,
+    help="Put ' before a copied cell that a spreadsheet would run.",
+)  # fmt: skip
+contexts_option = option(
+    "--for", "contexts", type=PATH, metavar="CONTEXTS", group=core.RANKING,
+    help="Rows to recommend for, such as users. Default: a ranking model's own.",
+)  # fmt: skip
+candidates_option = option(
+    "--from", "candidates", type=PATH, metavar="CANDIDATES", group=core.RANKING,
+    help="Rows to choose from, such as items. Default: a ranking model's own.",
+)  # fmt: skip
+exclude_option = option(
+    "--exclude", type=PATH, metavar="SEEN", group=core.RANKING,
+    help="Leave out pairs that occur in these rows, such as the training data.",
+)  # fmt: skip
 cluster_option = option(
     "--cluster", metavar="ADDRESS", group=core.RESOURCES, callback=silence_dask,
     help="A Dask scheduler, or local:N for N processes here. -s and --max-memory are then each "

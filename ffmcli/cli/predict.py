@@ -7,6 +7,7 @@ from ffmcli.cli.flags import (
     OUTPUT,
     argument,
     cluster_option,
+    escape_option,
     option,
     quiet_option,
     raw_option,
@@ -49,10 +50,7 @@ def is_small(data: str, options: Options) -> bool:
     "--keep", multiple=True, metavar="COLUMNS", group=OUTPUT,
     help="Write a table with these columns beside the prediction: CSV, or by OUT's suffix.",
 )  # fmt: skip
-@option(
-    "--escape-formulas", is_flag=True, group=OUTPUT,
-    help="Put ' before a kept cell that a spreadsheet would run.",
-)  # fmt: skip
+@escape_option
 @option(
     "--mmap", is_flag=True, group=RESOURCES,
     help="Map the model, so that processes share it. Never write to its file meanwhile.",

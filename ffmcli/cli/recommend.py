@@ -9,6 +9,10 @@ from ffmcli.cli import console as text
 from ffmcli.cli.flags import (
     PATH,
     argument,
+    candidates_option,
+    contexts_option,
+    escape_option,
+    exclude_option,
     json_option,
     min_count_option,
     option,
@@ -17,10 +21,11 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
-from ffmcli.core.errors import printable, shortened
-from ffmcli.core.options import INPUT, SCORING, Options
+from ffmcli.core.errors import OptionError, import_extra, printable, shortened
+from ffmcli.core.options import RANKING, SCORING, Options
 from ffmcli.core.tasks import REGRESSION, Task
 from ffmcli.data.paths import check_paths
+from ffmcli.insight.list_tables import write_lists, writer_bytes
 from ffmcli.insight.recommending import Recommendations, recommend
 from ffmcli.insight.sides import Description, Side
 from ffmcli.model_io.for_scoring import load_for_scoring
@@ -95,49 +100,61 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
 
 @subcommand(
     "recommend",
-    SCORING,
-    "ffm recommend model --for viewers.csv --from films.csv --exclude ratings.csv",
+    ("key", *SCORING),
+    "ffm recommend model lists.csv --exclude plays.csv",
+    "ffm recommend model --for new.csv --events their-plays.csv",
+    "ffm recommend model --for viewers.csv --from films.csv --exclude ratings.csv --key user,film",
     "ffm recommend model --for users.ffm --from items.ffm --top 5 --min-count 20 --json",
 )
 @argument("model_path", "MODEL")
+@argument("out", "[OUT]", required=False)
+@contexts_option
+@candidates_option
+@exclude_option
 @option(
-    "--for", "contexts", type=PATH, metavar="CONTEXTS", required=True, group=INPUT,
-    help="Rows to recommend for, such as users.",
-)  # fmt: skip
-@option(
-    "--from", "candidates", type=PATH, metavar="CANDIDATES", required=True, group=INPUT,
-    help="Rows to choose from, such as items.",
-)  # fmt: skip
-@option(
-    "--exclude", type=PATH, metavar="SEEN", group=INPUT,
-    help="Leave out pairs that occur in these rows, such as the training data.",
+    "--events", type=PATH, metavar="FILE", group=RANKING,
+    help="Fold these events into a ranking model's contexts, new or known, and exclude them.",
 )  # fmt: skip
 @min_count_option("candidates with a feature")
 @top_option(10)
 @raw_option
 @json_option
+@escape_option
 @quiet_option
 def command(
     model_path: str,
-    contexts: str,
-    candidates: str,
+    out: str | None,
+    contexts: str | None,
+    candidates: str | None,
     exclude: str | None,
+    events: str | None,
     min_count: int,
     top: int,
     raw: bool,
     as_json: bool,
+    escape_formulas: bool,
     quiet: bool,
     options: Options,
 ) -> None:
     """Rank candidates for each context.
 
     A candidate's rank follows from the prediction for its row joined to the context's.
+    OUT gets a table: CSV, or by its suffix. Without OUT, the lists are printed.
     """
+    if out is not None and as_json:
+        raise OptionError("--json prints the lists, so leave out OUT")
     model = load_for_scoring(model_path, options.budget)
-    check_paths([model_path, contexts, candidates, exclude, *options.input_paths], [])
-    console = text.Console(quiet)
-    result = recommend(model, (contexts, candidates), exclude, top, min_count, options, console)
+    check_paths([model_path, contexts, candidates, exclude, events, *options.input_paths], [out])
+    console, task = text.Console(quiet, [out]), model.settings.task
+    if out is not None:
+        import_extra("pyarrow", "tables")
+    room = 0 if out is None else writer_bytes(model, out)
+    given = contexts, candidates
+    result = recommend(model, given, exclude, top, min_count, options, console, events, room)
     console.clear()
+    if out is not None:
+        write_lists(result, task, raw, out, escape_formulas, console)
+        return
     # Regression's link is the identity, so it leaves scores as they are.
-    title, task = ("score", REGRESSION) if raw else ("prediction", model.settings.task)
+    title, task = ("score", REGRESSION) if raw or task.ranks else ("prediction", task)
     sys.stdout.writelines((json_pieces if as_json else table_lines)(result, title, task))

@@ -5,29 +5,69 @@ from dataclasses import asdict
 import click
 
 from ffmcli.cli import console as text
-from ffmcli.cli.flags import argument, json_option, min_count_option, subcommand, top_option
+from ffmcli.cli.flags import (
+    argument,
+    candidates_option,
+    json_option,
+    min_count_option,
+    quiet_option,
+    subcommand,
+    top_option,
+)
 from ffmcli.core.errors import shortened
-from ffmcli.insight.neighbours import similar
-from ffmcli.model_io.model_file import load_model
+from ffmcli.core.options import SCORING, Options
+from ffmcli.data.paths import check_paths
+from ffmcli.insight.neighbours import Neighbour
+from ffmcli.insight.vectors import similar_items
+from ffmcli.model_io.for_scoring import load_for_scoring
+
+
+def shown_names(neighbour: Neighbour) -> dict[str, str]:
+    cells = getattr(neighbour, "item", None)
+    return cells if isinstance(cells, dict) else {"feature": neighbour.feature}
 
 
 @subcommand(
-    "similar", (), "ffm similar model 1:205", "ffm similar model 'film=Silent Orbit' --min-count 20"
+    "similar",
+    SCORING,
+    "ffm similar model 'Toy Story'",
+    "ffm similar model 'film=Silent Orbit' --from films.csv --min-count 20",
+    "ffm similar model 1:205",
 )
 @argument("model_path", "MODEL")
 @click.argument("feature")
+@candidates_option
 @min_count_option("features")
 @top_option(10)
 @json_option
-def command(model_path: str, feature: str, min_count: int, top: int, as_json: bool) -> None:
-    """Find a feature's neighbours in its field.
+@quiet_option
+def command(
+    model_path: str,
+    feature: str,
+    candidates: str | None,
+    min_count: int,
+    top: int,
+    as_json: bool,
+    quiet: bool,
+    options: Options,
+) -> None:
+    """Find an item's neighbours, or a feature's in its field.
 
-    They are ranked by the cosine of their vectors.
+    They are ranked by the cosine of their vectors. A ranking model, or any model with --from,
+    compares whole items, side features included.
     FEATURE is field:id, column=value, or just the id or value.
     """
-    found = similar(load_model(model_path), feature, top, min_count)
+    model, console = load_for_scoring(model_path, options.budget), text.Console(quiet)
+    check_paths([model_path, candidates, *options.input_paths], [])
+    found = similar_items(model, feature, candidates, top, min_count, options, console)
+    console.clear()
     if as_json:
         print(text.as_json([*map(asdict, found)]))
         return
-    rows = [[shortened(each.feature), f"{each.similarity:.4f}", each.count] for each in found]
-    print(text.table(["feature", "similarity", "count"], rows, names=[0]))
+    names = [*map(shown_names, found)]
+    rows = [
+        [*map(shortened, own.values()), f"{each.similarity:.4f}", each.count]
+        for own, each in zip(names, found, strict=True)
+    ]
+    titles = [*names[0]] if names else ["feature"]
+    print(text.table([*titles, "similarity", "count"], rows, names=range(len(titles))))

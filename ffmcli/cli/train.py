@@ -34,6 +34,7 @@ from ffmcli.training.request import asks_to_validate
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
     "ffm train clicks.csv model --label clicked --order-by time --auto-stop --refit",
     "ffm train events.csv model --label rating --task regression --join users.csv",
+    "ffm train plays.csv model --task ranking --item item --join items.csv",
     "ffm train --solver mcmc ratings.csv model --label rating --task regression",
     "zcat day*.gz | ffm train --init model - model",
     "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
@@ -68,7 +69,10 @@ def command(
         plots.check_path(plot)
     console = Console(quiet, outputs)
     validates = valid or asks_to_validate(options)
-    if not (validates or options.optimizer.keeps_draws) and sys.stderr.isatty():
+    if (
+        not (validates or options.optimizer.keeps_draws or options.task.ranks)
+        and sys.stderr.isatty()
+    ):
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
         listeners = ListenerGroup([console, record])

@@ -10,18 +10,12 @@ from ffmcli.cli.process import Stopped
 from ffmcli.core.errors import counted
 from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS
 from ffmcli.core.options import SPECS, TRAINING, Options, as_words
-from ffmcli.core.splits import DEFAULT_VALID_FRACTION
 from ffmcli.data.paths import check_paths, default_model_path
 from ffmcli.model_io.model_file import save_model
-from ffmcli.training.tuning import Search
-
-DEFAULT_SECONDS = 60
-ANY = "any"
+from ffmcli.training.tuning import ANY, DEFAULT_SECONDS, Search
 
 
 def train_command(options: Options, valid: str | None, data: str, model_path: str) -> str:
-    if not (valid or options.valid_last):
-        options = options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
     given = (name for name in SPECS if name in options.given)
     flags = [word for name in given for word in as_words(name, getattr(options, name))]
     return shlex.join(["ffm", "train", *flags, *(["-p", valid] if valid else []), data, model_path])
@@ -65,16 +59,14 @@ def command(
     model_path = default_model_path(data) if model_path is None else model_path
     check_paths([data, valid, *options.input_paths], [], [model_path])
     console = Console(quiet, [model_path])
-    options = options if solver == ANY else options.updated(optimizer=solver)
-    seconds = budget or (None if trials else DEFAULT_SECONDS)
-    search = Search(options, console, seconds, any_solver=solver == ANY)
+    search = Search.of(options, solver, budget, trials, console)
 
     def keep_best() -> None:
         if best := search.winner:
             save_model(search.refitted or best.model, model_path, options.thread_count)
             figure = f"{search.metric} = {format_metric(best.value)}"
             console.note(f"best of {counted(search.trials, 'trial')}: {figure}")
-            chosen = best.options.updated(refit=True if search.refitted else None)
+            chosen = search.best_options(bool(valid))
             console.write(train_command(chosen, valid, data, model_path), console.reports)
 
     try:

@@ -121,6 +121,8 @@ def train_on(
     request = Request.of(options, valid is not None, old)
     request = replace(request, options=request.options.updated(precision=32))
     options = request.options
+    if options.task.ranks:
+        raise OptionError("--task ranking does not work on a cluster; train on one machine")
     for name, instead in REFUSED.items():
         if getattr(options, name):
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")

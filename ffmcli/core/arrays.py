@@ -1,4 +1,4 @@
-"""Array types, and two small jobs on arrays."""
+"""Array types, and small jobs on arrays."""
 
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -30,3 +30,20 @@ def spans(count: int, size: int) -> Iterator[slice]:
 def pieces(array: Array) -> Iterator[slice]:
     """Slices of the first axis that are quick to copy, so that Ctrl-C and memory limits hold."""
     return spans(len(array), PIECE_BYTES * len(array) // max(array.nbytes, 1))
+
+
+def ranges(starts: I64, counts: I64) -> I64:
+    """`range(start, start + count)` for each pair, one after the other."""
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
+def run_starts(keys: Array) -> I64:
+    """Where each run of equal keys starts."""
+    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
+
+
+def is_among(keys: Array, ordered: Array) -> Mask:
+    """`numpy.isin`, without sorting `ordered` anew at each call."""
+    if not len(ordered):
+        return np.zeros(len(keys), bool)
+    return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)

@@ -72,11 +72,13 @@ class Budget:
         """What is left for weights and rows."""
         return self.limit - self.reserve - features * BYTES_PER_FEATURE
 
-    def claim(self, needed: int, what: str, advice: str = "") -> int:
+    def claim(
+        self, needed: int, what: str, advice: str = "", error: type[FfmError] = FfmError
+    ) -> int:
         """Return the room that is left beside `needed` bytes, or refuse in words."""
         if needed > self.room(0):
             advice = advice and f", or {advice}"
-            raise FfmError(
+            raise error(
                 f"{what} would take {format_size(needed + self.reserve)} with the program itself, "
                 f"and the limit is {format_size(self.limit)}; raise --max-memory{advice}"
             )

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Scored rows. A soft label counts as that share of a positive row."""
+    """Scored rows. A soft label counts as that share of a positive row.
+
+    `list_metrics` says what these are for top-K lists.
+    """
 
     task: "Task"
     scores: F64  # rows by outputs

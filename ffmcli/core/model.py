@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, U32, Array, spans
+from ffmcli.core.arrays import F32, F64, U32, Array, Mask, spans
 from ffmcli.core.errors import OptionError
 from ffmcli.core.moments import Moments
 from ffmcli.core.packed_arrays import PackedVectors
@@ -17,6 +18,10 @@ from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native.rowloop import KERNELS, Scorer
+
+if TYPE_CHECKING:  # only ranking models need these
+    from ffmcli.core.ranking import RankingState
+    from ffmcli.native.ranking import CrossScorer
 
 BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
 DRAW_SCORES_AT_ONCE = 1 << 15
@@ -74,6 +79,7 @@ class Model:
     resume: ResumeWeights | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments | None = None  # of all the data so far; the first release did not keep this
+    ranking: "RankingState | None" = None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -92,6 +98,7 @@ class Model:
     def resident_bytes(self) -> int:
         """What the model counts against --max-memory."""
         ids = len(self.vocabulary) * BYTES_PER_KNOWN_FEATURE + self.vocabulary.name_bytes
+        ids += self.ranking.nbytes if self.ranking else 0
         return self.weight_bytes + ids + self.rare.keys.nbytes + self.rare.counts.nbytes
 
     def for_scoring(self) -> "Model":
@@ -107,8 +114,22 @@ class Model:
         )
 
     @cached_property
-    def scorer(self) -> Scorer:
+    def is_item(self) -> Mask:
+        """Which features of a ranking model are an item's, and not a context's."""
+        return self.vocabulary.features_in(self.settings.item_fields)
+
+    @cached_property
+    def table(self) -> F32:
+        """An FM's vectors, as features by width."""
+        return np.ascontiguousarray(self.weights.vectors[:, 0, 0], np.float32)
+
+    @cached_property
+    def scorer(self) -> "Scorer | CrossScorer":
         vectors = self.weights.vectors
+        if self.settings.task.ranks:
+            from ffmcli.native.ranking import CrossScorer
+
+            return CrossScorer(self.table, self.is_item.view(np.uint8))
         if isinstance(vectors, PackedVectors):
             return vectors.scorer()
         features, outputs, count, width = vectors.shape

@@ -9,6 +9,7 @@ from ffmcli.core.kinds import Kind, by_name
 class Optimizer(Kind):
     is_adaptive: ClassVar[bool] = False  # it keeps accumulators of squared gradients
     keeps_draws: ClassVar[bool] = False  # its model is several samples of the weights
+    ranks: ClassVar[bool] = False  # it is for the tasks that do, and only for those
     # The options that mean nothing to it, and the defaults that it has of its own.
     unused_options: ClassVar[tuple[str, ...]] = ("draws",)
     defaults: ClassVar[Mapping[str, Any]] = {}
@@ -31,5 +32,13 @@ class Mcmc(Optimizer):
     defaults: ClassVar[Mapping[str, Any]] = {"epochs": 200, "draws": 32, "norm": False}
 
 
-ADAGRAD, SGD, MCMC = AdaGrad(), Sgd(), Mcmc()
-OPTIMIZERS = by_name(ADAGRAD, SGD, MCMC)
+class Als(Optimizer):
+    name, ranks, format_version = "als", True, 3
+    unused_options = (
+        "learning_rate", "linear_l2", "init_scale", "accumulators", "average", "precision", "draws",
+        "negative_rate", "unseen",
+    )  # fmt: skip
+
+
+ADAGRAD, SGD, MCMC, ALS = AdaGrad(), Sgd(), Mcmc(), Als()
+OPTIMIZERS = by_name(ADAGRAD, SGD, MCMC, ALS)

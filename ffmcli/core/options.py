@@ -9,8 +9,10 @@ from typing import Any
 
 from ffmcli.core.errors import OptionError
 from ffmcli.core.joins import JoinRequest, join_requests
+from ffmcli.core.kinds import Kind
+from ffmcli.core.list_metrics import METRIC_NAMES, metrics_named
 from ffmcli.core.memory import Budget
-from ffmcli.core.metrics import METRICS, Metric
+from ffmcli.core.metrics import Metric
 from ffmcli.core.model_kinds import FFM, MODEL_KINDS, ModelKind
 from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS, Optimizer
 from ffmcli.core.option_spec import NEWER_NAMES, Spec, flag, option
@@ -18,8 +20,8 @@ from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS
 from ffmcli.core.tasks import BINARY, TASKS, Task
 from ffmcli.core.workers import usable_cores
 
-GROUPS = MODEL, LEARNING, VALIDATION, INPUT, TABLES, RESOURCES, OUTPUT = (
-    "Model", "Learning", "Validation", "Input", "Tables", "Resources", "Output",
+GROUPS = MODEL, LEARNING, VALIDATION, RANKING, INPUT, TABLES, RESOURCES, OUTPUT = (
+    "Model", "Learning", "Validation", "Ranking", "Input", "Tables", "Resources", "Output",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
 TABLE_MIN_COUNT = 2
@@ -71,6 +73,16 @@ class RowOptions(Resources):
         "A column, a field or qid. Rows with one value stay together, in validation and in "
         "group_auc.",
         metavar="COLUMN",
+    )  # fmt: skip
+    item: tuple[str, ...] = option(
+        (), str, RANKING,
+        "The column, or the fields, to be chosen. What is joined to it describes the item, and "
+        "the rest is the context.",
+        repeated=True, metavar="COLUMNS",
+    )  # fmt: skip
+    key: tuple[str, ...] = option(
+        (), str, RANKING, "The columns or fields that identify a seen pair, as in user,item.",
+        repeated=True, metavar="COLUMNS",
     )  # fmt: skip
     clip: bool = option(
         False, bool, OUTPUT, "Keep a regression's predictions within the training labels' range."
@@ -131,7 +143,7 @@ class TaskOptions:
     """What both a table's encoding and the model depend on."""
 
     task: Task = option(
-        BINARY, str, MODEL, "Log loss, squared loss, or softmax.",
+        BINARY, str, MODEL, "Log loss, squared loss, softmax, or top-K lists from events.",
         choices=TASKS,
     )  # fmt: skip
     min_count: int = option(
@@ -174,8 +186,9 @@ class ModelOptions(TaskOptions):
         choices=MODEL_KINDS,
     )  # fmt: skip
     factors: int = option(
-        4, int, MODEL, "Length of each vector.", short="-k", low=1, high=MAX_FACTORS
-    )
+        4, int, MODEL, "Length of each vector; for ranking, it follows the data.",
+        short="-k", low=1, high=MAX_FACTORS,
+    )  # fmt: skip
     linear: bool = option(True, bool, MODEL, "Use a bias and linear terms.", negatable=True)
     norm: bool | None = option(
         None, bool, MODEL, "Scale each row to unit length. Default: on, but off for regression.",
@@ -203,7 +216,8 @@ class ModelOptions(TaskOptions):
     )  # fmt: skip
     optimizer: Optimizer = option(
         ADAGRAD, str, LEARNING,
-        "Gradient steps, or Gibbs sampling, which needs no tuning and gives predict --std.",
+        "Gradient steps, or Gibbs sampling, which needs no tuning and gives predict --std. "
+        "Ranking uses als.",
         choices=OPTIMIZERS,
     )  # fmt: skip
     draws: int | None = option(
@@ -227,8 +241,9 @@ class ModelOptions(TaskOptions):
         negatable=True,
     )  # fmt: skip
     pos_weight: float = option(
-        1.0, float, LEARNING, "Weight of positive rows in training.", **POSITIVE
-    )
+        1.0, float, LEARNING,
+        "Weight of positive rows in training; for ranking, it follows the data.", **POSITIVE,
+    )  # fmt: skip
     negative_rate: float = option(
         1.0, float, LEARNING, "Share of negatives that sampling kept; corrects probabilities.",
         high=1, **POSITIVE,
@@ -264,8 +279,8 @@ class Schedule(Resources):
         False, bool, VALIDATION, "After validating, train anew on all rows, for the epochs kept."
     )
     metric: tuple[Metric, ...] = option(
-        (), str, VALIDATION, f"{', '.join(METRICS)}. Repeatable; the first one decides.",
-        choices=METRICS, repeated=True, metavar="NAME",
+        (), str, VALIDATION, f"{', '.join(METRIC_NAMES)}. Repeatable; the first one decides.",
+        parse=metrics_named, repeated=True, metavar="NAME",
     )  # fmt: skip
     auto_stop: bool = option(
         False, bool, VALIDATION, "Stop when validation no longer improves; keep the best epoch."
@@ -341,6 +356,13 @@ def as_words(name: str, value: Any) -> list[str]:
         return [flag(name)] if value else [flag(f"no_{name}")] * spec.negatable
     values = value if spec.repeated else [value]
     return [word for each in values for word in (spec.short or flag(name), str(each))]
+
+
+def plain_value(value: Any) -> Any:
+    """An option's value as a Python caller would give it."""
+    if isinstance(value, tuple):
+        return [*map(plain_value, value)]
+    return str(value) if isinstance(value, Kind) else value
 
 
 def in_groups(*groups: str) -> tuple[str, ...]:

@@ -43,6 +43,10 @@ class Settings:
     vector_unit: float | None = None  # with 16 bits, training's vectors are multiples of this
     ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
     draws: int | None = None  # the most samples that a sampler keeps
+    # For ranking. These are columns, or fields as the rows spell them.
+    item: tuple[str, ...] = ()
+    key: tuple[str, ...] = ()
+    item_fields: tuple[str, ...] = ()  # with what is joined; a table's count its columns from 0
 
     @property
     def outputs(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,11 @@ import numpy as np
 from ffmcli.core.arrays import F64, Array, Mask
 from ffmcli.core.errors import OptionError
 from ffmcli.core.kinds import Kind, by_name
+from ffmcli.core.list_metrics import FAMILIES, USUAL_LIST_METRICS, ListMetric
 from ffmcli.core.metrics import METRICS, Metric, Outcomes, quotient
+from ffmcli.core.model_kinds import FM
 from ffmcli.core.moments import Moments
+from ffmcli.core.optimizers import ALS
 
 Classes = tuple[float, ...]
 CLASSES_SHOWN = 20
@@ -30,6 +33,9 @@ class Task(Kind, ABC):
     has_classes: ClassVar[bool] = False  # and an output for each
     scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
     can_clip: ClassVar[bool] = False  # its scores are on the labels' scale
+    can_sample: ClassVar[bool] = True  # --solver mcmc takes it
+    ranks: ClassVar[bool] = False  # it learns from events, which need no labels
+    fixed_options: ClassVar[Mapping[str, Any]] = {}  # the only values that it trains with
     default_norm: ClassVar[bool] = True
     linear_rate_share: ClassVar[float] = 0.25  # of the learning rate, in a model with pairs
     # Of the penalty for a partner's variance. The whole is right only for a quadratic loss.
@@ -105,12 +111,21 @@ class Task(Kind, ABC):
         return l2 if norm else l2 * entries_per_row
 
     @property
+    def loss_name(self) -> str:
+        return self.metric_names[0]
+
+    @property
     def metrics(self) -> tuple[Metric, ...]:
         return tuple(METRICS[name] for name in self.metric_names)
 
     def chosen_metrics(self, asked: Sequence[Metric]) -> tuple[Metric, ...]:
         """Those asked for, or else the loss."""
         for metric in asked:
+            if isinstance(metric, ListMetric):
+                raise OptionError(
+                    f"--metric {metric} is for --task ranking in training; for another model, "
+                    "use ffm eval"
+                )
             if metric not in self.metrics:
                 raise OptionError(
                     f"--metric {metric} is undefined for --task {self}, which has "
@@ -191,7 +206,8 @@ class Binary(Task):
 
 
 class Regression(Task):
-    name, native_loss, metric_names = "regression", "squared", ("rmse", "mae", "calibration")
+    name, native_loss = "regression", "squared"
+    metric_names: ClassVar[tuple[str, ...]] = ("rmse", "mae", "calibration")
     scales_target, default_norm, linear_rate_share = True, False, 1.0
     variational_share = 1.0
     can_clip = True
@@ -226,6 +242,7 @@ class Multiclass(Task):
     name, native_loss = "multiclass", "softmax"
     metric_names = ("logloss", "accuracy", "precision", "recall", "f1")
     is_classification = has_classes = True
+    can_sample = False
 
     def predictions(self, scores: F64) -> F64:
         odds: F64 = np.exp(scores - scores.max(axis=1, keepdims=True))
@@ -268,5 +285,43 @@ class Multiclass(Task):
         return min(2 / 3 * mean_loss, 1) / outputs
 
 
-BINARY, REGRESSION, MULTICLASS = Binary(), Regression(), Multiclass()
-TASKS = by_name(BINARY, REGRESSION, MULTICLASS)
+class Ranking(Regression):
+    """Least squares, with a target of 1 for an event and of 0 for all pairs."""
+
+    name, format_version, metric_names = "ranking", 3, ()
+    ranks = has_positive_class = True
+    scales_target = can_clip = can_sample = False
+    fixed_options: ClassVar[Mapping[str, Any]] = {
+        "model": FM, "optimizer": ALS, "linear": False, "norm": False, "min_count": 1,
+    }  # fmt: skip
+
+    def notable_labels(self, labels: F64) -> list[float]:
+        return [0.0] if (labels <= 0).any() else []
+
+    def label_warning(self, notable: Set[float]) -> str | None:
+        why = "has labels of 0 or less; those rows are no events, and are left out"
+        return why if notable else None
+
+    def canonical_labels(self, labels: F64) -> F64:
+        return np.where(labels > 0, 1, np.nan)
+
+    @property
+    def loss_name(self) -> str:
+        return "loss"
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return USUAL_LIST_METRICS
+
+    def chosen_metrics(self, asked: Sequence[Metric]) -> tuple[Metric, ...]:
+        for metric in asked:
+            if not isinstance(metric, ListMetric):
+                raise OptionError(
+                    f"--metric {metric} is undefined for --task {self}, which has "
+                    + ", ".join(f"{family}@K" for family in FAMILIES)
+                )
+        return tuple(dict.fromkeys(asked)) or self.metrics[:1]
+
+
+BINARY, REGRESSION, MULTICLASS, RANKING = Binary(), Regression(), Multiclass(), Ranking()
+TASKS = by_name(BINARY, REGRESSION, MULTICLASS, RANKING)

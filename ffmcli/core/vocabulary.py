@@ -11,6 +11,7 @@ from ffmcli.core.arrays import I64, U16, U32, U64, UNKNOWN, Array, Mask
 from ffmcli.core.errors import DataError
 from ffmcli.core.rows import Block, Rows
 from ffmcli.native import packing
+from ffmcli.native.cells import hash_cells
 from ffmcli.native.idmap import IdMap, scoped_ids
 
 MAX_FIELDS = 65_535
@@ -26,6 +27,14 @@ def numbered(keys: U64) -> tuple[IdMap, U32, I64]:
 
 def keys_of(ids: U64, fields: U64 | None, per_field_ids: bool) -> U64:
     return scoped_ids(ids, fields) if per_field_ids and fields is not None else ids
+
+
+def field_ids(words: Sequence[str], named: bool) -> U64:
+    if not named:
+        return np.array([*map(int, words)], np.uint64)
+    texts = [word.encode(errors="surrogateescape") for word in words]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+    return hash_cells(offsets, np.frombuffer(b"".join(texts), np.uint8))
 
 
 def name_bytes(names: Iterable[bytes]) -> int:
@@ -96,6 +105,13 @@ class Vocabulary:
     def signed_pools(self) -> I64:
         """As files hold them, with -1 for none."""
         return np.where(self.pools == UNKNOWN, -1, self.pools.astype(np.int64))
+
+    def fields_named(self, words: Sequence[str]) -> Mask:
+        """Which fields are among these. A table's are its columns' numbers, from 0."""
+        return np.isin(self.field_ids, field_ids(words, self.field_names is not None))
+
+    def features_in(self, fields: Sequence[str]) -> Mask:
+        return self.fields_named(fields)[self.fields]
 
     def find(self, rows: Rows) -> U32:
         """Each entry's feature, or UNKNOWN."""

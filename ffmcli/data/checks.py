@@ -10,7 +10,7 @@ from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.rows import ERRORS_KEPT, Rows, Source
 from ffmcli.core.tasks import Task
-from ffmcli.data.fields import field_ids
+from ffmcli.core.vocabulary import field_ids
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class RowValidator:
             )
         labels = rows.labels
         if labels is None:
-            if self.needs_labels and len(rows.ids):
+            if self.needs_labels and len(rows.ids) and not self.task.ranks:
                 first = 0 if rows.bad is None else int(np.argmin(rows.bad))
                 raise DataError(f"{rows.place(first)}: the row has no label, and this needs labels")
             return

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ffmcli.core.errors import DataError
+from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Rows
@@ -18,6 +18,8 @@ from ffmcli.native.formatting import format_rows
 
 def convert(data: str, path: str, options: Options, listener: Listener) -> bytes:
     """Return the encoding. Bad rows, if they are skipped, are left out."""
+    if options.task.ranks:
+        raise OptionError("--task ranking trains on the table itself; convert needs a --label")
     reader = Reader(options, listener)
     source = reader.open_training(data)
     if isinstance(source, TextSource) or not reader.encoding:

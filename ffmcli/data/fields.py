@@ -1,14 +1,10 @@
 """Finds fields of libffm text by what a user calls them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-import numpy as np
-
-from ffmcli.core.arrays import U64
 from ffmcli.core.errors import OptionError, quoted
 from ffmcli.core.vocabulary import MAX_FIELDS
-from ffmcli.native.cells import hash_cells
 
 
 def field_words(choices: Iterable[str], named: bool, flag: str) -> tuple[str, ...]:
@@ -26,11 +22,3 @@ def field_words(choices: Iterable[str], named: bool, flag: str) -> tuple[str, ..
             )
         numbers.update(range(low, high + 1))
     return tuple(map(str, sorted(numbers)))
-
-
-def field_ids(words: Sequence[str], named: bool) -> U64:
-    if not named:
-        return np.array([*map(int, words)], np.uint64)
-    texts = [word.encode(errors="surrogateescape") for word in words]
-    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int64)
-    return hash_cells(offsets, np.frombuffer(b"".join(texts), np.uint8))

@@ -40,6 +40,8 @@ class Frame:
 
     content: Any
     extra: Mapping[str, Any] = field(default_factory=dict)
+    name: str = "the table"
+    is_text: bool = False  # its cells came from a file without types
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,9 @@ class Reader:
         if isinstance(data, Frame):
             from ffmcli.tables.frames import FrameTable
 
-            return FrameTable(data.content, data.extra, self.options)
+            frame = FrameTable(data.content, data.extra, self.options, data.name)
+            frame.delimiter = "," if data.is_text else None
+            return frame
         if isinstance(data, Lines):
             return LineSource(data.content, self.dialect)
         if not isinstance(data, Parts):

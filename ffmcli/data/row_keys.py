@@ -8,7 +8,8 @@ import numpy as np
 from ffmcli.core.arrays import I64, U64
 from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.rows import Rows, Source
-from ffmcli.data.fields import field_ids, field_words
+from ffmcli.core.vocabulary import field_ids
+from ffmcli.data.fields import field_words
 from ffmcli.native.idmap import scoped_ids
 
 if TYPE_CHECKING:

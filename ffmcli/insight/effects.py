@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, Array, Mask, spans
+from ffmcli.core.arrays import F64, I64, Array, Mask, run_starts, spans
 from ffmcli.core.model import Model
 from ffmcli.core.vocabulary import numbered
 from ffmcli.insight.pairs import PairIndex, Pairs
-from ffmcli.insight.unpacked import Unpacked, run_starts
+from ffmcli.insight.unpacked import Unpacked
 
 ROUNDS = 8
 ENOUGH_ROWS = 5  # on fewer, a feature's main effect cannot be told from its interactions
@@ -66,6 +66,9 @@ class Effects:
         if not settings.model.has_pairs:
             return
         for pairs in PairIndex(self.rows, self.groups).all_pairs(PAIRS_AT_ONCE):
+            if self.model.ranking:  # it has no pairs within a side
+                is_item = self.model.is_item[self.rows.features]
+                pairs = pairs.only(is_item[pairs.left] != is_item[pairs.right])
             # Each segment has two mean vectors.
             for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // self.factors):
                 yield self.split(pairs.take(segments))

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, Array, Mask
+from ffmcli.core.arrays import F64, I64, Array, Mask, run_starts
 from ffmcli.core.errors import DataError, ModelError, OptionError, shortened
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
@@ -16,7 +17,7 @@ from ffmcli.data.reader import Data, Reader
 from ffmcli.insight.effects import Effects, Interactions
 from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.sampling import Sample
-from ffmcli.insight.unpacked import Unpacked, run_starts
+from ffmcli.insight.unpacked import Unpacked
 from ffmcli.model_io.naming import Naming, class_names
 from ffmcli.scoring.predicting import Scoring
 
@@ -31,7 +32,8 @@ SUMMARY = np.dtype(
 BYTES_PER_LINE, BYTES_PER_CHARACTER = 3000, 32
 PLOT_BYTES = 56 << 20
 CLASSES_SHOWN = 20
-UNCERTAINTY = "(uncertainty)"
+UNCERTAINTY, BASELINE = "(uncertainty)", "(baseline)"
+UNITS = "field", "field-pair", "feature", "feature-pair"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Named:
     @property
     def title(self) -> str:
         return " with ".join(map(shortened, self.names))
+
+    def record(self) -> dict[str, Any]:
+        figures = {name: value for name, value in vars(self).items() if name != "names"}
+        return {"name": " with ".join(self.names), **figures}
 
 
 @dataclass(frozen=True)

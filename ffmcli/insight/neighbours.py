@@ -1,12 +1,15 @@
 """Features of one field whose vectors point the same way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ffmcli.core.arrays import F64, I64, spans
 from ffmcli.core.errors import DataError, ModelError, quoted
 from ffmcli.core.model import Model
+from ffmcli.insight.sides import Side
 from ffmcli.model_io.naming import Naming
 
 FLOATS_AT_ONCE = 1 << 21
@@ -18,6 +21,9 @@ class Neighbour:
     similarity: float  # the cosine
     count: int
 
+    def record(self) -> dict[str, Any]:
+        return {"feature": self.feature, "similarity": self.similarity, "count": self.count}
+
 
 def seen_counts(model: Model, naming: Naming, min_count: int) -> I64:
     """How often training saw each feature itself: a pool of rare ones counts as never."""
@@ -26,6 +32,17 @@ def seen_counts(model: Model, naming: Naming, min_count: int) -> I64:
         raise ModelError("--min-count needs counts, and libffm's model file has none")
     counts[list(naming.pools)] = 0
     return counts
+
+
+def row_counts(model: Model, side: Side, fields: Sequence[str] | None, min_count: int = 0) -> I64:
+    """How often training saw each row's rarest feature, in these fields or in all."""
+    rows, counts = side.rows, np.full(len(side.rows), np.iinfo(np.int64).max)
+    entries = np.ones(len(rows.features), bool)
+    if fields:
+        entries = model.vocabulary.fields_named(fields)[rows.fields]
+    seen = seen_counts(model, Naming(model), min_count)
+    np.minimum.at(counts, rows.row_of[entries], seen[rows.features[entries]])
+    return np.where((rows.row_sums(entries) == 0) | (side.has_unseen & (not fields)), 0, counts)
 
 
 def locate(naming: Naming, name: str) -> int:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64
-from ffmcli.insight.unpacked import Unpacked, ranges, run_starts
+from ffmcli.core.arrays import F64, I64, Mask, ranges, run_starts
+from ffmcli.insight.unpacked import Unpacked
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Pairs:
 
     def segment_sums(self, values: F64) -> F64:
         return np.add.reduceat(values, self.bounds[:-1])
+
+    def only(self, kept: Mask) -> "Pairs":
+        bounds = np.unique(np.append(0, np.cumsum(kept))[self.bounds])
+        return Pairs(self.left[kept], self.right[kept], bounds)
 
     def take(self, segments: slice) -> "Pairs":
         bounds = self.bounds[segments.start : segments.stop + 1]

@@ -6,28 +6,37 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, Array, spans
-from ffmcli.core.errors import DataError, ModelError, counted
+from ffmcli.core.arrays import F32, F64, I64, U32, Array, ranges, spans
+from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options, Resources
 from ffmcli.core.rows import Block
 from ffmcli.core.workers import run_all, usable_cores
-from ffmcli.data.reader import Reader
+from ffmcli.data.event_forms import ITEM
+from ffmcli.data.reader import Data
 from ffmcli.insight.exclusion import Exclusions
+from ffmcli.insight.matching import Matching
 from ffmcli.insight.memory import ArraySpool, MemoryAccount
-from ffmcli.insight.neighbours import seen_counts
-from ffmcli.insight.sides import Side, pairs_only, read_sides
-from ffmcli.insight.unpacked import Unpacked, equal_runs, ranges
-from ffmcli.model_io.naming import Naming
+from ffmcli.insight.neighbours import row_counts
+from ffmcli.insight.sides import Side, pairs_only
+from ffmcli.insight.unpacked import Unpacked, equal_runs
 from ffmcli.native import packing
+from ffmcli.native.ranking import sort_ranks
+from ffmcli.scoring.top_lists import (
+    RANK,
+    SCORES_IN_CACHE,
+    Seen,
+    empty_ranks,
+    merge_products,
+    merge_scores,
+)
 
 FACTOR_FLOATS, JOINED_ENTRIES = 1 << 24, 1 << 18
 CANDIDATES_AT_ONCE, CONTEXTS_AT_ONCE = 8192, 128
 # Measured peaks, with temporary arrays.
 BYTES_PER_FLOAT, BYTES_PER_ENTRY, BYTES_PER_SCORE, BYTES_PER_THREAD = 20, 120, 48, 2 << 20
 BYTES_PER_RANK = 320  # in the one list that is being merged or printed
-RANK = np.dtype([("candidate", "i8"), ("score", "f8")])  # -inf where the candidates ran out
 
 
 @dataclass(frozen=True)
@@ -95,7 +104,7 @@ def joined_rows(contexts: Unpacked, candidates: Unpacked) -> Block:
 
 class Ranker:
     def __init__(
-        self, model: Model, contexts: Side, candidates: Side, top: int, seen: Exclusions | None
+        self, model: Model, contexts: Side, candidates: Side, top: int, seen: Exclusions
     ) -> None:
         self.model, self.contexts, self.candidates, self.seen = model, contexts, candidates, seen
         self.slots = [
@@ -123,6 +132,9 @@ class Ranker:
             sums = field_sums(self.model, rows, own, others, draw)
             factors[draw] = (sums.swapaxes(1, 2) if are_candidates else sums).reshape(len(rows), -1)
         return factors
+
+    def candidate_factors(self, theirs: slice) -> F32:
+        return self.factors(self.candidates.rows.take(theirs), True)
 
     def score(self, theirs: slice, factors: F32, ours: slice) -> F64:
         contexts, candidates, settings = self.contexts, self.candidates, self.model.settings
@@ -152,20 +164,12 @@ class Ranker:
         ours, ranks = task
         with np.errstate(all="ignore"):
             scores = self.score(theirs, factors, ours)
-        if not np.isfinite(scores).all():
-            raise DataError("a score overflows: the rows' values are too large")
-        numbers = self.candidates.rows.numbers[theirs]
-        if self.seen:
-            scores[self.seen.mask(self.contexts.rows.numbers[ours], numbers)] = -np.inf
-        top = min(self.top, len(numbers))
-        cutoffs = np.partition(scores, -top, axis=1)[:, -top]
-        for best, kept, own, cutoff in zip(
-            ranks["candidate"], ranks["score"], scores, cutoffs, strict=True
-        ):
-            new = np.flatnonzero(own >= cutoff)
-            together = np.concatenate([kept, own[new]])
-            order = np.argsort(-together, kind="stable")[: self.top]
-            best[:], kept[:] = np.concatenate([best, numbers[new]])[order], together[order]
+        merge_scores(np.ascontiguousarray(scores), *self.numbering(ours, theirs), ranks)
+
+    def numbering(self, ours: slice, theirs: slice) -> tuple[I64, U32, Seen]:
+        """The candidates' numbers and keys, and the keys that the contexts have seen."""
+        numbers, seen = self.candidates.rows.numbers[theirs], self.seen
+        return numbers, seen.keys[ITEM][numbers], seen.seen_by(self.contexts.rows.numbers[ours])
 
     def working_bytes(self, tiling: Tiling) -> int:
         def factor_bytes(side: Side, count: int, widest: int) -> int:
@@ -178,14 +182,12 @@ class Ranker:
             scores *= self.draws + sum(self.widest)
         else:
             scores *= self.draws
-        if self.seen:
-            scores += tiling.contexts * self.seen.most_per_context
         thread = BYTES_PER_THREAD + scores * BYTES_PER_SCORE + self.top * BYTES_PER_RANK
         thread += factor_bytes(self.contexts, tiling.contexts, self.widest[0])
         shared = factor_bytes(self.candidates, tiling.candidates, self.widest[1])
         return shared + tiling.threads * thread
 
-    def fitting_tiling(self, threads: int, room: int) -> Tiling:
+    def largest_tile(self) -> tuple[int, int]:
         rows = max(FACTOR_FLOATS // max(self.floats * self.draws, 1), 1)
         contexts = min(rows, CONTEXTS_AT_ONCE)
         candidates = min(rows, max(CANDIDATES_AT_ONCE // self.draws, 1))
@@ -194,6 +196,10 @@ class Ranker:
         candidates = min(candidates, len(self.candidates.rows))
         if self.joins:
             contexts = max(JOINED_ENTRIES // (sum(self.widest) * candidates), 1)
+        return contexts, candidates
+
+    def fitting_tiling(self, threads: int, room: int) -> Tiling:
+        contexts, candidates = self.largest_tile()
         contexts = min(contexts, len(self.contexts.rows))
         tiling = Tiling(contexts, candidates, min(threads, -(-len(self.contexts.rows) // contexts)))
         while self.working_bytes(tiling) > room and tiling != tiling.smaller():
@@ -215,11 +221,10 @@ class Ranker:
         memory.add(at_once * list_bytes * (1 if fits else 2))
         results = ArraySpool(contexts * list_bytes * fits, options.tmp_dir)
         for batch in spans(contexts, at_once):
-            ranks = np.zeros((batch.stop - batch.start, self.top), RANK)
-            ranks["score"] = -np.inf
+            ranks = empty_ranks(batch.stop - batch.start, self.top)
             for theirs in spans(candidates, tiling.candidates):
                 with np.errstate(all="ignore"):
-                    factors = self.factors(self.candidates.rows.take(theirs), True)
+                    factors = self.candidate_factors(theirs)
                 tasks = (
                     (slice(batch.start + part.start, batch.start + part.stop), ranks[part])
                     for part in spans(len(ranks), tiling.contexts)
@@ -227,37 +232,72 @@ class Ranker:
                 run_all(partial(self.merge, theirs, factors), tasks, tiling.threads)
                 done = (batch.start * candidates + len(ranks) * theirs.stop) // contexts
                 listener.progress("ranking", done, candidates)
+            sort_ranks(ranks)
             results.append(ranks)
         return results
 
 
-def frequent_candidates(model: Model, candidates: Side, min_count: int, listener: Listener) -> Side:
-    rare = seen_counts(model, Naming(model), min_count)[candidates.rows.features] < min_count
-    keep = (candidates.rows.row_sums(rare) == 0) & ~candidates.has_unseen
+class DotRanker(Ranker):
+    """A ranking model's score is one dot product, so a tile's scores need never all be held."""
+
+    def candidate_factors(self, theirs: slice) -> F32:
+        return self.candidates.vectors(self.model, theirs)
+
+    def merge(self, theirs: slice, factors: F32, task: tuple[slice, Array]) -> None:
+        ours, ranks = task
+        contexts = self.contexts.vectors(self.model, ours)
+        merge_products(contexts, factors, *self.numbering(ours, theirs), ranks)
+
+    def working_bytes(self, tiling: Tiling) -> int:
+        def vector_bytes(count: int, widest: int) -> int:
+            return count * (4 * self.model.settings.width + widest * BYTES_PER_ENTRY)
+
+        thread = BYTES_PER_THREAD + 8 * SCORES_IN_CACHE + self.top * BYTES_PER_RANK
+        thread += 2 * vector_bytes(tiling.contexts, self.widest[0])
+        return vector_bytes(tiling.candidates, self.widest[1]) + tiling.threads * thread
+
+    def largest_tile(self) -> tuple[int, int]:
+        return 2 * CONTEXTS_AT_ONCE, min(FACTOR_FLOATS // self.floats, len(self.candidates.rows))
+
+
+def frequent_candidates(job: Matching, candidates: Side, min_count: int) -> Side:
+    """A ranking model counts an item's events, whatever its side features."""
+    fields = job.form.fields_of(job.keys[ITEM]) if job.model.ranking else None
+    keep = row_counts(job.model, candidates, fields, min_count) >= min_count
     if not keep.any():
         raise DataError(f"every candidate has a feature seen fewer than {min_count:,} times")
-    listener.note(f"--min-count leaves {counted(int(keep.sum()), 'candidate')} of {len(keep):,}")
+    job.listener.note(
+        f"--min-count leaves {counted(int(keep.sum()), 'candidate')} of {len(keep):,}"
+    )
     return candidates.take(keep)
+
+
+def ranked(job: Matching, sides: list[Side], seen: Exclusions, top: int) -> Recommendations:
+    (contexts, candidates), memory = sides, job.memory
+    memory.release_working_space()  # nothing more is read, and the ranker counts its own
+    ranker = (DotRanker if job.model.ranking else Ranker)(
+        job.model, contexts, candidates, top, seen
+    )
+    ranks = ranker.run(job.options, memory, job.listener)
+    return Recommendations(contexts, candidates, ranks, memory.room)
 
 
 def recommend(
     model: Model,
-    paths: tuple[str, str],
-    exclude: str | None,
+    given: tuple[Data | None, Data | None],
+    exclude: Data | None,
     top: int,
     min_count: int,
     options: Options,
     listener: Listener,
+    events: Data | None = None,
+    writer_bytes: int = 0,
 ) -> Recommendations:
-    """`paths` are those of the contexts and the candidates."""
-    if model.settings.task.has_classes:
-        raise ModelError("recommend ranks by one score, and a multiclass model has one a class")
-    reader = Reader(options, listener, model)
-    memory = MemoryAccount(options.budget, model)
-    contexts, candidates = read_sides(reader, model, paths, memory)
-    seen = Exclusions(exclude, [contexts, candidates], reader, memory) if exclude else None
+    """`given` are the contexts and the candidates. A ranking model has its own."""
+    job = Matching(model, options, listener)
+    job.memory.hold(writer_bytes, "writing a table")
+    sides, folded = job.sides_with_events(*given, events)
+    seen = job.exclusions(exclude, sides, folded)
     if min_count:
-        candidates = frequent_candidates(model, candidates, min_count, listener)
-    memory.release_working_space()  # nothing more is read, and the ranker counts its own
-    ranks = Ranker(model, contexts, candidates, top, seen).run(options, memory, listener)
-    return Recommendations(contexts, candidates, ranks, memory.room)
+        sides[ITEM] = frequent_candidates(job, sides[ITEM], min_count)
+    return ranked(job, sides, seen, top)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64
+from ffmcli.core.arrays import F64, I64, run_starts
 from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.model import Model
 from ffmcli.core.splits import hashed
 from ffmcli.insight.memory import MemoryAccount
-from ffmcli.insight.unpacked import Unpacked, run_starts
+from ffmcli.insight.unpacked import Unpacked
 
 PAIRS = 20e6
 DRAWS_A_PAIR = 8  # their vectors take about as long as the rest of the work on a pair

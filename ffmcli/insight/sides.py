@@ -1,24 +1,25 @@
 """Reads the two sides of a recommendation: contexts and candidates."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, UNKNOWN, Mask
-from ffmcli.core.errors import DataError, counted, quoted
+from ffmcli.core.arrays import F32, F64, I64, U32, U64, UNKNOWN, Mask
+from ffmcli.core.errors import DataError, counted, import_extra, quoted
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Rows, Source
 from ffmcli.data.reader import Reader, encoder_of
 from ffmcli.insight.memory import MemoryAccount
 from ffmcli.insight.unpacked import Unpacked
+from ffmcli.io.held_entries import HeldEntries, fields_of
 from ffmcli.scoring.predicting import Scoring
 
 if TYPE_CHECKING:
-    from ffmcli.tables.table import Table
+    from ffmcli.tables.table import Batch, Table
 
 Description = str | dict[str, str]  # a row's entries, or its cells
 
@@ -37,6 +38,9 @@ class Side:
     has_unseen: Mask
     originals: Sequence[Rows]  # the blocks as they were read, bad rows included
     columns: Sequence[str] | None  # of a table
+    is_text: bool = False  # the table's cells have no types
+    # From folding in: vectors to add, and which of them each row takes, by its number.
+    changes: tuple[F32, U32] | None = None
 
     def take(self, rows: Mask) -> "Side":
         arrays = {name: getattr(self, name)[rows] for name in ("linear", "pairs", "has_unseen")}
@@ -54,22 +58,88 @@ class Side:
             return str(block.format(row))
         return {name: block.batch.cell(name, row) for name in self.columns}
 
+    @property
+    def batches(self) -> list["Batch"]:
+        return [getattr(block, "batch") for block in self.originals]  # noqa: B009
+
+    def column(self, name: str) -> str:
+        """As this table spells it."""
+        from ffmcli.tables.names import Names
+
+        return Names(self.columns or (), self.name).one(name, "--key")
+
+    def cells(self, name: str) -> Any:
+        """A column as text, by the rows' numbers."""
+        from ffmcli.tables.writing import as_written, typed_column
+
+        return typed_column([as_written(b.columns[self.column(name)]) for b in self.batches], False)
+
+    def arrays(self, title: str) -> dict[str, Any]:
+        """Arrow's, by the rows' numbers. Rows of libffm text are one column, called `title`."""
+        from ffmcli.tables.writing import typed_column
+
+        if self.columns is None:
+            arrow = import_extra("pyarrow", "tables")
+            texts = map(self.describe, range(self.block_ends[-1]))
+            return {title: arrow.array(texts, arrow.large_string())}
+        return {
+            name: typed_column([batch.columns[name] for batch in self.batches], self.is_text)
+            for name in self.columns
+        }
+
+    def values(self, title: str) -> dict[str, Callable[[I64], list[Any]]]:
+        """For each of the `arrays`, what picks Python's values from it. Text needs no Arrow."""
+        if self.columns is None:
+            return {title: lambda rows: [*map(self.describe, rows.tolist())]}
+        return {
+            name: partial(lambda array, rows: array.take(rows).to_pylist(), array)
+            for name, array in self.arrays(title).items()
+        }
+
+    def field_ids(self) -> U64:
+        return np.unique(np.concatenate([np.unique(fields_of(block)) for block in self.originals]))
+
+    def signatures(self, names: Sequence[str]) -> U64:
+        """As `HeldRows.signatures`, by the rows' numbers."""
+        if self.columns is None:
+            return np.concatenate([HeldEntries(rows).signatures(names) for rows in self.originals])
+        from ffmcli.tables.held_cells import cell_signatures
+
+        own = [*map(self.column, names)]
+        return np.concatenate(
+            [cell_signatures([*map(b.cells, own)], b.decimal) for b in self.batches]
+        )
+
+    def vectors(self, model: Model, part: slice) -> F32:
+        """For a ranking model, whose score is a context's dot product with an item's."""
+        vectors = self.rows.take(part).sparse().sums(model.table)
+        if self.changes:
+            vectors += self.changes[0][self.changes[1][self.rows.numbers[part]]]
+        return vectors
+
+
+def expect_new_values(source: Any) -> None:
+    """Spare a table the warning that many of its values are unknown."""
+    if hasattr(source, "unknown_is_usual"):
+        source.unknown_is_usual = True
+
 
 def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
-    """Each of the model's columns must be in exactly one of the two tables."""
-    contexts, candidates = tables
-    fields: tuple[list[int], list[int]] = [], []
+    """Each of the model's columns must be in exactly one of two tables. One table may lack some."""
+    contexts, candidates = tables[0], tables[-1]
+    fields: list[list[int]] = [[] for _ in tables]
     for field, column in enumerate(encoder_of(reader.encoding).encoding.columns):
         owners = [
             at for at, table in enumerate(tables) if table.names.find(column.name) is not None
         ]
-        if len(owners) != 1:
+        if len(owners) != 1 and tables[1:]:
             cause = f"both {contexts.name} and" if owners else f"neither {contexts.name} nor"
             raise DataError(
                 f"the model's column {quoted(column.name)} is in {cause} {candidates.name}; "
                 "it must be in exactly one"
             )
-        fields[owners[0]].append(field)
+        for owner in owners:
+            fields[owner].append(field)
     sources: list[Source] = []
     for table, own in zip(tables, fields, strict=True):
         if not own:
@@ -82,6 +152,8 @@ def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
 
 def pairs_only(model: Model) -> Model:
     """The model whose score is the sum of a row's pair terms, not normalised."""
+    if model.ranking:
+        return model
     return replace(
         model,
         settings=replace(model.settings, norm=False, linear=False, negative_rate=1),
@@ -99,12 +171,15 @@ def bytes_held(block: Rows) -> int:
     return sum(len(m) if isinstance(m, bytes) else getattr(m, "nbytes", 0) for m in members)
 
 
-def read_side(source: Source, reader: Reader, model: Model, memory: MemoryAccount) -> Side:
+def read_side(
+    source: Source, reader: Reader, model: Model, memory: MemoryAccount, reports_unseen: bool
+) -> Side:
     scoring = Scoring(
         pairs_only(model),
         reader.options,
         reader.listener,
         reads_labels=False,
+        reports_unseen=reports_unseen,
         taken=memory.kept_from_readers,
     )
     blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
@@ -136,18 +211,5 @@ def read_side(source: Source, reader: Reader, model: Model, memory: MemoryAccoun
         np.concatenate(has_unseen)[rows.numbers],
         blocks,
         getattr(source, "kept", None),
+        bool(getattr(getattr(source, "table", None), "delimiter", None)),
     )
-
-
-def read_sides(
-    reader: Reader, model: Model, paths: tuple[str, str], memory: MemoryAccount
-) -> list[Side]:
-    found = [reader.locate(path, some_columns=True) for path in paths]
-    sources = [each for each in found if isinstance(each, Source)]
-    if len(sources) == 1:
-        raise DataError("--for and --from must both be tables, or both be libffm text")
-    tables = [each for each in found if not isinstance(each, Source)]
-    if tables:
-        memory.hold_table_reader(reader.encoding)
-        sources = table_sources(reader, tables)
-    return [read_side(each, reader, model, memory) for each in sources]

@@ -6,20 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, Array
+from ffmcli.core.arrays import F64, I64, Array, ranges
+from ffmcli.core.sparse_rows import SparseRows
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native import packing
 from ffmcli.scoring.predicting import Scored
-
-
-def ranges(starts: I64, counts: I64) -> I64:
-    """`range(start, start + count)` for each pair, one after the other."""
-    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-
-
-def run_starts(keys: Array) -> I64:
-    """Where each run of equal keys starts."""
-    return np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
 
 
 def equal_runs(keys: Array) -> Iterator[tuple[int, I64]]:
@@ -74,6 +65,9 @@ class Unpacked:
             self.numbers[rows], self.counts[rows], self.squares[rows],
             self.features[entries], self.fields[entries], self.values[entries],
         )  # fmt: skip
+
+    def sparse(self) -> SparseRows:
+        return SparseRows.of(self.counts, self.features, self.values)
 
     def row_sums(self, values: Array) -> F64:
         return np.bincount(self.row_of, values, len(self)).astype(np.float64)

@@ -3,7 +3,8 @@
 import json
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -34,6 +35,7 @@ def contents(model: Model) -> dict[str, Any]:
         **{name: header[name] for name in ("model", "task", "norm", "negative_rate")},
         "per_field_ids": vocabulary.per_field_ids,
         **({"ignored_fields": settings.ignored_fields} if settings.ignored_fields else {}),
+        **({"item_fields": settings.item_fields} if settings.item_fields else {}),
         "classes": class_names(model),
         **({"draws": len(weights.bias)} if settings.draws else {}),
         "encoding": (model.encoding or b"").decode(),
@@ -85,11 +87,11 @@ def write_names(names: list[str], file: IO[bytes]) -> None:
         file.write(np.array(names[part], dtype).tobytes())
 
 
-def write_npz(model: Model, file: BinaryIO) -> None:
+def write_npz(model: Model, file: BinaryIO, more: Mapping[str, Any] | None = None) -> None:
     """NumPy pads names to the longest, so a member that is mostly padding is compressed."""
-    members = contents(model)
+    members = {**contents(model), **(more or {})}
     members["vectors"] = members["vectors"].astype(np.float32, copy=False)
-    sizes = {key: padded_size(members[key]) for key in ("classes", "field_names", "feature_names")}
+    sizes = {key: padded_size(names) for key, names in members.items() if type(names) is list}
     for padded, plain in sizes.values():
         if padded > max(MOST_PADDED_BYTES, MOST_PADDING * plain):
             raise ModelError(
@@ -140,9 +142,10 @@ WRITERS: dict[str, Callable[[Model, BinaryIO], None]] = {
 FORMATS = (*WRITERS, "libffm")
 
 
-def export(model: Model, path: str, format: str) -> None:
+def export(model: Model, path: str, format: str, more: Mapping[str, Any] | None = None) -> None:
+    """`more` are further members for npz."""
     if format == "libffm":
         libffm_model.save_model(model, path)
         return
     with open_output(path) as file:
-        WRITERS[format](model, file)
+        (partial(write_npz, more=more) if more else WRITERS[format])(model, file)

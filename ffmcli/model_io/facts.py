@@ -20,6 +20,9 @@ def facts_of(model: Model) -> dict[str, Any]:
         facts["classes"] = class_labels(model)
     if ignored := settings.pop("ignored_fields"):
         facts["ignored_fields"] = list(ignored)
+    if model.ranking:
+        facts |= {name: list(settings.pop(name)) for name in ("item", "key")}
+        del settings["item_fields"]
     if model.file_format != "libffm":  # whose file does not say how it was trained
         facts |= {
             "epochs": model.epochs,
@@ -33,7 +36,7 @@ def facts_of(model: Model) -> dict[str, Any]:
         facts["draws"] = len(model.weights.bias)
     if model.encoding:
         encoding = encoding_of(model)
-        facts["label"] = encoding.label
+        facts |= {"label": encoding.label} if encoding.label else {}
         facts["columns"] = {column.name: column.kind for column in encoding.columns}
         if encoding.joins:
             facts["joins"] = [

@@ -10,6 +10,7 @@ import numpy as np
 from ffmcli.core.arrays import Array
 from ffmcli.core.errors import ModelError
 from ffmcli.core.model import Model, ResumeWeights, Weights
+from ffmcli.core.ranking import RankingState
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.io.inputs import open_input
@@ -77,6 +78,11 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
         tensors["field_names"] = Converted(joined_lines(vocabulary.field_names))
     if model.encoding:
         tensors["encoding"] = Converted(np.frombuffer(model.encoding, np.uint8))
+    if ranking := model.ranking:
+        tensors["item_gram"] = Converted(ranking.gram)
+        tensors["weight_unit"] = Converted(np.array([ranking.weight_unit]))
+        tensors["contexts"] = Converted(np.frombuffer(ranking.contexts, np.uint8))
+        tensors["items"] = Converted(np.frombuffer(ranking.items, np.uint8))
     description = {
         "format_version": schema.lowest_format(model.settings),
         "epochs": model.epochs,
@@ -163,8 +169,9 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         or (vocabulary.field_names is not None and len(vocabulary.field_names) != field_count)
     ):
         raise ValueError("vocabulary")
-    if not named and not all(0 <= int(word) < 2**64 for word in settings.ignored_fields):
-        raise ValueError("ignored_fields")
+    words = settings.ignored_fields + settings.item_fields
+    if not named and not all(0 <= int(word) < 2**64 for word in words):
+        raise ValueError("fields")
 
     outputs = len(tensors["bias"]) if settings.draws else settings.outputs
     if not 0 < outputs <= (settings.draws or outputs):
@@ -194,6 +201,15 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         )
     if "labels" in description:
         labels = schema.labels_from_header(description["labels"])
+    ranking = None
+    if settings.task.ranks:
+        ranking = RankingState(
+            tensor("item_gram", (settings.width,), np.float32),
+            schema.positive(tensor("weight_unit", (1,), np.float64).item()),
+            *(tensors[name].tobytes() for name in ("contexts", "items")),
+        )
+        if not vocabulary.has_fields:
+            raise ValueError("field_ids")
     return Model(
         settings,
         vocabulary,
@@ -206,4 +222,5 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         resume,
         replace(rare, table_fingerprint=int(description.get("table_fingerprint", 0))),
         labels,
+        ranking,
     )

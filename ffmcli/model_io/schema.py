@@ -16,6 +16,7 @@ from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS, Settings
 from ffmcli.core.tasks import TASKS
 
 REQUIRED = object()
+RANKING_KEYS = ("item", "key", "item_fields")
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ KEYS = {
     "vector_unit": Key(one_of(*(2.0**bits for bits in range(-50, 51))), default=None),
     "ignored_fields": Key(words, default=(), format_version=2),
     "draws": Key(number(int, 1, MAX_DRAWS), default=None, format_version=2),
+    **dict.fromkeys(RANKING_KEYS, Key(words, default=(), format_version=3)),
 }
 NEWEST_FORMAT = max(
     each.format_version
@@ -89,6 +91,7 @@ NEWEST_FORMAT = max(
 
 def settings_to_header(settings: Settings) -> dict[str, Any]:
     values = {name: getattr(settings, name) for name in KEYS}
+    values |= {name: values[name] or None for name in RANKING_KEYS}
     return {n: str(v) if isinstance(v, Kind) else v for n, v in values.items() if v is not None}
 
 
@@ -104,6 +107,11 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
         settings.draws and settings.classes
     ):
         raise ValueError("draws")
+    task = settings.task
+    if {task.ranks, settings.optimizer.ranks, *(bool(values[n]) for n in RANKING_KEYS)} != {
+        task.ranks
+    } or any(values[name] != value for name, value in task.fixed_options.items()):
+        raise ValueError("task")
     return settings
 
 

@@ -12,6 +12,8 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.spooled import SpooledArray
 
 SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
+FEWEST_JUDGED_ROWS = 50
+LEAST_GAIN = 0.002  # as a share of the constant's loss
 
 
 class Sums(NamedTuple):
@@ -78,3 +80,24 @@ class Meter:
         """The loss that training minimises, and that of the best constant for these rows."""
         task = self.settings.task
         return task.reported_loss(quotient(*self.loss_sums)), task.constant_loss(self.label_sums)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.loss_sums).all())
+
+    def no_gain_warning(self, validated: bool) -> str | None:
+        loss, constant = self.against_constant()
+        if not (self.rows >= FEWEST_JUDGED_ROWS and loss > (1 - LEAST_GAIN) * constant > 0):
+            return None
+        rows, advice = (
+            ("validation", "--auto-stop or a larger -l")
+            if validated
+            else ("training", "another -r")
+        )
+        if self.settings.optimizer.keeps_draws:
+            advice = "a larger -t"
+        return (
+            f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, "
+            f"and the constant's is {constant:.6g}. Check the labels, scale large values to about "
+            f"1, or try {advice}"
+        )

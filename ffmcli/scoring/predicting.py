@@ -150,10 +150,12 @@ class Scoring:
     ) -> None:
         """Rows need labels if `metrics` are asked for. The caller holds `taken` bytes."""
         self.model, self.options, self.listener = model, options, listener
-        self.reads_labels, self.reports_unseen = reads_labels, reports_unseen
         self.validator = RowValidator.of(model, needs_labels=bool(metrics))
         settings = model.settings
-        self.totals = ScoreTotals(Meter(settings, metrics or settings.task.metrics[:1], options))
+        # A ranking model is measured by its lists, so its rows have no loss.
+        self.reads_labels = reads_labels and not settings.task.ranks
+        self.reports_unseen, loss = reports_unseen, settings.task.metrics[: self.reads_labels]
+        self.totals = ScoreTotals(Meter(settings, metrics or loss, options))
         self.spare = options.budget.room(0) - model.resident_bytes - taken
         self.limits = label_range(model) if options.clip else None
 

@@ -69,7 +69,7 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     budget = table.budget if table else TableBudget(scoring.options, model.resident_bytes)
     budget.claim("writer", PARQUET_BYTES * is_parquet, "writing Parquet", "write CSV")
     from ffmcli.tables.encoder import TableRows, TableSource
-    from ffmcli.tables.writing import open_table
+    from ffmcli.tables.writing import common_types, open_table
 
     raw, keep, escape = output.raw, output.keep, output.escape_formulas
     kept, task = [], scoring.model.settings.task
@@ -81,8 +81,9 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
     titles += [f"{title}_std"] * output.std
     digits, group_bytes = output_digits(task, raw), budget.batches // 8
+    types, from_text = lambda: common_types(table, kept) if table else [], table and table.delimiter
     with open_table(
-        path, table, kept, titles, digits, escape, scoring.listener, group_bytes
+        path, types, bool(from_text), kept, titles, digits, escape, scoring.listener, group_bytes
     ) as write:
         for scored in scoring.run(source):
             batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None

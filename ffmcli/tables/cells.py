@@ -124,3 +124,11 @@ def split_cells(cells: Cells, separator: str) -> tuple[Cells, I64]:
     bare_rows = np.bincount(rows[filled], minlength=len(cells)) == 0
     filled[np.searchsorted(rows, np.flatnonzero(bare_rows))] = True
     return parts.filter(filled), rows[filled]
+
+
+def equal_cells(cells: Cells, value: str, exactly: bool) -> Mask:
+    """Unless `exactly`, letter case does not matter."""
+    wanted = pa.array([value], TEXT)
+    if not exactly:
+        cells, wanted = pc.utf8_lower(cells), pc.utf8_lower(wanted)
+    return np.asarray(value_keys(cells, ".") == value_keys(wanted, ".")[0])

@@ -215,15 +215,17 @@ class TableSource:
         self.fields = range(len(encoding.columns)) if fields is None else fields
         at, features = names.find(encoding.label), {column.name for column in encoding.columns}
         has_label = at is not None and names.names[at] not in features - {encoding.label}
+        has_label &= bool(encoding.label) or not encoding.task.ranks
         self.labelled = has_label and not (options.no_labels or fields)
         self.weight = names.one(options.weight, "--weight") if options.weight else encoding.weight
-        if not self.labelled or (self.weight and names.find(self.weight) is None):
+        has_events = encoding.task.ranks and not (options.no_labels or fields)
+        if not (self.labelled or has_events) or (self.weight and names.find(self.weight) is None):
             self.weight = None
         check_distinct(names, [encoding.columns[field].name for field in self.fields])
         self.kept: list[str] = []  # further columns for each batch to carry
         self.unknown: Counter[int] = Counter()
         self.entries: Counter[int] = Counter()
-        self.counting = threading.Lock()
+        self.counting, self.unknown_is_usual = threading.Lock(), False
 
     @property
     def resident_bytes(self) -> int:
@@ -287,7 +289,7 @@ class TableSource:
 
     def finish(self) -> None:
         """Warn of a column that is mostly unknown values, which would pass silently as rare."""
-        for field, count in self.unknown.items():
+        for field, count in () if self.unknown_is_usual else self.unknown.items():
             column = self.encoder.encoding.columns[field]
             share = count / max(self.entries[field], 1)
             if count >= 10 and share > 0.5 and share > column.other_share + 0.4:

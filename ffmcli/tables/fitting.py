@@ -30,6 +30,7 @@ MOST_BINS = 32
 # The values of a number's bin and of its own feature. At 1 each, a quantity overfits by its many
 # values, above all where a label is only a class; and below these, ids are learned too slowly.
 CLASS_SHARES, NUMBER_SHARES = (0.7, 0.45), (0.6, 0.8)
+RANKING_SHARES = (0.5, 1.0)  # an id is solved for alone only if its value is 1
 
 
 def bin_edges(values: F64, counts: I64) -> list[float]:
@@ -74,8 +75,10 @@ def new_column(profile: ColumnProfile, options: ColumnOptions, new_ids: Iterator
             raise DataError(f"column {quoted(name)} has values too large for --numeric")
     ids = list(itertools.islice(new_ids, len(edges) + 1))
     may_be_ids = profile.numbers.whole and profile.numbers.common(options.table_min_count)
+    shares = CLASS_SHARES if options.task.is_classification else NUMBER_SHARES
+    if options.task.ranks:  # nothing is pooled, so a time in seconds would have a feature a row
+        may_be_ids, shares = may_be_ids and 2 * len(values) < counts.sum(), RANKING_SHARES
     if not role.kind and may_be_ids and len(values) > len(ids):
-        shares = CLASS_SHARES if options.task.is_classification else NUMBER_SHARES
         return Column(name, BOTH, True, edges=edges, bin_ids=ids, shares=[*shares])
     return Column(name, kind, True, bool(role.kind), edges, ids, mean=mean, scale=scale)
 

@@ -45,12 +45,14 @@ def stored_index(schema: Any) -> list[str]:
 
 
 class FrameTable:
-    name, header = "the table", True
+    header = True
     delimiter: str | None = None
 
-    def __init__(self, frame: Any, extra: Mapping[str, Any], options: Resources) -> None:
+    def __init__(
+        self, frame: Any, extra: Mapping[str, Any], options: Resources, name: str = "the table"
+    ) -> None:
         """`extra` holds further columns, such as labels that came apart from the frame."""
-        index = []
+        self.name, index = name, []
         if hasattr(frame, "items"):
             columns = list(frame.items())
         elif isinstance(frame, Sequence):

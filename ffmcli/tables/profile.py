@@ -167,10 +167,12 @@ def take_profile(
             batch = replace(batch, columns=whole, size=int((~batch.ragged).sum()))
         if not batch.size:
             continue
-        labels = batch.cells(roles.label)
-        trains = cell_keys(labels) != 0
-        if options.task.is_classification and len(profile.labels) < DISTINCT_FRACTIONS:
-            profile.labels.add(labels, trains)
+        trains = np.ones(batch.size, bool)
+        if roles.label:
+            trains = cell_keys(labels := batch.cells(roles.label)) != 0
+            may_be_words = options.task.is_classification or options.task.has_positive_class
+            if may_be_words and len(profile.labels) < DISTINCT_FRACTIONS:
+                profile.labels.add(labels, trains)
         if split:
             numbers = np.arange(seen, seen + int(trains.sum()))
             trains[trains], seen = ~split(numbers, positions[trains]), seen + len(numbers)

@@ -1,5 +1,6 @@
 """What the options say of each column."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from ffmcli.core.encoding import BOTH, Encoding
@@ -21,13 +22,13 @@ class Role:
 
 @dataclass(frozen=True)
 class Roles:
-    label: str
+    label: str  # empty for events without one
     weight: str | None
     features: dict[str, Role]
 
     @property
     def wanted(self) -> list[str]:
-        return list(dict.fromkeys([self.label, *filter(None, [self.weight]), *self.features]))
+        return list(dict.fromkeys([*filter(None, [self.label, self.weight]), *self.features]))
 
 
 def forced_kinds(names: Names, options: ColumnOptions) -> dict[str, Role]:
@@ -53,15 +54,31 @@ def forced_kinds(names: Names, options: ColumnOptions) -> dict[str, Role]:
     return forced
 
 
+def id_columns(names: Names, options: ColumnOptions, ignored: Set[str | None]) -> list[str]:
+    """Those that tell items or contexts apart, so that their numbers are only names."""
+    item = names.several(options.item, "--item")
+    for name in ignored & set(item):
+        raise OptionError(f"--item {quoted(str(name))} is also the label, the weight or ignored")
+    used = names.several(options.columns, "--columns") or names.names
+    used = [name for name in used if name not in ignored and name not in names.index]
+    others = [name for name in used if name not in item]
+    ids = [*item[:1], *names.several(options.key, "--key"), *others * (len(others) == 1)]
+    return [name for name in ids if name in used]
+
+
 def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Roles:
     """With an `old` encoding its columns keep their kinds, and --columns may add others."""
-    label = names.one(options.label, "--label") if options.label else old and old.label
-    if not label:
+    label = names.one(options.label, "--label") if options.label else old.label if old else ""
+    if not (label or options.task.ranks):
         raise OptionError(f"name the label's column with --label; there are {listed(names.names)}")
-    weight = names.one(options.weight, "--weight") if options.weight else old and old.weight
+    weight = (
+        names.one(options.weight, "--weight") if options.weight else old.weight if old else None
+    )
     ignored = {label, weight, *names.several(options.ignore, "--ignore")}
     chosen = names.several(options.columns, "--columns")
     forced = forced_kinds(names, options)
+    if options.task.ranks and not old:
+        forced = dict.fromkeys(id_columns(names, options, ignored), Role("categorical")) | forced
     if not (chosen or old):
         chosen = [name for name in names.names if name in forced or name not in names.index]
     features = {}

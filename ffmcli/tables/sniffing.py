@@ -158,7 +158,8 @@ def choose_head(file: StagedFile, options: TableFormat, known: Encoding | None) 
     elif known:
         expected = known.table_columns if known.has_names else []
     else:
-        expected = [options.label] if options.label and not options.label.isdigit() else []
+        column = options.label or ",".join(options.item).partition(",")[0]
+        expected = [column] if column and not column.isdigit() else []
     names = {plain_name(name) for name in expected}
     marks = given_mark(options, "quote", known), given_mark(options, "escape", known)
     given, usual = given_delimiter(options), known.delimiter if known else None

@@ -96,7 +96,9 @@ def read_split_keys(
     wanted, rows = [*dict.fromkeys(filter(None, [label, order.name if order else None, group]))], 0
     for whole in table.batches(wanted):
         for batch in whole.pieces(table.budget, PIECES, {}, bool(order)):
-            usable = value_keys(batch.cells(label), batch.decimal) != 0
+            usable = np.ones(batch.size, bool)
+            if label:
+                usable = value_keys(batch.cells(label), batch.decimal) != 0
             if batch.ragged is not None:
                 usable &= ~batch.ragged
             yield RowKeys(

@@ -67,6 +67,24 @@ def common_types(table: Table, kept: Sequence[str]) -> list[Any]:
     return [common(types) if types else TEXT for types in seen]
 
 
+def widest_row(arrays: Sequence[Any]) -> int:
+    """At most so many bytes."""
+    return sum(8 + int(np.diff(buffers(as_written(array))[0]).max(initial=0)) for array in arrays)
+
+
+def typed_column(parts: Sequence[Any], from_text: bool) -> Any:
+    """One array. Text has no types, so there plain whole numbers become integers."""
+    arrays = [p.combine_chunks() if isinstance(p, pa.ChunkedArray) else p for p in parts]
+    if len({array.type for array in arrays}) > 1 or pa.types.is_dictionary(arrays[0].type):
+        arrays = [*map(as_written, arrays)]
+    array = pa.concat_arrays(arrays)
+    if not (from_text and array.type == TEXT):
+        return array
+    array = pc.if_else(pc.equal(array, ""), None, array)
+    is_whole = pc.all(pc.match_substring_regex(array, "^(0|-?[1-9][0-9]{0,17})$")).as_py()
+    return array.cast(pa.int64()) if is_whole else array
+
+
 def converted(array: Any, kind: Any, from_text: bool) -> Any:
     """Delimited text has no other way than an empty cell to say null."""
     if from_text and array.type == TEXT:
@@ -109,7 +127,8 @@ class DelimitedWriter:
 @contextlib.contextmanager
 def open_table(
     path: str,
-    source: Table | None,
+    kept_types: Callable[[], Sequence[Any]],
+    from_text: bool,
     kept: Sequence[str],
     predicted: Sequence[str],
     digits: int,
@@ -117,7 +136,10 @@ def open_table(
     listener: Listener,
     group_bytes: int,
 ) -> Iterator[Write]:
-    """Parquet or TSV by the path's suffix, else CSV. `group_bytes` bounds Parquet's row groups."""
+    """Parquet or TSV by the path's suffix, else CSV. `group_bytes` bounds Parquet's row groups.
+
+    If the kept columns are `from_text`, an empty cell is a null.
+    """
     names = [*kept, *predicted]
     if clashes := set(kept) & set(predicted):
         raise OptionError(f"--keep {quoted(clashes.pop())} would give two columns that name")
@@ -125,8 +147,7 @@ def open_table(
         if path.lower().endswith(".parquet"):
             from pyarrow import parquet
 
-            types = common_types(source, kept) if source else []
-            from_text = bool(source and source.delimiter)
+            types = kept_types()
             writers: list[Any] = []
             group: list[Any] = []  # the writer keeps facts on each group, so none should be tiny
             rows = size = 0
@@ -153,7 +174,7 @@ def open_table(
 
             yield write_parquet
             if not writers:
-                write_parquet([pa.array([], TEXT)] * len(kept), np.empty((0, len(predicted))))
+                write_parquet([pa.array([], kind) for kind in types], np.empty((0, len(predicted))))
             write_group()
             return
         delimiter = "\t" if path.lower().endswith(".tsv") else ","

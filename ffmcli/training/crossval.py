@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ffmcli.core.arrays import F64, spans
-from ffmcli.core.errors import DataError
+from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.events import Listener, WarningsOnly
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
@@ -17,8 +17,7 @@ from ffmcli.core.splits import Fold, Split
 from ffmcli.core.tasks import Task
 from ffmcli.data.reader import Data
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
-from ffmcli.training.fit import fit, without_validation
-from ffmcli.training.local import LocalData
+from ffmcli.training.fit import fit, local_data, without_validation
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.stats import split_blocks
@@ -44,7 +43,7 @@ def fit_without(
     options, old = request.options, request.old
 
     def fitted(held_out: Split, request: Request, listener: Listener) -> Model:
-        data = LocalData(raw, options, held_out, fold.left_out, True, lambda _: taken)
+        data = local_data(raw, request, held_out, fold.left_out, True, lambda _: taken)
         with closing(data):
             return fit(data, request, listener)
 
@@ -72,6 +71,11 @@ def measure_folds(
         model = fit_without(
             fold, raw, request, Listener() if number else WarningsOnly(listener), taken
         )
+        if options.task.ranks:
+            from ffmcli.training.ranking.data import EventData
+
+            yield EventData.measure_fold(raw, request, fold, model)
+            continue
         meter = Meter(model.settings, options.task.chosen_metrics(options.metric), options, True)
         renumber, first = raw.train.interner.renumbering(model.vocabulary), 0
         for block, _, held in split_blocks(raw.train.store, fold.test):
@@ -88,10 +92,17 @@ def measure_folds(
 
 
 def cross_validate(
-    data: Data, folds: int, options: Options, listener: Listener, keep_scores: bool = False
+    data: Data,
+    folds: int,
+    options: Options,
+    listener: Listener,
+    keep_scores: bool = False,
+    old: Model | None = None,
 ) -> CrossValidation:
-    request = replace(Request.of(options, has_valid=False), holds_out=False)
+    request = replace(Request.of(options, False, old), holds_out=False)
     task, results, out_of_fold = request.options.task, [], None
+    if keep_scores and task.ranks:
+        raise OptionError("--task ranking is measured by lists, so there are no --predictions")
     with closing(RawDataset.read(data, None, request, listener)) as raw:
         shape = (len(raw.train.store), len(raw.train.classes) or 1)
         if shape[0] < folds:

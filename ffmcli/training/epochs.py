@@ -14,13 +14,10 @@ from ffmcli.core.model import Model
 from ffmcli.core.options import Schedule
 from ffmcli.core.workers import ordered_map
 from ffmcli.model_io.model_file import save_model
-from ffmcli.scoring.meter import Meter
 from ffmcli.training.solvers.base import Solver
 
 Watcher = Callable[[Epoch, Solver], None]  # called after each epoch; it may raise to end the run
 MOST_CHECKING_THREADS = 8  # each has a temporary array
-FEWEST_JUDGED_ROWS = 50
-LEAST_GAIN = 0.002  # as a share of the constant's loss
 COARSE_UNIT = 2**-8  # of 16-bit weights, whose range is then 128
 
 
@@ -30,6 +27,11 @@ def diverged(solver: Solver, what: str) -> TrainingError:
         return TrainingError(
             f"sampling failed in epoch {solver.epochs}: {what} is no longer finite, so no model "
             "was saved. Try values nearer to 1, or --norm"
+        )
+    if settings.task.ranks:
+        return TrainingError(
+            f"training failed in epoch {solver.epochs}: {what} is no longer finite, so no model "
+            "was saved. Try values nearer to 1, or the default -l and --pos-weight"
         )
     return TrainingError(
         f"training diverged in epoch {solver.epochs}: {what} is no longer finite, so no model was "
@@ -55,22 +57,6 @@ def finite_model(solver: Solver, threads: int = 1) -> Model:
     return model
 
 
-def no_gain_warning(meter: Meter, validated: bool) -> str | None:
-    loss, constant = meter.against_constant()
-    if not (meter.rows >= FEWEST_JUDGED_ROWS and loss > (1 - LEAST_GAIN) * constant > 0):
-        return None
-    rows, advice = (
-        ("validation", "--auto-stop or a larger -l") if validated else ("training", "another -r")
-    )
-    if meter.settings.optimizer.keeps_draws:
-        advice = "a larger -t"
-    return (
-        f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, and "
-        f"the constant's is {constant:.6g}. Check the labels, scale large values to about 1, or "
-        f"try {advice}"
-    )
-
-
 def run_epoch(solver: Solver, listener: Listener) -> Epoch:
     started, task = time.perf_counter(), solver.plan.settings.task
     loss = solver.epoch(partial(listener.progress, f"epoch {solver.epochs + 1}", total=solver.rows))
@@ -79,11 +65,11 @@ def run_epoch(solver: Solver, listener: Listener) -> Epoch:
     validation, warning = {}, None
     if solver.validates:
         meter = solver.measure(solver.plan.metrics)
-        if not np.isfinite(meter.loss_sums).all():
+        if not meter.is_finite:
             raise diverged(solver, "the validation loss")
-        validation, warning = meter.values(), no_gain_warning(meter, validated=True)
+        validation, warning = meter.values(), meter.no_gain_warning(validated=True)
     return Epoch(
-        solver.epochs, task.metric_names[0], task.reported_loss(loss),
+        solver.epochs, task.loss_name, task.reported_loss(loss),
         time.perf_counter() - started, validation, solver.mixing_seconds, warning,
     )  # fmt: skip
 
@@ -138,7 +124,7 @@ def run_epochs(
         listener.kept(best, out_of_patience)
     model, warning = finite_model(solver, schedule.thread_count), best.warning
     if not solver.validates:
-        warning = no_gain_warning(solver.measure_training_sample(), validated=False)
+        warning = solver.measure_training_sample().no_gain_warning(validated=False)
     if warning:
         listener.warn(warning)
     if (model.settings.vector_unit or 0) > COARSE_UNIT * math.sqrt(model.settings.target_scale):

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ffmcli.core.errors import counted
 from ffmcli.core.events import Listener, ProgressOnly
 from ffmcli.core.model import Model
 from ffmcli.core.options import Options
 from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.splits import Split
 from ffmcli.data.reader import Data
 from ffmcli.training.epochs import Watcher, run_epochs
 from ffmcli.training.local import LocalData
@@ -19,6 +20,9 @@ from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import VALIDATING, Request
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import DataStats, check_data
+
+if TYPE_CHECKING:
+    from ffmcli.training.ranking.data import EventData
 
 Planner = Callable[[Request, DataStats, bytes | None, RareCounts | None], Plan]
 
@@ -35,6 +39,21 @@ class TrainingData(Protocol):
     def solver(
         self, plan: Plan, old: Model | None, listener: Listener
     ) -> AbstractContextManager[Solver]: ...
+
+
+def local_data(
+    raw: RawDataset,
+    request: Request,
+    split: Split | None,
+    ignored: Split | None = None,
+    reused: bool = False,
+    reserved: Callable[[Plan], int] = lambda _: 0,
+) -> "LocalData | EventData":
+    if not request.options.task.ranks:
+        return LocalData(raw, request.options, split, ignored, reused, reserved)
+    from ffmcli.training.ranking.data import EventData
+
+    return EventData(raw, request, split, ignored, reused, reserved)
 
 
 def fit(
@@ -65,7 +84,7 @@ def refit(
     request, quiet = without_validation(request, epochs), ProgressOnly(listener)
     with (
         closing(raw.all_rows(request, quiet)) as whole,
-        closing(LocalData(whole, request.options, None, reserved=lambda _: taken)) as local,
+        closing(local_data(whole, request, None, reserved=lambda _: taken)) as local,
     ):
         rows = counted(local.stats.labels.rows, "row")
         listener.note(f"refitting on all {rows}, for {counted(epochs, 'epoch')}")
@@ -86,7 +105,7 @@ def train(
     request = replace(Request.of(options, valid is not None, old), weight_unit=weight_unit)
     with closing(RawDataset.read(data, valid, request, listener, classes)) as raw:
         reused = options.refit and not raw.tables
-        with closing(LocalData(raw, request.options, raw.split, reused=reused)) as local:
+        with closing(local_data(raw, request, raw.split, reused=reused)) as local:
             model = fit(local, request, listener, planner)
         if not options.refit or model is request.old:
             return model

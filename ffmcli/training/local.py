@@ -95,6 +95,9 @@ class LocalData:
             raw.close()
         return dataset, room
 
+    def describe(self, plan: Plan, listener: Listener) -> None:
+        """There is nothing to add to what the plan says."""
+
     @contextlib.contextmanager
     def solver(self, plan: Plan, old: Model | None, listener: Listener) -> Iterator[Solver]:
         dataset, room = self.prepare(plan, old)

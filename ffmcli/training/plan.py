@@ -39,6 +39,7 @@ class Plan:
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
+    must_beat_old: bool = False  # the same, for a ranking model
     exposure: Exposure | None = None  # if priors regularise
 
     def resume(self, table: ParameterTable, old: Model) -> None:
@@ -69,6 +70,8 @@ class Plan:
 
     @property
     def model_bytes(self) -> int:
+        if self.settings.task.ranks:
+            return 4 * (self.settings.width + 2) * len(self.vocabulary)
         return table_type(self.settings).size(self.settings, self.vocabulary)
 
     @property

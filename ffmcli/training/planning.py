@@ -28,6 +28,10 @@ def make_plan(
     request: Request, stats: DataStats, encoding: bytes | None, table_counts: RareCounts | None
 ) -> Plan:
     options, old = request.options, request.old
+    if options.task.ranks:
+        from ffmcli.training.ranking.planning import ranking_plan
+
+        return ranking_plan(request, stats, encoding)
     if options.optimizer.keeps_draws:
         options = sized_for_sampling(options, len(stats.vocabulary.field_ids), bool(encoding))
     min_count = options.min_count
@@ -83,6 +87,8 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
             f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
         )
     shown = (*SHOWN, *("optimizer", "draws", "min_count") * settings.optimizer.keeps_draws)
+    if settings.task.ranks:
+        shown = ("task", "factors", "l2", "pos_weight")
     learned = ("l2",) * settings.prior + ("linear_l2",) * settings.linear_prior
     used = (name for name in shown if name not in (*settings.optimizer.unused_options, *learned))
     listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))

@@ -30,27 +30,37 @@ from ffmcli.data.checks import BadRowPolicy, RowValidator
 from ffmcli.data.reader import Data, Reader, encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
+from ffmcli.io.text import LineSource, TextSource
 from ffmcli.training.request import Request
 from ffmcli.training.table_passes import TablePasses
 
 if TYPE_CHECKING:
+    from ffmcli.data.catalogue import Collector, SplitEvents
     from ffmcli.tables.table import Table
 
 MAX_CLASSES = 1024
 # Renumbering copies the rows, so the first copy may take only part of the room.
 TRAIN_SHARE, VALID_SHARE = 0.3, 0.1
+EVENT_ROW_BYTES = 32 << 20
 TABLE_LIBRARY_BYTES = 160 << 20  # the most that Arrow keeps after reading
+
+Packed = tuple[Rows, Block, list[float], F64 | None, "SplitEvents | None"]
 
 
 class RawRows:
     """Packed rows with provisional indices. Skipped rows are still there, with a label of NaN."""
 
-    def __init__(self, validator: RowValidator, options: RowOptions) -> None:
+    def __init__(
+        self, validator: RowValidator, options: RowOptions, collector: "Collector | None" = None
+    ) -> None:
+        self.collector = collector  # of a ranking model's catalogue
         self.validator, self.options, self.name, self.library_bytes = validator, options, "", 0
         self.interner = Interner(options.names, options.per_field_ids)
         self.store = RowStore(
             options.budget.room(0), options.tmp_dir, options.budget.readers(options.thread_count)
         )
+        if validator.task.ranks:  # it goes on with the events as a matrix, which is far smaller
+            self.store.limit_to(EVENT_ROW_BYTES)
         self.notable_labels = set(validator.classes)
         self.group_reader: KeyReader | None = None
         self.groups: SpooledArray | None = None  # each row's, with --group
@@ -62,19 +72,23 @@ class RawRows:
 
     @property
     def id_bytes(self) -> int:
-        return BYTES_PER_FEATURE * len(self.interner) + self.interner.features.name_bytes
+        names = self.interner.features.name_bytes + (self.collector.nbytes if self.collector else 0)
+        return BYTES_PER_FEATURE * len(self.interner) + names
 
-    def pack(self, job: Callable[[], Rows]) -> tuple[Rows, Block, list[float], F64 | None]:
+    def pack(self, job: Callable[[], Rows]) -> Packed:
         rows, task, notable = job(), self.validator.task, []
         groups = group_numbers(self.group_reader.keys(rows)) if self.group_reader else None
         self.validator.check(rows)
         if (ignored := self.validator.ignored_fields) is not None:
             self.dropped_fields.update(np.flatnonzero(rows.drop_fields(ignored)).tolist())
+        events = self.collector.split(rows) if self.collector else None
+        if rows.labels is None and task.ranks:
+            rows.labels = np.ones(len(rows))
         if rows.labels is not None:
             labels = rows.labels if rows.bad is None else np.where(rows.bad, np.nan, rows.labels)
             notable = task.notable_labels(labels)
             rows = replace(rows, labels=task.canonical_labels(labels))
-        return rows, self.interner.pack(rows), notable, groups
+        return rows, self.interner.pack(rows), notable, groups, events
 
     def read(
         self,
@@ -92,8 +106,12 @@ class RawRows:
         if options.group:
             self.group_reader = key_reader(source, options.group, "--group", options.names)
             self.groups = SpooledArray(budget.limit, options.tmp_dir)
-        for rows, block, notable, groups in ordered_map(self.pack, source.jobs(), threads):
+        if self.collector:
+            self.collector.form.prepare(source)
+        for rows, block, notable, groups, events in ordered_map(self.pack, source.jobs(), threads):
             policy.admit(rows)
+            if self.collector and events:
+                self.collector.add(events)
             if self.groups is not None and groups is not None:
                 self.groups.append(groups)
             if weights:
@@ -139,7 +157,10 @@ class RawRows:
         has_pools = min_count > 1 and len(self.interner.fields.map) > 0
         needs_fields = self.validator.needs_fields or has_pools
         validator = replace(self.validator, classes=classes, needs_fields=needs_fields)
-        return RawRows(validator, self.options).read(source, listener, may_be_empty, beside=self)
+        # Only to refit do their contexts and items join the catalogue.
+        collector = self.collector if getattr(self.options, "refit", False) else None
+        rows = RawRows(validator, self.options, collector)
+        return rows.read(source, listener, may_be_empty, beside=self)
 
     def check_dropped(self, fields: tuple[str, ...]) -> None:
         for at, word in enumerate(fields):
@@ -201,7 +222,15 @@ class RawDataset:
         if reader.encoding and not isinstance(found, Source):
             splitter = passes.rank(found, encoder_of(reader.encoding).encoding.label)
         validator = request.validator(bool(reader.encoding), classes)
-        train = RawRows(validator, options).read(source, listener)
+        collector = None
+        if options.task.ranks:
+            from ffmcli.data.catalogue import Collector
+            from ffmcli.data.event_forms import event_form
+
+            collector = Collector(event_form(options.item, reader.encoding, options.names))
+            if not request.old:  # user 5 is not item 5
+                options = options.updated(per_field_ids=isinstance(source, TextSource | LineSource))
+        train = RawRows(validator, options, collector).read(source, listener)
         if not request.old:
             train.check_dropped(request.ignored_fields(bool(reader.encoding)))
         splitter = splitter or RankedSplitter(train.split_keys(), options, train.name)

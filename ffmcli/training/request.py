@@ -7,8 +7,9 @@ from ffmcli.core.model import Model
 from ffmcli.core.optimizers import ADAGRAD, MCMC
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import SPECS, ModelOptions, Options, as_words
+from ffmcli.core.vocabulary import field_ids
 from ffmcli.data.checks import RowValidator
-from ffmcli.data.fields import field_ids, field_words
+from ffmcli.data.fields import field_words
 from ffmcli.model_io.model_file import load_model
 
 SETTING_OPTIONS = tuple(member.name for member in fields(ModelOptions) if member.name in SPECS)
@@ -40,7 +41,7 @@ def check_combination(options: Options) -> None:
         raise OptionError(
             "--precision 16 needs --accumulators feature, in a model that is continued too"
         )
-    if options.no_labels:
+    if options.no_labels and not options.task.ranks:
         raise OptionError("training needs labels, so --no-labels is only for predicting")
     if options.clip:
         raise OptionError("--clip is only for predicting and measuring")
@@ -73,17 +74,42 @@ def for_solver(options: Options, typed: tuple[str, ...]) -> Options:
     solver = options.optimizer
     for name in solver.unused_options:
         if name in typed and getattr(options, name) != getattr(Options, name):
+            if solver.ranks:
+                raise OptionError(f"--task ranking has no use for {flag(name)}; leave that out")
             other = MCMC if name in ADAGRAD.unused_options else ADAGRAD
             raise OptionError(
                 f"--solver {solver} has no use for {flag(name)}; leave that out, or use "
                 f"--solver {other}"
             )
-    if solver.keeps_draws and options.task.has_classes:
+    if solver.keeps_draws and not options.task.can_sample:
         raise OptionError(
             f"--solver {solver} is for binary and regression tasks; for --task {options.task}, "
             f"use --solver {ADAGRAD}"
         )
     return options.updated(**{n: v for n, v in solver.defaults.items() if n not in options.given})
+
+
+def for_task(options: Options) -> Options:
+    """Fill in what the task always trains with, and refuse what it cannot use."""
+    task = options.task
+    for name, value in task.fixed_options.items():
+        if name in options.given and getattr(options, name) != value:
+            raise OptionError(
+                f"--task {task} trains with {format_option(name, value)}, so leave out "
+                + format_option(name, getattr(options, name))
+            )
+    if not task.ranks:
+        for name in ("item", "key", *["optimizer"] * options.optimizer.ranks):
+            if value := getattr(options, name):
+                raise OptionError(f"{format_option(name, value)} needs --task ranking")
+    elif not options.item:
+        raise OptionError("--task ranking needs --item: the column, or the fields, to be chosen")
+    elif options.l2 == 0:
+        raise OptionError("--task ranking needs an -l above 0")
+    elif options.encoding_from or options.group:
+        name = "group" if options.group else "encoding_from"
+        raise OptionError(f"--task ranking needs each context's and item's events: no {flag(name)}")
+    return options.updated(**task.fixed_options)
 
 
 def continuing(options: Options, old: Model) -> Options:
@@ -92,6 +118,7 @@ def continuing(options: Options, old: Model) -> Options:
         "names": old.vocabulary.names is not None,
         "per_field_ids": old.vocabulary.per_field_ids,
     }
+    inherited |= {"item": old.settings.item, "key": old.settings.key}
     for name, is_learned in (("l2", old.settings.prior), ("linear_l2", old.settings.linear_prior)):
         if is_learned:
             del inherited[name]
@@ -124,7 +151,7 @@ class Request:
             old = load_model(options.init, verify=True)
         if old:
             options = continuing(options, old)
-        options = for_solver(options, typed)
+        options = for_solver(for_task(options), typed)
         check_combination(options)
         check_validation(options, has_valid)
         return cls(options, old, (must_validate or asks_to_validate(options)) and not has_valid)
@@ -146,7 +173,7 @@ class Request:
         options, old = self.options, self.old
         needs_fields = (
             options.model.is_field_aware or options.per_field_ids or bool(old and old.needs_fields)
-        )
+        ) or options.task.ranks
         ignored = self.ignored_fields(is_table)
         return RowValidator(
             options.task, True, needs_fields, old.settings.classes if old else classes,

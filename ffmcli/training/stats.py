@@ -129,11 +129,14 @@ def check_data(stats: DataStats, name: str, task: Task, listener: Listener) -> N
         raise DataError(
             f"{name}: the labels are too large for 32-bit weights; keep them below 1e30"
         )
-    if not labels.variance:
+    if not (labels.variance or task.ranks):
         kind = "one class" if task.is_classification else "one value"
-        listener.warn(f"{name} has only {kind} of label, so there is nothing to tell apart")
+        listener.warn(
+            f"{name} has only {kind} of label, so there is nothing to tell apart"
+            + "; to learn from events alone, use --task ranking" * task.has_positive_class
+        )
     effective = labels.weight**2 / stats.weight_squares  # Kish's effective sample size
-    if effective < min(FEW_EFFECTIVE_ROWS, stats.weighted_rows / 20):
+    if not task.ranks and effective < min(FEW_EFFECTIVE_ROWS, stats.weighted_rows / 20):
         listener.warn(
             f"{name}: a few rows have nearly all the weight, so its {labels.rows:,} rows count "
             f"as about {effective:.0f}; cap the weights, or the others teach almost nothing"

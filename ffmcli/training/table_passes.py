@@ -36,6 +36,8 @@ class TablePasses:
 
         options, listener = self.request.options, self.listener
         split = self.rank(table, roles.label).holdout() if self.request.holds_out else None
+        if options.task.ranks:  # nothing is pooled, and a held-out item is in the catalogue too
+            split = None
         profile = take_profile(table, roles, split, options, listener)
         if self.also_counted:
             roles = replace(roles, weight=None)

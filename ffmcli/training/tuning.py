@@ -12,22 +12,24 @@ from ffmcli.core.events import Epoch, Listener, WarningsOnly
 from ffmcli.core.model import Model
 from ffmcli.core.model_kinds import FM
 from ffmcli.core.optimizers import ADAGRAD, MCMC
-from ffmcli.core.options import Options, as_words
-from ffmcli.core.splits import Fold
+from ffmcli.core.option_spec import NEWER_NAMES
+from ffmcli.core.options import Options, as_words, plain_value
+from ffmcli.core.splits import DEFAULT_VALID_FRACTION, Fold
 from ffmcli.data.reader import Data
 from ffmcli.training.crossval import measure_folds
 from ffmcli.training.epochs import finite_model
-from ffmcli.training.fit import fit, refit
-from ffmcli.training.local import LocalData
+from ffmcli.training.fit import fit, local_data, refit
 from ffmcli.training.plan import Plan
 from ffmcli.training.planning import describe, make_plan
 from ffmcli.training.raw_dataset import RawDataset
-from ffmcli.training.request import Request, for_solver
+from ffmcli.training.request import Request, for_solver, for_task
 from ffmcli.training.sampler_search import Probe, long_chain, short_chains
 from ffmcli.training.search_space import opening_trials, suggest
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import check_data
 
+DEFAULT_SECONDS = 60
+ANY = "any"  # in place of a solver
 MOST_EPOCHS = 60
 RANDOM_TRIALS = 12
 FAILED = "diverged, or did not fit in memory"
@@ -96,7 +98,7 @@ class Search:
         self.started, self.seconds = time.monotonic(), seconds or math.inf
         self.deadline = self.started + self.seconds
         self.steps = not options.optimizer.keeps_draws
-        self.samples = not self.steps or (any_solver and not options.task.has_classes)
+        self.samples = not self.steps or (any_solver and options.task.can_sample)
         self.draws = options.draws  # with any solver, each takes the options that it can use
         self.options = options = options.without(*ADAGRAD.unused_options * any_solver)
         self.listener = listener
@@ -108,9 +110,31 @@ class Search:
         self.failure: Exception = DataError(f"validation {self.metric.why_undefined}")
         self.running: TrialPruner | None = None
         self.trials = 0
+        self.history: list[dict[str, Any]] = []  # a record for each trial
         self.folds: list[Fold] = []
         self.refitted: Model | None = None  # the winner's options, on all rows
         self.fold_badness: dict[Options, float] = {}
+
+    @classmethod
+    def of(
+        cls,
+        options: Options,
+        solver: str | None,
+        budget: float | None,
+        trials: int | None,
+        listener: Listener,
+    ) -> "Search":
+        options = options if solver == ANY else options.updated(optimizer=solver)
+        seconds = budget or (None if trials else DEFAULT_SECONDS)
+        return cls(options, listener, seconds, any_solver=solver == ANY)
+
+    def best_options(self, has_valid: bool) -> Options:
+        """Those that train the winner."""
+        assert self.winner
+        options = self.winner.options.updated(refit=True if self.refitted else None)
+        if has_valid or options.valid_last:
+            return options
+        return options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
 
     @property
     def winner(self) -> TrialResult | None:
@@ -132,17 +156,20 @@ class Search:
         optuna = import_extra("optuna", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.request = request = Request.of(self.options, valid is not None, must_validate=True)
-        if "model" not in self.options.given:  # FFM would refuse rows without fields
+        if "model" not in request.options.given:  # FFM would refuse rows without fields
             request = replace(request, options=request.options.updated(model=FM))
         with contextlib.closing(RawDataset.read(data, valid, request, self.listener)) as raw:
-            if raw.encoding:  # it is read once, so its rare values are pooled once
+            if (
+                raw.encoding and not self.options.task.ranks
+            ):  # it is read once, so its rare values are pooled once
                 self.options = self.options.updated(min_count=self.options.table_min_count)
-            self.data = LocalData(raw, self.options, raw.split, None, True, self.copy_bytes)
+            self.data = local_data(raw, request, raw.split, None, True, self.copy_bytes)
             with contextlib.closing(self.data):
                 stats = self.data.stats
                 check_data(stats, self.data.name, self.options.task, self.listener)
                 plan = make_plan(request, stats, raw.encoding, None)
                 describe(plan, stats, None, WarningsOnly(self.listener))
+                self.data.describe(plan, self.listener)
                 self.train_rows = stats.labels.rows
                 self.valid_rows = sum(len(part.store) for part in raw.parts) - self.train_rows
                 with contextlib.suppress(DataError):  # too few groups or times for folds
@@ -153,8 +180,11 @@ class Search:
                 self.search(optuna.create_study(sampler=sampler), trials or math.inf)
             if self.options.refit and (best := self.winner):
                 # The winner stays in memory meanwhile, for Ctrl-C to save.
-                request, taken = replace(request, options=best.options), best.model.resident_bytes
+                request, taken = self.request_for(best.options), best.model.resident_bytes
                 self.refitted = refit(raw, request, best.options.epochs, self.listener, taken)
+
+    def request_for(self, options: Options) -> Request:
+        return replace(self.request, options=for_task(options))
 
     def copy_bytes(self, plan: Plan) -> int:
         """For the best model, the trial's best, and the one that is about to replace that."""
@@ -180,7 +210,11 @@ class Search:
         if winner.warning:
             self.listener.warn(winner.warning)
 
-    def report(self, outcome: str, chosen: dict[str, Any]) -> None:
+    def report(self, outcome: str, chosen: dict[str, Any], value: float = math.nan) -> None:
+        plain = {NEWER_NAMES.get(name, name): plain_value(each) for name, each in chosen.items()}
+        self.history.append(
+            {"trial": self.trials, self.metric.name: value, **plain, "outcome": outcome}
+        )
         flags = " ".join(word for pair in chosen.items() for word in as_words(*pair))
         self.listener.note(f"trial {self.trials}: {outcome}: {flags}")
 
@@ -199,9 +233,9 @@ class Search:
                 )
             except TrainingError as error:
                 self.failure, badness, outcome = error, math.inf, FAILED
-            self.running = None
+            value, self.running = self.running.value if self.running else math.nan, None
             study.tell(trial, badness)
-            self.report(outcome, chosen)
+            self.report(outcome, chosen, value)
             self.steps = bool(chosen)  # else nothing is left to choose
         self.deadline = self.started + self.seconds
 
@@ -231,9 +265,7 @@ class Search:
         options = for_solver(self.sampler_options.updated(**chosen), ())
         trial = TrialPruner(self, options)
         try:
-            model = fit(
-                self.data, replace(self.request, options=options), trial, watcher=trial.watch
-            )
+            model = fit(self.data, self.request_for(options), trial, watcher=trial.watch)
         except TrialOver as over:
             self.report(str(over), chosen)
             return None
@@ -248,7 +280,7 @@ class Search:
             self.best_sampled = TrialResult(
                 model, options, value, badness, trial.last_epoch.warning
             )
-        self.report(f"{self.metric} = {value:.5f}", chosen)
+        self.report(f"{self.metric} = {value:.5f}", chosen, value)
         return Probe.of(chosen, badness, time.monotonic() - started, model)
 
     def attempt(self, options: Options) -> tuple[float, str]:
@@ -256,7 +288,7 @@ class Search:
         self.running = trial = TrialPruner(self, options)
         ending = ""
         try:
-            fit(self.data, replace(self.request, options=options), trial, watcher=trial.watch)
+            fit(self.data, self.request_for(options), trial, watcher=trial.watch)
         except TrialOver as over:
             ending = str(over)
         badness, result = trial.badness, trial.result
@@ -272,7 +304,7 @@ class Search:
         """How much worse the challenger is, on the validation rows and in cross-validation."""
         for options in (best.options, challenger.options):
             if options not in self.fold_badness:
-                request, folds = replace(self.request, options=options), []
+                request, folds = self.request_for(options), []
                 for values in measure_folds(self.data.raw, request, self.folds, Listener()):
                     if self.out_of_time:
                         return math.inf

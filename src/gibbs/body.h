@@ -1,6 +1,6 @@
 /* The sampler's one body, compiled for each instruction set. gibbs.h has the formulas. */
-#include "variates.h"
 #include "vectors.h"
+#include "variates.h"
 
 typedef float lanes[LANES];
 

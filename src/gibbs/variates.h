@@ -4,13 +4,10 @@
 
 #if defined(__clang__)
 #define VECTORISED _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
-#define UNROLLED _Pragma("unroll")
 #elif defined(__GNUC__)
 #define VECTORISED _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
-#define UNROLLED _Pragma("GCC unroll 16")
 #else
 #define VECTORISED
-#define UNROLLED
 #endif
 #define LANE_LOOP for (int lane = 0; lane < LANES; lane++)
 #define EACH_LANE VECTORISED LANE_LOOP

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -21,6 +22,17 @@ Progress = Callable[[int], None]  # takes the rows done so far in this epoch
 SAMPLE_ROWS = 20_000
 
 
+class Measures(Protocol):
+    """How a model did: a `Meter`, or the like for top-K lists."""
+
+    @property
+    def is_finite(self) -> bool: ...
+
+    def values(self) -> dict[str, float]: ...
+
+    def no_gain_warning(self, validated: bool) -> str | None: ...
+
+
 class Solver(ABC):
     """Holds a model in training. A new one has inherited the weights of `old`, if there is one."""
 
@@ -28,7 +40,7 @@ class Solver(ABC):
         self.plan, self.old, self.rows, self.validates = plan, old, rows, validates
         self.epochs = old.epochs if old else 0
         # How `old` does on the validation rows, if the plan makes it the one to beat.
-        self.incoming: Meter | None = None
+        self.incoming: Measures | None = None
         self.mixing_seconds: float | None = None  # of the last epoch, on a cluster
 
     @abstractmethod
@@ -40,11 +52,11 @@ class Solver(ABC):
         """It may share the solver's memory, and so is good only until the next epoch."""
 
     @abstractmethod
-    def measure(self, metrics: Sequence[Metric]) -> Meter:
+    def measure(self, metrics: Sequence[Metric]) -> Measures:
         """On the validation rows."""
 
     @abstractmethod
-    def measure_training_sample(self) -> Meter: ...
+    def measure_training_sample(self) -> Measures: ...
 
     def remember(self) -> None:
         """Keep the present state, for `restore`. Only --auto-stop needs these two."""

@@ -114,7 +114,8 @@ class GradientSolver(LocalSolver):
 
     def snapshot(self) -> Snapshot:
         tables = [self._table, *filter(None, [self.average])]
-        return Snapshot(tables, self.room, self.resources.tmp_dir)
+        parts = [part for table in tables for part in table.memory]
+        return Snapshot(parts, self.room, self.resources.tmp_dir)
 
     def remember(self) -> None:
         self.table()

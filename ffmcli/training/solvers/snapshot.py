@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.core.parameters import ParameterTable
+from ffmcli.core.arrays import Array
 from ffmcli.core.temporary import temporary_space
 
 
 class Snapshot:
-    def __init__(self, tables: Sequence[ParameterTable], room: int, folder: str | None) -> None:
-        self.parts, self.folder = [part for table in tables for part in table.memory], folder
+    def __init__(self, parts: Sequence[Array], room: int, folder: str | None) -> None:
+        self.parts, self.folder = parts, folder
         fits = sum(part.nbytes for part in self.parts) <= room
         self.copies = [np.empty_like(part) for part in self.parts if fits]
         with temporary_space(folder):

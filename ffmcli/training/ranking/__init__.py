@@ -1,0 +1,1 @@
+"""Training a ranking model from events, by alternating least squares."""
