@@ -78,6 +78,21 @@ def ratings(random: np.random.Generator) -> None:
     write_table("users.csv", ["user", "age"], users)
     write_table("viewers.csv", ["user", "age"], users[:2])
     write_table("events.csv", ["user", "film", "rating"], [row[::2] for row in table])
+    by_age = [[planted.get((age, genre), 0) for genre in GENRES] for age in ages]
+    plays(np.random.default_rng(3), titles, (taste + np.array(by_age))[:, genres])
+
+
+def plays(random: np.random.Generator, titles: list[str], liking: np.ndarray) -> None:
+    """Users play what is popular and to their taste. The last six films are new, and unplayed."""
+    appeal = np.exp(2.5 * liking[:, :-6] + random.normal(0, 0.8, len(titles) - 6))
+    table: list[list[object]] = [
+        [f"u{user:03}", titles[film]]
+        for user, own in enumerate(appeal)
+        for film in random.choice(len(own), random.integers(8, 18), False, own / own.sum())
+    ]
+    table = [table[at] for at in random.permutation(len(table))]
+    write_table("plays.csv", ["user", "film"], table[400:])
+    write_table("plays-test.csv", ["user", "film"], table[:400])
 
 
 if __name__ == "__main__":

@@ -136,3 +136,19 @@ def test_threads_and_forks_share_a_model(click_model):
             child.join(60)
             assert child.exitcode == 0
         assert len(list(running)) == 12
+
+
+def test_cv_and_tune_do_what_the_commands_do(samples):
+    folds, predictions = ffmcli.cv("tr.ffm", folds=3, epochs=2, threads=1, return_predictions=True)
+    flags = "--folds", 3, "-t", 2, "-s", 1, "--predictions", "out"
+    printed = ffm_json("cv", "tr.ffm", *flags)
+    assert [fold["logloss"] for fold in folds] == printed["logloss"]["folds"]
+    np.testing.assert_allclose(predictions, np.loadtxt("out"), rtol=1e-5)
+    found = ffmcli.tune("tr.ffm", "tuned", valid="te.ffm", trials=2, threads=1)
+    ffm("tune", "tr.ffm", "model", "-p", "te.ffm", "--trials", 2, "-s", 1)
+    assert Path("tuned").read_bytes() == Path("model").read_bytes()
+    again = ffmcli.train("tr.ffm", valid="te.ffm", **found.options)
+    assert (again.predict("te.ffm") == found.model.predict("te.ffm")).all()
+    assert [trial["trial"] for trial in found.trials] == [1, 2]
+    with pytest.raises(ffmcli.OptionError, match="folds"):
+        ffmcli.cv("tr.ffm", folds=1)

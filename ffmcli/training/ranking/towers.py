@@ -55,6 +55,7 @@ class Tower:
         """The partners in `pairs` are the other tower's `places`. Each feature has a penalty."""
         self.table, width = table, table.shape[1]
         self.own_penalties = penalties.take(self.owns, mode="clip")
+        self.own_penalties[self.owns == UNKNOWN] = 1  # only so that dividing by it is safe
         self.vectors = table if self.is_plain else np.empty((len(self.rows), width), np.float32)
         self.solver = RowSolver(
             pairs.offsets, pairs.partners, pairs.weights, confidence, self.places, self.owns,
@@ -140,7 +141,7 @@ class Tower:
         slope, bend = np.sum([*ordered_map(along_step, self.jobs, self.threads)], axis=0)
         slope += np.sum(penalties * vectors * changes, dtype=np.float64)
         bend += np.sum(penalties * changes**2, dtype=np.float64)
-        length = float(-slope / bend) if bend > 0 else 0.0
+        length = float(-slope / bend) if bend else 0.0
         self.table[self.shared] += length * changes
         for part in self.parts():
             has_own = self.owns[part] != UNKNOWN
