@@ -1,6 +1,7 @@
 """One side of alternating least squares: its rows' events and features. See als/als.h."""
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.float cimport FLT_MAX
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from packed cimport UNKNOWN
 
@@ -63,6 +64,23 @@ def grouped(const uint32_t[::1] groups, size_t count, const uint32_t[::1] items)
             placed[ends[groups[at] + 1]] = items[at]
             ends[groups[at] + 1] += 1
     return offsets[:count + 1], result
+
+
+def merge_repeats(uint64_t[::1] keys, float[::1] weights, float[::1] totals):
+    """Move the distinct ones of the sorted keys to the front, and return their number.
+
+    `totals` gets their summed weights, or without weights their counts. It may be `weights`.
+    """
+    check(keys.shape[0] == totals.shape[0] and (weights is None or len(weights) == len(keys)))
+    cdef Py_ssize_t at, count = 0
+    cdef double total = 0
+    with nogil:
+        for at in range(keys.shape[0]):
+            if not count or keys[at] != keys[count - 1]:
+                keys[count], count, total = keys[at], count + 1, 0
+            total += 1 if weights is None else weights[at]
+            totals[count - 1] = <float>min(total, <double>FLT_MAX)
+    return count
 
 
 @cython.final

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask, is_among, pieces
-from ffmcli.native.als import grouped
+from ffmcli.native.als import grouped, merge_repeats
 
 HALF = np.uint64(32)
 
@@ -20,7 +20,7 @@ class Pairs:
     weights: F32 | None = None
 
     @classmethod
-    def of(cls, keys: U64, rows: int, weights: Array | None = None) -> "Pairs":
+    def of(cls, keys: U64, rows: int, weights: F32 | None = None) -> "Pairs":
         """Add up the weights of equal `pair_keys`. This may change `keys`."""
         if weights is None:
             keys.sort()
@@ -28,18 +28,11 @@ class Pairs:
             order = np.argsort(keys, kind="stable")
             keys, weights = keys[order], weights[order]
             del order
-        is_first = np.ones(len(keys), bool)
-        np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
-        if not is_first.all():
-            starts = np.flatnonzero(is_first)
-            if weights is None:
-                weights = np.diff(starts, append=len(keys))
-            else:
-                weights = np.add.reduceat(weights, starts, dtype=np.float64)
-            keys = keys[starts]
+        if weights is not None or (keys[1:] == keys[:-1]).any():
+            totals = np.empty(len(keys), np.float32) if weights is None else weights
+            count = merge_repeats(keys, weights, totals)
+            keys, weights = keys[:count], totals[:count]
         offsets = np.searchsorted(keys, np.arange(rows + 1, dtype=np.uint64) << HALF)
-        if weights is not None:
-            weights = weights.clip(max=np.finfo(np.float32).max).astype(np.float32)
         return cls(offsets, keys.astype(np.uint32), weights)
 
     def __len__(self) -> int:
@@ -68,9 +61,10 @@ class Pairs:
 
     def totals(self) -> F64:
         """Each row's weight."""
-        if self.weights is None:
-            return np.diff(self.offsets).astype(np.float64)
-        return np.diff(np.append(0, np.cumsum(self.weights, dtype=np.float64))[self.offsets])
+        totals = np.diff(self.offsets).astype(np.float64)
+        if self.weights is not None:
+            totals[totals > 0] = np.add.reduceat(self.weights, self.offsets[:-1][totals > 0])
+        return totals
 
     def rename_partners(self, names: U32) -> None:
         for part in pieces(self.partners):

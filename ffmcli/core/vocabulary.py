@@ -82,6 +82,10 @@ class Vocabulary:
     def feature_map(self) -> IdMap:
         return numbered(self.keys)[0]
 
+    def forget_map(self) -> None:
+        """Free the id map, until it is needed again."""
+        vars(self).pop("feature_map", None)
+
     @cached_property
     def field_map(self) -> IdMap:
         return numbered(self.field_ids)[0]

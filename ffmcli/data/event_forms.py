@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ffmcli.core.arrays import UNKNOWN
-from ffmcli.core.encoding import BOTH, Encoding
+from ffmcli.core.encoding import BOTH
 from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.held_rows import HeldRows
 from ffmcli.core.model import Model
@@ -145,10 +146,12 @@ class TextForm(EventForm):
 
 
 class TableForm(EventForm):
-    def __init__(self, item: Sequence[str], encoding: Encoding) -> None:
+    def __init__(self, item: Sequence[str], text: bytes) -> None:
         from ffmcli.tables.names import Names
 
-        self.columns = {column.name: column for column in encoding.columns}
+        self.text, encoding = text, encoder_of(text).encoding
+        # Without their values, which training would otherwise hold to its end.
+        self.columns = {c.name: replace(c, values=[], ids=[]) for c in encoding.columns}
         joined = {column.name for join in encoding.joins for column in join.columns}
         keys = [column.name for join in encoding.joins for column in join.keys]
         own = [name for name in dict.fromkeys([*self.columns, *keys]) if name not in joined]
@@ -211,7 +214,8 @@ class TableForm(EventForm):
     def known_items(self, vocabulary: Vocabulary) -> HeldRows:
         from ffmcli.tables.held_cells import HeldCells
 
-        column = self.columns.get(name := self.only_item())
+        name, columns = self.only_item(), encoder_of(self.text).encoding.columns
+        column = next((each for each in columns if each.name == name), None)
         if column and column.kind not in ("categorical", BOTH):
             raise OptionError(f"the model does not know the values of {quoted(name)}; give --from")
         values = column.values if column else []
@@ -230,7 +234,7 @@ class TableForm(EventForm):
 
 
 def event_form(item: Sequence[str], encoding: bytes | None, named: bool) -> EventForm:
-    return TableForm(item, encoder_of(encoding).encoding) if encoding else TextForm(item, named)
+    return TableForm(item, encoding) if encoding else TextForm(item, named)
 
 
 def form_of(model: Model, item: Sequence[str] = ()) -> EventForm:

@@ -1,6 +1,7 @@
-from ffmcli.core.arrays import F32, I64, U32
+from ffmcli.core.arrays import F32, I64, U32, U64
 
 def grouped(groups: U32, count: int, items: U32) -> tuple[I64, U32]: ...
+def merge_repeats(keys: U64, weights: F32 | None, totals: F32) -> int: ...
 
 class RowSolver:
     def __init__(

@@ -98,6 +98,6 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
         listener.warn(
             "a few labels are far from all others, and are left out of the scale; check them"
         )
-    encoding = encoder_of(plan.encoding).encoding if plan.encoding else None
+    encoding = encoder_of(plan.encoding).encoding if plan.encoding and stats.large_values else None
     if warning := large_values_warning(stats.large_values, settings.norm, encoding):
         listener.warn(warning)

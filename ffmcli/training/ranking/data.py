@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ffmcli.core.arrays import I64, UNKNOWN, Mask
-from ffmcli.core.errors import DataError, OptionError, TrainingError, counted, quoted
+from ffmcli.core.errors import DataError, OptionError, TrainingError, counted, import_extra, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.memory import BYTES_PER_FEATURE
 from ffmcli.core.model import Model
@@ -70,6 +70,8 @@ class EventData:
         if not self.reused:
             self.raw.close()
             encoder_of.cache_clear()
+            vocabulary.forget_map()
+        self.release_heap()
         is_key = vocabulary.features_in(self.form.fields_of(self.keys[0] + self.keys[1]))
         keys = Keys(events.contexts, is_key), Keys(events.items, is_key)
         by_key = pairs_by_key(events.pairs, *keys)
@@ -117,6 +119,11 @@ class EventData:
         return updated(
             [*parts, collector.latest_rows(side, self.keys[side])], self.keys[side]
         ).dump()
+
+    def release_heap(self) -> None:
+        """Reading a table leaves holes in the heap, which are too small for the model's arrays."""
+        if self.encoding:
+            import_extra("pyarrow", "tables").default_memory_pool().release_unused()
 
     def taken(self, vocabulary: Vocabulary) -> int:
         """Beside the events and the model."""
@@ -201,6 +208,7 @@ class EventData:
     def solver(self, plan: Plan, old: Model | None, listener: Listener) -> Iterator[AlsSolver]:
         width, problem, validator = plan.settings.width, self.problem, self.validator
         self.describe(plan, listener)
+        self.release_heap()
         needed = self.taken(plan.vocabulary) + self.reserved(plan) + plan.model_bytes
         needed += problem.bytes_needed(width) + (validator.bytes_needed(width) if validator else 0)
         needed += problem.items.tower.threads * (BYTES_PER_THREAD + 12 * width * width)

@@ -1,10 +1,11 @@
 """The least-squares problem of some events: two towers, their confidences and their penalties."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, Array, Mask
+from ffmcli.core.arrays import F32, Array, Mask
 from ffmcli.core.pairs import Pairs, pair_keys
 from ffmcli.core.sparse_rows import SparseRows
 from ffmcli.core.vocabulary import Vocabulary, numbered
@@ -18,10 +19,12 @@ SHARED_PENALTY = 2
 REPEATING_SHARE, REPEATING_ROWS = 0.9, 50
 
 
-def confidences(totals: Array, unit: float) -> F32:
+def confidences(totals: F32, unit: float) -> F32:
     """From the summed weights of a pair's events. A thousand plays say less than ten times what a
     hundred do."""
-    return np.sqrt(totals.astype(np.float64) / unit).astype(np.float32)
+    roots = np.sqrt(totals)
+    roots /= np.float32(math.sqrt(unit))
+    return roots
 
 
 def key_penalties(l2: float, events: Array, power: float) -> F32:
@@ -76,14 +79,13 @@ class Half:
     def penalties(self, l2: float) -> F32:
         """By feature, and 0 for those of the other side."""
         tower, rows, totals = self.tower, self.tower.rows, self.pairs.totals()
-        row_of, count = rows.row_of(), len(self.is_key)
-        events, keys = (
-            np.bincount(rows.features, w[row_of], count) for w in (totals, tower.shares)
-        )
+        events = np.bincount(rows.features, totals[rows.row_of()], len(self.is_key))
+        counts = np.bincount(rows.features, minlength=len(self.is_key))
         usual = key_penalties(l2, totals.sum() / tower.shares.sum(), self.power)
-        shared = SHARED_PENALTY * usual * np.sqrt(np.maximum(keys, 1))
-        found: F64 = np.where(self.is_key, key_penalties(l2, events, self.power), shared)
-        return (found * (keys > 0)).astype(np.float32)
+        found = (SHARED_PENALTY * usual * np.sqrt(counts)).astype(np.float32)
+        own = self.is_key & (counts > 0)
+        found[own] = key_penalties(l2, events[own], self.power)
+        return found
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,8 @@ class Problem:
         sides = [*zip((events.contexts, events.items), keys, strict=True)]
         unused = np.logical_or(*(repeating_features(*side, vocabulary) for side in sides))
         contexts, items = (
-            Tower(rows.within(~unused), own.is_key, own.shares, threads) for rows, own in sides
+            Tower(rows.within(~unused) if unused.any() else rows, own.is_key, own.shares, threads)
+            for rows, own in sides
         )
         by_item = pairs.transposed(len(events.items))
         pairs.rename_partners(items.places)

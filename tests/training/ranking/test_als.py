@@ -24,7 +24,7 @@ def dense_scores(rows, totals, sides, factors):
         sides, shares, (weights.sum(1), weights.sum(0)), (0.5, 0.25), strict=True
     ):
         own, usual = np.maximum(events @ features, 1), events.sum() / share.sum()
-        shared = 2 * usual**power * np.sqrt(np.maximum(share @ features, 1))
+        shared = 2 * usual**power * np.sqrt(features.sum(0))
         penalties.append(L2 * np.where(np.arange(len(own)) <= keys.max(), own**power, shared))
 
     def solved(features, others, everywhere, weights, penalty):
