@@ -22,8 +22,8 @@ def test_shell_examples_print_what_the_page_shows(samples, page):
     printed = subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
     for shown in manual_blocks(page, "text"):
         # Kernels differ in their last digits, so numbers need only be near.
-        words = (re.escape(word) for word in re.sub(NUMBER, "@", shown).split())
-        found = re.search(r"\s+".join(words).replace("@", f"({NUMBER})"), printed)
+        words = (re.escape(word) for word in re.sub(NUMBER, "§", shown).split())
+        found = re.search(r"\s+".join(words).replace("§", f"({NUMBER})"), printed)
         assert found, shown
         expected = [float(number) for number in re.findall(NUMBER, shown)]
         assert [*map(float, found.groups())] == pytest.approx(expected, abs=2e-3)
@@ -48,7 +48,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["commands", "formats", "models", "tables", "explaining", "joins", "validation"]
+    "page",
+    ["commands", "formats", "models", "tables", "explaining", "joins", "validation", "ranking"],
 )
 def test_flags_exist(page):
     parameters = [each for name in NAMES for each in Commands().get_command(None, name).params]

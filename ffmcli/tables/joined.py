@@ -98,10 +98,10 @@ class JoinedTable:
             )
         self.matches[join] = matches
 
-    def report(self, listener: Listener) -> None:
+    def report(self, listener: Listener, new_keys_are_usual: bool) -> None:
         for join in self.joins:
             matches = self.matches.get(join)
-            if matches and matches.unmatched:
+            if matches and matches.unmatched and not new_keys_are_usual:
                 listener.warn(
                     f"{self.name}: {matches.unmatched:,} of {counted(matches.rows, 'row')} had no "
                     f"match in {join.name}, such as {matches.example}, and got empty cells"
@@ -129,5 +129,5 @@ class JoinedSource(TableSource):
     table: JoinedTable
 
     def finish(self) -> None:
-        self.table.report(self.listener)
+        self.table.report(self.listener, self.unknown_is_usual)
         super().finish()

@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -312,3 +313,10 @@ def test_decimal_commas_and_pipes():
     best = ffmcli.load("model").recommend(top=1)[0]
     write("row.csv", f"user;item;price\n{best['user']};{best['item']};{best['item'] % 7},5\n")
     assert float(ffm("predict", "row.csv", "model").stdout) == pytest.approx(best["score"], 1e-5)
+
+
+@pytest.mark.parametrize("text", [b"[]", b'{"user": [1]}', b'{"a": [], "b": [""]}', b"\xff"])
+def test_a_damaged_catalogue_is_named(model, text):
+    inner = model._model
+    with pytest.raises(ffmcli.ModelError, match="catalogue is damaged"):
+        ffmcli.Model(replace(inner, ranking=replace(inner.ranking, contexts=text))).recommend()

@@ -24,7 +24,7 @@ TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 MODELS = [
     ["-k", 5], ["--model", "fm", "--no-norm"], ["--model", "linear"], ["--min-count", 260],
     ["--no-linear", "--negative-rate", 0.5], ["--task", "regression", "--per-field-ids"],
-    ["--task", "multiclass", "--accumulators", "feature"],
+    ["--task", "multiclass", "--accumulators", "feature"], ["--task", "ranking", "--item", "1,6"],
 ]  # fmt: skip
 
 

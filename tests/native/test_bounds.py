@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import ffmcli
+from ffmcli.native.als import RowSolver
 from ffmcli.native.cells import hash_cells, read_cells
 from ffmcli.native.formatting import format_rows
 from ffmcli.native.rng import fill_vectors
@@ -200,3 +201,30 @@ def test_starting_vectors_must_fit_their_table(keys, fields, factors, step):
     vectors = np.zeros((3, 1, 3, 8), np.float32)[:2, :, :, ::step]
     with pytest.raises(ValueError, match="vector"):
         fill_vectors(vectors, np.zeros(keys, "u8"), np.zeros(fields, "u8"), factors, 0, 1, 2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"offsets": np.array([0, 3, 2])}, {"offsets": np.array([0, 1, 3])}, {"end": 3},
+        {"partners": np.array([0, 2], "u4")}, {"partners": np.array([0, 2**32 - 1], "u4")},
+        {"places": np.array([0, 2], "u4")}, {"owns": np.array([2, 0], "u4")},
+        {"weights": np.ones(1, "f4")}, {"diagonal": np.ones(8, "f4")},
+    ],
+)  # fmt: skip
+def test_least_squares_checks_its_arrays(change):
+    def solve(**given):
+        two, ones = np.arange(2, dtype="u4"), np.ones(2, "f4")
+        own = {
+            "offsets": np.arange(3), "partners": two, "weights": None, "places": two, "owns": two,
+            "end": 2, "diagonal": np.ones(4, "f4"),
+        } | given  # fmt: skip
+        events, rows = [*own.values()][:3], (own["places"], own["owns"], ones, ones)
+        vectors = np.ones((3, 2, 4), "f4")
+        return RowSolver(*events, 1, *rows, "portable").solve(
+            0, own["end"], *vectors, own["diagonal"], 1
+        )
+
+    assert solve() == 2 * (4 + 3**2)
+    with pytest.raises(ValueError, match="do not fit"):
+        solve(**change)
