@@ -12,7 +12,7 @@ from ffmcli.core.encoding import Column
 from ffmcli.core.errors import ModelError
 from ffmcli.core.held_rows import HeldRows
 from ffmcli.native.idmap import scoped_ids
-from ffmcli.tables.cells import TEXT, Cells, value_keys
+from ffmcli.tables.cells import TEXT, Cells, trimmed, value_keys
 from ffmcli.tables.side_rows import swap_decimal
 from ffmcli.tables.table import Batch
 
@@ -80,5 +80,5 @@ class HeldCells(HeldRows):
         return cell_signatures([self.columns[name] for name in names or self.columns], ".")
 
     def dump(self) -> bytes:
-        lists = {name: cells.to_pylist() for name, cells in self.columns.items()}
+        lists = {name: trimmed(cells).to_pylist() for name, cells in self.columns.items()}
         return json.dumps(lists, ensure_ascii=False, separators=(",", ":")).encode()
