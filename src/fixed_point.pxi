@@ -1,5 +1,5 @@
 # The row loop for 16-bit fixed-point weights: a part of rowloop.pyx. See simd/fixed.h.
-from libc.math cimport NAN, isfinite
+from libc.math cimport NAN
 from libc.string cimport memcpy, memset
 
 from hashing cimport mix

@@ -86,7 +86,7 @@ cdef class Parser:
 
     cdef Text text, end, fault
     cdef int parts
-    cdef bint labelled, named, weighted, has_queries
+    cdef bint labelled, mixed, named, weighted, has_queries
     cdef size_t entries
     cdef uint64_t* ids
     cdef uint64_t* fields
@@ -149,11 +149,22 @@ cdef class Parser:
         at = read_whole(at + 4, query)
         return at if at and ends_token(at[0]) else NULL
 
+    cdef inline bint is_entry(self, Text at) noexcept nogil:
+        """Whether a row's first token has too many colons for a label."""
+        cdef int colons = 0
+        if at[0] == c"q" and at[1] == c"i" and at[2] == c"d" and at[3] == c":":
+            return True
+        while not ends_token(at[0]):
+            colons, at = colons + (at[0] == c":"), at + 1
+        return colons >= self.parts - 1 > 0
+
     cdef inline Text read_row(
         self, Text at, double* label, float* weight, uint64_t* query
     ) noexcept nogil:
         """Return the row's newline, or NULL with `fault` set."""
-        if self.labelled and not ends_row(at[0]):
+        if self.mixed and (ends_row(at[0]) or self.is_entry(at)):
+            label[0] = NAN
+        elif self.labelled and not ends_row(at[0]):
             self.fault = at
             at = self.read_label(at, label, weight)
             if not at:
@@ -166,8 +177,13 @@ cdef class Parser:
         return at if at[0] == c"\n" else NULL
 
 
-def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint blank_is_row):
+def parse(
+    bytes text, size_t lines, int parts, bint labelled, bint named, bint blank_is_row,
+    bint mixed=False,
+):
     """Parse up to `lines` lines. A bad line becomes a row without entries.
+
+    If `labelled` rows are `mixed` with others, those get a label of NaN.
 
     Returns offsets, ids, fields, values, labels, weights, each row's line, each row's fault
     (a position in the text, or -1; None if all are), each named entry's position, and each
@@ -192,7 +208,7 @@ def parse(bytes text, size_t lines, int parts, bint labelled, bint named, bint b
     cdef Parser parser = Parser.__new__(Parser)
     parser.text = <Text><const char*>text
     parser.end = parser.text + len(text)
-    parser.parts, parser.labelled, parser.named = parts, labelled, named
+    parser.parts, parser.labelled, parser.named, parser.mixed = parts, labelled, named, mixed
     parser.ids, parser.fields, parser.values = &key_view[0, 0], &key_view[1, 0], &value_view[0]
     parser.positions = <int64_t*>&key_view[2, 0] if named else NULL
 

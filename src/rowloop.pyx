@@ -7,7 +7,7 @@ gives `dloss`, its derivative by the score, and `step` calls the kernel to updat
 are bound by memory, so the records of the rows to come are prefetched meanwhile.
 """
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport isfinite, isnan, sqrt
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
@@ -445,6 +445,47 @@ cdef class Learner(Scorer):
         finally:
             ffm_restore_denormals(denormals)
         return loss, weight
+
+    def learn_in_order(
+        self, const uint32_t[::1] words, const int64_t[::1] starts, double[:, ::1] scores,
+        uint64_t position,
+    ):
+        """Write each row's scores, and then step on it if it has a label and they are finite.
+
+        Only rows with a label count in `position`. Return how many there were.
+        """
+        cdef Py_ssize_t at
+        cdef size_t output, deferred, labelled = 0
+        cdef bint learns
+        cdef Row row
+        cdef Workspace* spaces = self.scratch.spaces
+        if scores.shape[0] != starts.shape[0] or <size_t>scores.shape[1] != self.outputs:
+            raise ValueError("each row needs a score for each output")
+        cdef unsigned denormals = ffm_flush_denormals()
+        self.rows_done = starts.shape[0]
+        try:
+            with nogil:
+                for at in range(starts.shape[0]):
+                    row = row_at(&words[starts[at]])
+                    self.look_ahead(self.scratch, &words[0], &starts[at], starts.shape[0] - at)
+                    deferred, learns = defer_prefetch(&spaces[0].row), not isnan(row.header.label)
+                    for output in range(self.outputs):
+                        self.forward(&spaces[output], &row, output, &self.dloss[output], learns)
+                        scores[at, output] = self.dloss[output]
+                    if deferred:
+                        spaces[0].row.prefetch_end += deferred
+                    for output in range(self.outputs):
+                        learns &= isfinite(self.dloss[output]) != 0
+                    if learns:
+                        self.loss.evaluate(&self.loss, row.header.label, self.dloss)
+                        if not self.step(&row, row.header.weight, position + labelled):
+                            self.rows_done = at
+                            break
+                    labelled += not isnan(row.header.label)
+                    finish_prefetch(&spaces[0].row)
+        finally:
+            ffm_restore_denormals(denormals)
+        return labelled
 
     def shrink(
         self, size_t first, const float[:, :, ::1] terms, const uint16_t[::1] groups,

@@ -25,6 +25,7 @@ def test_shell_examples_print_what_the_page_shows(samples, page):
         words = (re.escape(word) for word in re.sub(NUMBER, "§", shown).split())
         found = re.search(r"\s+".join(words).replace("§", f"({NUMBER})"), printed)
         assert found, shown
+        printed = printed[found.end() :]
         expected = [float(number) for number in re.findall(NUMBER, shown)]
         assert [*map(float, found.groups())] == pytest.approx(expected, abs=2e-3)
 

@@ -1,6 +1,7 @@
 """The Python interface. Its public names are those that `ffmcli` itself exports."""
 
 from ffmcli.api.jobs import Tuning, cv, predict_parts, train, tune
+from ffmcli.api.learner import Learner
 from ffmcli.api.model import Model, load
 
-__all__ = ["Model", "Tuning", "cv", "load", "predict_parts", "train", "tune"]
+__all__ = ["Learner", "Model", "Tuning", "cv", "load", "predict_parts", "train", "tune"]

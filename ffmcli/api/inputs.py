@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any
 
@@ -96,3 +97,8 @@ def list_or_lines(items: Iterable[Any]) -> Any:
 
 def whole_number(name: str, value: Any, low: int) -> int:
     return int(Spec(int, "", "", low=low).checked(name, value))
+
+
+def check_is_not_a_line(data: Any) -> None:
+    if isinstance(data, str) and re.search(r"\S:\S+:[-+.\d]", data) and not os.path.exists(data):
+        raise DataError("a string is taken for a path; pass a list of lines, or use predict_line")

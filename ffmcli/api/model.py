@@ -2,13 +2,12 @@
 
 import io
 import os
-import re
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
 
-from ffmcli.api.inputs import as_data, whole_number
+from ffmcli.api.inputs import as_data, check_is_not_a_line, whole_number
 from ffmcli.api.reporting import Reporter
 from ffmcli.core import model as core
 from ffmcli.core.arrays import F64
@@ -35,7 +34,7 @@ from ffmcli.scoring.predicting import (
 
 Path = str | os.PathLike[str]
 Records = list[dict[str, Any]]  # which a data frame takes as they are
-MEASURING = "metric", "group", "weights", "weight"
+MEASURING = "metric", "group", "weights", "weight", "negative_rate"
 
 
 def scoring_options(given: dict[str, Any], *also: str) -> Options:
@@ -255,14 +254,7 @@ class Model:
 
     def _data(self, data: Any, fields: Any, labels: Any = None) -> Data:
         model = self._model
-        if (
-            isinstance(data, str)
-            and re.search(r"\S:\S+:[-+.\d]", data)
-            and not os.path.exists(data)
-        ):
-            raise DataError(
-                "a string is taken for a path; pass a list of lines, or use predict_line"
-            )
+        check_is_not_a_line(data)
         label = encoding_of(model).label if model.encoding and labels is not None else ""
         if model.encoding and labels is not None and not label:
             raise OptionError("the model was trained on events alone, so it takes no labels")

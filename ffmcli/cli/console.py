@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from ffmcli.core.errors import printable
-from ffmcli.core.events import Epoch, Listener
+from ffmcli.core.events import Epoch, Listener, Progress
 from ffmcli.io.outputs import is_standard_output
 
-COLUMN = 16
+COLUMN, STREAM_COLUMN = 16, 14
 BAR_DELAY_SECONDS = 0.3
 
 
@@ -94,6 +94,16 @@ class Console(Listener):
             self.has_header = True
         columns = (f" {text:>{max(COLUMN, len(name))}}" for name, text in cells.items())
         self.report(f"{epoch.number:5}" + "".join(columns))
+
+    def learned(self, progress: Progress) -> None:
+        cells = {
+            name: f"{value:,}" if isinstance(value, int) else format_metric(value)
+            for name, value in progress.record().items()
+        } | {"seconds": f"{progress.seconds:.3f}"}
+        if not self.has_header:
+            self.report(" ".join(f"{name:>{STREAM_COLUMN}}" for name in cells))
+            self.has_header = True
+        self.report(" ".join(f"{text:>{STREAM_COLUMN}}" for text in cells.values()))
 
     def kept(self, best: Epoch, stopped_early: bool) -> None:
         name, value = next(iter(best.validation.items()))

@@ -55,6 +55,7 @@ def segment_json(result: Evaluation) -> str:
         "weights",
         "weight",
         "clip",
+        "negative_rate",
         "item",
         "key",
         *(name for name in SCORING if name != "no_labels"),

@@ -8,8 +8,8 @@ import click
 from ffmcli import __version__
 
 NAMES = (
-    "train", "predict", "eval", "cv", "tune", "convert", "info", "explain", "recommend", "similar",
-    "export", "shrink",
+    "train", "predict", "eval", "learn", "cv", "tune", "convert", "info", "explain", "recommend",
+    "similar", "export", "shrink",
 )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 from typing import BinaryIO
 
 from ffmcli.cli.console import as_json
-from ffmcli.core.events import Epoch, Listener
+from ffmcli.core.events import Epoch, Listener, Progress
 from ffmcli.io.outputs import open_directly, write_errors
 
 
@@ -15,11 +15,17 @@ class History(Listener):
 
     def epoch(self, epoch: Epoch) -> None:
         self.epochs.append(epoch)
+        self.write(epoch.record())
+
+    def learned(self, progress: Progress) -> None:
+        self.write(progress.record())
+
+    def write(self, record: dict[str, float]) -> None:
         if not self.path:
             return
         with write_errors(self.path):
             self.file = self.file or open_directly(self.path)
-            self.file.write(as_json(epoch.record(), indent=None).encode() + b"\n")
+            self.file.write(as_json(record, indent=None).encode() + b"\n")
             self.file.flush()
 
     def close(self) -> None:

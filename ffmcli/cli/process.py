@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 from ffmcli.core.errors import FfmError, OptionError, printable
@@ -22,6 +22,27 @@ class Stopped(BaseException):
 
 def stop(number: int, _frame: object) -> NoReturn:
     raise Stopped(number)
+
+
+@contextlib.contextmanager
+def deferred_signals(notify: Callable[[], object]) -> Iterator[list[int]]:
+    """The first signal only calls `notify`, and is listed. A second one stops the command."""
+    received: list[int] = []
+
+    def defer(number: int, frame: object) -> None:
+        if received:
+            stop(number, frame)
+        received.append(number)
+        notify()
+
+    numbers = [number for number in signal.valid_signals() if signal.getsignal(number) is stop]
+    for number in numbers:
+        signal.signal(number, defer)
+    try:
+        yield received
+    finally:
+        for number in numbers:
+            signal.signal(number, stop)
 
 
 def report(program: str, message: str) -> None:

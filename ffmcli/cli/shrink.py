@@ -1,19 +1,34 @@
 """ffm shrink"""
 
-from ffmcli.cli.flags import argument, subcommand
+from ffmcli.cli.console import Console
+from ffmcli.cli.flags import OUTPUT, argument, min_count_option, option, subcommand
+from ffmcli.core.amounts import parse_count
+from ffmcli.core.errors import counted
 from ffmcli.core.workers import usable_cores
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io.model_file import load_model, save_model, shrunk
+from ffmcli.model_io.pruning import pruned
 
 
-@subcommand("shrink", (), "ffm shrink model small.model")
+@subcommand(
+    "shrink", (), "ffm shrink model small.model", "ffm shrink model small.model --max-features 1M"
+)
 @argument("model_path", "MODEL")
 @argument("out", "OUT")
-def command(model_path: str, out: str) -> None:
+@min_count_option("features")
+@option(
+    "--max-features", metavar="N", group=OUTPUT,
+    help="Keep at most so many, such as 1M: those that were most useful lately.",
+)  # fmt: skip
+def command(model_path: str, out: str, min_count: int, max_features: str | None) -> None:
     """Write a smaller model, for deployment.
 
     It has 16-bit vectors, and no optimiser state.
     """
+    most = parse_count("--max-features", max_features or 0)
     model = load_model(model_path, verify=True)
     check_paths([model_path], [], [out])
+    if min_count or most:
+        before, model = len(model.vocabulary), pruned(model, min_count, most)
+        Console().note(f"kept {len(model.vocabulary):,} of {counted(before, 'feature')}")
     save_model(shrunk(model), out, usable_cores())

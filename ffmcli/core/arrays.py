@@ -1,5 +1,6 @@
 """Array types, and small jobs on arrays."""
 
+import mmap
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -47,3 +48,11 @@ def is_among(keys: Array, ordered: Array) -> Mask:
     if not len(ordered):
         return np.zeros(len(keys), bool)
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
+
+
+def release_pages(array: Any) -> None:
+    """If the array is in a mapped file, stop counting what has been read of that as our memory."""
+    while (base := getattr(array, "base", getattr(array, "obj", None))) is not None:
+        array = base
+    if isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        array.madvise(mmap.MADV_DONTNEED)

@@ -117,6 +117,14 @@ class Encoding:
         return self.header or any(a != b for a, b in zip(self.table_columns, numbers, strict=False))
 
     @property
+    def own_columns(self) -> list[str]:
+        """Those that a row must bring itself: the features and keys that no join adds."""
+        joined = {column.name for join in self.joins for column in join.columns}
+        keys = (column.name for join in self.joins for column in join.keys)
+        names = dict.fromkeys([*(column.name for column in self.columns), *keys])
+        return [name for name in names if name not in joined]
+
+    @property
     def next_id(self) -> int:
         groups = ([*each.ids, *each.bin_ids, each.missing, each.other] for each in self.columns)
         return 1 + max((id for ids in groups for id in ids if id is not None), default=-1)

@@ -25,6 +25,26 @@ class Epoch:
         }
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far a stream has come. The losses are progressive."""
+
+    rows: int
+    loss_name: str
+    loss: float
+    recent_loss: float
+    features: int
+    evicted: int
+    seconds: float
+
+    def record(self) -> dict[str, float]:
+        return {
+            "rows": self.rows, self.loss_name: self.loss,
+            f"recent_{self.loss_name}": self.recent_loss,
+            "features": self.features, "evicted": self.evicted, "seconds": self.seconds,
+        }  # fmt: skip
+
+
 class Listener:
     """Ignores every event; a subclass overrides those that it wants."""
 
@@ -41,6 +61,9 @@ class Listener:
         pass
 
     def kept(self, best: Epoch, stopped_early: bool) -> None:
+        pass
+
+    def learned(self, progress: Progress) -> None:
         pass
 
 
@@ -85,3 +108,7 @@ class ListenerGroup(Listener):
     def kept(self, best: Epoch, stopped_early: bool) -> None:
         for listener in self.listeners:
             listener.kept(best, stopped_early)
+
+    def learned(self, progress: Progress) -> None:
+        for listener in self.listeners:
+            listener.learned(progress)

@@ -15,14 +15,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, I64, U32, Array, spans
+from ffmcli.core.arrays import F32, F64, I64, U32, Array, spans
 from ffmcli.core.errors import ModelError
 from ffmcli.core.model import Weights
 from ffmcli.core.packed_arrays import Bfloat16Array, PackedVectors
 from ffmcli.core.parameters import LINE_FLOATS, ParameterTable, RecordLayout
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.core.workers import run_all
 from ffmcli.native.rowloop import (
     FIXED_POINT_LIMIT,
     FixedPointLearner,
@@ -36,6 +35,7 @@ from ffmcli.native.rowloop import (
 INT16_MAX = 2**15 - 1
 STARTING_ROOM = 32  # the range, in starting weights; widening costs a pass over the table
 UNITS = 2.0**-50, 2.0**50  # the kernels square a unit in float32
+STREAM_GRID = 128  # units between the starting weights in a stream
 FILLED_AT_ONCE = 1 << 17  # floats, for each thread
 
 
@@ -46,10 +46,11 @@ def table_type(settings: Settings) -> type[ParameterTable]:
 class FixedPointTable(ParameterTable):
     """A cluster's shards cannot mix these."""
 
-    def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
-        super().__init__(settings, vocabulary)
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, capacity: int = 0) -> None:
+        super().__init__(settings, vocabulary, capacity)
         fine = self._starting_bounds()[1] * STARTING_ROOM / 2**15
-        unit = max(2.0 ** math.ceil(math.log2(np.clip(fine, *UNITS))), settings.vector_unit or 0)
+        self._first_unit = 2.0 ** math.ceil(math.log2(np.clip(fine, *UNITS)))
+        unit = max(self._first_unit, settings.vector_unit or 0)
         self._unit = np.array([unit], np.float32)  # the learners see changes to it
         self._copies: list[F32] = []
         self._learning, self._is_widening, self._changed = 0, False, threading.Condition()
@@ -85,7 +86,8 @@ class FixedPointTable(ParameterTable):
         # Training, saving and scoring use no more of an array than a PackedArray has.
         span, width = self._layout.span, self.settings.width
         stored = self._records.view(np.int16)[:, :, start : start + span]
-        return cast(Array, FixedPointVectors(self, stored.reshape(*stored.shape[:2], -1, width)))
+        stored = stored.reshape(*stored.shape[:2], span // width, width)
+        return cast(Array, FixedPointVectors(self, stored))
 
     @property
     def accumulators(self) -> Weights | None:
@@ -100,22 +102,26 @@ class FixedPointTable(ParameterTable):
         """Plain SGD's stay at 1."""
         return super()._starting_accumulators() if self.settings.optimizer.is_adaptive else (1, 1)
 
-    def start(self, bias: float, threads: int) -> None:
-        self._bias[0], self._bias[1] = bias, self.settings.accumulator_start
+    def _parts_to_start(self) -> Iterator[slice]:
+        return spans(
+            len(self._records), FILLED_AT_ONCE // (self.settings.outputs * self._layout.span)
+        )
+
+    def _start_features(self, part: slice, in_stream: bool = False) -> None:
+        """A stream starts a block's features before its rows. On a coarse grid, it then makes no
+        difference whether one of those rows widens the range."""
         weights, accumulators = self.weights, self._accumulators()
         stored = cast(FixedPointVectors, weights.vectors).stored
-        low, high = (bound / self.unit for bound in self._starting_bounds())
-        if high > INT16_MAX:
+        grid = max(STREAM_GRID * self._first_unit * in_stream, self.unit)
+        low, high = (bound / grid for bound in self._starting_bounds())
+        if high * grid > INT16_MAX * self.unit:
             raise ModelError("--init-scale is too large for --precision 16")
-
-        def fill(part: slice) -> None:
-            floats = np.zeros(stored[part].shape, np.float32)
-            self._draw(floats, part, low, high)
-            stored[part] = np.rint(floats, out=floats)
-            weights.linear[part] = 0
-            accumulators.linear[part], accumulators.vectors[part] = self._starting_accumulators()
-
-        run_all(fill, spans(len(stored), FILLED_AT_ONCE // math.prod(stored.shape[1:])), threads)
+        floats = np.zeros(stored[part].shape, np.float32)
+        self._draw(floats, part, low, high)
+        np.rint(floats, out=floats)
+        stored[part] = floats if grid == self.unit else floats * np.float32(grid / self.unit)
+        weights.linear[part] = 0
+        accumulators.linear[part], accumulators.vectors[part] = self._starting_accumulators()
 
     def set_exactly(self, features: slice, vectors: F32) -> bool:
         """Return whether the vectors were multiples of the unit, and in range."""
@@ -217,6 +223,17 @@ class WideningLearner(FixedPointLearner):
             if self.overflow and not self._widen(unit):
                 return math.nan, 1
         return loss, weight
+
+    def learn_in_order(self, words: U32, starts: I64, scores: F64, position: int) -> int:
+        first = position
+        while len(starts):
+            position += super().learn_in_order(words, starts, scores, position)
+            starts, scores = starts[self.rows_done :], scores[self.rows_done :]
+            if self.overflow and not self._widen(self.table.unit):
+                self.table.write_bias(self.table.read_bias() * math.nan)  # it has diverged
+                scores[:] = math.nan
+                break
+        return position - first
 
     def flush(self) -> None:
         while True:

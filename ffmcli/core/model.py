@@ -1,6 +1,7 @@
 """A model: settings, vocabulary and weights, and how they score rows."""
 
 import copy
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,8 +20,9 @@ from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native.rowloop import KERNELS, Scorer
 
-if TYPE_CHECKING:  # only ranking models need these
+if TYPE_CHECKING:  # most predictions need none of these
     from ffmcli.core.ranking import RankingState
+    from ffmcli.core.recency import Recency
     from ffmcli.native.ranking import CrossScorer
 
 BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
@@ -79,6 +81,7 @@ class Model:
     resume: ResumeWeights | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments | None = None  # of all the data so far; the first release did not keep this
+    recency: "Recency | None" = None  # without it, the counts are all that is known
     ranking: "RankingState | None" = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -103,7 +106,7 @@ class Model:
 
     def for_scoring(self) -> "Model":
         """Without what only further training needs."""
-        return replace(self, accumulators=None, resume=None, rare=RareCounts())
+        return replace(self, accumulators=None, resume=None, rare=RareCounts(), recency=None)
 
     @cached_property
     def needs_fields(self) -> bool:
@@ -140,6 +143,21 @@ class Model:
             fp16=vectors.dtype == np.float16,
             **row_loop_shape(self.settings),
         )
+
+    def at_negative_rate(self, rate: float) -> "Model":
+        """One that predicts the same, and is ready for rows that were sampled at this rate."""
+        if rate == self.settings.negative_rate:
+            return self
+        shift, resume = math.log(self.settings.negative_rate / rate), self.resume
+
+        def shifted(weights: Weights) -> Weights:
+            return replace(weights, bias=weights.bias + shift)
+
+        return replace(
+            self, settings=replace(self.settings, negative_rate=rate),
+            weights=shifted(self.weights),
+            resume=resume and replace(resume, weights=shifted(resume.weights)),
+        )  # fmt: skip
 
     def copy(self) -> "Model":
         """One that shares no weights with this."""

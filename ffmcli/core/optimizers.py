@@ -20,14 +20,14 @@ class AdaGrad(Optimizer):
 
 
 class Sgd(Optimizer):
-    name = "sgd"
+    name, unused_options = "sgd", ("draws", "half_life")
 
 
 class Mcmc(Optimizer):
     name, keeps_draws, format_version = "mcmc", True, 2
     unused_options = (
         "learning_rate", "l2", "linear_l2", "init_scale", "accumulators", "average", "auto_stop",
-        "patience", "precision",
+        "patience", "precision", "half_life", "max_features", "forget_after",
     )  # fmt: skip
     defaults: ClassVar[Mapping[str, Any]] = {"epochs": 200, "draws": 32, "norm": False}
 
@@ -36,7 +36,7 @@ class Als(Optimizer):
     name, ranks, format_version = "als", True, 3
     unused_options = (
         "learning_rate", "linear_l2", "init_scale", "accumulators", "average", "precision", "draws",
-        "negative_rate", "unseen",
+        "negative_rate", "unseen", "half_life", "max_features", "forget_after",
     )  # fmt: skip
 
 

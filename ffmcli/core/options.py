@@ -5,8 +5,10 @@
 
 import difflib
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
+from ffmcli.core.amounts import Span, parse_count, parse_rows
 from ffmcli.core.errors import OptionError
 from ffmcli.core.joins import JoinRequest, join_requests
 from ffmcli.core.kinds import Kind
@@ -20,8 +22,9 @@ from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS
 from ffmcli.core.tasks import BINARY, TASKS, Task
 from ffmcli.core.workers import usable_cores
 
-GROUPS = MODEL, LEARNING, VALIDATION, RANKING, INPUT, TABLES, RESOURCES, OUTPUT = (
-    "Model", "Learning", "Validation", "Ranking", "Input", "Tables", "Resources", "Output",
+GROUPS = MODEL, LEARNING, VALIDATION, DRIFT, RANKING, INPUT, TABLES, RESOURCES, OUTPUT = (
+    "Model", "Learning", "Validation", "Keeping up", "Ranking", "Input", "Tables", "Resources",
+    "Output",
 )  # fmt: skip
 POSITIVE = {"low": 0, "exclusive": True}
 TABLE_MIN_COUNT = 2
@@ -248,6 +251,21 @@ class ModelOptions(TaskOptions):
         1.0, float, LEARNING, "Share of negatives that sampling kept; corrects probabilities.",
         high=1, **POSITIVE,
     )  # fmt: skip
+    half_life: int | None = option(
+        None, str, DRIFT,
+        "Halve AdaGrad's accumulators every so many rows, such as 1M; 0 for never.",
+        metavar="ROWS", parse=partial(parse_rows, "--half-life"),
+    )  # fmt: skip
+    max_features: int | None = option(
+        None, str, DRIFT,
+        "Such as 10M. Past it, the least useful lately are evicted; 0 for no cap.",
+        metavar="N", parse=partial(parse_count, "--max-features"),
+    )  # fmt: skip
+    forget_after: Span | None = option(
+        None, str, DRIFT,
+        "Drop features that have not been seen for so many rows, or for a time such as 7d.",
+        metavar="SPAN", parse=partial(Span.parse, "--forget-after"),
+    )  # fmt: skip
     seed: int = option(
         0, int, LEARNING, "For starting weights, shuffling and held-out rows.", low=0, high=2**63
     )
@@ -362,7 +380,7 @@ def plain_value(value: Any) -> Any:
     """An option's value as a Python caller would give it."""
     if isinstance(value, tuple):
         return [*map(plain_value, value)]
-    return str(value) if isinstance(value, Kind) else value
+    return str(value) if isinstance(value, Kind | Span) else value
 
 
 def in_groups(*groups: str) -> tuple[str, ...]:
@@ -375,3 +393,10 @@ TABLE_FORM = (
     "date_order", "quote", "escape",
 )  # fmt: skip
 SCORING = ("names", "no_labels", "on_error", *TABLE_FORM, "join", *in_groups(RESOURCES))
+STREAMING = tuple(
+    name
+    for name in SPECS
+    if name in (*SCORING, *in_groups(MODEL, LEARNING, DRIFT), "per_field_ids", "ignore", "weight")
+    and name
+    not in ("no_labels", "tmp_dir", "epochs", "checkpoint", "weights", "unseen", "draws", "average")
+)

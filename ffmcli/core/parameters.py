@@ -9,13 +9,25 @@ There is an accumulator for each weight, or one for all of the vectors, or none.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, PIECE_BYTES, U16, U32, Array, pieces, spans
+from ffmcli.core.arrays import (
+    F32,
+    F64,
+    I64,
+    PIECE_BYTES,
+    U16,
+    U32,
+    UNKNOWN,
+    Array,
+    pieces,
+    release_pages,
+    spans,
+)
 from ffmcli.core.model import Model, ResumeWeights, Weights, row_loop_shape
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary, numbered
@@ -58,10 +70,13 @@ class PriorTerms:
 
 
 class ParameterTable:
-    def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: Settings, vocabulary: Vocabulary, capacity: int = 0) -> None:
+        """`capacity` is room for features to come, which costs nothing until they do."""
         self.settings, self.vocabulary = settings, vocabulary
         self._layout = self.layout(settings, len(vocabulary.field_ids))
-        self._records = aligned_zeros(len(vocabulary), settings.outputs, self._layout.stride)
+        shape = max(len(vocabulary), capacity), settings.outputs, self._layout.stride
+        self._room = aligned_zeros(*shape)
+        self._records = self._room[: len(vocabulary)]
         self._bias = np.zeros((2, settings.outputs))  # weights, accumulators
 
     @staticmethod
@@ -124,19 +139,58 @@ class ParameterTable:
 
     def start(self, bias: float, threads: int) -> None:
         """Fill in the starting weights and accumulators."""
-        weights, sums = self.weights, self.accumulators
         self._bias[0], self._bias[1] = bias, self.settings.accumulator_start
+        run_all(self._start_features, self._parts_to_start(), threads)
 
-        def fill(part: slice) -> None:
-            self._draw(weights.vectors[part], part, *self._starting_bounds())
-            weights.linear[part] = 0
-            if sums:
-                sums.linear[part], sums.vectors[part] = self._starting_accumulators()
+    def _parts_to_start(self) -> Iterator[slice]:
+        return pieces(self._records)
 
-        run_all(fill, pieces(self._records), threads)
+    def _start_features(self, part: slice, in_stream: bool = False) -> None:
+        weights, sums = self.weights, self.accumulators
+        self._draw(weights.vectors[part], part, *self._starting_bounds())
+        weights.linear[part] = 0
+        if sums:
+            sums.linear[part], sums.vectors[part] = self._starting_accumulators()
+
+    # In a stream, features come and go.
+
+    def reserve(self, capacity: int) -> None:
+        old, self._room = self._records, aligned_zeros(capacity, *self._records.shape[1:])
+        self._records = self._room[: len(old)]
+        self._records[:] = old
+
+    def extend(self, vocabulary: Vocabulary) -> None:
+        """Start the features that the vocabulary has gained at its end."""
+        new, self.vocabulary = slice(len(self._records), len(vocabulary)), vocabulary
+        if new.start < new.stop:
+            self._records = self._room[: new.stop]
+            self._records[new] = 0  # an evicted feature may have been here
+            self._start_features(new, in_stream=True)
+
+    def compact(self, sources: I64, targets: I64, vocabulary: Vocabulary) -> None:
+        for part in spans(len(sources), PIECE_BYTES // self._room[0].nbytes):
+            self._records[targets[part]] = self._records[sources[part]]
+        self._records, self.vocabulary = self._room[: len(vocabulary)], vocabulary
+
+    def decay(self, features: I64 | slice, factors: F64 | float) -> None:
+        """Multiply what their accumulators have gained. Only one factor goes with a slice."""
+        if sums := self.accumulators:
+            starts = self._starting_accumulators()
+            for array, start in zip((sums.linear, sums.vectors), starts, strict=True):
+                own = np.asarray(factors, np.float32).reshape(-1, *[1] * (array.ndim - 1))
+                array[features] = (array[features] - start) * own + start
+
+    def decay_bias(self, factor: float) -> None:
+        start = self.settings.accumulator_start
+        self._bias[1] = (self._bias[1] - start) * factor + start
+
+    def decay_all(self, factor: float) -> None:
+        self.decay_bias(factor)
+        for part in pieces(self._records):
+            self.decay(part, factor)
 
     def inherit(self, old: Model, weight_unit: float = 1) -> None:
-        """Take the weights that `old` predicts with. The vocabulary has all of its features."""
+        """Take the weights that `old` predicts with, for the features that this table has."""
         self._copy_from(old, slice(None), old.weights, self.weights)
         if not (old.accumulators and self.accumulators):
             return
@@ -177,14 +231,15 @@ class ParameterTable:
             slot_ids(old.vocabulary.field_ids)
         )
         target.bias[:] = convert(source.bias, False)
-        for part in pieces(source.linear):
-            target.linear[features[part]] = convert(source.linear[part], False)
-        for part in pieces(source.vectors):
-            vectors = convert(source.vectors[part], True)
+        for part in pieces(source.vectors if source.vectors.size else source.linear):
+            kept = slice(None) if UNKNOWN not in features[part] else features[part] != UNKNOWN
+            own, vectors = features[part][kept], convert(source.vectors[part][kept], True)
+            target.linear[own] = convert(source.linear[part][kept], False)
             if vectors.ndim == 2:
-                target.vectors[features[part]] = vectors
+                target.vectors[own] = vectors
             else:
-                target.vectors[features[part, None], :, slots] = vectors.swapaxes(1, 2)
+                target.vectors[own[:, None], :, slots] = vectors.swapaxes(1, 2)
+            release_pages(source.vectors)
 
     def take(self, features: U32) -> ResumeWeights:
         own = self.weights

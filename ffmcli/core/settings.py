@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ffmcli.core.amounts import Span
 from ffmcli.core.model_kinds import ModelKind
 from ffmcli.core.optimizers import Optimizer
 from ffmcli.core.tasks import Task
@@ -43,6 +44,10 @@ class Settings:
     vector_unit: float | None = None  # with 16 bits, training's vectors are multiples of this
     ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
     draws: int | None = None  # the most samples that a sampler keeps
+    # 0, or an empty span, for none.
+    half_life: int = 0
+    max_features: int = 0
+    forget_after: Span = Span()  # noqa: RUF009
     # For ranking. These are columns, or fields as the rows spell them.
     item: tuple[str, ...] = ()
     key: tuple[str, ...] = ()

@@ -40,9 +40,16 @@ def ordered_map(
 
 
 def in_background(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int
-) -> Generator[Result, None, None]:
-    """`ordered_map` with at most `ahead` results started and not yet taken."""
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    ahead: int,
+    ticks: bool = False,
+) -> Generator[Any, None, None]:
+    """`ordered_map` with at most `ahead` results started and not yet taken.
+
+    With `ticks`, it also yields None each time that nothing has come for a moment.
+    """
     source = iter(items)
     drawing, room, stopped = threading.Lock(), threading.Semaphore(ahead), threading.Event()
     done: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
@@ -74,7 +81,8 @@ def in_background(
                     number, result, error = done.get(timeout=WAKE_SECONDS)
                     waiting[number] = result, error
                 except queue.Empty:
-                    continue
+                    if ticks:
+                        yield None
             result, error = waiting.pop(wanted)
             if error:
                 raise error

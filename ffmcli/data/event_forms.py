@@ -153,8 +153,7 @@ class TableForm(EventForm):
         # Without their values, which training would otherwise hold to its end.
         self.columns = {c.name: replace(c, values=[], ids=[]) for c in encoding.columns}
         joined = {column.name for join in encoding.joins for column in join.columns}
-        keys = [column.name for join in encoding.joins for column in join.keys]
-        own = [name for name in dict.fromkeys([*self.columns, *keys]) if name not in joined]
+        own = encoding.own_columns
         # Numbers count the columns of the training table.
         self.names = Names([*dict.fromkeys([*encoding.table_columns, *own, *joined])], "the model")
         self.item = self.resolve(item, "--item")

@@ -89,7 +89,10 @@ class Reader:
         listener: Listener,
         model: Model | None = None,
         encoding: bytes | None = None,
+        endless: bool = False,
     ) -> None:
+        """In data that may be `endless`, a label is optional, and a table is not read ahead."""
+        self.endless = endless
         self.options, self.listener, self.model = options, listener, model
         self.encoding = model.encoding if model else encoding
         self.table_counts: RareCounts | None = None  # once an encoding has been fitted
@@ -100,7 +103,7 @@ class Reader:
                 raise OptionError("--encoding-from conflicts with the model's own encoding")
             self.encoding = given
         named = model.vocabulary.names is not None if model else options.names
-        self.dialect = Dialect(named, options.no_labels, options.no_labels)
+        self.dialect = Dialect(named, options.no_labels, options.no_labels, endless)
         self.table_options = [
             name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
         ]
@@ -176,16 +179,24 @@ class Reader:
         if known and some_columns:
             known = replace(known, header=True)
             options = options if options.header is False else options.updated(header=True)
+        if self.endless and known and not os.path.isfile(data.paths[0]):
+            from ffmcli.tables.streams import PipedTable
+
+            return PipedTable(data.name, data.paths, options, self.listener, known, budget)
         return FileTable(data.name, data.paths, options, self.listener, known, budget)
 
-    def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
+    def encoded(
+        self, table: "Table", fields: Sequence[int] | None = None, encoder: "Encoder | None" = None
+    ) -> "TableSource":
         from ffmcli.tables.encoder import TableSource
         from ffmcli.tables.joined import JoinedSource, JoinedTable
 
         if not self.encoding:
             raise no_encoding(table.name)
         kind = JoinedSource if isinstance(table, JoinedTable) else TableSource
-        return kind(table, encoder_of(self.encoding), self.options, self.listener, fields)
+        return kind(
+            table, encoder or encoder_of(self.encoding), self.options, self.listener, fields
+        )
 
     def open(self, data: "Data | Table", eager: bool = False) -> Source:
         """An eager source hands on each line of a pipe as it comes."""

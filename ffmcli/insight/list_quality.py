@@ -85,8 +85,8 @@ def evaluate_lists(
     listener: Listener,
 ) -> dict[str, float]:
     """Each metric, and after it its value for the most popular items."""
-    for name in ("group", "clip", "weights"):
-        if getattr(options, name):
+    for name in ("group", "clip", "weights", "negative_rate"):
+        if getattr(options, name) != getattr(Options, name):
             raise OptionError(f"{flag(name)} is for metrics of rows, not of lists")
     task = model.settings.task
     metrics: Sequence[Metric] = tuple(dict.fromkeys(options.metric))

@@ -26,12 +26,19 @@ class Dialect:
     names: bool = False
     no_labels: bool = False
     blank_is_row: bool = False
+    mixed: bool = False  # some rows may have a label, and some none
 
 
 def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
     (text, lines), name, first_line = chunk.read(), chunk.name, chunk.first_line
     offsets, ids, fields, values, labels, weights, line_of, faults, positions, queries = parse(
-        text, lines, layout.parts, layout.labelled, dialect.names, dialect.blank_is_row
+        text,
+        lines,
+        layout.parts,
+        layout.labelled or dialect.mixed,
+        dialect.names,
+        dialect.blank_is_row,
+        dialect.mixed,
     )
 
     def words(entries: I64) -> list[tuple[bytes, bytes]]:
@@ -44,8 +51,16 @@ def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
         lambda row: f"{name}:{first_line() + line_of[row]}", None if positions is None else words,
         queries=queries, bare_ids=layout.parts == 1,
     )  # fmt: skip
+
+    def why(row: int) -> str:
+        assert faults is not None
+        own, line = layout, text[text.rfind(b"\n", 0, faults[row]) + 1 :]
+        if dialect.mixed and layout.parts > 1:
+            own = layout._replace(labelled=line.split(None, 1)[0].count(b":") < layout.parts - 1)
+        return diagnose(text, faults[row], own, dialect.names)
+
     if faults is not None:
-        rows.reject(faults >= 0, lambda row: diagnose(text, faults[row], layout, dialect.names))
+        rows.reject(faults >= 0, why)
     return rows
 
 

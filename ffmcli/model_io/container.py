@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import Array, pieces
+from ffmcli.core.arrays import Array, pieces, release_pages
 from ffmcli.core.errors import ModelError
 from ffmcli.core.workers import ordered_map
 from ffmcli.model_io.checksums import joined_crc32
@@ -120,5 +120,6 @@ def verify_checksum(content: Content) -> None:
     checksum, body = 0, np.frombuffer(content, np.uint8)[:-4]
     for part in pieces(body):
         checksum = zlib.crc32(body[part].data, checksum)
+        release_pages(body)
     if checksum != int.from_bytes(content[-4:], "little"):
         raise ModelError("is damaged: its checksum does not match")

@@ -16,7 +16,13 @@ from ffmcli.model_io.container import Content
 from ffmcli.model_io.model_bytes import CAN_MAP, MOST_THREADS, ReadAt, model_errors, read_content
 from ffmcli.model_io.model_file import parse_model
 
-TRAINING_TENSORS = ("vectors_accumulators", "vectors_resume", "rare_keys", "rare_counts")
+TRAINING_TENSORS = (
+    "vectors_accumulators",
+    "vectors_resume",
+    "rare_keys",
+    "rare_counts",
+    "last_seen",
+)
 FLOATS_AT_ONCE = 1 << 17  # stay in the cache while they are converted
 READS_A_JOB = 32
 

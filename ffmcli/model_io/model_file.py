@@ -12,6 +12,7 @@ from ffmcli.core.errors import ModelError
 from ffmcli.core.model import Model, ResumeWeights, Weights
 from ffmcli.core.ranking import RankingState
 from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.recency import Recency
 from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
@@ -78,6 +79,10 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
         tensors["field_names"] = Converted(joined_lines(vocabulary.field_names))
     if model.encoding:
         tensors["encoding"] = Converted(np.frombuffer(model.encoding, np.uint8))
+    if recency := model.recency:
+        tensors["last_seen"] = whole(recency.last_seen)
+        tensors["timeline"] = Converted(recency.timeline)
+        tensors["weight_sums"] = Converted(np.array(recency.weight_sums, np.float64))
     if ranking := model.ranking:
         tensors["item_gram"] = Converted(ranking.gram)
         tensors["weight_unit"] = Converted(np.array([ranking.weight_unit]))
@@ -201,7 +206,18 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         )
     if "labels" in description:
         labels = schema.labels_from_header(description["labels"])
-    ranking = None
+    ranking = recency = None
+    if "last_seen" in tensors:
+        last_seen = tensor("last_seen", (features,), np.uint32, np.uint64).astype(np.int64)
+        timeline = tensor("timeline", (len(tensors["timeline"]), 2), np.float64)
+        total, rows = map(schema.not_negative, tensor("weight_sums", (2,), np.float64).tolist())
+        if (
+            not np.isfinite(timeline).all()
+            or last_seen.min(initial=0) < 0
+            or bool(total) != bool(rows)
+        ):
+            raise ValueError("last_seen")
+        recency = Recency(last_seen, timeline, (total, rows))
     if settings.task.ranks:
         ranking = RankingState(
             tensor("item_gram", (settings.width,), np.float32),
@@ -222,5 +238,6 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         resume,
         replace(rare, table_fingerprint=int(description.get("table_fingerprint", 0))),
         labels,
+        recency,
         ranking,
     )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ffmcli.core.amounts import Span
 from ffmcli.core.kinds import Kind
 from ffmcli.core.model_kinds import MODEL_KINDS
 from ffmcli.core.moments import Moments
@@ -16,6 +17,8 @@ from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS, Settings
 from ffmcli.core.tasks import TASKS
 
 REQUIRED = object()
+# These two sets are written only where they are used.
+BOUND_KEYS = ("half_life", "max_features", "forget_after")
 RANKING_KEYS = ("item", "key", "item_fields")
 
 
@@ -80,6 +83,9 @@ KEYS = {
     "vector_unit": Key(one_of(*(2.0**bits for bits in range(-50, 51))), default=None),
     "ignored_fields": Key(words, default=(), format_version=2),
     "draws": Key(number(int, 1, MAX_DRAWS), default=None, format_version=2),
+    "half_life": Key(whole, default=0),
+    "max_features": Key(whole, default=0),
+    "forget_after": Key(lambda text: Span.parse("", text), default=Span()),
     **dict.fromkeys(RANKING_KEYS, Key(words, default=(), format_version=3)),
 }
 NEWEST_FORMAT = max(
@@ -91,8 +97,10 @@ NEWEST_FORMAT = max(
 
 def settings_to_header(settings: Settings) -> dict[str, Any]:
     values = {name: getattr(settings, name) for name in KEYS}
-    values |= {name: values[name] or None for name in RANKING_KEYS}
-    return {n: str(v) if isinstance(v, Kind) else v for n, v in values.items() if v is not None}
+    values |= {name: values[name] or None for name in (*RANKING_KEYS, *BOUND_KEYS)}
+    return {
+        n: str(v) if isinstance(v, Kind | Span) else v for n, v in values.items() if v is not None
+    }
 
 
 def settings_from_header(header: Mapping[str, Any]) -> Settings:

@@ -2,7 +2,13 @@ from ffmcli.core.arrays import F32, F64, I64, U64
 
 def count_lines(text: bytes) -> int: ...
 def parse(
-    text: bytes, lines: int, parts: int, labelled: bool, named: bool, blank_is_row: bool
+    text: bytes,
+    lines: int,
+    parts: int,
+    labelled: bool,
+    named: bool,
+    blank_is_row: bool,
+    mixed: bool = False,
 ) -> tuple[
     I64, U64, U64 | None, F32, F64 | None, F32 | None, I64, I64 | None, U64 | None, U64 | None
 ]: ...

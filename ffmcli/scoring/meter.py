@@ -29,15 +29,15 @@ class Meter:
         settings: Settings,
         metrics: Sequence[Metric],
         resources: Resources,
-        sampled: bool = False,
+        negative_rate: float = 1,
         groups: SpooledArray | None = None,
     ) -> None:
-        """Rows from the training data have had their negatives `sampled` by --negative-rate.
+        """`negative_rate` is the share of negatives that sampling left among these rows.
 
         `groups` has one for each row to come, unless `add` is given them.
         """
         self.settings, self.rows, self.groups = settings, 0, groups
-        self.negative_weight = 1 / settings.negative_rate if sampled else 1
+        self.negative_weight = 1 / negative_rate
         self.sums = {
             each: each.start(resources.budget.limit, resources.tmp_dir) for each in metrics
         }

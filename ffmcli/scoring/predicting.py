@@ -229,7 +229,11 @@ def evaluate(
     metrics = options.metrics_for(task, tuple(usual))
     if options.group and not any(metric.needs_groups for metric in metrics):
         raise OptionError("--group is for a binary model's group_auc; for each group, use --by")
+    rate = options.negative_rate
+    if rate != 1 and not task.has_positive_class:
+        raise OptionError("--negative-rate is for a binary model")
     scoring, segments = Scoring(model, options, listener, [*metrics, *also]), None
+    scoring.totals.meter.negative_weight = 1 / rate
     if by is not None:
         scoring.totals.segments = segments = SegmentMeter(source, by, model, options)
     deque(scoring.run(source), maxlen=0)
@@ -238,4 +242,6 @@ def evaluate(
         if math.isnan(values[metric.name]):
             listener.warn(metric.why_undefined)
     chosen = {metric.name: values[metric.name] for metric in metrics}
-    return Evaluation(chosen, scoring.totals.meter, segments.segments(metrics) if segments else [])
+    return Evaluation(
+        chosen, scoring.totals.meter, segments.segments(metrics, rate) if segments else []
+    )

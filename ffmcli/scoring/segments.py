@@ -79,11 +79,11 @@ class SegmentMeter:
             for start, stop in pairwise([*np.union1d(starts, steps), len(rows)]):
                 yield rows[start:stop]
 
-    def segments(self, metrics: Sequence[Metric]) -> list[Segment]:
+    def segments(self, metrics: Sequence[Metric], negative_rate: float = 1) -> list[Segment]:
         """The largest first."""
         segments = []
         for number, parts in groupby(self.parts(), lambda rows: int(rows[0, SEGMENT])):
-            meter = Meter(self.settings, metrics, self.resources)
+            meter = Meter(self.settings, metrics, self.resources, negative_rate)
             for rows in parts:
                 meter.add(rows[:, SCORES:], rows[:, LABEL], rows[:, WEIGHT], rows[:, GROUP])
             segments.append(Segment(self.names[number], meter.rows, meter.values()))

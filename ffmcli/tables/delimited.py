@@ -57,11 +57,10 @@ class DelimitedPart(Part):
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         layout, empty, headers = self.layout, 0, 0
         size, rows = self.budget.block_size(layout.width, self.file.name)
-        with self.file.open() as file:
-            file.seek(layout.start)
+        with self.file.open_at(layout.start) as file:
             for block in read_rows(
                 file, layout.dialect, size, rows, layout.width, layout.header_line, layout.line,
-                layout.header or (),
+                layout.header or (), self.file.is_endless,
             ):  # fmt: skip
                 empty, headers = empty + block.empty_rows, headers + block.headers
                 if len(block):

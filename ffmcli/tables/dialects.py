@@ -150,19 +150,21 @@ def read_rows(
     header: bytes = b"",
     line: int = 1,
     names: Sequence[str] = (),
+    eager: bool = False,
 ) -> Iterator[SplitRows]:
     """Blocks of about `size` bytes, from the file's position, which is on `line`.
 
     Rows may have any width if `width` is 0. Copies of the `header` line are passed over, and so
-    are rows of its `names`, however those are quoted.
+    are rows of its `names`, however those are quoted. An `eager` file gives what it has at once,
+    and is asked for more only when no whole row is left.
     """
     listed = "".join(f"{name}\n" for name in names).encode() if header else b""
-    text, wanted, final = b"", size, False
+    text, wanted, final, used = b"", size, False, 0
     delimiter, styles = dialect.delimiter.encode(), dialect.styles
     while True:
-        if not final and (lacking := wanted - len(text)) > 0:
+        if not final and (lacking := wanted - len(text)) > 0 and not (eager and used and text):
             text += (data := file.read(lacking))
-            final = len(data) < lacking
+            final = not data if eager else len(data) < lacking
         if not text:
             return
         position = file.tell() - len(text)
@@ -176,7 +178,7 @@ def read_rows(
                 dialect.quote is None, listed,
             )  # fmt: skip
         if not used:
-            wanted = 2 * len(text)
+            wanted = max(2 * len(text), size)
             continue
         offsets = np.append(offsets, offsets[-1])
         array = pa.Array.from_buffers(

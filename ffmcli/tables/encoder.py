@@ -52,6 +52,7 @@ class Entries:
     values: F64 | None = None
     rows: I64 | None = None  # where a row may have several entries, or none
     unknown: int = 0
+    names: Callable[[U64], list[bytes]] | None = None  # the values of some of the ids, in a stream
 
 
 class ColumnEncoder:
@@ -81,7 +82,8 @@ class ColumnEncoder:
         if column.kind in VALUE_KINDS:
             self.ids = np.append(self.ids[first], np.uint64(self.other))
 
-    def look_up(self, keys: U64, missing: Mask, rows: I64 | None = None) -> Entries:
+    def look_up(self, keys: U64, missing: Mask, values: Any, rows: I64 | None = None) -> Entries:
+        """`values` are the cells, numbers or codes that the keys stand for."""
         indices, _ = self.map.find(keys)
         ids = self.ids.take(indices, mode="clip")
         ids[missing] = self.missing
@@ -97,7 +99,7 @@ class ColumnEncoder:
         if column.separator:
             cells, row_of = split_cells(cells, column.separator)
         keys = cell_keys(cells)
-        return self.look_up(keys, keys == 0, row_of)
+        return self.look_up(keys, keys == 0, cells, row_of)
 
     def encode_numbers(self, batch: Batch, rows: Rows) -> Entries:
         column, cells = self.column, batch.cells(self.column.name)
@@ -109,8 +111,8 @@ class ColumnEncoder:
             wrong = bad & matches(cells, FORMATTED_NUMBER) if column.kind == "categorical" else bad
             batch.reject(rows, column.name, wrong, why)
         if column.kind in VALUE_KINDS:
-            keys = np.where(numbers.forms == CellType.CODE, np.nan, values).view(np.uint64)
-            found = self.look_up(keys, missing)
+            plain = np.where(numbers.forms == CellType.CODE, np.nan, values)
+            found = self.look_up(plain.view(np.uint64), missing, plain)
             return self.with_bins(found, values, missing) if column.bin_ids else found
         if column.kind == "binned":
             ids = self.ids[np.searchsorted(np.array(column.values, np.float64), values, "right")]
@@ -130,7 +132,8 @@ class ColumnEncoder:
         shares[1::2][missing] = 1
         present = np.ones(len(ids), bool)
         present[::2] = ~missing
-        return Entries(ids[present], shares[present], np.flatnonzero(present) >> 1, found.unknown)
+        rows = np.flatnonzero(present) >> 1
+        return replace(found, ids=ids[present], values=shares[present], rows=rows)
 
     def encode_times(self, batch: Batch, rows: Rows, order: str | None) -> Entries:
         name = self.column.name
@@ -144,8 +147,8 @@ class ColumnEncoder:
         codes = times.part_codes(stamps, order)[:, self.parts]
         row_of, part = np.nonzero(np.column_stack([codes >= 0, missing]))
         keys = np.column_stack([codes, stamps])[row_of, part].view(np.uint64)
-        found = self.look_up(keys, missing[row_of], row_of)
-        return Entries(found.ids, None, row_of)  # new dates are expected, so not counted as unknown
+        found = self.look_up(keys, missing[row_of], keys, row_of)
+        return replace(found, unknown=0)  # new dates are expected
 
 
 def interleave(
@@ -175,14 +178,26 @@ def interleave(
     return offsets, ids, each_field, values
 
 
+def entry_words(
+    columns: Sequence[Entries], ids: U64, fields: U64, entries: I64
+) -> list[tuple[bytes, bytes]]:
+    """As `Rows.words`, with nothing for the field, or for an entry that stands for no value."""
+    words = np.full(len(entries), b"", object)
+    for field in np.unique(fields[entries]).tolist():
+        if names := columns[field].names:
+            own = np.flatnonzero(fields[entries] == field)
+            words[own] = np.array(names(ids[entries[own]]), object)
+    return [(b"", word) for word in words.tolist()]
+
+
 class Encoder:
     """Threads may share one."""
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: Encoding, kind: type[ColumnEncoder] = ColumnEncoder) -> None:
         self.encoding, self.labels = encoding, labels.known_labels(encoding)
         try:
             self.columns = [
-                ColumnEncoder(column, unseen, encoding.delimiter)
+                kind(column, unseen, encoding.delimiter)
                 for unseen, column in enumerate(encoding.columns, encoding.next_id)
             ]
         except (ValueError, OverflowError):
@@ -222,6 +237,7 @@ class TableSource:
         if not (self.labelled or has_events) or (self.weight and names.find(self.weight) is None):
             self.weight = None
         check_distinct(names, [encoding.columns[field].name for field in self.fields])
+        self.spells = type(encoder.columns[0]) is not ColumnEncoder
         self.kept: list[str] = []  # further columns for each batch to carry
         self.unknown: Counter[int] = Counter()
         self.entries: Counter[int] = Counter()
@@ -239,7 +255,7 @@ class TableSource:
         """The file's own dates decide, where they can."""
         if self.options.date_order or column.kind != "time":
             return self.options.date_order
-        for batch in self.table.batches([column.name]):
+        for batch in () if self.table.is_endless else self.table.batches([column.name]):
             stamps = times.read_stamps(batch.cells(column.name))
             if len(orders := times.possible_orders(stamps)) == 1:
                 return orders[0]
@@ -271,7 +287,7 @@ class TableSource:
             rows.label_column = self.encoder.encoding.label
             targets = labels.read_labels(batch, rows, self.encoder.encoding, self.encoder.labels)
         if self.weight:
-            weights = labels.read_weights(batch, rows, self.weight)
+            weights = labels.read_weights(batch, rows, self.weight, targets)
         columns = [
             self.encoder.columns[field].encode(batch, rows, order)
             for field, order in zip(self.fields, orders, strict=True)
@@ -285,6 +301,7 @@ class TableSource:
         return replace(
             rows, offsets=offsets, ids=ids, fields=fields, values=values, labels=targets,
             weights=weights,
+            words=partial(entry_words, columns, ids, fields) if self.spells else None,
         )  # fmt: skip
 
     def finish(self) -> None:

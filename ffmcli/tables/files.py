@@ -23,6 +23,8 @@ from ffmcli.tables.table import Batch, gathered, positions_of
 class FileTable:
     """Parts may differ in the order of their columns. One without a header borrows its names."""
 
+    file_type, is_endless = StagedFile, False
+
     def __init__(
         self,
         name: str,
@@ -35,7 +37,7 @@ class FileTable:
         self.name, self.options, self.listener = display_name(name), options, listener
         self.known = known
         self.budget = budget or TableBudget(options)
-        self.files = [StagedFile(path, options) for path in paths]
+        self.files = [self.file_type(path, options) for path in paths]
         self.opened: dict[int, tuple[Part, Names]] = {}
         first, names = next(self.parts(), (None, None))
         if not (first and names):
@@ -53,11 +55,14 @@ class FileTable:
 
             return ParquetPart(file, self.known, self.budget)
         if given == "jsonl" or (not self.options.delimiter and re.match(JSON_LINE, head)):
-            return JsonLinesPart(file, self.options, self.budget)
+            return self.json_lines(file)
         check_is_table(head, file.name)
         if not (given or self.options.delimiter) and plain_suffix(file.path) in JSON_SUFFIXES:
-            return JsonLinesPart(file, self.options, self.budget)  # whose first line is bad
+            return self.json_lines(file)  # whose first line is bad
         return DelimitedPart(file, self.options, self.known, self.budget, self.listener)
+
+    def json_lines(self, file: StagedFile) -> Part:
+        return JsonLinesPart(file, self.options, self.budget)
 
     def names_of(self, part: Part, source: str) -> Names:
         known, width = self.known, len(part.names)

@@ -45,7 +45,7 @@ def stored_index(schema: Any) -> list[str]:
 
 
 class FrameTable:
-    header = True
+    header, is_endless = True, False
     delimiter: str | None = None
 
     def __init__(

@@ -30,6 +30,7 @@ class JoinedTable:
     def __init__(self, main: Table, joins: Sequence[Join]) -> None:
         self.main, self.joins, self.name, self.budget = main, joins, main.name, main.budget
         self.header, self.delimiter, self.names = main.header, main.delimiter, main.names
+        self.is_endless = main.is_endless
         self.owners: dict[str, Join] = {}
         for join in joins:
             if all(self.names.find(key) is not None for key in join.keys):

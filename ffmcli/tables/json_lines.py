@@ -45,6 +45,14 @@ def read_record(line: bytes) -> Record:
     return record if isinstance(record, dict) else "the line is JSON, but not an object"
 
 
+def record_of(line: bytes) -> Record | None:
+    """None for a blank line."""
+    if len(line) > MAX_ROW_BYTES:
+        return "the row is over 2 MB, the limit"
+    line = line.removeprefix(codecs.BOM_UTF8).strip()
+    return read_record(line) if line else None
+
+
 def as_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
@@ -82,14 +90,11 @@ class JsonLinesPart(Part):
         with self.file.open() as file:
             lines = iter(lambda: file.readline(MAX_ROW_BYTES + 1), b"")
             for number, line in enumerate(lines, 1):
-                record: Record = "the row is over 2 MB, the limit"
+                if (record := record_of(line)) is None:
+                    continue
                 if len(line) > MAX_ROW_BYTES:
                     while line and not line.endswith(b"\n"):
                         line = file.readline(MAX_ROW_BYTES)
-                elif line := line.removeprefix(codecs.BOM_UTF8).strip():
-                    record = read_record(line)
-                else:
-                    continue
                 if isinstance(record, str) and self.options.on_error == "stop":
                     raise DataError(f"{self.file.name}:{number}: {record}")
                 yield number, len(line), record

@@ -121,7 +121,8 @@ def known_labels(encoding: Encoding) -> dict[str, float]:
     return {word: float(label) for label, word in enumerate(words) if word}
 
 
-def read_weights(batch: Batch, rows: Rows, name: str) -> F32:
+def read_weights(batch: Batch, rows: Rows, name: str, labels: F64 | None) -> F32:
+    """A row without a label needs none."""
     cells = batch.cells(name)
     numbers = read_numbers(cells, batch.decimal)
     weights = numbers.values
@@ -129,5 +130,6 @@ def read_weights(batch: Batch, rows: Rows, name: str) -> F32:
         why = partial(why_not_a_number, cells, batch.decimal, False)
         batch.reject(rows, name, numbers.unreadable, why)
     bad = ~((weights >= 0) & (weights <= np.finfo(np.float32).max))
-    batch.reject(rows, name, bad, "is not a weight, which is a number of at least 0")
+    wrong = bad if labels is None else bad & ~(np.isnan(labels) & np.isnan(weights))
+    batch.reject(rows, name, wrong, "is not a weight, which is a number of at least 0")
     return np.where(bad, 1, weights).astype(np.float32)

@@ -45,6 +45,8 @@ class CopyReader(io.RawIOBase):
 class StagedFile:
     """A piped, compressed or re-encoded file is copied to a temporary one."""
 
+    is_endless = False
+
     def __init__(self, path: str, options: TableFormat) -> None:
         self.path, self.name, self.options = path, display_name(path), options
         self.copy: IO[bytes] | None = None
@@ -81,6 +83,13 @@ class StagedFile:
                 self.check_unchanged()  # which would be the cause
                 raise
         self.check_unchanged()
+
+    @contextlib.contextmanager
+    def open_at(self, position: int) -> Iterator[IO[bytes]]:
+        """For reading the rows, from there to the end."""
+        with self.open() as file:
+            file.seek(position)
+            yield file
 
     def copied(self, stream: io.BufferedIOBase) -> IO[bytes]:
         charset, folder = self.options.charset, self.options.tmp_dir

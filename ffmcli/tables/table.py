@@ -151,9 +151,10 @@ class Table(Protocol):
     header: bool
     delimiter: str | None
     budget: TableBudget
+    is_endless: bool
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
-        """All rows, in order. It may be called again."""
+        """All rows, in order. Unless the table is endless, it may be called again."""
         ...
 
 

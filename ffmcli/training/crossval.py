@@ -76,7 +76,8 @@ def measure_folds(
 
             yield EventData.measure_fold(raw, request, fold, model)
             continue
-        meter = Meter(model.settings, options.task.chosen_metrics(options.metric), options, True)
+        metrics = options.task.chosen_metrics(options.metric)
+        meter = Meter(model.settings, metrics, options, options.negative_rate)
         renumber, first = raw.train.interner.renumbering(model.vocabulary), 0
         for block, _, held in split_blocks(raw.train.store, fold.test):
             rows, numbers = renumber(block.take(held)), first + np.flatnonzero(held)

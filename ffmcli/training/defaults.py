@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from ffmcli.core.model import Model, kernel_name
 from ffmcli.core.moments import Moments
@@ -25,21 +26,21 @@ def rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def choose_settings(
-    options: ModelOptions, stats: DataStats, vocabulary: Vocabulary, old: Model | None = None
-) -> Settings:
-    """The target's scale is left to `target_scale`."""
+def given_settings(options: ModelOptions) -> dict[str, Any]:
     given = {name: getattr(options, name) for name in SETTING_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
     prior = "l2" not in given and not options.optimizer.keeps_draws
     given |= {"prior": prior, "linear_prior": prior and "linear_l2" not in given}
-    given = dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
-    if old:
-        return replace(old.settings, **given)
+    return dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
+
+
+def new_settings(options: ModelOptions, classes: tuple[float, ...]) -> Settings:
+    """Before anything is known of the data's size."""
+    given = given_settings(options)
     task, model = options.task, options.model
     norm = given.get("norm", task.default_norm)
     # Small gradients take long to fit. With priors, nothing is gained by fitting slowly.
-    is_quick = prior and norm and options.optimizer.is_adaptive
+    is_quick = given["prior"] and norm and options.optimizer.is_adaptive
     chosen = {
         "norm": norm,
         "learning_rate": 0.2 if norm else 0.1,
@@ -51,9 +52,21 @@ def choose_settings(
         "linear_rate_share": task.linear_rate_share if model.has_pairs and not is_quick else 1.0,
         "target_scale": 1.0,
         "unseen": "mean",
-        "classes": stats.classes,
+        "classes": classes,
     }
     settings = Settings(**chosen | given)
+    if settings.precision == 16:
+        return replace(settings, accumulators=options.accumulators or "feature")
+    return settings
+
+
+def choose_settings(
+    options: ModelOptions, stats: DataStats, vocabulary: Vocabulary, old: Model | None = None
+) -> Settings:
+    """The target's scale is left to `target_scale`."""
+    if old:
+        return replace(old.settings, **given_settings(options))
+    settings = new_settings(options, stats.classes)
     size = ParameterTable.size(settings, vocabulary)
     if options.precision is None and size > CACHE_BYTES and options.accumulators != "weight":
         settings = replace(settings, precision=16 if suits_16_bits(settings, stats) else 32)

@@ -12,6 +12,7 @@ from ffmcli.core.model import Model, ResumeWeights
 from ffmcli.core.moments import Moments
 from ffmcli.core.parameters import ParameterTable
 from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.recency import Recency
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.training.priors import Exposure
@@ -40,6 +41,10 @@ class Plan:
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
     must_beat_old: bool = False  # the same, for a ranking model
+    recency: Recency | None = None
+    decay: float = 1  # of the accumulators of the model being continued
+    forgotten: int = 0  # features, which the bounds on the model left out
+    forgets_for_memory: bool = False
     exposure: Exposure | None = None  # if priors regularise
 
     def resume(self, table: ParameterTable, old: Model) -> None:
@@ -49,6 +54,8 @@ class Plan:
             table.start(self.bias, 1)  # it learned nothing but an extreme bias, at a wrong scale
         else:
             table.resume(old)
+            if self.decay < 1:
+                table.decay_all(self.decay)
 
     def model(
         self, table: ParameterTable, epochs: int, average: ParameterTable | None = None
@@ -65,7 +72,7 @@ class Plan:
         weights = (average or table).weights
         return Model(
             table.saved_settings, self.vocabulary, weights, table.accumulators, epochs,
-            self.fingerprint, self.encoding, "", resume, self.rare, self.labels,
+            self.fingerprint, self.encoding, "", resume, self.rare, self.labels, self.recency,
         )  # fmt: skip
 
     @property

@@ -10,6 +10,7 @@ from ffmcli.core.vocabulary import with_all_pools
 from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.training.defaults import choose_settings, sized_for_sampling, target_scale
+from ffmcli.training.forgetting import bounded
 from ffmcli.training.growth import Growth, as_read_by, pools_of
 from ffmcli.training.large_values import large_values_warning
 from ffmcli.training.plan import Plan
@@ -51,6 +52,10 @@ def make_plan(
     if settings.task.scales_target and not growth.is_repeat:
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
     before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
+    kept = bounded(vocabulary, now, settings, options, growth, labels.rows)
+    vocabulary, now = kept.vocabulary, kept.encoding or now
+    encoding = kept.encoding.to_json() if kept.encoding else encoding
+    half_lives = stats.labels.rows / settings.half_life if settings.half_life else 0
     pools = pools_of(vocabulary, now)
     exposure = Exposure.of(vocabulary, stats, labels, settings.norm) if settings.prior else None
     return Plan(
@@ -70,6 +75,10 @@ def make_plan(
         mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
         exposure=exposure,
+        recency=kept.recency,
+        decay=1 if growth.is_repeat else 0.5**half_lives,
+        forgotten=kept.forgotten,
+        forgets_for_memory=kept.for_memory,
     )
 
 
@@ -83,9 +92,14 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
     if old:
         listener.note(
             f"continuing after epoch {old.epochs}: added "
-            f"{counted(features - len(old.vocabulary), 'new feature')} and "
+            f"{counted(features + plan.forgotten - len(old.vocabulary), 'new feature')} and "
             f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
         )
+    if plan.forgotten:
+        say, why = listener.note, "by --max-features or --forget-after"
+        if plan.forgets_for_memory:
+            say, why = listener.warn, "the least useful lately, to keep within --max-memory"
+        say(f"evicted {counted(plan.forgotten, 'feature')}, {why}")
     shown = (*SHOWN, *("optimizer", "draws", "min_count") * settings.optimizer.keeps_draws)
     if settings.task.ranks:
         shown = ("task", "factors", "l2", "pos_weight")

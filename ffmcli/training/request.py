@@ -16,7 +16,7 @@ SETTING_OPTIONS = tuple(member.name for member in fields(ModelOptions) if member
 # These shape the weights, or what they mean, so a continued model must keep them.
 FIXED_BY_OLD = (
     "model", "task", "factors", "linear", "norm", "optimizer", "accumulators", "names",
-    "per_field_ids", "negative_rate",
+    "per_field_ids",
 )  # fmt: skip
 VALIDATING = ("auto_stop", "metric", "valid_fraction", "valid_last", "order_by", "group", "refit")
 
@@ -145,12 +145,15 @@ class Request:
         has_valid: bool,
         old: Model | None = None,
         must_validate: bool = False,
+        mapped: bool = False,
     ) -> "Request":
         typed = options.given
         if options.init:
-            old = load_model(options.init, verify=True)
+            old = load_model(options.init, verify=True, mapped=mapped)
         if old:
             options = continuing(options, old)
+            if options.task.has_positive_class:
+                old = old.at_negative_rate(options.negative_rate)
         options = for_solver(for_task(options), typed)
         check_combination(options)
         check_validation(options, has_valid)

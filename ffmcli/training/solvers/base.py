@@ -87,7 +87,8 @@ class LocalSolver(Solver):
         return self.validate(self.model(), metrics)
 
     def validation_meter(self, settings: Settings, metrics: Sequence[Metric]) -> Meter:
-        return Meter(settings, metrics, self.resources, self.dataset.held_out, self.dataset.groups)
+        rate = settings.negative_rate if self.dataset.held_out else 1
+        return Meter(settings, metrics, self.resources, rate, self.dataset.groups)
 
     def validate(
         self, model: Model, metrics: Sequence[Metric], view: Callable[[Block], Block] | None = None
@@ -101,7 +102,9 @@ class LocalSolver(Solver):
         blocks = (
             [next(self.dataset.train.shuffled((0,))).take(slice(SAMPLE_ROWS))] if self.rows else []
         )
-        return self.score(self.model(), blocks, Meter(self.plan.settings, (), self.resources, True))
+        settings = self.plan.settings
+        meter = Meter(settings, (), self.resources, settings.negative_rate)
+        return self.score(self.model(), blocks, meter)
 
     def score(self, model: Model, blocks: Iterable[Block], meter: Meter) -> Meter:
         size = min(self.plan.slice_rows, SCORES_AT_ONCE // model.settings.outputs)

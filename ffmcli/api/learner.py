@@ -1,0 +1,114 @@
+"""Learning from a stream, for Python."""
+
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from ffmcli.api.inputs import as_data, check_is_not_a_line
+from ffmcli.api.model import Model, Path
+from ffmcli.api.reporting import Reporter
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import OptionError
+from ffmcli.core.options import STREAMING, Options
+from ffmcli.core.workers import usable_cores
+from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.paths import check_replaceable
+from ffmcli.model_io.model_file import save_model
+from ffmcli.training.online.learner import OnlineLearner
+from ffmcli.training.online.run import learn_block, open_stream
+
+WEIGHT_COLUMN = "\0weights"
+
+
+class Learner:
+    """Does what `ffm learn` does, with rows from the caller. A call's cost follows its rows.
+
+    `init` is a model or its path, and `options` are the command's long flags, with underscores. A
+    new multiclass model needs its `classes`, as numbers. Threads may share a learner.
+    """
+
+    def __init__(
+        self, init: Model | Path | None = None, *, classes: Any = (), **options: Any
+    ) -> None:
+        given = Options.of(**options, init=None if isinstance(init, Model) else init)
+        for name in set(given.given) - set(STREAMING):
+            raise OptionError(f"{name} is not an option for learning from a stream")
+        old = init._model if isinstance(init, Model) else None
+        self._online = OnlineLearner(given, old, tuple(sorted(set(map(float, classes)))))
+        self._options, self._lock = self._online.options, threading.Lock()
+        self._given = {name: value for name, value in options.items() if name != "join"}
+
+    def __repr__(self) -> str:
+        features = len(self._online.vocabulary)
+        return f"<ffmcli.Learner: {self._online.progress.rows:,} rows, {features:,} features>"
+
+    def __getstate__(self) -> tuple[Model, dict[str, Any]]:
+        """As a model, so that later releases read it. The losses start anew."""
+        return self.model(), self._given | {"encoding_from": None}
+
+    def __setstate__(self, state: tuple[Model, dict[str, Any]]) -> None:
+        Learner.__init__(self, state[0], **state[1])
+
+    def learn(
+        self,
+        data: Any,
+        *,
+        labels: Any = None,
+        weights: Any = None,
+        fields: Any = None,
+        raw: bool = False,
+    ) -> F64:
+        """Learn from the rows that have labels, and return each row's prediction from before that.
+
+        `data` is what `Model.predict` takes. A matrix needs `labels`, and for FFM `fields`.
+        """
+        return self._run(data, labels, weights, fields, raw, True)
+
+    def predict(self, data: Any, *, fields: Any = None, raw: bool = False) -> F64:
+        """By the model as it is now. Nothing is learned, even from rows with labels."""
+        return self._run(data, None, None, fields, raw, False)
+
+    def _run(
+        self, data: Any, labels: Any, weights: Any, fields: Any, raw: bool, learns: bool
+    ) -> F64:
+        online, listener, options = self._online, Reporter(), self._options
+        check_is_not_a_line(data)
+        label = online.columns.encoding.label if online.columns else ""
+        found = as_data(data, None, fields, labels, weights, (label, WEIGHT_COLUMN))
+        if online.columns and weights is not None:
+            options = options.updated(weight=WEIGHT_COLUMN)
+        policy = BadRowPolicy(options.on_error, listener)
+        scores = [np.empty((0, online.settings.outputs))]
+        with self._lock:
+            source = open_stream(found, online, options, listener)
+            if self._options.join:  # the encoding has those rows now
+                self._options = self._options.without("join")
+            for job in source.jobs():
+                rows = job()
+                rows.labels = rows.labels if learns else None
+                online.check(rows)
+                learn_block(online, rows, policy, scores.append)
+            policy.finish(source)
+        values, settings = np.concatenate(scores), online.settings
+        values = values if raw else settings.task.predictions(values)
+        return values if settings.classes else values[:, 0]
+
+    @property
+    def progress(self) -> dict[str, float]:
+        """The rows learned from, their progressive loss overall and lately, and the features."""
+        record = self._online.report(0).record()
+        del record["seconds"]
+        return record
+
+    def model(self) -> Model:
+        """A copy, which later rows do not change."""
+        with self._lock:
+            return Model(self._online.detached_model())
+
+    def save(self, path: Path) -> None:
+        """Write the model file, whole or not at all. A model that has diverged is refused."""
+        check_replaceable(os.fspath(path))
+        with self._lock:
+            save_model(self._online.model(), os.fspath(path), usable_cores())

@@ -1,0 +1,105 @@
+"""ffm learn"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+
+from ffmcli.cli.console import Console
+from ffmcli.cli.flags import (
+    OUTPUT,
+    PATH,
+    argument,
+    option,
+    quiet_option,
+    raw_option,
+    subcommand,
+)
+from ffmcli.cli.history import History
+from ffmcli.cli.process import Stopped, deferred_signals
+from ffmcli.core.amounts import Span
+from ffmcli.core.arrays import F64
+from ffmcli.core.events import ListenerGroup
+from ffmcli.core.options import DRIFT, STREAMING, Options
+from ffmcli.core.tasks import Task
+from ffmcli.data.paths import check_paths
+from ffmcli.io.outputs import is_stream, open_directly, write_errors
+from ffmcli.scoring.writing import format_predictions
+from ffmcli.training.online.learner import OnlineLearner
+from ffmcli.training.online.run import Stream, open_stream
+
+DEFAULT_SAVE_EVERY = "5m"
+
+
+@contextlib.contextmanager
+def answers(path: str | None, task: Task, raw: bool) -> Iterator[Callable[[F64], None]]:
+    """The file is written as the rows come, since it may never be finished."""
+    if path is None:
+        yield lambda _: None
+        return
+
+    def write(scores: F64) -> None:
+        with write_errors(path):
+            file.write(format_predictions(scores, task, raw))
+            file.flush()
+
+    with write_errors(path):
+        file = open_directly(path)
+    try:
+        yield write
+    finally:
+        with contextlib.suppress(OSError):  # a failed write has been reported
+            file.close()
+
+
+@subcommand(
+    "learn",
+    STREAMING,
+    "tail -f clicks.ffm | ffm learn - model --save-every 60s --max-features 10M --predictions -",
+    "ffm learn today.ffm model --init model --half-life 1M --forget-after 7d",
+    "tail -f clicks.jsonl | ffm learn - model --init model",
+)
+@argument("data", "STREAM")
+@argument("model_path", "MODEL")
+@option(
+    "--save-every", metavar="SPAN", group=DRIFT,
+    help=f"Rows such as 1M, or a time such as 60s; 0 for never. Default: {DEFAULT_SAVE_EVERY}.",
+)  # fmt: skip
+@option(
+    "--predictions", type=PATH, metavar="FILE", group=OUTPUT,
+    help="Answer each row at once, before learning from it.",
+)  # fmt: skip
+@raw_option
+@option("--history", type=PATH, metavar="FILE", group=OUTPUT, help="Write a JSON line a report.")
+@quiet_option
+def command(
+    data: str,
+    model_path: str,
+    save_every: str | None,
+    predictions: str | None,
+    raw: bool,
+    history: str | None,
+    quiet: bool,
+    options: Options,
+) -> None:
+    """Learn from a stream, a row at a time.
+
+    Each row is scored and then, if it has a label, learned from. MODEL is saved now and then, at
+    the end, and on Ctrl-C or SIGTERM.
+    """
+    every = Span.parse("--save-every", save_every or DEFAULT_SAVE_EVERY)
+    every = Span() if is_stream(model_path) else every
+    check_paths([data, *options.input_paths], [predictions, history], [model_path], options.init)
+    console = Console(quiet, [model_path, predictions, history])
+    if not options.init and os.path.isfile(model_path) and os.path.getsize(model_path):
+        console.warn(f"this starts afresh, and will replace {model_path}; --init would continue it")
+    learner = OnlineLearner(options)
+    source = open_stream(data, learner, learner.options, console)
+    with (
+        contextlib.closing(History(history)) as record,
+        answers(predictions, learner.settings.task, raw) as answer,
+    ):
+        stream = Stream(learner, model_path, every, answer, ListenerGroup([console, record]))
+        with deferred_signals(lambda: setattr(stream, "must_stop", True)) as signals:
+            stream.run(source, learner.options)
+    if signals:
+        raise Stopped(signals[0])

@@ -1,0 +1,77 @@
+"""Takes features out of a model, and their values out of its encoding."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ffmcli.core.arrays import I64, U64, UNKNOWN, Mask
+from ffmcli.core.encoding import VALUE_KINDS, Encoding
+from ffmcli.core.errors import ModelError, OptionError
+from ffmcli.core.model import Model, Weights
+from ffmcli.core.recency import likely_last_seen, most_useful
+from ffmcli.core.vocabulary import Vocabulary
+
+
+def removable(vocabulary: Vocabulary, encoding: Encoding | None) -> Mask:
+    """Pools stay, and so do a table's bins, numbers and missing cells."""
+    found = np.ones(len(vocabulary), bool)
+    if encoding:
+        ids = [id for each in encoding.columns if each.kind in VALUE_KINDS for id in each.ids]
+        found = np.isin(vocabulary.ids, np.array(ids, np.uint64))
+    found[vocabulary.pools[vocabulary.pools != UNKNOWN]] = False
+    return found
+
+
+def encoding_without(encoding: Encoding, ids: U64) -> Encoding:
+    """These values become rare ones."""
+    columns = []
+    for column in encoding.columns:
+        if column.kind in VALUE_KINDS:
+            kept = np.flatnonzero(~np.isin(np.array(column.ids, np.uint64), ids)).tolist()
+            values, own = ([each[at] for at in kept] for each in (column.values, column.ids))
+            column = replace(column, values=values, ids=own)
+        columns.append(column)
+    return replace(encoding, columns=columns)
+
+
+def clock_of(model: Model) -> int:
+    """The first release and libffm did not count the rows, so there it is an estimate."""
+    vocabulary = model.vocabulary
+    estimate = int(vocabulary.counts.sum()) // max(len(vocabulary.field_ids), 1)
+    return model.labels.rows if model.labels else max(estimate, 1)
+
+
+def last_seen_of(model: Model, clock: int) -> I64:
+    if model.recency:
+        return model.recency.last_seen
+    return likely_last_seen(model.vocabulary.counts, clock, clock)
+
+
+def survivors(vocabulary: Vocabulary, idle: I64, gone: Mask, may_go: Mask, most: int) -> Mask:
+    """All but those that are `gone`, and then at most `most` if that is not 0."""
+    eligible, fixed = may_go & ~gone, int((~may_go).sum())
+    if not most:
+        return ~may_go | eligible
+    if most < fixed:
+        raise OptionError(
+            f"--max-features must be at least {fixed:,}: the pools, bins and the like"
+        )
+    return ~may_go | most_useful(most - fixed, idle, vocabulary.counts, vocabulary.keys, eligible)
+
+
+def pruned(model: Model, min_count: int, max_features: int) -> Model:
+    """For scoring only. A feature that is taken out counts as unseen."""
+    vocabulary, weights, clock = model.vocabulary, model.weights, clock_of(model)
+    if not vocabulary.counts.any():
+        raise ModelError("pruning needs counts, and libffm's model file has none")
+    encoding = Encoding.from_json(model.encoding, "the model") if model.encoding else None
+    idle, rare = clock - last_seen_of(model, clock), vocabulary.counts < min_count
+    kept = survivors(vocabulary, idle, rare, removable(vocabulary, encoding), max_features)
+    if not kept.any():
+        raise OptionError(f"no feature was seen {min_count:,} times")
+    return replace(
+        model.for_scoring(),
+        vocabulary=vocabulary.take(kept),
+        weights=Weights(weights.bias, weights.linear[kept], weights.vectors[kept]),
+        encoding=encoding_without(encoding, vocabulary.ids[~kept]).to_json() if encoding else None,
+    )

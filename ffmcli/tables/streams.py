@@ -1,0 +1,145 @@
+"""A table in a pipe that may never end. Each row is handed on as soon as it has come."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.events import Listener
+from ffmcli.core.options import TableFormat
+from ffmcli.io.inputs import open_input
+from ffmcli.io.signatures import HEAD_BYTES, PARQUET
+from ffmcli.io.table_budget import TableBudget
+from ffmcli.tables.dialects import MAX_ROW_BYTES, whole_lines
+from ffmcli.tables.files import FileTable
+from ffmcli.tables.json_lines import JsonLinesPart, Record, record_of
+from ffmcli.tables.names import Names, listed
+from ffmcli.tables.part import Part
+from ffmcli.tables.staging import StagedFile
+from ffmcli.tables.table import Batch, positions_of
+
+ROWS_BEFORE_DOUBT = 1000
+
+
+class Rest(io.RawIOBase):
+    """What has been read already, and then whatever the pipe holds now."""
+
+    def __init__(self, head: bytes, position: int, stream: io.BufferedIOBase) -> None:
+        self.head, self.position, self.stream = head[position:], position, stream
+
+    def read(self, size: int = -1) -> bytes:
+        data, self.head = self.head[:size] or self.stream.read1(size), self.head[size:]
+        self.position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self.position
+
+
+class PipedFile(StagedFile):
+    """Its form is judged by the first lines that arrive together."""
+
+    is_endless = True
+
+    def __init__(self, path: str, options: TableFormat) -> None:
+        super().__init__(path, options)
+        if options.charset:
+            raise OptionError("a stream is read as UTF-8; pipe it through iconv, without --charset")
+        self.closing = contextlib.ExitStack()
+        self.stream, self.start, self.has_ended = (
+            self.closing.enter_context(open_input(path)),
+            b"",
+            False,
+        )
+        while not (
+            self.start[: whole_lines(self.start)].strip() or len(self.start) > MAX_ROW_BYTES
+        ):
+            self.start += (data := self.stream.read1(HEAD_BYTES))
+            if not data:
+                self.has_ended = True
+                break
+        if options.format == "parquet" or self.start.startswith(PARQUET):
+            raise DataError(f"{self.name}: Parquet cannot be read before its end; give its file")
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        yield io.BytesIO(self.start if self.has_ended else self.start[: whole_lines(self.start)])
+
+    @contextlib.contextmanager
+    def open_at(self, position: int) -> Iterator[Any]:
+        with self.closing:
+            yield Rest(self.start, position, self.stream)
+
+
+class PipedJsonLines(JsonLinesPart):
+    """Its columns are the model's, since a later row may be the first to have a key."""
+
+    def __init__(
+        self, file: StagedFile, known: Encoding, budget: TableBudget, listener: Listener
+    ) -> None:
+        self.file, self.known, self.budget, self.listener = file, known, budget, listener
+        self.names, self.rows = known.own_columns, 0
+        self.never_seen = set(self.names) - {known.weight}
+        self.names = [*dict.fromkeys([*self.names, *filter(None, [known.label, known.weight])])]
+
+    def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        size, first, rest = self.budget.block_size(len(positions), self.file.name)[0] // 8, 1, b""
+        with self.file.open_at(0) as file:
+            while (data := file.read(size)) or rest:
+                *lines, rest = (rest + (data or b"\n")).split(b"\n")
+                rest = rest[: MAX_ROW_BYTES + 1]  # still too long
+                found = {first + at: record_of(line) for at, line in enumerate(lines)}
+                first += len(lines)
+                if records := {line: each for line, each in found.items() if each is not None}:
+                    yield self.batch_of([*records], [*records.values()], positions)
+        self.doubt()
+
+    def batch_of(self, lines: list[int], records: list[Record], wanted: Mapping[str, int]) -> Batch:
+        own, known = Names(self.names, self.file.name), self.known
+        keys = {key for record in records if isinstance(record, dict) for key in record}
+        found = ((key, own.find(key)) for key in keys)
+        spelled = {key: self.names[at] for key, at in found if at is not None}
+        self.never_seen -= {*spelled.values()}
+
+        def respelled(record: Record) -> Record:
+            if isinstance(record, str):
+                return record
+            cells = {spelled[key]: value for key, value in record.items() if key in spelled}
+            return (
+                {known.weight or "": "1"} | cells
+                if cells
+                else f"it has none of {listed(self.names)}"
+            )
+
+        records = [*map(respelled, records)]
+        objects = [record for record in records if isinstance(record, dict)]
+        self.keys = self.names
+        self.has_lists = {n: any(type(each.get(n)) is list for each in objects) for n in self.names}
+        self.rows += len(records)
+        if self.rows >= ROWS_BEFORE_DOUBT:
+            self.doubt()
+        return self.batch(lines, records, wanted)
+
+    def doubt(self) -> None:
+        if self.never_seen and self.rows:
+            self.listener.warn(
+                f"{self.file.name}: no row so far has {listed(sorted(self.never_seen))}, which the "
+                "model uses"
+            )
+        self.never_seen = set()
+
+
+class PipedTable(FileTable):
+    """Its `batches` can be asked for only once."""
+
+    file_type, is_endless = PipedFile, True
+
+    def json_lines(self, file: StagedFile) -> Part:
+        assert self.known
+        return PipedJsonLines(file, self.known, self.budget, self.listener)
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        part, names = self.opened[0]
+        return part.batches(positions_of(names, wanted))

@@ -1,0 +1,1 @@
+"""Learning from a stream: one pass in order, with a vocabulary that grows and is pruned."""

@@ -1,0 +1,394 @@
+"""Scores each row and then learns from it, with the table and the row loop that `train` uses.
+
+All that happens besides, such as pruning, happens at rows that the rows before them decide. So the
+model does not depend on how the stream arrives, or on where it was saved and continued.
+"""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, Mask, pieces
+from ffmcli.core.errors import TrainingError
+from ffmcli.core.events import Progress
+from ffmcli.core.fixed_point import table_type
+from ffmcli.core.memory import format_size
+from ffmcli.core.model import Model, Weights
+from ffmcli.core.moments import Moments
+from ffmcli.core.options import Options
+from ffmcli.core.recency import CHECKS, Recency, forgotten_until, most_useful, with_reading
+from ffmcli.core.rows import Rows
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import field_ids
+from ffmcli.data.checks import RowValidator
+from ffmcli.model_io.pruning import last_seen_of
+from ffmcli.native.stream import TOTALS
+from ffmcli.training.defaults import rounded, target_scale
+from ffmcli.training.online.progress import ProgressiveLoss
+from ffmcli.training.online.starting import for_first_row, starting_model, with_encoding
+from ffmcli.training.online.vocabulary import RARE_BYTES, GrowingVocabulary, Lookup
+from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
+from ffmcli.training.request import Request
+
+EVICTED_SHARE = 1 / 16  # at once, so that a pass over the model is paid for by many new features
+DECAYS = 8  # within a half-life
+ROWS_BETWEEN_CHECKS = 1 << 14  # of the names' memory
+# Its id, key, field and usage, its slots in an id map that grows, and what pruning takes.
+BYTES_PER_FEATURE, BYTES_PER_NAME, BYTES_PER_VALUE = 128, 192, 256
+MOST_FEATURES = 2**32 - 2**24
+# A regression learns only its mean from its first rows. Then its scale follows the labels, each
+# time that the rows have doubled.
+WARM_UP_ROWS, SCALE_SETTLES, MOST_RESCALING = 8, 1 << 16, 4
+LARGEST_LABEL = 1e30
+
+
+class OnlineLearner:
+    def __init__(
+        self, options: Options, old: Model | None = None, classes: tuple[float, ...] = ()
+    ) -> None:
+        options, encoding = with_encoding(options)
+        request = Request.of(options, False, old, mapped=True)
+        model = starting_model(request, encoding, classes)
+        self.options, self.encoding, self.epochs = request.options, model.encoding, model.epochs
+        self.budget, self.columns = options.budget, None
+        names = None if model.vocabulary.names is None else model.vocabulary.names.tolist()
+        if model.encoding:
+            from ffmcli.training.online.columns import KeyedColumns
+
+            self.columns = KeyedColumns(model)
+            model, names = self.columns.keyed(model)
+        assert model.labels
+        self.settings, recency = model.settings, model.recency or Recency(np.empty(0, np.int64))
+        self.totals = np.array([(*vars(model.labels).values(), *recency.weight_sums)], TOTALS)
+        self.timeline, self.checked_at = recency.timeline, -math.inf
+        self.vocabulary = GrowingVocabulary(
+            model.vocabulary, last_seen_of(model, self.clock), names, model.rare,
+            self.settings.min_count,
+        )  # fmt: skip
+        self.has_fields = model.vocabulary.has_fields or not len(model.vocabulary)
+        self.progress, self.evicted, self.capacity, self.part_rows = (
+            ProgressiveLoss(),
+            0,
+            0,
+            1 << 14,
+        )
+        if len(self.vocabulary) > self.limit:
+            self.vocabulary.keep(self.survivors(self.limit))
+        self.rebuild(self.settings, model)
+
+    @property
+    def clock(self) -> int:
+        return int(self.totals["rows"][0])
+
+    @property
+    def labels(self) -> Moments:
+        return Moments(*self.totals[0].tolist()[:6])
+
+    @property
+    def validator(self) -> RowValidator:
+        settings, vocabulary = self.settings, self.vocabulary
+        by_field = settings.model.is_field_aware or vocabulary.per_field_ids
+        needs_fields = by_field or bool(settings.ignored_fields)
+        needs_fields |= settings.min_count > 1 and len(vocabulary.field_ids) > 0
+        ignored = None
+        if settings.ignored_fields:
+            ignored = field_ids(settings.ignored_fields, vocabulary.field_names is not None)
+        return RowValidator(settings.task, False, needs_fields, settings.classes, ignored)
+
+    def fitting_features(self, *record_bytes: int) -> int:
+        """With a record of each of these sizes."""
+        vocabulary, is_table = self.vocabulary, self.columns is not None
+        room = self.budget.room(0) - RARE_BYTES * bool(vocabulary.counter)
+        room -= TABLE_LIBRARY_BYTES * is_table
+        each = sum(record_bytes) + BYTES_PER_FEATURE + BYTES_PER_VALUE * is_table
+        if vocabulary.names is not None:
+            each += max(BYTES_PER_NAME, self.usual_name_bytes)
+        if room < 2 * each * max(len(vocabulary.field_ids), 1):
+            raise TrainingError(
+                f"not even a row's features fit in {format_size(self.budget.limit)}; raise "
+                "--max-memory, or use a smaller -k or --model fm"
+            )
+        return min(room // each, MOST_FEATURES)
+
+    usual_name_bytes = 0
+
+    def record_bytes(self, settings: Settings, more_fields: int = 0) -> int:
+        fields = len(self.vocabulary.field_ids) + more_fields
+        return table_type(settings).feature_bytes(settings, fields)
+
+    @property
+    def limit(self) -> int:
+        fitting = self.fitting_features(self.record_bytes(self.settings))
+        return min(self.settings.max_features or fitting, fitting)
+
+    def rebuild(self, settings: Settings, old: Model) -> None:
+        """A table for other settings or fields, with the weights of `old`."""
+        self.settings, self.capacity = settings, self.roomy(len(self.vocabulary))
+        self.vocabulary.reserve(self.capacity)
+        self.table = table_type(settings)(settings, self.vocabulary.view(), self.capacity)
+        self.table.start(0, 1)
+        self.table.inherit(old)
+
+    def roomy(self, features: int) -> int:
+        """A table is copied to grow only while two of it fit."""
+        capacity = max(8 * features, (16 << 20) // self.record_bytes(self.settings))
+        return max(capacity if 2 * capacity < self.limit else self.limit, 1)
+
+    def as_stored(self) -> Model:
+        """It shares the table's memory, and has no names."""
+        table = self.table
+        return Model(
+            table.saved_settings, self.vocabulary.view(), table.weights, table.accumulators,
+            labels=self.labels,
+        )  # fmt: skip
+
+    def survivors(self, count: int) -> Mask:
+        vocabulary, may_go = self.vocabulary, self.vocabulary.removable()
+        usage, count = vocabulary["usage"], count - int((~may_go).sum())
+        idle = self.clock - usage["last_seen"]
+        return ~may_go | most_useful(count, idle, usage["count"], vocabulary["keys"], may_go)
+
+    def keep(self, kept: Mask) -> None:
+        if not kept.all():
+            self.evicted += int((~kept).sum())
+            moves = self.vocabulary.keep(kept)
+            self.table.compact(*moves, self.vocabulary.view())
+
+    def forget(self, now: float) -> None:
+        until = forgotten_until(self.settings.forget_after, self.timeline, self.clock, now)
+        is_stale = self.vocabulary["usage"]["last_seen"] <= until
+        if is_stale.any():
+            self.keep(~(is_stale & self.vocabulary.removable()))
+
+    def watch_time(self) -> None:
+        """For a --forget-after that is a time."""
+        span, now = self.settings.forget_after, time.time()
+        if span.seconds and now >= self.checked_at + span.seconds / CHECKS:
+            self.timeline, self.checked_at = with_reading(self.timeline, span, self.clock, now), now
+            self.forget(now)
+
+    def change(self, settings: Settings, row: Rows | None = None) -> None:
+        """Go on with other settings, or with this row's new fields too."""
+        new = np.empty(0, np.int64) if row is None else self.vocabulary.new_fields(row)
+        before, after = self.record_bytes(self.settings), self.record_bytes(settings, len(new))
+        is_same = (
+            before == after and settings == self.settings and not settings.model.is_field_aware
+        )
+        if not is_same and len(self.vocabulary) > (most := self.fitting_features(before, after)):
+            self.keep(self.survivors(most))
+        old = self.as_stored()
+        if row is not None:
+            self.vocabulary.add_fields(row, new)
+        if not is_same:
+            self.rebuild(replace(settings, vector_unit=old.settings.vector_unit), old)
+
+    @property
+    def is_warming_up(self) -> bool:
+        settings = self.settings
+        return settings.task.scales_target and settings.linear and self.clock < WARM_UP_ROWS
+
+    def rows_until_due(self) -> int:
+        """How many may be learned from before `after_rows` has work."""
+        settings, clock = self.settings, self.clock
+        periods = [ROWS_BETWEEN_CHECKS, self.forgetting_period, self.decay_period]
+        if settings.task.scales_target and clock < SCALE_SETTLES:
+            periods.append(1 << max(clock.bit_length() - 1, 0))
+        return min(period - clock % period for period in periods if period)
+
+    @property
+    def forgetting_period(self) -> int:
+        return -(-self.settings.forget_after.rows // CHECKS)
+
+    @property
+    def decay_period(self) -> int:
+        return -(-self.settings.half_life // DECAYS) * self.settings.optimizer.is_adaptive
+
+    def after_rows(self) -> None:
+        settings, clock, vocabulary = self.settings, self.clock, self.vocabulary
+        if self.forgetting_period and clock % self.forgetting_period == 0:
+            self.forget(0)
+        if self.decay_period and clock % self.decay_period == 0:
+            self.table.decay_bias(0.5 ** (self.decay_period / settings.half_life))
+        if clock % ROWS_BETWEEN_CHECKS == 0:
+            self.usual_name_bytes = vocabulary.name_bytes // max(len(vocabulary), 1)
+        if settings.task.scales_target and clock <= SCALE_SETTLES and clock.bit_count() == 1:
+            scale, before = target_scale(self.labels, settings.linear), settings.target_scale
+            if len(vocabulary):  # so that one wild label does not undo the model
+                scale = min(max(scale, before / MOST_RESCALING), before * MOST_RESCALING)
+            self.change(replace(settings, target_scale=rounded(scale)))
+
+    def run(self, found: Lookup, labels: F64) -> F64:
+        """The scores of as many of the rows as there is room for."""
+        vocabulary, limit, clock, period = (
+            self.vocabulary,
+            self.limit,
+            self.clock,
+            self.decay_period,
+        )
+        needed = min(len(vocabulary) + len(found.keys), limit)
+        if needed > self.capacity:
+            self.capacity = self.roomy(needed)
+            vocabulary.reserve(self.capacity)
+            self.table.reserve(self.capacity)
+        turn = clock // period if period else 0
+        limit *= not self.is_warming_up
+        packed = vocabulary.pack(found, labels, self.totals, limit, turn and turn * period + 1)
+        self.table.extend(vocabulary.view())
+        if len(packed.idle):  # accumulators decay when they are next used
+            turns = turn - np.maximum(packed.idle[:, 1] - 1, 0) // period
+            self.table.decay(packed.idle[:, 0], 0.5 ** (turns * period / self.settings.half_life))
+        scores, block = np.empty((len(packed.block), self.settings.outputs)), packed.block
+        self.table.learner().learn_in_order(block.words, block.starts, scores, clock)
+        return scores[packed.scored]
+
+    def prepare_for(self, row: Rows) -> None:
+        """Add the row's fields, and make room for its features."""
+        settings, vocabulary = self.settings, self.vocabulary
+        if not len(vocabulary) and not len(vocabulary.field_ids):
+            self.has_fields = row.fields is not None
+            settings = for_first_row(settings, self.options, row)
+        has_new = self.has_fields and row.fields is not None and len(vocabulary.new_fields(row))
+        if has_new or settings != self.settings:
+            self.change(settings, row if has_new else None)
+        limit = self.limit
+        if len(vocabulary) + vocabulary.look_up(row, self.has_fields).new_in_first_row > limit:
+            self.keep(self.survivors(limit - max(int(EVICTED_SHARE * limit), len(row.ids))))
+
+    def advance(self, rows: Rows, labels: F64) -> F64:
+        """Take at least one of the rows, and return the scores of those taken."""
+        vocabulary, learns = self.vocabulary, ~np.isnan(labels)
+        found = vocabulary.look_up(rows, self.has_fields)
+        plain = found.first_with_new_field(learns)
+        if not len(vocabulary) and learns.any():
+            plain = int(np.argmax(learns))
+        if learns[0] and len(vocabulary) + found.new_in_first_row > self.limit:
+            plain = 0
+        if plain:
+            if plain < len(rows):
+                found = vocabulary.look_up(rows.take(slice(0, plain)), self.has_fields)
+            return self.run(found, labels[:plain])
+        # This row changes more than weights, so it is scored first, as one without a label is.
+        row, was_warming_up = rows.take(slice(0, 1)), self.is_warming_up
+        scores = self.run(vocabulary.look_up(row, self.has_fields), np.full(1, np.nan))
+        self.prepare_for(row)
+        self.run(vocabulary.look_up(row, self.has_fields), labels[:1])
+        if was_warming_up:
+            self.table.start(self.labels.mean, 1)
+        return scores
+
+    def check(self, rows: Rows) -> None:
+        """Any thread may call this, before `learn`."""
+        validator = self.validator
+        validator.check(rows)
+        if validator.ignored_fields is not None:
+            rows.drop_fields(validator.ignored_fields)
+        if rows.labels is not None:
+            why = "the label is too large for 32-bit weights; keep it below 1e30"
+            rows.reject(np.abs(rows.labels) >= LARGEST_LABEL, lambda _: why)
+
+    def labels_of(self, rows: Rows) -> F64:
+        """NaN for a row that is not learned from."""
+        if rows.labels is None:
+            return np.full(len(rows), np.nan)
+        labels = np.array(self.settings.task.canonical_labels(rows.labels))
+        for unused in (rows.bad, None if rows.weights is None else rows.weights == 0):
+            labels[False if unused is None else unused] = np.nan
+        return labels
+
+    def learn(self, rows: Rows, labels: F64) -> F64:
+        """Return each row's scores before it was learned from, or NaN for a bad one."""
+        scores, done = np.empty((len(rows), self.settings.outputs)), 0
+        learns, first_clock = ~np.isnan(labels), self.clock
+        clocks = first_clock + np.cumsum(learns)
+        if learns.any():
+            self.watch_time()
+        while done < len(rows):
+            clock = self.clock
+            end = int(np.searchsorted(clocks, clock + self.rows_until_due())) + 1
+            end = min(end, done + self.part_rows, len(rows))
+            part = rows if end - done == len(rows) else rows.take(slice(done, end))
+            own = self.advance(part, labels[done:end])
+            scores[done : done + len(own)] = own
+            # Rows that were looked up and not taken are looked up again, so offer few more.
+            self.part_rows = (
+                2 * len(own) + 16 if len(own) < len(part) else max(self.part_rows, 2 * len(own))
+            )
+            done += len(own)
+            if self.clock > clock:
+                self.after_rows()
+        scores += self.settings.score_shift
+        if not np.isfinite(scores).all():
+            if not np.isfinite(self.table.read_bias()).all() or self.has_bad_weight(rows):
+                raise self.diverged("a weight is no longer finite")
+            why = "the score overflows: the row's values are too large"
+            rows.reject(~np.isfinite(scores.sum(axis=1)), lambda _: why)
+        if rows.bad is not None:
+            scores[rows.bad], learns = np.nan, learns & ~rows.bad
+        if learns.any():
+            weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
+            with np.errstate(all="ignore"):
+                self.progress.add(self.settings, scores[learns], labels[learns], weights[learns])
+        return scores
+
+    def has_bad_weight(self, rows: Rows) -> bool:
+        features = self.vocabulary.look_up(rows, self.has_fields).features
+        taken = self.table.take(np.unique(features[features < len(self.vocabulary)])).weights
+        return not (np.isfinite(taken.linear).all() and np.isfinite(taken.vectors).all())
+
+    def report(self, seconds: float) -> Progress:
+        task = self.settings.task
+        overall, recent = map(task.reported_loss, self.progress.means())
+        sizes = len(self.vocabulary), self.evicted
+        return Progress(self.progress.rows, task.loss_name, overall, recent, *sizes, seconds)
+
+    def diverged(self, what: str) -> TrainingError:
+        settings = self.settings
+        return TrainingError(
+            f"learning diverged by row {self.progress.rows:,}: {what}, so this model is not saved. "
+            f"Try a smaller -r (it was {settings.learning_rate:g})"
+            + ("" if settings.norm else ", --norm, or values nearer to 1")
+        )
+
+    def model(self) -> Model:
+        """It shares the learner's memory, so it is good only until the next row."""
+        model, vocabulary = self.as_stored(), self.vocabulary
+        if not len(vocabulary):
+            raise TrainingError("there is no model yet: no row has had a label and a feature")
+        floats = (array for array in model.arrays if array.dtype.kind == "f")
+        if not all(np.isfinite(array[part]).all() for array in floats for part in pieces(array)):
+            raise self.diverged("a weight is no longer finite")
+        if self.progress.has_diverged(self.settings):
+            raise self.diverged("the recent loss is far above a constant's")
+        timeline = with_reading(self.timeline, self.settings.forget_after, self.clock, time.time())
+        recency = Recency(vocabulary["usage"]["last_seen"], timeline, self.totals[0].tolist()[6:])
+        model = replace(
+            model, epochs=max(self.epochs, 1), rare=vocabulary.rare_counts(), recency=recency
+        )
+        if self.columns:
+            assert vocabulary.names is not None
+            return self.columns.numbered(model, vocabulary.names)
+        if vocabulary.names is None:
+            return model
+        names = np.array(vocabulary.names, object)
+        named = replace(model.vocabulary, names=names, field_names=vocabulary.field_names)
+        vars(named).update(pools=vocabulary.pools)
+        return replace(model, vocabulary=named)
+
+    def detached_model(self) -> Model:
+        model = self.model()
+        assert model.recency
+        own = model.vocabulary
+        vocabulary = replace(
+            own, ids=own.ids.copy(), counts=own.counts.copy(), fields=own.fields.copy()
+        )
+        recency = replace(model.recency, last_seen=model.recency.last_seen.copy())
+        weights, sums = (
+            each and Weights(*(np.array(array[:]) for array in vars(each).values()))
+            for each in (model.weights, model.accumulators)
+        )
+        assert weights
+        return replace(
+            model, vocabulary=vocabulary, recency=recency, weights=weights, accumulators=sums
+        )

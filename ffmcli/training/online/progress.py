@@ -1,0 +1,40 @@
+"""Progressive loss: each row's, by the model as it was before that row."""
+
+import numpy as np
+
+from ffmcli.core.arrays import F64
+from ffmcli.core.metrics import Outcomes, quotient
+from ffmcli.core.settings import Settings
+
+RECENT_ROWS = 10_000
+# A model has diverged if its recent loss is so many times that of scores of 0.
+DIVERGED, FEWEST_JUDGED_ROWS = 10, 100
+LOSS, WEIGHT, LOSS_OF_ZERO = range(3)
+
+
+class ProgressiveLoss:
+    def __init__(self) -> None:
+        self.rows, self.sums, self.recent = 0, np.zeros(3), np.zeros((3, RECENT_ROWS))
+
+    def add(self, settings: Settings, scores: F64, labels: F64, weights: F64) -> None:
+        """Sampled negatives count for all that they stand for."""
+        task = settings.task
+        outcomes = Outcomes(task, scores, task.targets(labels, settings.classes), weights)
+        outcomes = outcomes.reweighted(1, 1 / settings.negative_rate)
+        of_zero = task.losses(np.zeros_like(scores), outcomes.targets)
+        own = np.array([outcomes.losses, np.ones(len(labels)), of_zero]) * outcomes.weights
+        self.sums += own.sum(axis=1)
+        self.rows += len(labels)
+        latest = own[:, -RECENT_ROWS:]
+        self.recent[:, np.arange(self.rows - latest.shape[1], self.rows) % RECENT_ROWS] = latest
+
+    def means(self) -> tuple[float, float]:
+        """Over all rows, and over the recent ones."""
+        recent = self.recent.sum(axis=1)
+        return quotient(*self.sums[[LOSS, WEIGHT]]), quotient(*recent[[LOSS, WEIGHT]])
+
+    def has_diverged(self, settings: Settings) -> bool:
+        loss, weight, of_zero = self.recent.sum(axis=1)
+        floor = weight * settings.target_scale**2 * settings.task.scales_target
+        is_judged = self.rows >= FEWEST_JUDGED_ROWS
+        return not np.isfinite(loss) or (is_judged and loss > DIVERGED * max(of_zero, floor))

@@ -1,0 +1,182 @@
+"""Feeds a stream to a learner: reading, reporting and saving on the way."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.core.amounts import Span
+from ffmcli.core.arrays import F64
+from ffmcli.core.errors import DataError, OptionError, counted
+from ffmcli.core.events import Listener
+from ffmcli.core.option_spec import flag
+from ffmcli.core.options import Options
+from ffmcli.core.rows import Rows, Source
+from ffmcli.core.workers import in_background
+from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.reader import Data, Parts, Reader
+from ffmcli.io.inputs import display_name, find_parts
+from ffmcli.io.text import TextSource
+from ffmcli.model_io.model_file import save_model
+from ffmcli.training.online.learner import OnlineLearner
+
+FIRST_REPORT_ROWS, SECONDS_BETWEEN_REPORTS = 1000, 10
+MOST_READERS = 3  # more would outrun the one thread that learns
+
+
+def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: Listener) -> Source:
+    # The rows before a bad one are learned from, so the reader only marks it.
+    reading = replace(options, on_error="skip", encoding_from=None)
+    reader = Reader(reading, listener, None, learner.encoding, endless=True)
+    if isinstance(data, str):
+        data = Parts(data, find_parts(data))
+    if not learner.columns and isinstance(data, Parts) and reader.is_table(data):
+        raise needs_encoding(display_name(data.name))
+    found = reader.locate(data, eager=True)
+    if isinstance(found, Source):
+        if learner.columns:
+            raise DataError(f"the model learns from tables, and {found.name} is not one")
+        for name in set(reader.table_options) - {"format"}:
+            raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
+        if isinstance(found, TextSource) and not (learner.clock or options.format):
+            found.doubter = listener
+        return found
+    if not learner.columns:
+        raise needs_encoding(found.name)
+    if options.join:
+        learner.columns.keep_joins(found)
+        learner.encoding = learner.columns.encoding.to_json()
+    source = reader.encoded(found, encoder=learner.columns.encoder)
+    source.unknown_is_usual = True
+    return source
+
+
+def needs_encoding(name: str) -> OptionError:
+    return OptionError(
+        f"{name} is a table, and a stream cannot be looked over for the kinds of its columns; "
+        "train on some of its rows first, and give that model to --init or --encoding-from"
+    )
+
+
+def learn_block(
+    learner: OnlineLearner, rows: Rows, policy: BadRowPolicy, answer: Callable[[F64], object]
+) -> None:
+    """If a bad row ends the run, the rows before it are learned from, and answered."""
+    good = rows
+    if rows.bad is not None and not policy.skip:
+        good = rows.take(slice(0, int(np.argmax(rows.bad))))
+    scores = learner.learn(good, learner.labels_of(good))
+    if good.bad is not None and not policy.skip:  # found only by scoring
+        rows, scores = good, scores[: int(np.argmax(good.bad))]
+    answer(scores)
+    policy.admit(rows)
+
+
+@dataclass
+class Stream:
+    """One run of `ffm learn`."""
+
+    learner: OnlineLearner
+    path: str
+    save_every: Span
+    answer: Callable[[F64], object]
+    listener: Listener
+
+    def __post_init__(self) -> None:
+        self.started = self.saved_at = self.reported_at = time.monotonic()
+        self.first_clock = self.saved_clock = self.learner.clock
+        self.reported_rows, self.must_stop, self.has_saved = 0, False, False
+
+    @property
+    def rows(self) -> int:
+        return self.learner.clock - self.first_clock
+
+    def save(self) -> None:
+        learner = self.learner
+        if learner.clock > self.saved_clock and len(learner.vocabulary):
+            save_model(learner.model(), self.path, learner.options.thread_count)
+            self.has_saved = True
+        self.saved_clock, self.saved_at = learner.clock, time.monotonic()
+
+    def report(self) -> None:
+        learner, self.reported_at = self.learner, time.monotonic()
+        if self.rows > self.reported_rows:
+            self.reported_rows = self.rows
+            self.listener.learned(learner.report(self.reported_at - self.started))
+
+    def rows_until_due(self) -> int:
+        """Reports come each time that the rows have doubled."""
+        doublings = (self.rows // FIRST_REPORT_ROWS).bit_length()
+        every = self.save_every.rows
+        due = (FIRST_REPORT_ROWS << doublings) - self.rows
+        return min(due, every - self.rows % every) if every else due
+
+    def parts(self, rows: Rows) -> Iterator[Rows]:
+        """They end where a report or a save is due."""
+        learned, done = np.cumsum(~np.isnan(self.learner.labels_of(rows))), 0
+        while done < len(rows):
+            before = learned[done - 1] if done else 0
+            end = min(int(np.searchsorted(learned, before + self.rows_until_due())) + 1, len(rows))
+            yield rows if end - done == len(rows) else rows.take(slice(done, end))
+            done = end
+
+    def take(self, rows: Rows, policy: BadRowPolicy) -> None:
+        for part in self.parts(rows):
+            due = self.rows + self.rows_until_due()
+            learn_block(self.learner, part, policy, self.answer)
+            if self.rows == due:
+                if due % FIRST_REPORT_ROWS == 0 and (due // FIRST_REPORT_ROWS).bit_count() == 1:
+                    self.report()
+                if self.save_every.rows and due % self.save_every.rows == 0:
+                    self.save()
+
+    def run(self, source: Source, options: Options) -> None:
+        """Until the stream ends, or `must_stop` is set. A bad row, or a reader of the predictions
+        that has gone, loses nothing that was learned."""
+        learner, policy = self.learner, BadRowPolicy(options.on_error, self.listener)
+        readers = min(options.budget.readers(options.thread_count - 1), MOST_READERS)
+
+        def read(job: Callable[[], Rows]) -> Rows:
+            learner.check(rows := job())
+            return rows
+
+        # With one thread, the other only waits for the pipe, so that this one can watch the time.
+        is_alone, ahead = options.thread_count == 1, 2 * readers
+        work = (lambda job: job) if is_alone else lambda job: (lambda rows: lambda: rows)(read(job))
+        try:
+            for ready in in_background(work, source.jobs(), readers, ahead, ticks=True):
+                if ready:
+                    self.take(read(ready) if is_alone else ready(), policy)
+                now = time.monotonic()
+                if now >= self.saved_at + (self.save_every.seconds or math.inf):
+                    self.save()
+                if now >= self.reported_at + SECONDS_BETWEEN_REPORTS:
+                    self.report()
+                if self.must_stop and (not ready or (ahead := ahead - 1) < 0):
+                    break  # what had been read from the pipe has been learned from
+            policy.finish(source)
+        except (DataError, BrokenPipeError):
+            self.finish(policy)
+            raise
+        if not (self.rows or self.first_clock or self.must_stop):
+            why = "no row has a label" if policy.rows > policy.skipped else "it has no good rows"
+            raise DataError(f"{source.name}: there is nothing to learn from: {why}")
+        if (
+            not self.must_stop and not self.rows
+        ):  # so that MODEL exists after any run that ends well
+            self.saved_clock = -1
+        self.finish(policy)
+        if not (self.has_saved or self.must_stop):
+            raise DataError(f"{source.name}: too few rows have a label and a feature")
+
+    def finish(self, policy: BadRowPolicy) -> None:
+        self.save()
+        self.report()
+        if self.has_saved:
+            scored = policy.rows - policy.skipped - self.rows
+            self.listener.note(
+                f"saved {self.path} after learning from {counted(self.rows, 'row')}"
+                + f", and scoring {scored:,} more" * (scored > 0 and policy.skip)
+            )

@@ -1,0 +1,97 @@
+"""The model that a stream starts from: an old one, or an empty one. docs/streams.md has reasons."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ffmcli.core.errors import ModelError, OptionError
+from ffmcli.core.model import Model, Weights, kernel_name
+from ffmcli.core.moments import Moments
+from ffmcli.core.options import Options
+from ffmcli.core.rows import Rows
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.data.reader import encoder_of, load_encoding
+from ffmcli.model_io.pruning import clock_of
+from ffmcli.training.defaults import FEWEST_ENTRIES, MOST_FM_ENTRIES, given_settings, new_settings
+from ffmcli.training.request import Request
+
+# One pass has no time for short steps.
+UNIT_ROW_RATE, LINEAR_RATE = 0.4, 0.2
+
+
+def with_encoding(options: Options) -> tuple[Options, bytes | None]:
+    """A saved encoding knows its task."""
+    if not options.encoding_from:
+        return options, None
+    encoding = load_encoding(options.encoding_from)
+    task = encoder_of(encoding).encoding.task
+    return options if "task" in options.given else options.updated(task=task), encoding
+
+
+def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
+    task, nothing = options.task, np.empty(0, np.uint64)
+    if encoding:
+        options = options.updated(min_count=options.table_min_count)
+        known = encoder_of(encoding).encoding
+        classes = classes or tuple(map(float, range(len(known.label_words) * task.has_classes)))
+        if known.task != task:
+            raise OptionError(f"--encoding-from is for --task {known.task}, and not {task}")
+    if task.has_classes and not classes:
+        raise OptionError(
+            "a multiclass model must know its classes before its first row; train on some rows "
+            "that have them all, and go on with --init"
+        )
+    settings = new_settings(options, classes)
+    if options.learning_rate is None and settings.norm and settings.optimizer.is_adaptive:
+        rate = UNIT_ROW_RATE if settings.model.has_pairs else LINEAR_RATE
+        settings = replace(settings, learning_rate=rate)
+    names = np.empty(0, object) if options.names else None
+    vocabulary = Vocabulary(
+        nothing, np.empty(0, np.int64), np.empty(0, np.uint16), nothing, options.per_field_ids,
+        names, names,
+    )  # fmt: skip
+    shape = 0, settings.outputs, settings.model.slot_count(0), settings.width
+    weights = Weights(np.zeros(shape[1]), np.zeros(shape[:2], "f4"), np.zeros(shape, "f4"))
+    return Model(settings, vocabulary, weights, encoding=encoding, labels=Moments())
+
+
+def starting_model(request: Request, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
+    """It goes on from the weights that it predicts with, so its pools are then what they seem."""
+    options, old = request.options, request.old
+    if options.optimizer.keeps_draws or options.task.ranks:
+        what = f"--task {options.task}" if options.task.ranks else f"--solver {options.optimizer}"
+        raise ModelError(f"{what} needs all rows at once, so it cannot learn from a stream")
+    if old and encoding and old.encoding not in (None, encoding):
+        raise OptionError("--encoding-from conflicts with the model's own encoding")
+    model = old or empty_model(options, encoding, classes)
+    settings = replace(model.settings, **given_settings(options)) if old else model.settings
+    ignored = request.ignored_fields(bool(model.encoding or encoding))
+    if options.ignore and (model.encoding or encoding):
+        raise OptionError("--ignore cannot change a table's encoding")
+    settings = replace(settings, average=False, unseen="pool", ignored_fields=ignored)
+    rows, bias = clock_of(model), float(model.weights.bias[0])
+    mean = bias if settings.task.scales_target else 0.5
+    estimate = Moments(rows, rows, mean, rows * settings.target_scale**2, -np.inf, np.inf)
+    return replace(
+        model, settings=settings, resume=None, labels=model.labels or estimate,
+        encoding=model.encoding or encoding,
+    )  # fmt: skip
+
+
+def for_first_row(settings: Settings, options: Options, row: Rows) -> Settings:
+    """A stream's size is unknown, so the length of its rows stands in for it: long ones make a
+    large model, which gains by the same choices as in `train`."""
+    entries, model = len(row.ids), settings.model
+    if entries < FEWEST_ENTRIES or not model.has_pairs or options.accumulators == "weight":
+        return settings
+    is_plain = (row.values == 1).all() and settings.norm and settings.optimizer.is_adaptive
+    if model.is_field_aware:
+        assert row.fields is not None
+        is_plain = is_plain and len(np.unique(row.fields)) == entries
+    else:
+        is_plain = is_plain and entries <= MOST_FM_ENTRIES
+    if options.precision is None and is_plain and kernel_name() != "portable":
+        settings = replace(settings, precision=16)
+    is_large = model.is_field_aware or settings.precision == 16
+    return replace(settings, accumulators="feature") if is_large else settings

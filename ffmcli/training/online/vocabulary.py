@@ -1,0 +1,186 @@
+"""A vocabulary that takes in features one row at a time, and lets them go in batches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import F64, I64, U32, U64, UNKNOWN, Array, Mask
+from ffmcli.core.rare_counts import CAPACITY, RareCounts
+from ffmcli.core.rows import Block, Rows
+from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of, name_bytes, numbered
+from ffmcli.native.idmap import IdMap
+from ffmcli.native.stream import USAGE, RecentCounts, StreamPacker
+
+RARE_BYTES = 36 * CAPACITY  # with its copy for a save
+
+
+@dataclass(frozen=True)
+class Packed:
+    block: Block
+    scored: I64  # for each row that was taken, the packed row that has its score
+    idle: I64  # features by two: those that were long unseen, and when they were last seen
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Some rows' entries, as a vocabulary knows them now."""
+
+    rows: Rows
+    keys: U64
+    features: U32
+    fields: U32 | None  # as `Rows.field_pattern`
+
+    def first_with_new_field(self, learns: Mask) -> int:
+        if self.fields is None or UNKNOWN not in self.fields:
+            return len(self.rows)
+        is_new = np.resize(self.fields == UNKNOWN, len(self.keys)) & (self.rows.values != 0)
+        rows = self.rows.row_of()[is_new]
+        return int(rows[learns[rows]].min(initial=len(self.rows)))
+
+    @property
+    def new_in_first_row(self) -> int:
+        end = self.rows.offsets[1]
+        return int(((self.features[:end] == UNKNOWN) & (self.rows.values[:end] != 0)).sum())
+
+
+class GrowingVocabulary:
+    """Its arrays have room to spare. `names` are kept for --names, and for a table's values."""
+
+    def __init__(
+        self,
+        old: Vocabulary,
+        last_seen: I64,
+        names: list[bytes] | None,
+        rare: RareCounts,
+        min_count: int,
+    ) -> None:
+        self.size, self.per_field_ids, self.min_count = len(old), old.per_field_ids, min_count
+        usage = np.empty(len(old), USAGE)
+        usage["count"], usage["last_seen"] = old.counts, last_seen
+        self.arrays: dict[str, Array] = {
+            "ids": old.ids.copy(),
+            "keys": old.keys.copy(),
+            "fields": old.fields.copy(),
+            "usage": usage,
+        }
+        self.names, self.name_bytes = names, name_bytes(names or ())
+        self.map = numbered(self.arrays["keys"])[0]
+        self.set_fields(old.field_ids.copy(), old.field_names, old.pools.copy())
+        self.rare, self.counter = rare, RecentCounts(CAPACITY) if min_count > 1 else None
+        if self.counter:
+            self.counter.restore(rare.keys, rare.counts)
+            self.rare = RareCounts()
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[name][: self.size]
+
+    def set_fields(self, ids: U64, names: Array | None, pools: U32) -> None:
+        self.field_ids, self.field_names, self.pools = ids, names, pools
+        self.field_map = numbered(ids)[0]
+        self.pool_ids = self.view().pool_ids
+        self.pool_keys = keys_of(self.pool_ids, ids if len(ids) else None, self.per_field_ids)
+
+    def view(self) -> Vocabulary:
+        """Without the names. It is good until this changes."""
+        view = Vocabulary(
+            self["ids"], self["usage"]["count"], self["fields"], self.field_ids, self.per_field_ids
+        )
+        vars(view).update(keys=self["keys"], pools=self.pools, feature_map=self.map)
+        return view
+
+    def rare_counts(self) -> RareCounts:
+        return RareCounts(*self.counter.saved()) if self.counter else self.rare
+
+    def reserve(self, capacity: int) -> None:
+        for name, array in self.arrays.items():
+            larger = np.zeros(capacity, array.dtype)  # pages cost nothing until they are written
+            larger[: self.size] = self[name]
+            self.arrays[name] = larger
+
+    def look_up(self, rows: Rows, has_fields: bool) -> Lookup:
+        fields = rows.fields if has_fields else None
+        keys = keys_of(rows.ids, fields, self.per_field_ids)
+        pattern = None if fields is None else self.field_map.find(rows.field_pattern())[0]
+        return Lookup(rows, keys, self.map.find(keys)[0], pattern)
+
+    def new_fields(self, row: Rows) -> I64:
+        """The entries of this one row that bring one."""
+        assert row.fields is not None
+        entries = np.flatnonzero(
+            (self.field_map.find(row.fields)[0] == UNKNOWN) & (row.values != 0)
+        )
+        return entries[numbered(row.fields[entries])[2]]
+
+    def add_fields(self, row: Rows, entries: I64) -> None:
+        """Numbered fields stay in order, which is how the kernels like a row's."""
+        assert row.fields is not None
+        check_field_count(len(self.field_ids) + len(entries))
+        ids, names = np.append(self.field_ids, row.fields[entries]), self.field_names
+        order = np.argsort(ids) if names is None else np.arange(len(ids))
+        if names is not None and row.words:
+            names = np.array([*names, *(field for field, _ in row.words(entries))], object)
+        pools = np.full(len(ids), UNKNOWN, np.uint32)
+        pools[: len(self.field_ids)] = self.pools[: len(self.field_ids)]
+        self["fields"][:] = np.argsort(order).astype(np.uint16)[self["fields"]]
+        self.set_fields(ids[order], names, pools[order])
+
+    def pack(
+        self, found: Lookup, labels: F64, totals: Array, limit: int, idle_before: int
+    ) -> Packed:
+        """Take in the features of the rows that have labels. See `StreamPacker.pack`."""
+        rows, keys = found.rows, found.keys
+        candidates = np.unique(keys[found.features == UNKNOWN], return_inverse=True)[1]
+        packer = StreamPacker(
+            rows.offsets, keys, found.features, candidates, found.fields, rows.values, self.pools
+        )
+        words, starts, scored, new, idle = packer.pack(
+            labels, rows.weights, self.arrays["usage"], totals, self.size, limit, self.min_count,
+            self.counter, self.pool_keys, idle_before,
+        )  # fmt: skip
+        if len(new):
+            self.append(found, np.maximum(new, ~new), new < 0)
+        return Packed(Block(words, starts), scored, idle)
+
+    def append(self, found: Lookup, entries: I64, is_pool: Mask) -> None:
+        part, rows = slice(self.size, self.size + len(entries)), found.rows
+        fields = np.zeros(len(entries), np.int64)
+        if found.fields is not None:
+            fields = found.fields[entries % len(found.fields)].astype(np.int64)
+        keys = np.where(is_pool, self.pool_keys[fields], found.keys[entries])
+        self.arrays["ids"][part] = np.where(is_pool, self.pool_ids[fields], rows.ids[entries])
+        self.arrays["keys"][part], self.arrays["fields"][part] = keys, fields
+        self.map.add(keys, np.full(len(keys), UNKNOWN, np.uint32), len(keys))
+        self.size = part.stop
+        if self.names is not None:
+            assert rows.words
+            pairs = zip(rows.words(entries), is_pool.tolist(), strict=True)
+            self.names += (names := [b"" if pool else name for (_, name), pool in pairs])
+            self.name_bytes += name_bytes(names)
+
+    def removable(self) -> Mask:
+        """Pools stay, and so do a table's features that stand for no value."""
+        found = np.ones(self.size, bool)
+        if self.names is not None:
+            found = np.fromiter(map(bool, self.names), bool, self.size)
+        found[self.pools[self.pools != UNKNOWN]] = False
+        return found
+
+    def keep(self, kept: Mask) -> tuple[I64, I64]:
+        """Fill the others' places from the end. Return which features moved, and where to."""
+        size = int(kept.sum())
+        sources, targets = size + np.flatnonzero(kept[size:]), np.flatnonzero(~kept[:size])
+        for array in self.arrays.values():
+            array[targets] = array[sources]
+        if (names := self.names) is not None:
+            self.name_bytes -= name_bytes(names[at] for at in np.flatnonzero(~kept).tolist())
+            for source, target in zip(sources.tolist(), targets.tolist(), strict=True):
+                names[target] = names[source]
+            del names[size:]
+        self.size = size
+        self.map = IdMap()  # so that the old one is freed first
+        self.map.add(self["keys"], np.full(size, UNKNOWN, np.uint32), size)
+        self.pools = self.map.find(self.pool_keys)[0]
+        return sources, targets
