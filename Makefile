@@ -29,7 +29,9 @@ lint: $(VENV)/dev-ready
 	PATH="$(BIN):$$PATH" $(BIN)/cython-lint src/*.pyx src/*.pxd src/*.pxi
 	$(BIN)/mypy
 
+# Tests start the command a thousand times, and Python may be set to cache no bytecode by itself.
 pytest: $(VENV)/dev-ready
+	$(BIN)/python -m compileall -q ffmcli
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 check-wheel: $(VENV)/dev-ready

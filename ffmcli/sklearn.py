@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from ffmcli.api.inputs import LABEL_COLUMN, Columns, as_data, is_frame
+from ffmcli.api.learner import Learner
 from ffmcli.api.model import Model, Path
 from ffmcli.api.reporting import Reporter
 from ffmcli.core.arrays import F64, Array
 from ffmcli.core.errors import DataError, OptionError, import_extra
 from ffmcli.core.events import Listener
 from ffmcli.core.model_kinds import FFM, FM, ModelKind
-from ffmcli.core.options import Options
+from ffmcli.core.options import STREAMING, Options
 from ffmcli.core.tasks import BINARY, MULTICLASS, REGRESSION, Task
 from ffmcli.core.workers import usable_cores
 from ffmcli.io.matrices import check_indices
@@ -29,6 +30,7 @@ if TYPE_CHECKING:  # scikit-learn has no type information
     class BaseEstimator:
         def __getattr__(self, name: str) -> Any: ...
         def __sklearn_tags__(self) -> Any: ...
+        def __getstate__(self) -> Any: ...
 
     class ClassifierMixin: ...
 
@@ -43,6 +45,7 @@ SAME_AS_OPTIONS = (
     "factors", "epochs", "learning_rate", "l2", "linear_l2", "linear", "norm", "min_count",
     "average", "patience", "solver", "draws",
 )  # fmt: skip
+FEWEST_FEATURES, FEATURES_AN_ENTRY = 10_000, 4  # in a model for which a batch is small
 # Names for the columns that join a data frame; no frame has them.
 TARGETS, WEIGHTS = "\0y", "\0sample_weight"
 
@@ -64,6 +67,9 @@ class _Machine(BaseEstimator):
     model_: Model
     solver: str | None = None  # for pickles from before these parameters
     draws: int | None = None
+    _learner: Learner | None = None  # of `partial_fit`, while its batches are small
+    _learner_model: Model | None = None
+    _learner_options: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -101,7 +107,19 @@ class _Machine(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return "model_" in vars(self) or self._learner is not None
+
+    def __getattr__(self, name: str) -> Any:
+        """Small batches leave `model_` to be made when it is next wanted, since it is a copy."""
+        if name != "model_" or self._learner is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self.model_ = self._learner_model = self._learner.model()
+        return self.model_
+
+    def __getstate__(self) -> dict[str, Any]:
+        model = {"model_": self.model_} if self._learner else {}
+        state: dict[str, Any] = super().__getstate__() | model
+        return {name: value for name, value in state.items() if not name.startswith("_learner")}
 
     @property
     def _threads(self) -> int:
@@ -129,8 +147,8 @@ class _Machine(BaseEstimator):
     def _train(
         self: Self, X: Any, y: Array, weights: Any, task: Task, classes: int, partial: bool
     ) -> Self:
-        old = self.model_._model if partial and hasattr(self, "model_") else None
-        X, fields = self._checked(X, first=old is None)
+        continues = partial and self.__sklearn_is_fitted__()
+        X, fields = self._checked(X, first=not continues)
         validation.check_consistent_length(X, y, weights)
         if weights is not None:
             weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
@@ -139,12 +157,16 @@ class _Machine(BaseEstimator):
         if partial and self.early_stopping:
             raise OptionError("early_stopping works only with fit, not partial_fit")
         seed = self.random_state
-        if not isinstance(seed, numbers.Integral):
-            seed = old.settings.seed if old else check_random_state(seed).randint(2**31 - 1)
+        if not isinstance(seed, numbers.Integral):  # a model that is continued has one
+            seed = None if continues else check_random_state(seed).randint(2**31 - 1)
         given = {name: getattr(self, name) for name in SAME_AS_OPTIONS}
         given |= {"epochs": None} if self.epochs == Options.epochs else {}
         given |= self.options or {}
         given |= {"model": self._kind, "task": task, "seed": seed, "threads": self._threads}
+        if continues and self._learn_small_batch(X, y, weights, fields, given):
+            return self
+        old = self.model_._model if continues else None
+        self._learner = self._learner_model = None
         if partial and not Options.of(**given).optimizer.keeps_draws:  # a sampler needs them all
             given |= {"epochs": 1}
         if self.early_stopping:
@@ -167,9 +189,43 @@ class _Machine(BaseEstimator):
         self._weight_sums = sums
         return self
 
+    def _learn_small_batch(
+        self, X: Any, y: Array, weights: Any, fields: Any, given: dict[str, Any]
+    ) -> bool:
+        """An epoch of `train` passes over the whole model. Where that would be most of its cost,
+        the rows go to a learner, in order. Return whether they did."""
+        model, entries = vars(self).get("model_"), getattr(X, "nnz", len(y) * self.n_features_in_)
+        if model is not None and model is not self._learner_model:
+            self._learner = None
+        features = len(
+            self._learner._online.vocabulary if self._learner else self.model_._model.vocabulary
+        )
+        if features < max(FEWEST_FEATURES, FEATURES_AN_ENTRY * entries):
+            return False
+        if not self._learner or given != self._learner_options:
+            old, options = self.model_._model, Options.of(**given)
+            if old.settings.draws or old.settings.average or options.average:
+                return False
+            own = {name: getattr(options, name) for name in options.given if name in STREAMING}
+            if self._is_table:  # the encoding has what these say
+                own |= dict.fromkeys(("join", "ignore", "weight"))
+            self._learner, self._learner_options = (
+                Learner(Model(with_labels(old, TARGETS, [])), **own),
+                given,
+            )
+            self._learner._online.weight_sums = tuple(getattr(self, "_weight_sums", (0, 0)))
+        vars(self).pop("model_", None)
+        self._learner_model, online = None, self._learner._online
+        self._learner.learn(X, labels=y, weights=weights, fields=fields)
+        self.n_iter_ = online.epochs = online.epochs + 1
+        self._weight_sums = np.array(online.weight_sums)
+        return True
+
     def _scores(self, X: Any) -> F64:
         validation.check_is_fitted(self)
         X, fields = self._checked(X, first=False)
+        if self._learner and "model_" not in vars(self):
+            return self._learner.predict(X, fields=fields, raw=True)
         return self.model_.predict(X, raw=True, fields=fields, threads=self._threads)
 
     def _with_std(self, X: Any) -> tuple[F64, F64]:

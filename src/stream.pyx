@@ -101,6 +101,7 @@ cdef class StreamPacker:
     cdef uint16_t[::1] row_fields
     cdef float[::1] row_values
     cdef Py_ssize_t period
+    cdef bint is_one_hot  # each row has a value of 1 in each of a run of fields
 
     def __cinit__(self, offsets, keys, features, candidates, fields, values, pools):
         """`features` are UNKNOWN for the entries whose distinct keys `candidates` numbers, in
@@ -116,6 +117,10 @@ cdef class StreamPacker:
         self.offsets, self.keys, self.features, self.candidates = offsets, keys, features, numbers
         self.fields, self.values, self.pools = fields, values, pools
         self.period = 0 if fields is None else len(fields)
+        self.is_one_hot = bool(
+            self.period and (lengths == self.period).all() and (np.diff(fields) == 1).all()
+            and UNKNOWN not in fields and values.min() == 1 == values.max()
+        )
         self.admitted = np.full(int(candidates.max(initial=0)) + 1, UNKNOWN, np.uint32)
         self.row_fields = np.empty(lengths.max(initial=0) + 1, np.uint16)
         self.row_values = np.empty(lengths.max(initial=0) + 1, np.float32)
@@ -127,18 +132,38 @@ cdef class StreamPacker:
         cdef uint32_t feature = self.features[entry]
         return self.admitted[self.candidates[entry]] if feature == UNKNOWN else feature
 
+    cdef inline bint write_one_hot(self, uint32_t* row, int64_t first) noexcept nogil:
+        """If all of the row's features are known, in a loop that the compiler vectorises."""
+        cdef const uint32_t* known = &self.features[first]
+        cdef uint32_t* own = row + HEADER_WORDS
+        cdef Py_ssize_t at, count = self.period
+        cdef int lacks = 0
+        for at in range(count):
+            own[at] = known[at]
+            lacks |= known[at] == UNKNOWN
+        for at in range(count if lacks else 0):
+            if own[at] == UNKNOWN:
+                own[at] = self.admitted[self.candidates[first + at]]
+                if own[at] == UNKNOWN:
+                    return False
+        (<Header*>row)[0] = Header(NAN, 1, <float>(1 / sqrt(count)), count, self.fields[0], 0)
+        return True
+
     cdef inline uint32_t* write(
         self, uint32_t* row, int64_t first, int64_t end, size_t* unknown
     ) noexcept nogil:
         """The row as the model reads it now, without a label. Return its end."""
         cdef uint32_t count = 0, feature, field = 0
-        cdef Py_ssize_t place = first % self.period if self.period else 0
+        cdef Py_ssize_t place
         cdef int64_t entry
         cdef double squares = 0
         cdef float value
         cdef uint16_t* fields = &self.row_fields[0]
         cdef float* values = &self.row_values[0]
         unknown[0] = 0
+        if self.is_one_hot and self.write_one_hot(row, first):
+            return row + HEADER_WORDS + self.period
+        place = first % self.period if self.period else 0
         for entry in range(first, end):
             value, feature = self.values[entry], self.feature_of(entry)
             if self.period:
@@ -190,7 +215,8 @@ cdef class StreamPacker:
         cdef uint32_t* row
         cdef Py_ssize_t done = 0, packed = 0, idle_count = 0
         cdef size_t first_new = size, before, unknown, room = min(limit, <size_t>usage.shape[0])
-        cdef int64_t entry, first, end, seen
+        cdef int64_t entry, first, end, seen, count, now
+        cdef const uint32_t* features = &self.features[0]
         cdef uint32_t field, feature
         cdef Usage* own
         cdef float weight
@@ -206,11 +232,10 @@ cdef class StreamPacker:
                 if isnan(labels[done - 1]) or not weight > 0:
                     continue
                 for entry in range(first, end if unknown else first):
+                    if self.feature_of(entry) != UNKNOWN:
+                        continue
                     field = self.field_of(entry)
-                    if (
-                        self.feature_of(entry) != UNKNOWN or self.values[entry] == 0
-                        or field == UNKNOWN or size >= room
-                    ):
+                    if self.values[entry] == 0 or field == UNKNOWN or size >= room:
                         continue
                     seen = 0
                     if self.keys[entry] != pool_keys[field]:
@@ -228,16 +253,16 @@ cdef class StreamPacker:
                     at = self.write(row, first, end, &unknown)
                 (<Header*>row).label = labels[done - 1]
                 (<Header*>row).weight = add_label(&totals[0], labels[done - 1], weight)
-                for entry in range(end, min(end + (<Header*>row).count, entries)):
-                    if self.features[entry] != UNKNOWN:
-                        ffm_prefetch(&usage[self.features[entry]])
-                for entry in range((<Header*>row).count):
+                count, now = (<Header*>row).count, totals[0].rows
+                for entry in range(end, min(end + count, entries)):
+                    ffm_prefetch(&usage[min(<size_t>features[entry], size)])
+                for entry in range(count):
                     feature = row[HEADER_WORDS + entry]
                     own = &usage[feature]
                     if idle_before > 0 and own.last_seen < idle_before and feature < before:
                         idle[idle_count, 0], idle[idle_count, 1] = feature, own.last_seen
                         idle_count += 1
-                    own.count, own.last_seen = own.count + 1, totals[0].rows
+                    own.count, own.last_seen = own.count + 1, now
         return (
             results[0], results[1][:packed], results[2][:done], results[3][:size - first_new],
             results[4][:idle_count],

@@ -15,7 +15,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"[-+]?\d+\.\d+"
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "tables.md", "joins.md", "validation.md"])
+@pytest.mark.parametrize(
+    "page", ["tutorial.md", "tables.md", "joins.md", "validation.md", "streams.md"]
+)
 def test_shell_examples_print_what_the_page_shows(samples, page):
     environment = os.environ | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
     script = "".join(manual_blocks(page, "sh"))
@@ -32,6 +34,7 @@ def test_shell_examples_print_what_the_page_shows(samples, page):
 
 def test_python_examples(samples):
     assert len(manual_code("python.md")["probabilities"]) == 1000
+    assert manual_code("streams.md")["learner"].progress["rows"] == 5000
     assert "rmse = 0." in ffm("predict", "ratings.csv", "films.model", "out").stdout
     page = (ROOT / "docs/python.md").read_text()
     members = [name for name in dir(ffmcli.Model) if not name.startswith("_")]
@@ -50,7 +53,17 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "page",
-    ["commands", "formats", "models", "tables", "explaining", "joins", "validation", "ranking"],
+    [
+        "commands",
+        "formats",
+        "models",
+        "tables",
+        "explaining",
+        "joins",
+        "validation",
+        "ranking",
+        "streams",
+    ],
 )
 def test_flags_exist(page):
     parameters = [each for name in NAMES for each in Commands().get_command(None, name).params]

@@ -118,8 +118,9 @@ class FixedPointTable(ParameterTable):
             raise ModelError("--init-scale is too large for --precision 16")
         floats = np.zeros(stored[part].shape, np.float32)
         self._draw(floats, part, low, high)
-        np.rint(floats, out=floats)
-        stored[part] = floats if grid == self.unit else floats * np.float32(grid / self.unit)
+        stored[part] = np.rint(floats, out=floats)
+        if grid > self.unit:
+            stored[part] *= int(grid / self.unit)
         weights.linear[part] = 0
         accumulators.linear[part], accumulators.vectors[part] = self._starting_accumulators()
 

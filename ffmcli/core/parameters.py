@@ -164,7 +164,6 @@ class ParameterTable:
         new, self.vocabulary = slice(len(self._records), len(vocabulary)), vocabulary
         if new.start < new.stop:
             self._records = self._room[: new.stop]
-            self._records[new] = 0  # an evicted feature may have been here
             self._start_features(new, in_stream=True)
 
     def compact(self, sources: I64, targets: I64, vocabulary: Vocabulary) -> None:

@@ -12,6 +12,8 @@ from ffmcli.core.errors import DataError
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Rows, Source
 
+MANY_COLUMNS = 1 << 14
+BAD_FIELDS = "fields must be whole numbers from 0 to 2^64 - 1"
 ENTRIES_AT_ONCE = 1 << 17
 NO_FIELD = np.uint64(2**64 - 1)
 
@@ -40,7 +42,11 @@ def one_for_each(values: Any, count: int, name: str, unit: str) -> F64 | None:
     return numbers
 
 
-def field_ids(fields: Any, columns: int) -> U64 | None:
+def field_ids(fields: Any, columns: int) -> Array | None:
+    """Many whole numbers are checked only as they are used, so that a few rows cost little."""
+    is_plain = type(fields) is np.ndarray and fields.dtype.kind in "iu"
+    if is_plain and fields.shape == (columns,) and columns > MANY_COLUMNS:
+        return np.asarray(fields)
     numbers = one_for_each(fields, columns, "fields", "columns")
     if numbers is None:
         return None
@@ -49,7 +55,7 @@ def field_ids(fields: Any, columns: int) -> U64 | None:
             return numbers.astype(np.uint64)
         with contextlib.suppress(OverflowError, ValueError):  # a double has rounded these
             return np.array([int(field) for field in fields], np.uint64)
-    raise DataError("fields must be whole numbers from 0 to 2^64 - 1")
+    raise DataError(BAD_FIELDS)
 
 
 def are_indices(indices: Array, count: int, low: int, high: int) -> bool:
@@ -142,7 +148,11 @@ class MatrixSource(Source):
 
     def fields_of(self, ids: U64) -> U64 | None:
         if self.vocabulary is None:
-            return None if self.fields is None else self.fields[ids]
+            if self.fields is None or self.fields.dtype == np.uint64:
+                return None if self.fields is None else self.fields[ids]
+            if (own := self.fields[ids]).min(initial=0) < 0:
+                raise DataError(BAD_FIELDS)
+            return own.astype(np.uint64)
         features, _ = self.vocabulary.feature_map.find(ids)
         known = self.vocabulary.field_ids[self.vocabulary.fields.take(features, mode="clip")]
         return np.where(features < len(self.vocabulary), known, NO_FIELD)

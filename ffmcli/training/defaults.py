@@ -34,13 +34,15 @@ def given_settings(options: ModelOptions) -> dict[str, Any]:
     return dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
 
 
-def new_settings(options: ModelOptions, classes: tuple[float, ...]) -> Settings:
+def new_settings(
+    options: ModelOptions, classes: tuple[float, ...], one_pass: bool = False
+) -> Settings:
     """Before anything is known of the data's size."""
     given = given_settings(options)
     task, model = options.task, options.model
     norm = given.get("norm", task.default_norm)
-    # Small gradients take long to fit. With priors, nothing is gained by fitting slowly.
-    is_quick = given["prior"] and norm and options.optimizer.is_adaptive
+    # Small gradients take long to fit, which gains nothing with priors, or in one pass.
+    is_quick = (given["prior"] or one_pass) and norm and options.optimizer.is_adaptive
     chosen = {
         "norm": norm,
         "learning_rate": 0.2 if norm else 0.1,

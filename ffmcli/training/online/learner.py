@@ -10,151 +10,52 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, Mask, pieces
+from ffmcli.core.arrays import F64, UNKNOWN, pieces
 from ffmcli.core.errors import TrainingError
 from ffmcli.core.events import Progress
-from ffmcli.core.fixed_point import table_type
-from ffmcli.core.memory import format_size
 from ffmcli.core.model import Model, Weights
-from ffmcli.core.moments import Moments
 from ffmcli.core.options import Options
-from ffmcli.core.recency import CHECKS, Recency, forgotten_until, most_useful, with_reading
+from ffmcli.core.recency import CHECKS, Recency, forgotten_until, with_reading
 from ffmcli.core.rows import Rows
-from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import field_ids
 from ffmcli.data.checks import RowValidator
-from ffmcli.model_io.pruning import last_seen_of
-from ffmcli.native.stream import TOTALS
 from ffmcli.training.defaults import rounded, target_scale
+from ffmcli.training.online.growing import GrowingModel
 from ffmcli.training.online.progress import ProgressiveLoss
-from ffmcli.training.online.starting import for_first_row, starting_model, with_encoding
-from ffmcli.training.online.vocabulary import RARE_BYTES, GrowingVocabulary, Lookup
-from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
-from ffmcli.training.request import Request
+from ffmcli.training.online.starting import for_first_row
+from ffmcli.training.online.vocabulary import Lookup
 
 EVICTED_SHARE = 1 / 16  # at once, so that a pass over the model is paid for by many new features
 DECAYS = 8  # within a half-life
 ROWS_BETWEEN_CHECKS = 1 << 14  # of the names' memory
-# Its id, key, field and usage, its slots in an id map that grows, and what pruning takes.
-BYTES_PER_FEATURE, BYTES_PER_NAME, BYTES_PER_VALUE = 128, 192, 256
-MOST_FEATURES = 2**32 - 2**24
 # A regression learns only its mean from its first rows. Then its scale follows the labels, each
 # time that the rows have doubled.
 WARM_UP_ROWS, SCALE_SETTLES, MOST_RESCALING = 8, 1 << 16, 4
-LARGEST_LABEL = 1e30
+LARGEST_LABEL, LARGEST_VALUE = 1e30, 1e9  # one row beyond these would ruin the model
 
 
-class OnlineLearner:
+class OnlineLearner(GrowingModel):
     def __init__(
         self, options: Options, old: Model | None = None, classes: tuple[float, ...] = ()
     ) -> None:
-        options, encoding = with_encoding(options)
-        request = Request.of(options, False, old, mapped=True)
-        model = starting_model(request, encoding, classes)
-        self.options, self.encoding, self.epochs = request.options, model.encoding, model.epochs
-        self.budget, self.columns = options.budget, None
-        names = None if model.vocabulary.names is None else model.vocabulary.names.tolist()
-        if model.encoding:
-            from ffmcli.training.online.columns import KeyedColumns
-
-            self.columns = KeyedColumns(model)
-            model, names = self.columns.keyed(model)
-        assert model.labels
-        self.settings, recency = model.settings, model.recency or Recency(np.empty(0, np.int64))
-        self.totals = np.array([(*vars(model.labels).values(), *recency.weight_sums)], TOTALS)
-        self.timeline, self.checked_at = recency.timeline, -math.inf
-        self.vocabulary = GrowingVocabulary(
-            model.vocabulary, last_seen_of(model, self.clock), names, model.rare,
-            self.settings.min_count,
-        )  # fmt: skip
-        self.has_fields = model.vocabulary.has_fields or not len(model.vocabulary)
-        self.progress, self.evicted, self.capacity, self.part_rows = (
+        super().__init__(options, old, classes)
+        self.progress, self.checked_at, self.part_rows = (
             ProgressiveLoss(),
-            0,
-            0,
-            1 << 14,
+            -math.inf,
+            ROWS_BETWEEN_CHECKS,
         )
-        if len(self.vocabulary) > self.limit:
-            self.vocabulary.keep(self.survivors(self.limit))
-        self.rebuild(self.settings, model)
-
-    @property
-    def clock(self) -> int:
-        return int(self.totals["rows"][0])
-
-    @property
-    def labels(self) -> Moments:
-        return Moments(*self.totals[0].tolist()[:6])
 
     @property
     def validator(self) -> RowValidator:
         settings, vocabulary = self.settings, self.vocabulary
         by_field = settings.model.is_field_aware or vocabulary.per_field_ids
         needs_fields = by_field or bool(settings.ignored_fields)
-        needs_fields |= settings.min_count > 1 and len(vocabulary.field_ids) > 0
+        has_pools = settings.min_count > 1 or bool((vocabulary.pools != UNKNOWN).any())
+        needs_fields |= has_pools and len(vocabulary.field_ids) > 0
         ignored = None
         if settings.ignored_fields:
             ignored = field_ids(settings.ignored_fields, vocabulary.field_names is not None)
         return RowValidator(settings.task, False, needs_fields, settings.classes, ignored)
-
-    def fitting_features(self, *record_bytes: int) -> int:
-        """With a record of each of these sizes."""
-        vocabulary, is_table = self.vocabulary, self.columns is not None
-        room = self.budget.room(0) - RARE_BYTES * bool(vocabulary.counter)
-        room -= TABLE_LIBRARY_BYTES * is_table
-        each = sum(record_bytes) + BYTES_PER_FEATURE + BYTES_PER_VALUE * is_table
-        if vocabulary.names is not None:
-            each += max(BYTES_PER_NAME, self.usual_name_bytes)
-        if room < 2 * each * max(len(vocabulary.field_ids), 1):
-            raise TrainingError(
-                f"not even a row's features fit in {format_size(self.budget.limit)}; raise "
-                "--max-memory, or use a smaller -k or --model fm"
-            )
-        return min(room // each, MOST_FEATURES)
-
-    usual_name_bytes = 0
-
-    def record_bytes(self, settings: Settings, more_fields: int = 0) -> int:
-        fields = len(self.vocabulary.field_ids) + more_fields
-        return table_type(settings).feature_bytes(settings, fields)
-
-    @property
-    def limit(self) -> int:
-        fitting = self.fitting_features(self.record_bytes(self.settings))
-        return min(self.settings.max_features or fitting, fitting)
-
-    def rebuild(self, settings: Settings, old: Model) -> None:
-        """A table for other settings or fields, with the weights of `old`."""
-        self.settings, self.capacity = settings, self.roomy(len(self.vocabulary))
-        self.vocabulary.reserve(self.capacity)
-        self.table = table_type(settings)(settings, self.vocabulary.view(), self.capacity)
-        self.table.start(0, 1)
-        self.table.inherit(old)
-
-    def roomy(self, features: int) -> int:
-        """A table is copied to grow only while two of it fit."""
-        capacity = max(8 * features, (16 << 20) // self.record_bytes(self.settings))
-        return max(capacity if 2 * capacity < self.limit else self.limit, 1)
-
-    def as_stored(self) -> Model:
-        """It shares the table's memory, and has no names."""
-        table = self.table
-        return Model(
-            table.saved_settings, self.vocabulary.view(), table.weights, table.accumulators,
-            labels=self.labels,
-        )  # fmt: skip
-
-    def survivors(self, count: int) -> Mask:
-        vocabulary, may_go = self.vocabulary, self.vocabulary.removable()
-        usage, count = vocabulary["usage"], count - int((~may_go).sum())
-        idle = self.clock - usage["last_seen"]
-        return ~may_go | most_useful(count, idle, usage["count"], vocabulary["keys"], may_go)
-
-    def keep(self, kept: Mask) -> None:
-        if not kept.all():
-            self.evicted += int((~kept).sum())
-            moves = self.vocabulary.keep(kept)
-            self.table.compact(*moves, self.vocabulary.view())
 
     def forget(self, now: float) -> None:
         until = forgotten_until(self.settings.forget_after, self.timeline, self.clock, now)
@@ -168,21 +69,6 @@ class OnlineLearner:
         if span.seconds and now >= self.checked_at + span.seconds / CHECKS:
             self.timeline, self.checked_at = with_reading(self.timeline, span, self.clock, now), now
             self.forget(now)
-
-    def change(self, settings: Settings, row: Rows | None = None) -> None:
-        """Go on with other settings, or with this row's new fields too."""
-        new = np.empty(0, np.int64) if row is None else self.vocabulary.new_fields(row)
-        before, after = self.record_bytes(self.settings), self.record_bytes(settings, len(new))
-        is_same = (
-            before == after and settings == self.settings and not settings.model.is_field_aware
-        )
-        if not is_same and len(self.vocabulary) > (most := self.fitting_features(before, after)):
-            self.keep(self.survivors(most))
-        old = self.as_stored()
-        if row is not None:
-            self.vocabulary.add_fields(row, new)
-        if not is_same:
-            self.rebuild(replace(settings, vector_unit=old.settings.vector_unit), old)
 
     @property
     def is_warming_up(self) -> bool:
@@ -246,7 +132,7 @@ class OnlineLearner:
     def prepare_for(self, row: Rows) -> None:
         """Add the row's fields, and make room for its features."""
         settings, vocabulary = self.settings, self.vocabulary
-        if not len(vocabulary) and not len(vocabulary.field_ids):
+        if not (len(vocabulary) or len(vocabulary.field_ids)) and row.values.any():
             self.has_fields = row.fields is not None
             settings = for_first_row(settings, self.options, row)
         has_new = self.has_fields and row.fields is not None and len(vocabulary.new_fields(row))
@@ -284,6 +170,9 @@ class OnlineLearner:
         validator.check(rows)
         if validator.ignored_fields is not None:
             rows.drop_fields(validator.ignored_fields)
+        if not self.settings.norm and (large := np.abs(rows.values) > LARGEST_VALUE).any():
+            cause = "a value is above 1e9, which is too large without --norm"
+            rows.reject(np.bincount(rows.row_of(), large, len(rows)) > 0, lambda _: cause)
         if rows.labels is not None:
             why = "the label is too large for 32-bit weights; keep it below 1e30"
             rows.reject(np.abs(rows.labels) >= LARGEST_LABEL, lambda _: why)
@@ -319,23 +208,15 @@ class OnlineLearner:
             if self.clock > clock:
                 self.after_rows()
         scores += self.settings.score_shift
-        if not np.isfinite(scores).all():
-            if not np.isfinite(self.table.read_bias()).all() or self.has_bad_weight(rows):
-                raise self.diverged("a weight is no longer finite")
-            why = "the score overflows: the row's values are too large"
-            rows.reject(~np.isfinite(scores.sum(axis=1)), lambda _: why)
+        if not np.isfinite(scores if rows.bad is None else scores[~rows.bad]).all():
+            raise self.diverged("a score is no longer finite")
         if rows.bad is not None:
-            scores[rows.bad], learns = np.nan, learns & ~rows.bad
+            scores[rows.bad] = np.nan
         if learns.any():
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
             with np.errstate(all="ignore"):
                 self.progress.add(self.settings, scores[learns], labels[learns], weights[learns])
         return scores
-
-    def has_bad_weight(self, rows: Rows) -> bool:
-        features = self.vocabulary.look_up(rows, self.has_fields).features
-        taken = self.table.take(np.unique(features[features < len(self.vocabulary)])).weights
-        return not (np.isfinite(taken.linear).all() and np.isfinite(taken.vectors).all())
 
     def report(self, seconds: float) -> Progress:
         task = self.settings.task
@@ -362,7 +243,7 @@ class OnlineLearner:
         if self.progress.has_diverged(self.settings):
             raise self.diverged("the recent loss is far above a constant's")
         timeline = with_reading(self.timeline, self.settings.forget_after, self.clock, time.time())
-        recency = Recency(vocabulary["usage"]["last_seen"], timeline, self.totals[0].tolist()[6:])
+        recency = Recency(vocabulary["usage"]["last_seen"], timeline, self.weight_sums)
         model = replace(
             model, epochs=max(self.epochs, 1), rare=vocabulary.rare_counts(), recency=recency
         )

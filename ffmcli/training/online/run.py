@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from ffmcli.core.workers import in_background
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.reader import Data, Parts, Reader
 from ffmcli.io.inputs import display_name, find_parts
+from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.text import TextSource
 from ffmcli.model_io.model_file import save_model
 from ffmcli.training.online.learner import OnlineLearner
@@ -38,6 +40,8 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
     if isinstance(found, Source):
         if learner.columns:
             raise DataError(f"the model learns from tables, and {found.name} is not one")
+        if isinstance(found, MatrixSource) and learner.vocabulary.names is not None:
+            raise DataError("this model knows its features by name, so it cannot read a matrix")
         for name in set(reader.table_options) - {"format"}:
             raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
         if isinstance(found, TextSource) and not (learner.clock or options.format):
@@ -67,10 +71,7 @@ def learn_block(
     good = rows
     if rows.bad is not None and not policy.skip:
         good = rows.take(slice(0, int(np.argmax(rows.bad))))
-    scores = learner.learn(good, learner.labels_of(good))
-    if good.bad is not None and not policy.skip:  # found only by scoring
-        rows, scores = good, scores[: int(np.argmax(good.bad))]
-    answer(scores)
+    answer(learner.learn(good, learner.labels_of(good)))
     policy.admit(rows)
 
 
@@ -144,17 +145,17 @@ class Stream:
 
         # With one thread, the other only waits for the pipe, so that this one can watch the time.
         is_alone, ahead = options.thread_count == 1, 2 * readers
-        work = (lambda job: job) if is_alone else lambda job: (lambda rows: lambda: rows)(read(job))
+        work: Callable[[Any], Any] = (lambda job: job) if is_alone else read
         try:
             for ready in in_background(work, source.jobs(), readers, ahead, ticks=True):
-                if ready:
-                    self.take(read(ready) if is_alone else ready(), policy)
+                if ready is not None:
+                    self.take(read(ready) if is_alone else ready, policy)
                 now = time.monotonic()
                 if now >= self.saved_at + (self.save_every.seconds or math.inf):
                     self.save()
                 if now >= self.reported_at + SECONDS_BETWEEN_REPORTS:
                     self.report()
-                if self.must_stop and (not ready or (ahead := ahead - 1) < 0):
+                if self.must_stop and (ready is None or (ahead := ahead - 1) < 0):
                     break  # what had been read from the pipe has been learned from
             policy.finish(source)
         except (DataError, BrokenPipeError):

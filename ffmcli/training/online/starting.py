@@ -16,8 +16,7 @@ from ffmcli.model_io.pruning import clock_of
 from ffmcli.training.defaults import FEWEST_ENTRIES, MOST_FM_ENTRIES, given_settings, new_settings
 from ffmcli.training.request import Request
 
-# One pass has no time for short steps.
-UNIT_ROW_RATE, LINEAR_RATE = 0.4, 0.2
+RATE_FACTOR = 2  # over that of `train`: one pass has no time for short steps
 
 
 def with_encoding(options: Options) -> tuple[Options, bytes | None]:
@@ -42,10 +41,12 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
             "a multiclass model must know its classes before its first row; train on some rows "
             "that have them all, and go on with --init"
         )
-    settings = new_settings(options, classes)
-    if options.learning_rate is None and settings.norm and settings.optimizer.is_adaptive:
-        rate = UNIT_ROW_RATE if settings.model.has_pairs else LINEAR_RATE
-        settings = replace(settings, learning_rate=rate)
+    settings = new_settings(options, classes, one_pass=True)
+    if settings.optimizer.is_adaptive:
+        settings = replace(
+            settings, learning_rate=options.learning_rate or RATE_FACTOR * settings.learning_rate
+        )
+    settings = replace(settings, precision=32)  # until there are fields to lay out
     names = np.empty(0, object) if options.names else None
     vocabulary = Vocabulary(
         nothing, np.empty(0, np.int64), np.empty(0, np.uint16), nothing, options.per_field_ids,
@@ -83,6 +84,7 @@ def for_first_row(settings: Settings, options: Options, row: Rows) -> Settings:
     """A stream's size is unknown, so the length of its rows stands in for it: long ones make a
     large model, which gains by the same choices as in `train`."""
     entries, model = len(row.ids), settings.model
+    settings = replace(settings, precision=options.precision or 32)
     if entries < FEWEST_ENTRIES or not model.has_pairs or options.accumulators == "weight":
         return settings
     is_plain = (row.values == 1).all() and settings.norm and settings.optimizer.is_adaptive
