@@ -1,14 +1,17 @@
-"""Times using a model: one line from Python, a coprocess, and recommend beside predict."""
+"""Times using a model: a row and candidates from Python, a coprocess, ONNX, and recommend."""
 
 import argparse
-import statistics
+import json
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 from measure import FFM, hardware, in_turns, print_table, ratio, run, timed
 
@@ -16,7 +19,7 @@ import ffmcli
 
 HERE = Path(__file__).resolve().parent
 CONTEXTS, CANDIDATES, FIELDS_A_SIDE = 1000, 5000, 10
-BATCHES = 10
+BATCHES, TABLE_ROWS, CANDIDATES_A_CALL, CONTEXT_FIELDS = 10, 50_000, 500, 30
 
 
 def from_python(model_path: Path, lines: list[str], calls: int) -> None:
@@ -35,18 +38,107 @@ def from_python(model_path: Path, lines: list[str], calls: int) -> None:
     print_table(["predict_line calls", "µs a call", "Resident MB", "Threads"], rows)
 
 
-def as_coprocess(model_path: Path, lines: list[str]) -> None:
-    waits, pipe = [], subprocess.PIPE
-    command = [*FFM, "predict", "--quiet", "-", str(model_path)]
+def latency(call: Callable[[Any], object], requests: Sequence[Any]) -> list[str]:
+    """The median and the 99th percentile, in µs, after a few calls that build indices."""
+    waits = []
+    for request in [*requests[:3], *requests]:
+        started = time.perf_counter()
+        call(request)
+        waits.append(1e6 * (time.perf_counter() - started))
+    return [f"{wait:,.0f}" for wait in np.percentile(waits[3:], [50, 99])]
+
+
+def as_coprocess(model_path: Path, lines: list[str], *flags: str) -> list[str]:
+    command, pipe = [*FFM, "predict", "--quiet", "-", str(model_path), *flags], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) as process:
-        assert process.stdin and process.stdout
-        for line in lines:
-            started = time.perf_counter()
-            process.stdin.write(line)
-            process.stdout.readline()
-            waits.append(1e3 * (time.perf_counter() - started))
-    figures = statistics.median(waits), statistics.quantiles(waits, n=100)[-1]
-    print_table(["Coprocess, median ms", "99th percentile"], [[f"{ms:.2f}" for ms in figures]])
+        return latency(
+            lambda line: (process.stdin.write(line), float(process.stdout.readline())), lines
+        )
+
+
+def mixed_table(count: int) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Rows of 20 columns, and a side table that adds 3: words, numbers, a list and a time."""
+    random = np.random.default_rng(0)
+
+    def skewed(values: int) -> list[int]:
+        return (random.zipf(1.2, count) % values).tolist()
+
+    minutes = random.integers(500_000, size=count).astype("m8[m]")
+    columns = {
+        **{f"word{n}": [f"w{value}" for value in skewed(4 ** (n % 8 + 1))] for n in range(11)},
+        **{f"count{n}": skewed(1000) for n in range(3)},
+        **{f"price{n}": random.lognormal(size=count).round(2).tolist() for n in range(3)},
+        "tags": [[f"t{a}", f"t{b}"] for a, b in zip(skewed(20), skewed(50), strict=True)],
+        "time": (np.datetime64("2024-01-01T00:00:00") + minutes).astype(str).tolist(),
+        "user": [f"u{value}" for value in skewed(10_000)],
+    }
+    users = [
+        {"user": f"u{n}", "age": n % 60 + 18, "town": f"c{n % 300}", "plan": f"p{n % 4}"}
+        for n in range(10_000)
+    ]
+    return [
+        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+    ], users
+
+
+def onnx_latency(folder: Path, rows: list[dict[str, Any]]) -> list[str]:
+    import onnxruntime
+
+    run([*FFM, "export", "table.model", "table.onnx"], folder)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "table.onnx", options)
+    kinds = {"tensor(string)": object, "tensor(double)": float, "tensor(int64)": np.int64}
+
+    def inputs(row: dict[str, Any]) -> dict[str, Any]:
+        digits = int("".join(filter(str.isdigit, row["time"]))[:10])
+        row = row | {"tags": "|".join(row["tags"]), "time": digits}
+        return {i.name: np.array([row[i.name]], kinds[i.type]) for i in session.get_inputs()}
+
+    return latency(partial(session.run, None), [*map(inputs, rows)])
+
+
+def one_row(folder: Path, lines: list[str]) -> dict[str, list[str]]:
+    rows, users = mixed_table(TABLE_ROWS + len(lines))
+    labels = np.random.default_rng(1).integers(2, size=TABLE_ROWS)
+    path = folder / "table.model"
+    model = ffmcli.train(rows[:TABLE_ROWS], path, labels=labels, join=users, epochs=1)
+    rows, jsonl = rows[TABLE_ROWS:], ("--format", "jsonl")
+    objects = [json.dumps(row) + "\n" for row in rows]
+    return {
+        "predict_line": latency(ffmcli.load(folder / "model").predict_line, lines),
+        "predict_row, 23 columns": latency(model.predict_row, rows),
+        "predict([row])": latency(lambda row: model.predict([row]), rows[:200]),
+        "ONNX Runtime, that row": onnx_latency(folder, rows),
+        "Coprocess, text": as_coprocess(folder / "model", lines),
+        "Coprocess, JSON": as_coprocess(path, objects, *jsonl),
+        "Coprocess, JSON, --reload": as_coprocess(path, objects, *jsonl, "--reload"),
+    }
+
+
+def many_candidates(folder: Path, lines: list[str], calls: int) -> dict[str, list[str]]:
+    """The first fields of the rows are the context, and the rest the candidate."""
+    entries = [line.split()[1:] for line in lines]
+    records = [dict(entry.split(":")[:2] for entry in row) for row in entries]
+    records = [{f"f{field}": f"v{id}" for field, id in row.items()} for row in records]
+    labels = [int(float(line.split()[0]) > 0) for line in lines]
+    forms = {
+        "text": (ffmcli.load(folder / "model"), entries, " ".join),
+        "table": (
+            ffmcli.train(records, labels=labels, epochs=1),
+            [[*r.items()] for r in records],
+            dict,
+        ),
+    }
+    results = {}
+    for form, (model, rows, build) in forms.items():
+        items = [row[CONTEXT_FIELDS:] for row in rows[-CANDIDATES_A_CALL:]]
+        candidates = model.candidates([*map(build, items)])
+        contexts = [build(row[:CONTEXT_FIELDS]) for row in rows[:calls]]
+        joined = [[build(row[:CONTEXT_FIELDS] + item) for item in items] for row in rows[:30]]
+        results[f"Top 10 of {len(items)} candidates, {form}"] = latency(candidates.top, contexts)
+        results[f"predict on those rows joined, {form}"] = latency(model.predict, joined)
+    return results
 
 
 def recommending(folder: Path, lines: list[str], rounds: int) -> None:
@@ -78,7 +170,7 @@ def recommending(folder: Path, lines: list[str], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="rows of 20 or more fields (default: generated)")
+    parser.add_argument("--data", type=Path, help="rows of over 30 fields (default: generated)")
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
@@ -92,7 +184,8 @@ def main() -> None:
         with data.open() as file:
             lines = file.readlines(20 << 20)
         recommending(folder, lines, args.rounds)
-        as_coprocess(folder / "model", lines[:5000])
+        waits = one_row(folder, lines[:5000]) | many_candidates(folder, lines, 5000)
+        print_table(["Work", "Median µs", "99th percentile"], [[n, *w] for n, w in waits.items()])
         from_python(folder / "model", lines, args.calls)
 
 

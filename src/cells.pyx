@@ -101,3 +101,12 @@ def read_cells(const int64_t[::1] offsets, const uint8_t[::1] text, bint decimal
                 numbers[at] = NAN
             numbers[at] += 0.0  # -0 becomes 0
     return result
+
+
+def read_number(text):
+    """`read_cells` for one cell with a decimal point: its number, and its CellType as an int."""
+    cdef bytes utf8 = text.encode(errors="replace")
+    cdef Text start = <Text><const char*>utf8
+    cdef double number = NAN
+    cdef CellType form = read_cell(trimmed(start, start + len(utf8)), False, &number)
+    return NAN if form == BLANK or form == OTHER else number + 0.0, <int>form

@@ -351,3 +351,15 @@ def tally(
                     first_fields[row.features[entry]] = block << 16 | field
                 feature[0] += 1
                 feature[1] |= <uint64_t>(field < 64) << (field & 63)
+
+
+def entry_arrays(list entries):
+    """Return the ids, fields and values of (id, field, value) tuples."""
+    keys, values = np.empty((2, len(entries)), np.uint64), np.empty(len(entries), np.float32)
+    cdef uint64_t[:, ::1] key_view = keys
+    cdef float[::1] value_view = values
+    cdef Py_ssize_t at
+    cdef object entry
+    for at, entry in enumerate(entries[:value_view.shape[0]]):
+        key_view[0, at], key_view[1, at], value_view[at] = entry
+    return keys[0], keys[1], values

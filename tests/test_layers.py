@@ -8,8 +8,8 @@ import pytest
 from helpers import ROOT
 
 LAYERS = [
-    "native", "core", "io", "tables", "model_io", "data", "scoring", "training", "insight",
-    "cluster", "api", "sklearn", "cli",
+    "native", "core", "io", "tables", "model_io", "data", "scoring", "serving", "training",
+    "insight", "cluster", "api", "sklearn", "cli",
 ]  # fmt: skip
 
 
@@ -29,5 +29,5 @@ assert "numpy" not in sys.modules
 assert all(ffm.get_command(None, name) for name in NAMES) and ffmcli.load
 print(*sys.modules)"""
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    extras = {b"pyarrow", b"matplotlib", b"optuna", b"sklearn", b"dask", b"scipy"}
+    extras = {b"pyarrow", b"matplotlib", b"optuna", b"sklearn", b"dask", b"scipy", b"onnx"}
     assert not extras & set(loaded.split())

@@ -1,7 +1,18 @@
 """The Python interface. Its public names are those that `ffmcli` itself exports."""
 
+from ffmcli.api.candidates import Candidates
 from ffmcli.api.jobs import Tuning, cv, predict_parts, train, tune
 from ffmcli.api.learner import Learner
 from ffmcli.api.model import Model, load
 
-__all__ = ["Learner", "Model", "Tuning", "cv", "load", "predict_parts", "train", "tune"]
+__all__ = [
+    "Candidates",
+    "Learner",
+    "Model",
+    "Tuning",
+    "cv",
+    "load",
+    "predict_parts",
+    "train",
+    "tune",
+]

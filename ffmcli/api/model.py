@@ -2,24 +2,23 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from ffmcli.api.candidates import Candidates, prepare_candidates
 from ffmcli.api.inputs import as_data, check_is_not_a_line, whole_number
 from ffmcli.api.reporting import Reporter
 from ffmcli.core import model as core
 from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.errors import OptionError
 from ffmcli.core.option_spec import Spec
 from ffmcli.core.options import SCORING, Options
 from ffmcli.core.rows import Source
 from ffmcli.core.workers import usable_cores
-from ffmcli.data.checks import RowValidator
 from ffmcli.data.paths import check_replaceable
 from ffmcli.data.reader import Data, Reader
-from ffmcli.io.text import Dialect, parse_line
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
@@ -29,8 +28,8 @@ from ffmcli.scoring.predicting import (
     check_has_spread,
     deviations,
     evaluate,
-    score_rows,
 )
+from ffmcli.serving.scorer import RowScorer
 
 Path = str | os.PathLike[str]
 Records = list[dict[str, Any]]  # which a data frame takes as they are
@@ -48,11 +47,8 @@ class Model:
     """Comes from `load` or `train`. It never changes, so threads and forks may share it."""
 
     def __init__(self, trained: core.Model, history: Sequence[dict[str, float]] = ()) -> None:
-        self._model, self._validator = trained, RowValidator.of(trained, needs_labels=False)
-        self._dialect = Dialect(names=trained.vocabulary.names is not None, blank_is_row=True)
+        self._model, self._server = trained, RowScorer(trained)
         self.history = list(history)  # an entry for each epoch of `train`, as --history writes
-        # Built now: a lazy member takes a lock, which a fork could inherit while it is held.
-        _ = trained.scorer, trained.vocabulary.has_pools, trained.vocabulary.field_map
 
     def __repr__(self) -> str:
         settings, features = self._model.settings, len(self._model.vocabulary)
@@ -116,13 +112,18 @@ class Model:
 
     def predict_line(self, line: str | bytes, *, raw: bool = False) -> Any:
         """The quick way for one line of libffm text: a float, or a multiclass model's array."""
-        rows = parse_line(line, self._dialect)
-        scores = score_rows(self._model, rows, self._validator).scores
-        if rows.bad is not None:
-            raise DataError(rows.format_errors(1)[0])
-        if self._model.settings.classes:
-            return self._shaped(scores, raw)[0]
-        return scores.item() if raw else self._validator.task.prediction(scores.item())
+        return self._server.predict(self._server.line(line), raw)
+
+    def predict_row(self, row: Mapping[Any, Any], *, raw: bool = False) -> Any:
+        """The quick way for one row of a table, with None for an empty cell. It needs no extra."""
+        return self._server.predict(self._server.row(row), raw)
+
+    def candidates(self, data: Any, *, fields: Any = None, **options: Any) -> Candidates:
+        """Prepare rows, such as items, to be scored with one context after another."""
+        chosen = scoring_options(options)
+        if chosen.clip or chosen.on_error == "skip":
+            raise OptionError("candidates take neither clip= nor on_error=")
+        return prepare_candidates(self._server, self._data(data, fields), chosen)
 
     def evaluate(
         self,

@@ -20,6 +20,10 @@ def format_metric(value: float) -> str:
     return f"{value:.5f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.5e}"
 
 
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.{2 if seconds >= 0.1 else 4}f}"
+
+
 def as_json(value: Any, indent: int | None = 2) -> str:
     """JSON has no NaN, so an undefined figure becomes null."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
@@ -85,7 +89,7 @@ class Console(Listener):
 
     def epoch(self, epoch: Epoch) -> None:
         cells = {
-            name: f"{value:.2f}" if name.endswith("seconds") else format_metric(value)
+            name: format_seconds(value) if name.endswith("seconds") else format_metric(value)
             for name, value in epoch.record().items()
             if name != "epoch"
         }
@@ -99,7 +103,7 @@ class Console(Listener):
         cells = {
             name: f"{value:,}" if isinstance(value, int) else format_metric(value)
             for name, value in progress.record().items()
-        } | {"seconds": f"{progress.seconds:.3f}"}
+        } | {"seconds": format_seconds(progress.seconds)}
         if not self.has_header:
             self.report(" ".join(f"{name:>{STREAM_COLUMN}}" for name in cells))
             self.has_header = True

@@ -27,6 +27,7 @@ from ffmcli.training.crossval import cross_validate
     "ffm cv --folds 5 --metric auc tr.ffm",
     "ffm cv clicks.csv --label clicked --order-by time",
     "ffm cv --auto-stop -t 100 --predictions out-of-fold.txt tr.ffm",
+    common="--folds --task --label --metric --predictions",
 )
 @argument("data", "TRAIN")
 @option(

@@ -9,29 +9,45 @@ from ffmcli.cli.flags import OUTPUT, argument, option, subcommand
 from ffmcli.core.errors import OptionError
 from ffmcli.core.options import Options
 from ffmcli.data.paths import check_paths
-from ffmcli.model_io.exports import FORMATS, export
+from ffmcli.model_io import exports
 from ffmcli.model_io.model_file import load_model
 
+ONNX = "onnx"
+FORMATS = (*exports.FORMATS, ONNX)
 
-@subcommand("export", (), "ffm export model weights.npz", "ffm export model - --to tsv | head")
+
+@subcommand(
+    "export",
+    (),
+    "ffm export model model.onnx",
+    "ffm export model weights.npz",
+    "ffm export model - --to tsv | head",
+)
 @argument("model_path", "MODEL")
 @argument("out", "OUT")
 @option("--to", type=click.Choice(FORMATS), group=OUTPUT, help="Default: by OUT's suffix.")
 def command(model_path: str, out: str, to: str | None) -> None:
     """Write a model for other programs.
 
-    json and npz hold all that a prediction needs, tsv holds the vectors with their names, and
-    libffm is that program's model file. A ranking model's npz also has a matrix of contexts and
-    one of items, whose dot products are its scores.
+    onnx is a graph from a row's ids or cells to its prediction. json and npz hold all that a
+    prediction needs, tsv holds the vectors with their names, and libffm is that program's model
+    file. A ranking model's npz also has a matrix of contexts and one of items, whose dot products
+    are its scores.
     """
     to = to or os.path.splitext(out)[1][1:].lower()
     if to not in FORMATS:
         raise OptionError(f"name the format with --to: one of {', '.join(FORMATS)}")
     model = load_model(model_path, verify=True)
     check_paths([model_path], [out])
+    if to == ONNX:
+        from ffmcli.serving.onnx.writing import write_onnx
+
+        if weights := write_onnx(model, out, [model_path]):
+            Console().note(f"the weights are in {weights}, which must stay beside {out}")
+        return
     vectors = None
     if model.ranking and to == "npz":
         from ffmcli.insight.vectors import ranking_vectors
 
         vectors = ranking_vectors(model, (None,) * 3, Options.of(), Console(quiet=True))
-    export(model, out, to, vectors)
+    exports.export(model, out, to, vectors)

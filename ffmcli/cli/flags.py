@@ -1,6 +1,6 @@
 """Builds commands from the one options type, with grouped help pages."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -12,7 +12,7 @@ from ffmcli.core.option_spec import NEWER_NAMES, flag
 from ffmcli.core.options import SPECS, Options
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
-OUTPUT = core.OUTPUT
+OUTPUT, COMMON = core.OUTPUT, "Common options"
 
 
 class GroupedOption(click.Option):
@@ -22,12 +22,18 @@ class GroupedOption(click.Option):
 
 
 class Command(click.Command):
+    common: Sequence[str] = ()  # the flags that lead its help
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
+        parameters = self.get_params(ctx)
+        by_flag = {name: parameter for parameter in parameters for name in parameter.opts}
+        common = [by_flag[name] for name in self.common]
+        for parameter in dict.fromkeys([*common, *parameters]):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 line = record[0], parameter.help or ""  # without click's ranges
-                sections.setdefault(getattr(parameter, "group", "Options"), []).append(line)
+                group = COMMON if parameter in common else getattr(parameter, "group", "Options")
+                sections.setdefault(group, []).append(line)
         for title, records in sorted(sections.items(), key=lambda item: item[0] == "Options"):
             with formatter.section(title):
                 formatter.write_dl(records)
@@ -64,9 +70,12 @@ def argument(name: str, metavar: str | None = None, **details: Any) -> Callable[
 
 
 def subcommand(
-    name: str, shared: Iterable[str], *examples: str
+    name: str, shared: Iterable[str], *examples: str, common: str = ""
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """Make a command whose function gets the `shared` options as one `options` argument."""
+    """Make a command whose function gets the `shared` options as one `options` argument.
+
+    `common` are the flags that most people need, between spaces.
+    """
     shared = tuple(shared)
 
     def build(function: Callable[..., None]) -> click.Command:
@@ -82,13 +91,15 @@ def subcommand(
             function(**values)
 
         own = list(reversed(getattr(function, "__click_params__", [])))
-        return Command(
+        command = Command(
             name,
             callback=call,
             params=[*map(shared_option, shared), *own],
             help=function.__doc__,
             epilog="\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples),
         )
+        command.common = common.split()
+        return command
 
     return build
 

@@ -57,6 +57,7 @@ def answers(path: str | None, task: Task, raw: bool) -> Iterator[Callable[[F64],
     "tail -f clicks.ffm | ffm learn - model --save-every 60s --max-features 10M --predictions -",
     "ffm learn today.ffm model --init model --half-life 1M --forget-after 7d",
     "tail -f clicks.jsonl | ffm learn - model --init model",
+    common="--init --save-every --predictions --max-features --half-life",
 )
 @argument("data", "STREAM")
 @argument("model_path", "MODEL")

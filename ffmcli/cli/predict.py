@@ -13,12 +13,14 @@ from ffmcli.cli.flags import (
     raw_option,
     subcommand,
 )
+from ffmcli.core.errors import OptionError
 from ffmcli.core.options import RESOURCES, SCORING, Options
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
 from ffmcli.model_io.for_scoring import load_for_scoring
-from ffmcli.scoring.predicting import Scoring
+from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
+from ffmcli.serving.reloading import ModelWatcher
 
 SMALL_BYTES = 64 << 10
 
@@ -28,14 +30,41 @@ def is_small(data: str, options: Options) -> bool:
     return not options.max_memory and os.path.isfile(data) and os.path.getsize(data) < SMALL_BYTES
 
 
+def predict(
+    data: str,
+    model_path: str,
+    out: str,
+    output: Output,
+    options: Options,
+    console: Console,
+    mapped: bool,
+    reload: bool,
+) -> ScoreTotals:
+    watcher = ModelWatcher(model_path, console) if reload else None
+    model = load_for_scoring(model_path, options.budget, mapped, packed=True)
+    check_paths([data, model_path, *options.input_paths], [out])
+    if reload or options.format == "jsonl":
+        from ffmcli.serving.coprocess import Coprocess, open_feed
+
+        if feed := open_feed(data, Reader(options, console, model), out, output, reload):
+            coprocess = Coprocess(feed, model, output, options, console)
+            del model  # so that it is freed when another takes its place
+            return coprocess.run(out, watcher, mapped)
+    scoring = Scoring(model, options, console)
+    write_output(scoring, Reader(options, console, model).open(data, eager=True), out, output)
+    return scoring.totals
+
+
 @subcommand(
     "predict",
     (*SCORING, "clip"),
     "ffm predict te.ffm model out",
     "ffm predict new.csv model scored.csv --keep id",
     "ffm predict --std new.csv model",
+    "ffm predict - model --format jsonl --reload",
     "ffm predict te.ffm.zst model | paste ids - | sort -k2 -gr | head",
     "ffm predict --cluster tcp://scheduler:8786 'clicks/part-*.ffm.gz' model scores/",
+    common="--keep --raw --format --on-error",
 )
 @argument("data", "TEST")
 @argument("model_path", "MODEL")
@@ -55,6 +84,10 @@ def is_small(data: str, options: Options) -> bool:
     "--mmap", is_flag=True, group=RESOURCES,
     help="Map the model, so that processes share it. Never write to its file meanwhile.",
 )  # fmt: skip
+@option(
+    "--reload", is_flag=True, group=RESOURCES,
+    help="Between the rows of a pipe, take up a MODEL that was replaced, unless it is damaged.",
+)  # fmt: skip
 @quiet_option
 def command(
     data: str,
@@ -66,6 +99,7 @@ def command(
     keep: tuple[str, ...],
     escape_formulas: bool,
     mmap: bool,
+    reload: bool,
     quiet: bool,
     options: Options,
 ) -> None:
@@ -75,20 +109,19 @@ def command(
     If the rows have labels, the loss is printed too.
     """
     console = Console(quiet, [out])
+    output = Output(raw, keep, escape_formulas, std)
     if cluster is None:
         mapped = mmap or is_small(data, options)
-        model = load_for_scoring(model_path, options.budget, mapped, packed=True)
-        check_paths([data, model_path, *options.input_paths], [out])
-        scoring = Scoring(model, options, console)
-        source = Reader(options, console, model).open(data, eager=True)
-        write_output(scoring, source, out, Output(raw, keep, escape_formulas, std))
-        scoring.totals.report_rows(console)
-        losses = scoring.totals.values()
+        totals = predict(data, model_path, out, output, options, console, mapped, reload)
+        totals.report_rows(console)
+        losses = totals.values()
+    elif reload:
+        raise OptionError("--reload cannot be used with --cluster")
     else:
-        from ffmcli.cluster.predicting import Job, predict_on
+        from ffmcli.cluster import predicting
 
-        job = Job(model_path, options, Output(raw, keep, escape_formulas, std))
-        losses = predict_on(cluster, data, job, out, console)
+        job = predicting.Job(model_path, options, output)
+        losses = predicting.predict_on(cluster, data, job, out, console)
     for name, value in losses.items():
         console.report(f"{name} = {format_metric(value)}")
     console.clear()

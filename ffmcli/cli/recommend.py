@@ -105,6 +105,7 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
     "ffm recommend model --for new.csv --events their-plays.csv",
     "ffm recommend model --for viewers.csv --from films.csv --exclude ratings.csv --key user,film",
     "ffm recommend model --for users.ffm --from items.ffm --top 5 --min-count 20 --json",
+    common="--exclude --top --for --from --events",
 )
 @argument("model_path", "MODEL")
 @argument("out", "[OUT]", required=False)

@@ -38,6 +38,7 @@ from ffmcli.training.request import asks_to_validate
     "ffm train --solver mcmc ratings.csv model --label rating --task regression",
     "zcat day*.gz | ffm train --init model - model",
     "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
+    common="-k -t -p --auto-stop --task --label --solver -s",
 )
 @argument("data", "TRAIN")
 @argument("model_path", "[MODEL]", required=False)

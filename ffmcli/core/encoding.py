@@ -8,8 +8,9 @@ from collections.abc import Container, Iterator
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
-from ffmcli.core.errors import ModelError
+from ffmcli.core.errors import ModelError, quoted
 from ffmcli.core.joins import StoredJoin
+from ffmcli.core.spellings import TRUTH_SPELLINGS
 from ffmcli.core.tasks import TASKS, Task
 
 VERSION = 2  # the newest; an encoding is written as the lowest that holds it
@@ -17,6 +18,7 @@ BOTH = "categorical+binned"  # for whole numbers, which may be ids or quantities
 VALUE_KINDS = ("categorical", "multi", "time", BOTH)  # those with a feature for each value
 KINDS = (*VALUE_KINDS, "binned", "numeric", "raw-numeric")
 SINCE_VERSION_2 = ("quote", "escape", "local_hours", "joins")
+LARGEST = 3.4028234663852886e38  # an entry's value has 32 bits
 
 
 @dataclass
@@ -43,6 +45,35 @@ class Column:
     @property
     def time_parts(self) -> set[str]:
         return {value.split()[0] for value in self.values} if self.kind == "time" else set()
+
+    def fallback_ids(self, unseen: int) -> tuple[int, int]:
+        """For rare values, and for empty cells. `unseen` is an id that no model has."""
+        other = unseen if self.other is None else self.other
+        return other, other if self.missing is None else self.missing
+
+    def spellings(self, delimiter: str | None) -> tuple[list[str], list[int]]:
+        """A text column's values and their ids, and then other spellings of them."""
+        values, ids = self.values, self.ids
+        # Files differ in how they spell a boolean column.
+        for spellings in TRUTH_SPELLINGS if len(values) <= 2 else ():
+            for known in set(spellings).intersection(self.values):
+                others = [word for word in spellings if word not in values]
+                values, ids = values + others, ids + [ids[values.index(known)]] * len(others)
+        if delimiter == "\t":  # the first release could leave the quotes on a whole cell
+            quotes = [at for at, value in enumerate(values) if value[:1] == '"' == value[-1]]
+            values = values + [values[at][1:-1].replace('""', '"') for at in quotes]
+            ids = ids + [ids[at] for at in quotes]
+        return values, ids
+
+    def doubt_unseen(self, unseen: int, entries: int) -> str | None:
+        """A warning, if it was mostly unknown values, which would pass silently as rare."""
+        share = unseen / max(entries, 1)
+        if unseen < 10 or share <= max(0.5, self.other_share + 0.4):
+            return None
+        return (
+            f"{share:.0%} of column {quoted(self.name)} was unseen in training; is it spelled as "
+            "it was then?"
+        )
 
     def grow(
         self, values: list[Any], has_missing: bool, has_rare: bool, ids: Iterator[int]

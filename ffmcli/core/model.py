@@ -144,6 +144,19 @@ class Model:
             **row_loop_shape(self.settings),
         )
 
+    @cached_property
+    def pairs_only(self) -> "Model":
+        """The model whose score is the sum of a row's pair terms, not normalised."""
+        if self.ranking:
+            return replace(self)
+        weights, settings = self.weights, self.settings
+        # `[:]` unpacks 16-bit vectors, whose own scorer is that of the whole model.
+        return replace(
+            self,
+            settings=replace(settings, norm=False, linear=False, negative_rate=1),
+            weights=Weights(np.zeros_like(weights.bias), weights.linear, weights.vectors[:]),
+        )
+
     def at_negative_rate(self, rate: float) -> "Model":
         """One that predicts the same, and is ready for rows that were sampled at this rate."""
         if rate == self.settings.negative_rate:

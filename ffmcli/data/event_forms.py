@@ -147,7 +147,7 @@ class TextForm(EventForm):
 
 class TableForm(EventForm):
     def __init__(self, item: Sequence[str], text: bytes) -> None:
-        from ffmcli.tables.names import Names
+        from ffmcli.core.names import Names
 
         self.text, encoding = text, encoder_of(text).encoding
         # Without their values, which training would otherwise hold to its end.

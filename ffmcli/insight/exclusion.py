@@ -68,7 +68,7 @@ def keys_among(choices: Sequence[str], sides: Sequence[Side], model: Model) -> K
         has = [np.isin(field_ids(words, named), side.field_ids()) for side in sides]
         found = [[word for at, word in enumerate(words) if own[at]] for own in has]
     else:
-        from ffmcli.tables.names import Names
+        from ffmcli.core.names import Names
 
         columns = [side.columns or () for side in sides]
         every = Names([*dict.fromkeys([*columns[0], *columns[1]])], "--for or --from")

@@ -19,7 +19,7 @@ from ffmcli.insight.exclusion import Exclusions
 from ffmcli.insight.matching import Matching
 from ffmcli.insight.memory import ArraySpool, MemoryAccount
 from ffmcli.insight.neighbours import row_counts
-from ffmcli.insight.sides import Side, pairs_only
+from ffmcli.insight.sides import Side
 from ffmcli.insight.unpacked import Unpacked, equal_runs
 from ffmcli.native import packing
 from ffmcli.native.ranking import sort_ranks
@@ -120,7 +120,7 @@ class Ranker:
         entries = contexts.rows.counts.mean() + candidates.rows.counts.mean()
         joining_cost = entries * (1000 + 8 * entries * model.settings.factors)
         self.joins = model.settings.model.is_field_aware and self.floats > joining_cost
-        self.pair_model = pairs_only(model)
+        self.pair_model = model.pairs_only
         self.draws = len(model.weights.bias)  # 1 for a model without them
 
     def factors(self, rows: Unpacked, are_candidates: bool) -> F32:

@@ -64,7 +64,7 @@ class Side:
 
     def column(self, name: str) -> str:
         """As this table spells it."""
-        from ffmcli.tables.names import Names
+        from ffmcli.core.names import Names
 
         return Names(self.columns or (), self.name).one(name, "--key")
 
@@ -150,17 +150,6 @@ def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
     return sources
 
 
-def pairs_only(model: Model) -> Model:
-    """The model whose score is the sum of a row's pair terms, not normalised."""
-    if model.ranking:
-        return model
-    return replace(
-        model,
-        settings=replace(model.settings, norm=False, linear=False, negative_rate=1),
-        weights=replace(model.weights, bias=np.zeros_like(model.weights.bias)),
-    )
-
-
 def bytes_held(block: Rows) -> int:
     """Its arrays, the text that its `words` are looked up in, and a table's cells."""
     members = [*vars(block).values()]
@@ -175,7 +164,7 @@ def read_side(
     source: Source, reader: Reader, model: Model, memory: MemoryAccount, reports_unseen: bool
 ) -> Side:
     scoring = Scoring(
-        pairs_only(model),
+        model.pairs_only,
         reader.options,
         reader.listener,
         reads_labels=False,

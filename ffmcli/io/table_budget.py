@@ -7,6 +7,7 @@ from ffmcli.core.errors import FfmError, counted
 from ffmcli.core.memory import format_size
 from ffmcli.core.options import Resources
 
+MAX_ROW_BYTES = 2_000_000
 LOWEST_LIMIT = 64 << 20  # not even Python fits below this, so such a limit only forces spooling
 LIBRARY_BYTES = 116 << 20  # Python, NumPy and Arrow
 PANDAS_BYTES = 40 << 20  # Arrow imports pandas wherever it finds it

@@ -7,6 +7,7 @@ multiplies the earlier remainder by x^(8n).
 from functools import cache
 
 POLYNOMIAL, ONE, X_TO_THE_8 = 0xEDB88320, 1 << 31, 1 << 23
+RESIDUE = 0x2144DF1C  # the CRC of any bytes that end in the CRC of those before
 
 
 def product(a: int, b: int) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from ffmcli.core.arrays import Array, pieces, release_pages
 from ffmcli.core.errors import ModelError
 from ffmcli.core.workers import ordered_map
-from ffmcli.model_io.checksums import joined_crc32
+from ffmcli.model_io.checksums import RESIDUE, joined_crc32
 
 DTYPES = {
     "U8": "|u1", "U16": "<u2", "U32": "<u4", "U64": "<u8", "I64": "<i8",
@@ -116,10 +116,18 @@ def map_tensors(content: Content, header: Mapping[str, Any], start: int) -> dict
     return tensors
 
 
-def verify_checksum(content: Content) -> None:
-    checksum, body = 0, np.frombuffer(content, np.uint8)[:-4]
-    for part in pieces(body):
-        checksum = zlib.crc32(body[part].data, checksum)
-        release_pages(body)
-    if checksum != int.from_bytes(content[-4:], "little"):
+def verify_pieces(content: Iterable[bytes | memoryview]) -> None:
+    checksum = 0
+    for piece in content:
+        checksum = zlib.crc32(piece, checksum)
+    if checksum != RESIDUE:
         raise ModelError("is damaged: its checksum does not match")
+
+
+def verify_checksum(content: Content) -> None:
+    def each(whole: Array) -> Iterator[memoryview]:
+        for part in pieces(whole):
+            yield whole[part].data
+            release_pages(whole)
+
+    verify_pieces(each(np.frombuffer(content, np.uint8)))

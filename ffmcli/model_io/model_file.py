@@ -1,5 +1,6 @@
 """Our model file. docs/model-file.md describes it."""
 
+import itertools
 import json
 import os
 from dataclasses import replace
@@ -7,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import Array
+from ffmcli.core.arrays import PIECE_BYTES, Array
 from ffmcli.core.errors import ModelError
 from ffmcli.core.model import Model, ResumeWeights, Weights
 from ffmcli.core.ranking import RankingState
@@ -117,6 +118,15 @@ def load_model(path: str, verify: bool = False, mapped: bool = False) -> Model:
     """Open our model file or libffm's. `verify` reads every byte, for the checksum."""
     with model_errors(path):
         return parse_model(read_content(path, mapped), verify)
+
+
+def verify_file(path: str) -> None:
+    """Check our file's checksum without holding the file, or mapping it. libffm's has none."""
+    with model_errors(path), open_input(path) as file:
+        head = file.read(1 << 16)
+        if container.looks_like_container(head):
+            rest = iter(lambda: file.read(PIECE_BYTES), b"")
+            container.verify_pieces(itertools.chain([head], rest))
 
 
 def parse_model(content: Content, verify: bool = False) -> Model:

@@ -24,6 +24,7 @@ from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
 from ffmcli.scoring.segments import Segment, SegmentMeter
 
 FEW_OUTPUTS = 4  # with more, a source's block would give too many scores
+OVERFLOW = "the score overflows: the row's values are too large, or the model is damaged"
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,7 @@ def score_rows(model: Model, rows: Rows, validator: RowValidator) -> Scored:
     block = model.vocabulary.pack(rows)
     scores = model.scores(block)
     if not np.isfinite(scores).all():
-        rows.reject(
-            ~np.isfinite(scores.sum(axis=1)),
-            lambda _: (
-                "the score overflows: the row's values are too large, or the model is damaged"
-            ),
-        )
+        rows.reject(~np.isfinite(scores.sum(axis=1)), lambda _: OVERFLOW)
     if rows.bad is not None:
         scores[rows.bad] = np.nan
     return Scored(rows, block, scores)

@@ -1,6 +1,7 @@
 """Writes predictions: a value a line, or a table."""
 
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import numpy as np
 
@@ -51,15 +52,19 @@ def write_output(scoring: Scoring, source: Source, path: str, output: Output) ->
     if output.keep or path.lower().endswith(".parquet"):
         write_table(scoring, source, path, output)
         return
+    with open_output(path) as file:
+        write_lines(scoring, source, file, output)
+
+
+def write_lines(scoring: Scoring, source: Source, file: BinaryIO, output: Output) -> None:
     model, digits = scoring.model, output_digits(scoring.model.settings.task, output.raw)
 
     def to_text(scored: Scored) -> bytes:
         return format_numbers(output_columns(model, scored, output), digits)
 
-    with open_output(path) as file:
-        for scored in scoring.run(source, to_text):
-            file.write(scored.text)
-            file.flush()  # a coprocess is waiting for it
+    for scored in scoring.run(source, to_text):
+        file.write(scored.text)
+        file.flush()  # a coprocess is waiting for it
 
 
 def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> None:

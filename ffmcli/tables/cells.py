@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.core.arrays import F64, I64, U8, U64, Array, Mask
+from ffmcli.core.spellings import LIST_SEPARATOR, MISSING_WORDS, SIGNS, SPACES, thousands_patterns
 from ffmcli.native.cells import CellType, hash_cells, read_cells
 
 Cells: TypeAlias = Any  # an Arrow array of large strings, without nulls
@@ -15,12 +16,6 @@ TEXT = pa.large_string()
 LIST_TYPES = (
     pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 )  # fmt: skip
-LIST_SEPARATOR = "|"
-SPACES = " \t\xa0"
-MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n", "?", "-"]
-SIGNS = r"[$€£¥₹%]"
-# Digits with something around or between them, as in 2,5 or $9.90 or 1 200.
-FORMATTED_NUMBER = rf"^[-+(]?{SIGNS}? ?-?[0-9][0-9.,' \x{{a0}}\x{{202f}}]*{SIGNS}?\)?$"
 
 
 def is_list(kind: Any) -> bool:
@@ -99,10 +94,8 @@ def read_numbers(cells: Cells, decimal: str, lenient: bool = False) -> Numbers:
         odd = cells.take(others)
         if lenient:
             bare = trimmed(pc.replace_substring_regex(odd, f" ?{SIGNS} ?", ""))
-            gap = rf"[{',' if decimal == '.' else '.'}' \x{{a0}}\x{{202f}}]"
-            grouped = matches(
-                bare, rf"^[-+]?[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+(\{decimal}[0-9]*)?$"
-            )
+            gap, pattern = thousands_patterns(decimal)
+            grouped = matches(bare, pattern)
             bare = pc.if_else(grouped, pc.replace_substring_regex(bare, gap, ""), bare)
             values[others], forms[others] = read_cells(*buffers(bare), decimal == ",")
         forms[others[means_missing(odd)]] = CellType.BLANK

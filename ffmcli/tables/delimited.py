@@ -9,11 +9,11 @@ import numpy as np
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, counted
 from ffmcli.core.events import Listener
+from ffmcli.core.names import column_numbers
 from ffmcli.core.options import TableFormat
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.native.splitter import RowState
 from ffmcli.tables.dialects import SplitRows, read_rows
-from ffmcli.tables.names import column_numbers
 from ffmcli.tables.part import Part
 from ffmcli.tables.sniffing import read_layout
 from ffmcli.tables.staging import StagedFile

@@ -12,10 +12,10 @@ from ffmcli.core.arrays import I64
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import OptionError, counted, quoted
 from ffmcli.core.options import TableFormat
+from ffmcli.io.table_budget import MAX_ROW_BYTES
 from ffmcli.native.splitter import RowState, split_rows
 from ffmcli.tables.cells import TEXT
 
-MAX_ROW_BYTES = 2_000_000
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 QUOTING_DELIMITERS = (",", ";", " ")  # files with others are often written with no regard to quotes
 LINE_END = re.compile(rb"[\r\n]")

@@ -11,27 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.arrays import F32, F64, I64, U64, UNKNOWN, Mask
-from ffmcli.core.encoding import VALUE_KINDS, Column, Encoding
-from ffmcli.core.errors import DataError, ModelError, quoted
+from ffmcli.core.encoding import LARGEST, VALUE_KINDS, Column, Encoding
+from ffmcli.core.errors import ModelError, quoted
 from ffmcli.core.events import Listener
+from ffmcli.core.names import check_distinct
 from ffmcli.core.options import TableFormat
 from ffmcli.core.rows import Rows
+from ffmcli.core.spellings import FORMATTED_NUMBER
+from ffmcli.core.time_spellings import PART_STEP, UNDECIDED_ORDER, code_of, not_a_time
 from ffmcli.core.vocabulary import numbered
 from ffmcli.native.cells import CellType
 from ffmcli.tables import guessing, labels, times
-from ffmcli.tables.cells import (
-    FORMATTED_NUMBER,
-    TEXT,
-    cell_keys,
-    matches,
-    read_numbers,
-    split_cells,
-)
-from ffmcli.tables.names import Names
+from ffmcli.tables.cells import TEXT, cell_keys, matches, read_numbers, split_cells
 from ffmcli.tables.table import Batch, Table
-
-LARGEST = float(np.finfo(np.float32).max)
-TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
 
 
 @dataclass
@@ -59,23 +51,14 @@ class ColumnEncoder:
     def __init__(self, column: Column, unseen: int, delimiter: str | None) -> None:
         """`unseen` is an id that no model has: it adds nothing, but counts in a row's length."""
         self.column, values, ids = column, column.values, column.ids
-        self.other = unseen if column.other is None else column.other
-        self.missing = self.other if column.missing is None else column.missing
+        self.other, self.missing = column.fallback_ids(unseen)
         if column.kind == "time":
-            keys = np.array([times.code_of(value) for value in values], np.uint64)
-            self.parts = np.unique(keys // np.uint64(times.PART_STEP))
+            keys = np.array([code_of(value) for value in values], np.uint64)
+            self.parts = np.unique(keys // np.uint64(PART_STEP))
         elif column.numbers:
             keys = np.array(values, np.float64).view(np.uint64)
         else:
-            # Files differ in how they spell a boolean column.
-            for spellings in TRUTH_SPELLINGS if len(values) <= 2 else ():
-                for known in set(spellings).intersection(column.values):
-                    others = [word for word in spellings if word not in values]
-                    values, ids = values + others, ids + [ids[values.index(known)]] * len(others)
-            if delimiter == "\t":  # the first release could leave the quotes on a whole cell
-                quotes = [at for at, value in enumerate(values) if value[:1] == '"' == value[-1]]
-                values = values + [values[at][1:-1].replace('""', '"') for at in quotes]
-                ids = ids + [ids[at] for at in quotes]
+            values, ids = column.spellings(delimiter)
             keys = cell_keys(pa.array(values, TEXT))
         self.map, _, first = numbered(keys)
         self.ids = np.array(ids, np.uint64)
@@ -140,10 +123,8 @@ class ColumnEncoder:
         stamps = times.read_stamps(batch.cells(name))
         missing = stamps == times.MISSING
         if not order:
-            why = "may have the day or the month first; add --date-order dmy or --date-order mdy"
-            batch.reject(rows, name, times.depends_on_order(stamps), why)
-        why = "is not a date or time" + f" in the order {order}" * bool(order)
-        batch.reject(rows, name, ~missing & ~times.is_real(stamps, order), why)
+            batch.reject(rows, name, times.depends_on_order(stamps), UNDECIDED_ORDER)
+        batch.reject(rows, name, ~missing & ~times.is_real(stamps, order), not_a_time(order))
         codes = times.part_codes(stamps, order)[:, self.parts]
         row_of, part = np.nonzero(np.column_stack([codes >= 0, missing]))
         keys = np.column_stack([codes, stamps])[row_of, part].view(np.uint64)
@@ -202,14 +183,6 @@ class Encoder:
             ]
         except (ValueError, OverflowError):
             raise ModelError("the table encoding is damaged") from None
-
-
-def check_distinct(names: Names, wanted: Sequence[str]) -> None:
-    """A table that has only one of `id` and `ID` must not give it for both."""
-    found: dict[int | None, str] = {}
-    for name in wanted:
-        if (at := names.find(name)) is not None and found.setdefault(at, name) != name:
-            raise DataError(names.missing(quoted(found[at] if name in names.exact else name)))
 
 
 class TableSource:
@@ -305,12 +278,7 @@ class TableSource:
         )  # fmt: skip
 
     def finish(self) -> None:
-        """Warn of a column that is mostly unknown values, which would pass silently as rare."""
         for field, count in () if self.unknown_is_usual else self.unknown.items():
             column = self.encoder.encoding.columns[field]
-            share = count / max(self.entries[field], 1)
-            if count >= 10 and share > 0.5 and share > column.other_share + 0.4:
-                self.listener.warn(
-                    f"{self.name}: {share:.0%} of column {quoted(column.name)} was unseen in "
-                    "training; is it spelled as it was then?"
-                )
+            if doubt := column.doubt_unseen(count, self.entries[field]):
+                self.listener.warn(f"{self.name}: {doubt}")

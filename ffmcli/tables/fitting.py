@@ -17,6 +17,7 @@ from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.options import ColumnOptions
 from ffmcli.core.rare_counts import RareCounts
+from ffmcli.core.time_spellings import PARTS, format_code
 from ffmcli.tables import guessing, times
 from ffmcli.tables.cells import TEXT, cell_keys, to_numpy
 from ffmcli.tables.dialects import given_mark
@@ -103,7 +104,7 @@ def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, in
         codes = times.part_codes(stamps.astype(np.int64), column.date_order)
         distinct, groups = np.unique(codes.ravel(), return_inverse=True)
         totals = np.bincount(groups, np.repeat(counts, codes.shape[1])).astype(np.int64)
-        names = [times.format_code(code) for code in distinct[distinct >= 0].tolist()]
+        names = [format_code(code) for code in distinct[distinct >= 0].tolist()]
         return pa.array(names, TEXT), totals[distinct >= 0], profile.missing
     if profile.reads == "number":
         numbers, counts = profile.numbers.result()
@@ -158,7 +159,7 @@ def add_values(
 def describe_column(column: Column) -> str:
     size = counted(len(column.ids), "bin" if column.kind == "binned" else "value")
     size += f" and {counted(len(column.bin_ids), 'bin')}" * bool(column.bin_ids)
-    parts = [part for part in times.PARTS if part in column.time_parts]
+    parts = [part for part in PARTS if part in column.time_parts]
     extras = [
         word for word, id in (("missing", column.missing), ("rare", column.other)) if id is not None
     ]

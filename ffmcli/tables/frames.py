@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.core.arrays import spans
+from ffmcli.core.names import Names
 from ffmcli.core.options import Resources
 from ffmcli.io.table_budget import TableBudget, batch_rows
 from ffmcli.tables.cells import TEXT
-from ffmcli.tables.names import Names
 from ffmcli.tables.table import Batch, positions_of
 
 LISTS = list, tuple, set, np.ndarray

@@ -9,9 +9,9 @@ import pyarrow as pa
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.events import Listener
+from ffmcli.core.names import Names, listed
 from ffmcli.tables.encoder import TableSource
 from ffmcli.tables.joins import Join, own_name
-from ffmcli.tables.names import Names, listed
 from ffmcli.tables.table import Batch, Table, positions_of
 
 MOST_ADDED_BYTES = 16 << 20  # to one batch

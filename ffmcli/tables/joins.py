@@ -9,9 +9,9 @@ from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.joins import StoredJoin
+from ffmcli.core.names import PANDAS_INDEX, Names, listed
 from ffmcli.core.options import TableFormat
 from ffmcli.io.table_budget import TableBudget
-from ffmcli.tables.names import PANDAS_INDEX, Names, listed
 from ffmcli.tables.side_files import SideFile
 from ffmcli.tables.side_rows import SideRows, stored_rows
 from ffmcli.tables.table import Table

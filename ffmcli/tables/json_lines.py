@@ -1,7 +1,5 @@
 """A file with a JSON object on each line. Its keys are the columns."""
 
-import codecs
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,60 +9,14 @@ import pyarrow as pa
 from ffmcli.core.errors import DataError, counted
 from ffmcli.core.options import TableFormat
 from ffmcli.core.vocabulary import MAX_FIELDS
-from ffmcli.io.table_budget import TableBudget
+from ffmcli.io.json_records import Record, as_text, record_of
+from ffmcli.io.table_budget import MAX_ROW_BYTES, TableBudget
 from ffmcli.tables.cells import TEXT
-from ffmcli.tables.dialects import MAX_ROW_BYTES
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch
 
 OBJECT_COPIES = 8  # Python's objects, against the text that they came from
-Record = dict[str, Any] | str  # or why the line is bad
-
-
-class Number(str):
-    """Kept as written, so that a long id loses no digit."""
-
-
-DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
-
-
-def read_record(line: bytes) -> Record:
-    try:
-        record = DECODER.decode(line.decode())
-        if b"\\ud" in line or b"\\uD" in line:
-            json.dumps(record, ensure_ascii=False).encode()
-    except UnicodeDecodeError:
-        return "this is not UTF-8 text; name its charset, as in --charset cp1252"
-    except UnicodeEncodeError:
-        return "the line has half of a surrogate pair, which is no character"
-    except json.JSONDecodeError as error:
-        return f"the line is not a whole JSON object: {error.msg} (character {error.pos + 1})"
-    except RecursionError:
-        return "the line's JSON is nested too deeply"
-    return record if isinstance(record, dict) else "the line is JSON, but not an object"
-
-
-def record_of(line: bytes) -> Record | None:
-    """None for a blank line."""
-    if len(line) > MAX_ROW_BYTES:
-        return "the row is over 2 MB, the limit"
-    line = line.removeprefix(codecs.BOM_UTF8).strip()
-    return read_record(line) if line else None
-
-
-def as_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return as_json(value)
-
-
-def as_json(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{as_json(k)}: {as_json(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(as_json, value)) + "]"
-    return value if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
 
 
 def as_items(value: Any) -> list[str | None]:

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from ffmcli.core.arrays import F32, F64, I64
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.names import listed
 from ffmcli.core.options import ColumnOptions
 from ffmcli.core.rows import Rows
+from ffmcli.core.spellings import FORMATTED_NUMBER, PLAIN_WORDS, label_word
 from ffmcli.core.tasks import Task
 from ffmcli.tables.cells import (
-    FORMATTED_NUMBER,
     Cells,
     as_cells,
     matches,
@@ -24,25 +25,12 @@ from ffmcli.tables.cells import (
 )
 from ffmcli.tables.frames import as_array
 from ffmcli.tables.guessing import is_unique, number_advice, why_not_a_number
-from ffmcli.tables.names import listed
 from ffmcli.tables.table import Batch
-
-PLAIN_WORDS = {
-    **dict.fromkeys(("no", "false", "n", "f"), 0.0), **dict.fromkeys(("yes", "true", "y", "t"), 1.0)
-}  # fmt: skip
 
 
 def canonical_words(cells: Cells, task: Task, decimal: str) -> list[str]:
-    """Binary labels in any case are the same, and so are 2 and 2.0."""
     numbers, words = read_numbers(cells, decimal).values.tolist(), trimmed(cells).to_pylist()
-    return [
-        f"{number:.15g}"
-        if number == number
-        else word.casefold()
-        if task.has_positive_class
-        else word
-        for word, number in zip(words, numbers, strict=True)
-    ]
+    return [label_word(*each, task.has_positive_class) for each in zip(words, numbers, strict=True)]
 
 
 def fit_label_words(

@@ -12,11 +12,12 @@ from ffmcli.core.events import Listener
 from ffmcli.core.memory import format_size
 from ffmcli.core.moments import Moments
 from ffmcli.core.options import ColumnOptions
+from ffmcli.core.spellings import LIST_SEPARATOR
 from ffmcli.core.splits import Split
 from ffmcli.core.workers import in_background
 from ffmcli.native.cells import CellType
 from ffmcli.tables import times
-from ffmcli.tables.cells import LIST_SEPARATOR, Cells, cell_keys, is_list, read_numbers, split_cells
+from ffmcli.tables.cells import Cells, cell_keys, is_list, read_numbers, split_cells
 from ffmcli.tables.counters import NumberCounter, TextCounter
 from ffmcli.tables.guessing import named_like_id
 from ffmcli.tables.roles import Role, Roles

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from ffmcli.core.encoding import BOTH, Encoding
 from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.names import Names, listed
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import ColumnOptions
 from ffmcli.core.vocabulary import check_field_count
-from ffmcli.tables.names import Names, listed
 
 
 @dataclass(frozen=True)

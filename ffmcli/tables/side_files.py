@@ -17,6 +17,7 @@ from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.frames import checked_frame
 from ffmcli.core.joins import BYTES_PER_KEY, JoinRequest
+from ffmcli.core.names import Names
 from ffmcli.core.options import Options, TableFormat
 from ffmcli.io.inputs import find_parts, open_input
 from ffmcli.io.signatures import PARQUET
@@ -24,7 +25,6 @@ from ffmcli.io.table_budget import TableBudget
 from ffmcli.tables.cells import Cells, as_cells, is_list, to_numpy
 from ffmcli.tables.files import FileTable
 from ffmcli.tables.frames import FrameTable
-from ffmcli.tables.names import Names
 from ffmcli.tables.side_rows import SideRows, row_keys, swap_decimal
 from ffmcli.tables.table import Batch, Table
 

@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, counted, quoted
+from ffmcli.core.names import given_names, plain_name
 from ffmcli.core.options import TableFormat
+from ffmcli.core.spellings import FORMATTED_NUMBER, PLAIN_WORDS, SPACES
 from ffmcli.native.splitter import RowState
 from ffmcli.tables import times
-from ffmcli.tables.cells import FORMATTED_NUMBER, SPACES, TEXT, matches, means_missing, read_numbers
+from ffmcli.tables.cells import TEXT, matches, means_missing, read_numbers
 from ffmcli.tables.dialects import CsvDialect, SplitRows, given_delimiter, given_mark, read_rows
-from ffmcli.tables.labels import PLAIN_WORDS
-from ffmcli.tables.names import given_names, plain_name
 from ffmcli.tables.staging import StagedFile
 
 HEAD_ROWS, HEAD_BYTES, FEWEST_ROWS, MOST_TITLES = 200, 1 << 17, 8, 30

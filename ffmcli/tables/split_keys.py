@@ -10,6 +10,7 @@ from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.core.splits import EARLIEST, RowKeys, group_numbers
+from ffmcli.core.time_spellings import NO_HOUR
 from ffmcli.tables import times
 from ffmcli.tables.cells import Cells, means_missing, read_numbers, to_numpy, trimmed, value_keys
 from ffmcli.tables.table import Batch, Table
@@ -62,7 +63,7 @@ class OrderColumn:
         stamps = times.read_stamps(text)
         if not self.date_order and times.depends_on_order(stamps).any():
             self.date_order = self.decide_date_order()
-        days, hours = times.date_of(stamps, self.date_order)[3], stamps % 100 % times.NO_HOUR
+        days, hours = times.date_of(stamps, self.date_order)[3], stamps % 100 % NO_HOUR
         seconds = 86400 * days + 3600 * hours + seconds_past_the_hour(text)
         return np.where(times.is_real(stamps, self.date_order), seconds, np.nan)[
             to_numpy(distinct.indices)

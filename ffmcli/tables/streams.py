@@ -8,14 +8,15 @@ from typing import IO, Any
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError
 from ffmcli.core.events import Listener
+from ffmcli.core.names import Names, listed
 from ffmcli.core.options import TableFormat
 from ffmcli.io.inputs import open_input
+from ffmcli.io.json_records import Record, arriving_records
 from ffmcli.io.signatures import HEAD_BYTES, PARQUET
-from ffmcli.io.table_budget import TableBudget
-from ffmcli.tables.dialects import MAX_ROW_BYTES, whole_lines
+from ffmcli.io.table_budget import MAX_ROW_BYTES, TableBudget
+from ffmcli.tables.dialects import whole_lines
 from ffmcli.tables.files import FileTable
-from ffmcli.tables.json_lines import JsonLinesPart, Record, record_of
-from ffmcli.tables.names import Names, listed
+from ffmcli.tables.json_lines import JsonLinesPart
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch, positions_of
@@ -85,15 +86,10 @@ class PipedJsonLines(JsonLinesPart):
         self.names = [*dict.fromkeys([*self.names, *filter(None, [known.label, known.weight])])]
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        size, first, rest = self.budget.block_size(len(positions), self.file.name)[0] // 8, 1, b""
+        size = self.budget.block_size(len(positions), self.file.name)[0] // 8
         with self.file.open_at(0) as file:
-            while (data := file.read(size)) or rest:
-                *lines, rest = (rest + (data or b"\n")).split(b"\n")
-                rest = rest[: MAX_ROW_BYTES + 1]  # still too long
-                found = {first + at: record_of(line) for at, line in enumerate(lines)}
-                first += len(lines)
-                if records := {line: each for line, each in found.items() if each is not None}:
-                    yield self.batch_of([*records], [*records.values()], positions)
+            for records in arriving_records(lambda: file.read(size)):
+                yield self.batch_of([*records], [*records.values()], positions)
         self.doubt()
 
     def batch_of(self, lines: list[int], records: list[Record], wanted: Mapping[str, int]) -> Batch:

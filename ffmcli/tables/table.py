@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from ffmcli.core.arrays import I64, Mask
 from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.names import Names
 from ffmcli.core.rows import Rows
+from ffmcli.core.spellings import LIST_SEPARATOR
 from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
-from ffmcli.tables.cells import LIST_SEPARATOR, Cells, as_cells, buffers, to_numpy
-from ffmcli.tables.names import Names
+from ffmcli.tables.cells import Cells, as_cells, buffers, to_numpy
 
 TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 GATHERED_BYTES, ARRAY_BYTES = 1 << 20, 512

@@ -1,37 +1,15 @@
-"""Dates and times in their usual spellings, and the parts that become features."""
+"""Reads a column of dates and times."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.core.arrays import I64, Mask
+from ffmcli.core.time_spellings import FIRST_YEAR, MONTHS, NO_HOUR, PART_STEP, PARTS, SPELLINGS
 from ffmcli.tables.cells import TEXT, Cells, means_missing, read_numbers, to_numpy, trimmed
 
-MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
-PARTS = ("year", "month", "weekday", "date", "hour")
-PART_STEP = 10**8  # a part's code is its position times this, plus its value
-
-NAMED_MONTH = rf"(?P<month>(?:{'|'.join(MONTHS)})[a-z]*)\.?"
-DAY, YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d\d)"
-WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-CLOCK = (
-    r"(?P<hour>\d\d?):[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?[ \x{202f}]?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
-)
-EITHER_ORDER = rf"(?P<day>\d\d?)[-/](?P<month>\d\d?)[-/]{YEAR}"
-DATES = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-    EITHER_ORDER,
-    r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
-    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",  # 1.2.10 is more likely a version
-    rf"{WEEKDAY}{DAY}\.?[- ]{NAMED_MONTH}[-, ]+{YEAR}",
-    rf"{WEEKDAY}{NAMED_MONTH} {DAY},? {YEAR}",
-)
-SPELLINGS = {rf"^{date}(?:(?:t|,? +){CLOCK})?$": date == EITHER_ORDER for date in DATES}
-SPELLINGS[f"^{CLOCK}$"] = False
-
 # A stamp is the digits SYYYYMMDDHH. S is 1 where month and day may be the other way round.
-SWAPPABLE, NO_HOUR, MISSING, UNREADABLE = 10**10, 99, -1, -2
+SWAPPABLE, MISSING, UNREADABLE = 10**10, -1, -2
 
 
 def read_stamps(cells: Cells) -> I64:
@@ -58,7 +36,7 @@ def stamps_of(groups: dict[str, Cells], swappable: bool) -> I64:
     if "year" in groups:
         named = pc.index_in(pc.utf8_slice_codeunits(groups["month"], 0, 3), pa.array(MONTHS, TEXT))
         month, year = whole("month", 0) + to_numpy(named.fill_null(-1)) + 1, whole("year", 0)
-        year += np.where(year < 69, 2000, np.where(year < 100, 1900, 0))
+        year += np.where(year < FIRST_YEAR, 2000, np.where(year < 100, 1900, 0))
         stamps = (
             stamps + year * 10**6 + month * 10**4 + whole("day", 0) * 100 + swappable * SWAPPABLE
         )
@@ -100,12 +78,3 @@ def part_codes(stamps: I64, order: str | None) -> I64:
     )
     present = np.column_stack([*[year > 0] * 4, hour != NO_HOUR]) & (stamps >= 0)[:, None]
     return np.where(present, values + PART_STEP * np.arange(len(PARTS)), -1)
-
-
-def format_code(code: int) -> str:
-    return f"{PARTS[code // PART_STEP]} {code % PART_STEP}"
-
-
-def code_of(spelled: str) -> int:
-    part, value = spelled.split()
-    return PARTS.index(part) * PART_STEP + int(value)

@@ -14,6 +14,7 @@ import sys
 import termios
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 from helpers import (
@@ -30,6 +31,7 @@ from helpers import (
 )
 from sklearn.metrics import log_loss
 
+from ffmcli.cli.group import NAMES, Commands
 from ffmcli.io.inputs import ZSTD
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
@@ -185,3 +187,19 @@ def test_python_m_and_completion(monkeypatch):
     assert version == ffm("--version").stdout
     words = {"_FFM_COMPLETE": "bash_complete", "COMP_WORDS": "ffm train --auto", "COMP_CWORD": "2"}
     assert ffm(env=os.environ | words).stdout == "plain,--auto-stop\n"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_long_help_leads_with_a_few_common_options(name):
+    command = Commands().get_command(None, name)
+    text = command.get_help(click.Context(command, terminal_width=100))
+    sections = re.findall(r"(?m)^(\w[\w ]*):\n((?:  .*\n)+)", text)
+    flags = [re.findall(r"(?m)^  (-[-\w]+)", body) for _, body in sections]
+    every = [flag for each in flags for flag in each]
+    assert len(every) == len(set(every))
+    assert len(every) <= 3 or (sections[0][0] == "Common options" and len(flags[0]) <= 8)
+
+
+def test_a_short_epoch_has_a_time():
+    lines = ffm("train", "-t", 3, write("rows", "1 0:1:1 1:2:1\n0 0:3:1 1:2:1\n" * 200)).stdout
+    assert all(float(line.split()[-1]) > 0 for line in lines.splitlines()[1:])

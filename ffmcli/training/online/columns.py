@@ -13,10 +13,10 @@ import pyarrow as pa
 from ffmcli.core.arrays import I64, U64, UNKNOWN, Mask
 from ffmcli.core.encoding import VALUE_KINDS, Column, Encoding
 from ffmcli.core.model import Model
+from ffmcli.core.time_spellings import format_code
 from ffmcli.core.vocabulary import POOL_SEED, numbered
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.native.idmap import scoped_ids
-from ffmcli.tables import times
 from ffmcli.tables.cells import TEXT, trimmed
 from ffmcli.tables.encoder import ColumnEncoder, Encoder, Entries
 from ffmcli.tables.value_counts import count_keys
@@ -48,7 +48,7 @@ class KeyedColumnEncoder(ColumnEncoder):
 
         def cells(entries: I64) -> Any:
             if column.kind == "time":
-                return pa.array(map(times.format_code, values[entries].tolist()), TEXT)
+                return pa.array(map(format_code, values[entries].tolist()), TEXT)
             return pa.array(values[entries]) if column.numbers else trimmed(values.take(entries))
 
         new = np.flatnonzero(is_value & (found.ids == self.other))

@@ -80,3 +80,11 @@ class Names:
                 else:
                     raise DataError(f"{flag}: {self.missing(quoted(item))}")
         return list(dict.fromkeys(chosen))
+
+
+def check_distinct(names: Names, wanted: Sequence[str]) -> None:
+    """A table that has only one of `id` and `ID` must not give it for both."""
+    found: dict[int | None, str] = {}
+    for name in wanted:
+        if (at := names.find(name)) is not None and found.setdefault(at, name) != name:
+            raise DataError(names.missing(quoted(found[at] if name in names.exact else name)))

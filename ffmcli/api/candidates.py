@@ -1,0 +1,111 @@
+"""One context, many candidates, for Python."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ffmcli.api.inputs import whole_number
+from ffmcli.api.reporting import Reporter
+from ffmcli.core.arrays import F64, I64
+from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.names import Names
+from ffmcli.core.options import Options
+from ffmcli.core.rows import Rows, Source
+from ffmcli.data.reader import Data, Frame, Reader
+from ffmcli.serving.candidates import PreparedCandidates
+from ffmcli.serving.columns import Entry
+from ffmcli.serving.rows import LAYOUTS_KEPT, RowEncoder, rows_of
+from ffmcli.serving.scorer import RowScorer
+
+
+class Candidates:
+    """Comes from `Model.candidates`. It never changes, so threads and forks may share it.
+
+    A context is a line of libffm text or, if the candidates were a table, a dict of the model's
+    other columns.
+    """
+
+    def __init__(self, prepared: PreparedCandidates, read: Callable[[Any], Rows]) -> None:
+        self._prepared, self._read = prepared, read
+
+    def __len__(self) -> int:
+        return self._prepared.count
+
+    def __repr__(self) -> str:
+        return f"<ffmcli.Candidates: {len(self):,} rows>"
+
+    def predict(self, context: Any, *, raw: bool = False) -> F64:
+        """What the model predicts for the context joined with each candidate, in their order."""
+        return self._values(self._prepared.scores(self._read(context)), raw)
+
+    def top(self, context: Any, count: int = 10, *, raw: bool = False) -> tuple[I64, F64]:
+        """The positions of the best candidates, and their predictions. The earlier wins a tie."""
+        count = count if type(count) is int and count > 0 else whole_number("count", count, 1)
+        scores = self._prepared.scores(self._read(context))
+        each, rest = scores[:, 0], max(len(self) - count, 0)
+        (good,) = (each >= np.partition(each, rest)[rest]).nonzero()
+        best = good[(-each[good]).argsort(kind="stable")[:count]]
+        return best, self._values(scores[best], raw)
+
+    def _values(self, scores: F64, raw: bool) -> F64:
+        return (scores if raw else self._prepared.model.settings.task.predictions(scores))[:, 0]
+
+
+def own_fields(encoder: RowEncoder, names: Names) -> tuple[int, ...]:
+    if fields := encoder.reachable(names):
+        return tuple(fields)
+    raise DataError(f"{names.source} has none of the model's columns")
+
+
+def context_reader(scorer: RowScorer, theirs: Sequence[int]) -> Callable[[Any], Rows]:
+    encoder = scorer.encoder
+    ours = tuple(sorted({*range(len(encoder.columns))} - {*theirs}))
+
+    @lru_cache(LAYOUTS_KEPT)
+    def check(keys: tuple[Any, ...]) -> None:
+        names = Names([str(key).strip() for key in keys], "the context")
+        for column in (encoder.columns[field].column for field in theirs):
+            if names.find(column.name) is not None:
+                raise DataError(
+                    f"the model's column {quoted(column.name)} is in both the context and the "
+                    "candidates; it must be in exactly one"
+                )
+
+    def read(context: Any) -> Rows:
+        row = scorer.row(context, ours)
+        check(tuple(context))
+        return row
+
+    return read
+
+
+def from_records(scorer: RowScorer, records: Sequence[Mapping[Any, Any]]) -> Candidates:
+    """As in any list of dicts, a key that some of them lack is an empty cell there."""
+    empty = dict.fromkeys(key for record in records for key in record)
+    fields = own_fields(scorer.encoder, Names([str(key).strip() for key in empty], "the table"))
+
+    def entries() -> Iterator[list[Entry]]:
+        for number, record in enumerate(records, 1):
+            try:
+                yield scorer.encoder.entries({**empty, **record}, fields)
+            except DataError as error:
+                raise DataError(f"row {number}: {error}") from None
+
+    prepared = PreparedCandidates(scorer, [rows_of(entries())])
+    return Candidates(prepared, context_reader(scorer, fields))
+
+
+def prepare_candidates(scorer: RowScorer, data: Data, options: Options) -> Candidates:
+    """A list of dicts needs no Arrow, unless options say how to read it."""
+    is_records = isinstance(data, Frame) and isinstance(data.content, list)
+    if isinstance(data, Frame) and is_records and scorer.model.encoding and not options.given:
+        return from_records(scorer, data.content)
+    reader = Reader(options, Reporter(), scorer.model)
+    found = reader.locate(data, some_columns=True)
+    read: Callable[[Any], Rows] = scorer.line
+    if not isinstance(found, Source):
+        fields = own_fields(scorer.encoder, found.names)
+        found, read = reader.encoded(found, fields), context_reader(scorer, fields)
+    return Candidates(PreparedCandidates(scorer, (job() for job in found.jobs())), read)

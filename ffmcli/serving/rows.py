@@ -1,0 +1,128 @@
+"""Encodes a table's rows one at a time, each a mapping from columns to values."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, ModelError, quoted
+from ffmcli.core.names import Names, check_distinct, listed
+from ffmcli.core.rows import Rows
+from ffmcli.native.packing import entry_arrays
+from ffmcli.serving.columns import Entry, encoder_type
+from ffmcli.serving.side_tables import SideTable
+
+LAYOUTS_KEPT = 256
+ABSENT = -1  # the position of the None after a row's cells
+
+
+@dataclass
+class Layout:
+    """Where the model's columns are in rows with certain keys. Joined cells follow a row's own."""
+
+    names: Names
+    joins: list[tuple[SideTable, list[int], list[str]]] = field(default_factory=list)
+    positions: dict[int, int] = field(default_factory=dict)  # by field
+    steps: list[tuple[Callable[[Any], Sequence[Entry]], int]] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+
+    def cells(self, row: Mapping[Any, Any], unmatched: list[SideTable] | None = None) -> list[Any]:
+        cells = [*row.values()]
+        try:
+            for table, keys, columns in self.joins:
+                found = table.find([None if at == ABSENT else cells[at] for at in keys])
+                cells += table.cells(found, columns)
+                if found is None and unmatched is not None:
+                    unmatched.append(table)
+        except (TypeError, ValueError):
+            raise DataError(f"the key {listed(table.keys)} is neither text nor a number") from None
+        cells.append(None)
+        return cells
+
+    def entries(self, cells: list[Any]) -> list[Entry]:
+        entries: list[Entry] = []
+        try:
+            for encode, at in self.steps:
+                entries += encode(cells[at])
+        except DataError:
+            raise
+        except (TypeError, ValueError):
+            raise DataError(
+                f"column {quoted(self.names.names[at])} holds {type(cells[at]).__name__}, which is "
+                "neither UTF-8 text nor a number"
+            ) from None
+        return entries
+
+
+class RowEncoder:
+    """Threads may share one."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding, unseen = encoding, encoding.next_id
+        try:
+            self.columns = [
+                encoder_type(column)(column, field, unseen + field, encoding.delimiter)
+                for field, column in enumerate(encoding.columns)
+            ]
+        except (ValueError, OverflowError):
+            raise ModelError("the table encoding is damaged") from None
+        self.tables = [*map(SideTable, encoding.joins)]
+        self.layout = lru_cache(LAYOUTS_KEPT)(self.new_layout)
+
+    def reachable(self, names: Names) -> list[int]:
+        """The fields that a table with these columns has, or can look up."""
+        for table in self.tables:
+            if all(names.find(key) is not None for key in table.keys):
+                added = [name for name in table.columns if names.find(name) is None]
+                names = Names([*names.names, *added], names.source)
+        return [each.field for each in self.columns if names.find(each.column.name) is not None]
+
+    def new_layout(self, keys: tuple[Any, ...], fields: tuple[int, ...] | None = None) -> Layout:
+        names = Names([str(key).strip() for key in keys], "the row")
+        encoders = self.columns if fields is None else [self.columns[at] for at in fields]
+        needed, joins = dict.fromkeys(each.column.name for each in encoders), []
+        for table in reversed(self.tables):  # a key may come from an earlier table
+            if columns := [n for n in table.columns if n in needed and names.find(n) is None]:
+                joins.append((table, columns))
+                needed |= dict.fromkeys(table.keys)
+        joined = [name for _, columns in reversed(joins) for name in columns]
+        own = [name for name in needed if name not in joined]
+        check_distinct(names, own)
+        found = {name: at for name in own if (at := names.find(name)) is not None}
+        layout = Layout(names, absent=[name for name in own if name not in found])
+        found |= {name: at for at, name in enumerate(joined, len(keys))}
+        for table, columns in reversed(joins):
+            layout.joins.append((table, [found.get(key, ABSENT) for key in table.keys], columns))
+        for each in encoders:
+            layout.positions[each.field] = at = found.get(each.column.name, ABSENT)
+            layout.steps.append((each.entries, at))
+        return layout
+
+    def entries(self, row: Mapping[Any, Any], fields: tuple[int, ...] | None = None) -> list[Entry]:
+        """Of all `fields`, or of these. The row must have their columns."""
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise DataError(
+                f"a row of a table is a dict from columns to values, not {type(row).__name__}"
+            )
+        layout = self.layout(tuple(row), fields)
+        if layout.absent:
+            raise DataError(
+                f"the row has no column {' or '.join(map(quoted, layout.absent[:5]))}; it has "
+                f"{listed(layout.names.names) or 'none'}. Give None for an empty cell"
+            )
+        return layout.entries(layout.cells(row))
+
+
+def one_row(entries: list[Entry]) -> Rows:
+    return Rows(np.array((0, len(entries)), np.int64), *entry_arrays(entries))
+
+
+def rows_of(each: Iterable[list[Entry]]) -> Rows:
+    offsets, entries = [0], []
+    for own in each:
+        entries += own
+        offsets.append(len(entries))
+    return Rows(np.array(offsets, np.int64), *entry_arrays(entries))
