@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-NATIVE := $(wildcard src/*.pyx src/*.pxd src/*.pxi src/*/*)
+NATIVE := $(wildcard src/*.pyx src/*.pxd src/*.pxi src/*.h src/*/*)
 FUZZ_SECONDS ?= 600
 FUZZERS := $(addprefix fuzz-,text table model libffm validate score resume arrays estimators)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -174,6 +175,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
+    warnings.simplefilter("ignore", ffmcli.FfmWarning)  # of one context's unseen values
     print(hardware(), end="\n\n")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

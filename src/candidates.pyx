@@ -5,29 +5,58 @@ terms. The last are linear in the candidate's entries: each adds its value times
 its vectors with the context's, summed by field. So a feature that candidates share is scored once.
 """
 cimport cython
-from libc.math cimport sqrt
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.math cimport isfinite, ldexpf, sqrt
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
 
 from packed cimport Row, field_of, row_at, value_of
 
 import numpy as np
 
-cdef extern from "simd/dot.h" nogil:
+from ffmcli.native.packing import unpack
+
+cdef enum:
+    MOST_INSERTED = 64  # a longer list is quicker to sort
+
+cdef extern from "dots.h" nogil:
     void ffm_dots(
-        const float* rows, size_t stride, size_t count, const float* vector, size_t length,
-        float* products
+        bint has_avx2, const float* rows, size_t stride, size_t count, const float* vector,
+        size_t length, float* products
     )
+
+
+cdef inline float widened(uint16_t half) noexcept nogil:
+    cdef int exponent = half >> 10 & 31, fraction = half & 1023
+    cdef float size = ldexpf(fraction | 1024 * (exponent > 0), max(exponent, 1) - 25)
+    return -size if half >> 15 else size
+
+
+def best_first(const double[:, ::1] scores, Py_ssize_t count):
+    """The positions of the highest of a column of scores. The earlier wins a tie."""
+    if count > MOST_INSERTED:
+        return np.argsort(-np.asarray(scores)[:, 0], kind="stable")[:count]
+    result = np.empty(min(count, scores.shape[0]), np.int64)
+    cdef int64_t[::1] best = result
+    cdef Py_ssize_t at, place
+    for at in range(scores.shape[0]):
+        place = min(at, best.shape[0])
+        while place and scores[best[place - 1], 0] < scores[at, 0]:
+            if place < best.shape[0]:
+                best[place] = best[place - 1]
+            place -= 1
+        if place < best.shape[0]:
+            best[place] = at
+    return result
 
 
 @cython.final
 cdef class CandidateScorer:
     """Threads may share one. It trusts the blocks that the model's vocabulary packed."""
 
-    cdef object vectors
+    cdef const uint8_t[:, :] vectors  # the bytes of one feature and output in each row
     cdef const float[:, :] linear
     cdef const double[::1] bias
     cdef const uint8_t[::1] is_item
-    cdef bint field_aware, normalise
+    cdef bint field_aware, normalise, fp16, has_avx2
     cdef size_t width, span
     # The candidates' distinct features: outputs by features by floats, in groups that are
     # a field for FFM and a side for ranking.
@@ -41,12 +70,10 @@ cdef class CandidateScorer:
     cdef const double[::1] squares
 
     def __cinit__(
-        self, vectors, linear, bias, is_item, bint field_aware, bint normalise,
+        self, vectors, linear, bias, is_item, bint field_aware, bint normalise, str kernel,
         const uint32_t[::1] words, const int64_t[::1] starts, own_pairs, squares,
     ):
         """`is_item` is for ranking, or None. `own_pairs` is candidates by outputs."""
-        from ffmcli.native.packing import unpack
-
         counts, features, fields, values = unpack(words, starts)
         _, outputs, slots, self.width = vectors.shape
         if (
@@ -55,8 +82,10 @@ cdef class CandidateScorer:
             or (is_item is not None and len(is_item) != len(vectors))
         ):
             raise ValueError("the weights' shapes do not agree")
-        self.vectors, self.linear, self.bias, self.is_item = vectors, linear, bias, is_item
         self.field_aware, self.normalise, self.span = field_aware, normalise, slots * self.width
+        self.vectors = vectors.reshape(len(vectors) * outputs, self.span).view(np.uint8)
+        self.linear, self.bias, self.is_item = linear, bias, is_item
+        self.fp16, self.has_avx2 = vectors.dtype == np.float16, kernel.startswith("avx")
         groups = fields * field_aware if is_item is None else is_item[features].astype(np.int64)
         keys, members = np.unique(groups << 32 | features, return_inverse=True)
         gathered = vectors[keys & 0xFFFFFFFF].reshape(len(keys), outputs, self.span)
@@ -70,40 +99,41 @@ cdef class CandidateScorer:
             own_linear[:, output] = np.bincount(rows, terms, len(counts))
         self.own_linear, self.own_pairs, self.squares = own_linear, own_pairs, squares
 
-    def score(self, const uint32_t[::1] words, const double[:, ::1] pairs, double squares):
-        """Return candidates by outputs. The context is the first row of `words`, and has these
-        `pairs` by itself, and this squared length."""
-        cdef Row row = row_at(&words[0])
-        cdef size_t outputs = self.bias.shape[0], output, entry, first = row.features - &words[0]
-        if pairs.shape[0] != 1 or <size_t>pairs.shape[1] != outputs:
+    def score(self, bytes words, double squares, list pairs):
+        """Return candidates by outputs, or None if a score overflows. The context is one packed
+        row, which has this squared length, and these `pairs` by itself."""
+        cdef Row row = row_at(<const uint32_t*><const char*>words)
+        cdef size_t outputs = self.bias.shape[0], output, entry
+        if <size_t>len(pairs) != outputs:
             raise ValueError("the context needs a sum of pairs for each output")
-        cdef const float[:, :, :, ::1] own = np.ascontiguousarray(
-            self.vectors[words.base[first:first + row.count]], np.float32
-        )
         result = np.empty((self.squares.shape[0], outputs))
         cdef double[:, ::1] scores = result
-        cdef float[::1] scratch = np.zeros(self.span + self.distinct.shape[1] + 1, np.float32)
-        cdef float* cross = &scratch[self.span]
-        cdef double linear
-        with nogil:
-            for output in range(outputs):
-                linear = 0
+        cdef bytearray scratch = bytearray(4 * (self.span + self.distinct.shape[1] + 1))
+        cdef float* sums = <float*><char*>scratch
+        cdef float* cross = sums + self.span
+        cdef double linear, own_pairs
+        cdef bint is_finite = True
+        for output in range(outputs):
+            own_pairs, linear = pairs[output], 0
+            with nogil:
                 for entry in range(row.count):
                     linear += value_of(&row, entry) * self.linear[row.features[entry], output]
                 if self.span and row.count:
-                    self.cross_terms(&row, &own[0, output, 0, 0], output, &scratch[0], cross)
-                self.add_up(output, linear, pairs[0, output], squares, cross, &scores[0, output])
-        return result
+                    self.cross_terms(&row, output, sums, cross)
+                is_finite &= self.add_up(
+                    output, linear, own_pairs, squares, cross, &scores[0, output]
+                )
+        return result if is_finite else None
 
     cdef void cross_terms(
-        self, const Row* row, const float* own, size_t output, float* sums, float* cross
+        self, const Row* row, size_t output, float* sums, float* cross
     ) noexcept nogil:
         """For each distinct feature at a value of 1."""
-        cdef size_t width = self.width, stride = self.span * self.bias.shape[0]
-        cdef size_t entry, at, slot, low = self.span, high = 0, start = 0, end
+        cdef size_t width = self.width, outputs = self.bias.shape[0]
+        cdef size_t entry, at, slot, low = self.span, high = 0, start = 0, end, first
         cdef Py_ssize_t number
         cdef int64_t group
-        cdef const float* vector
+        cdef const uint8_t* own
         cdef float value
         for entry in range(row.count):  # only the context's fields have sums
             slot = field_of(row, entry) * self.field_aware
@@ -116,29 +146,34 @@ cdef class CandidateScorer:
                 if self.is_item is not None and self.is_item[row.features[entry]] == group:
                     continue
                 slot, value = field_of(row, entry) * self.field_aware, value_of(row, entry)
-                vector = own + entry * stride + group * self.field_aware * width
-                for at in range(width):
-                    sums[slot * width + at] += value * vector[at]
+                own = &self.vectors[row.features[entry] * outputs + output, 0]
+                first = group * self.field_aware * width
+                for at in range(width if self.fp16 else 0):
+                    sums[slot * width + at] += value * widened((<const uint16_t*>own)[first + at])
+                for at in range(0 if self.fp16 else width):
+                    sums[slot * width + at] += value * (<const float*>own)[first + at]
             ffm_dots(
-                &self.distinct[output, start, low], self.span, end - start, sums + low, high - low,
-                cross + start,
+                self.has_avx2, &self.distinct[output, start, low], self.span, end - start,
+                sums + low, high - low, cross + start,
             )
             start = end
 
-    cdef void add_up(
+    cdef bint add_up(
         self, size_t output, double linear, double pairs, double squares, const float* cross,
         double* scores,
     ) noexcept nogil:
         cdef Py_ssize_t candidate
         cdef int64_t entry
-        cdef double total, length, scale = 1
+        cdef double total, length = 0, scale = 1
+        cdef bint is_finite = True
         for candidate in range(self.squares.shape[0]):
             total = pairs + self.own_pairs[candidate, output]
             for entry in range(self.offsets[candidate], self.offsets[candidate + 1]):
                 total += self.values[entry] * cross[self.members[entry]]
-            if self.normalise:
+            if self.normalise and length != squares + self.squares[candidate]:  # most are alike
                 length = squares + self.squares[candidate]
                 scale = 1 / sqrt(length) if length else 1
-            scores[candidate * self.bias.shape[0]] = self.bias[output] + scale * (
-                linear + self.own_linear[candidate, output] + scale * total
-            )
+            total = scale * (linear + self.own_linear[candidate, output] + scale * total)
+            scores[candidate * self.bias.shape[0]] = self.bias[output] + total
+            is_finite &= isfinite(total)
+        return is_finite

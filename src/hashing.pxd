@@ -1,4 +1,4 @@
-# Model files hold ids that `hash_name` made, so neither function may ever change.
+# Model files hold ids that `hash_name` made, so none of these may ever change.
 from libc.stdint cimport uint8_t, uint64_t
 
 
@@ -7,6 +7,10 @@ cdef inline uint64_t mix(uint64_t key) noexcept nogil:
     key = (key ^ (key >> 32)) * 0x9E3779B97F4A7C15ULL
     key = (key ^ (key >> 29)) * 0xBF58476D1CE4E5B9ULL
     return key ^ (key >> 32)
+
+
+cdef inline uint64_t scoped_id(uint64_t id, uint64_t field) noexcept nogil:
+    return mix(id ^ mix(~field))
 
 
 cdef inline uint64_t hash_name(const uint8_t* name, size_t length) noexcept nogil:

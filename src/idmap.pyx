@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from hashing cimport mix
+from hashing cimport scoped_id
 from kernel cimport ffm_prefetch
 from packed cimport UNKNOWN
 
@@ -116,6 +116,13 @@ cdef class IdMap:
     def __len__(self):
         return self.count
 
+    def index_of(self, uint64_t id):
+        """`find` for one id."""
+        cdef HashTable table = self.table
+        if table.direct:
+            return <uint32_t>(table.direct[min(id, table.mask + 1)] - 1)
+        return <uint32_t>((table.number_of(id) if id else table.zero_number) - 1)
+
     def find(self, const uint64_t[::1] ids):
         """Return each id's index, or UNKNOWN, and how many were unknown."""
         cdef HashTable table = self.table  # stays alive here if `add` replaces it
@@ -205,5 +212,5 @@ def scoped_ids(const uint64_t[::1] ids, const uint64_t[::1] fields):
     cdef Py_ssize_t at
     with nogil:
         for at in range(ids.shape[0]):
-            keys[at] = mix(ids[at] ^ mix(~fields[at]))
+            keys[at] = scoped_id(ids[at], fields[at])
     return result

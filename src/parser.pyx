@@ -250,3 +250,30 @@ def parse(
         keys[2, :entries] if named else None,
         queries[:rows] if parser.has_queries else None,
     )
+
+
+def parse_entries(bytes text, int parts, bint labelled, bint named):
+    """Return one line's label or None, and its (id, field, value) tuples. For a bad line or a
+    comment, return None."""
+    if not text.endswith(b"\n") or not 1 <= parts <= 3:
+        raise ValueError("the text must end in a newline, and entries have 1 to 3 parts")
+    cdef size_t room = len(text) // (2 * parts) + 2, entry
+    cdef bytearray memory = bytearray(32 * room)
+    cdef Parser parser = Parser.__new__(Parser)
+    parser.text = <Text><const char*>text
+    parser.end = parser.text + len(text)
+    parser.parts, parser.labelled, parser.named = parts, labelled, named
+    parser.ids = <uint64_t*><char*>memory
+    parser.fields, parser.positions = parser.ids + room, <int64_t*>(parser.ids + 2 * room)
+    parser.values = <float*>(parser.ids + 3 * room)
+    cdef double label = 0
+    cdef float weight
+    cdef uint64_t query
+    cdef bint has_mark = text.startswith(b"\xef\xbb\xbf")
+    cdef Text at = skip_blanks(parser.text + 3 * has_mark)
+    if at[0] == c"#" or not parser.read_row(at, &label, &weight, &query):
+        return None
+    return label if labelled else None, [
+        (parser.ids[entry], parser.fields[entry] if parts == 3 else None, parser.values[entry])
+        for entry in range(parser.entries)
+    ]

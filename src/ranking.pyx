@@ -61,6 +61,9 @@ cdef class CrossScorer:
             raise ValueError("each feature needs a vector and a side")
         self.table, self.is_item = table, is_item
 
+    def score_row(self, bytes words):
+        return self.score(np.frombuffer(words, np.uint32), np.zeros(1, np.int64))[0].tolist()
+
     def score(self, const uint32_t[::1] words, const int64_t[::1] starts):
         result = np.zeros((starts.shape[0], 1))
         cdef double[:, ::1] scores = result

@@ -125,6 +125,17 @@ cdef class Scorer:
                 finish_prefetch(&scratch.spaces[0].row)
         return result
 
+    def score_row(self, bytes words):
+        """Return one row's scores as a list, which is quicker to make than an array."""
+        cdef Scratch scratch = Scratch(1)
+        cdef Row row = row_at(<const uint32_t*><const char*>words)
+        cdef double score
+        scores = []
+        for output in range(self.outputs):
+            self.forward(scratch.spaces, &row, output, &score, False)
+            scores.append(score)
+        return scores
+
     @cython.final
     cdef inline ffm_records table(self, size_t output) noexcept nogil:
         cdef size_t shift = output * self.stride

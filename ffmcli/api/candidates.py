@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from ffmcli.api.inputs import whole_number
 from ffmcli.api.reporting import Reporter
 from ffmcli.core.arrays import F64, I64
 from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.names import Names
 from ffmcli.core.options import Options
-from ffmcli.core.rows import Rows, Source
+from ffmcli.core.rows import Source
 from ffmcli.data.reader import Data, Frame, Reader
+from ffmcli.native.candidates import best_first
 from ffmcli.serving.candidates import PreparedCandidates
 from ffmcli.serving.columns import Entry
 from ffmcli.serving.rows import LAYOUTS_KEPT, RowEncoder, rows_of
@@ -27,7 +26,7 @@ class Candidates:
     other columns.
     """
 
-    def __init__(self, prepared: PreparedCandidates, read: Callable[[Any], Rows]) -> None:
+    def __init__(self, prepared: PreparedCandidates, read: Callable[[Any], list[Any]]) -> None:
         self._prepared, self._read = prepared, read
 
     def __len__(self) -> int:
@@ -44,9 +43,7 @@ class Candidates:
         """The positions of the best candidates, and their predictions. The earlier wins a tie."""
         count = count if type(count) is int and count > 0 else whole_number("count", count, 1)
         scores = self._prepared.scores(self._read(context))
-        each, rest = scores[:, 0], max(len(self) - count, 0)
-        (good,) = (each >= np.partition(each, rest)[rest]).nonzero()
-        best = good[(-each[good]).argsort(kind="stable")[:count]]
+        best = best_first(scores, min(count, len(scores)))
         return best, self._values(scores[best], raw)
 
     def _values(self, scores: F64, raw: bool) -> F64:
@@ -59,7 +56,7 @@ def own_fields(encoder: RowEncoder, names: Names) -> tuple[int, ...]:
     raise DataError(f"{names.source} has none of the model's columns")
 
 
-def context_reader(scorer: RowScorer, theirs: Sequence[int]) -> Callable[[Any], Rows]:
+def context_reader(scorer: RowScorer, theirs: Sequence[int]) -> Callable[[Any], list[Any]]:
     encoder = scorer.encoder
     ours = tuple(sorted({*range(len(encoder.columns))} - {*theirs}))
 
@@ -73,8 +70,8 @@ def context_reader(scorer: RowScorer, theirs: Sequence[int]) -> Callable[[Any], 
                     "candidates; it must be in exactly one"
                 )
 
-    def read(context: Any) -> Rows:
-        row = scorer.row(context, ours)
+    def read(context: Any) -> list[Entry]:
+        row = encoder.entries(context, ours)
         check(tuple(context))
         return row
 
@@ -104,7 +101,7 @@ def prepare_candidates(scorer: RowScorer, data: Data, options: Options) -> Candi
         return from_records(scorer, data.content)
     reader = Reader(options, Reporter(), scorer.model)
     found = reader.locate(data, some_columns=True)
-    read: Callable[[Any], Rows] = scorer.line
+    read: Callable[[Any], list[Any]] = scorer.line
     if not isinstance(found, Source):
         fields = own_fields(scorer.encoder, found.names)
         found, read = reader.encoded(found, fields), context_reader(scorer, fields)

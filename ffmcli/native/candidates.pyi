@@ -9,9 +9,12 @@ class CandidateScorer:
         is_item: U8 | None,
         field_aware: bool,
         normalise: bool,
+        kernel: str,
         words: U32,
         starts: I64,
         own_pairs: F64,
         squares: F64,
     ) -> None: ...
-    def score(self, words: U32, pairs: F64, squares: float) -> F64: ...
+    def score(self, words: bytes, squares: float, pairs: list[float]) -> F64 | None: ...
+
+def best_first(scores: F64, count: int) -> I64: ...

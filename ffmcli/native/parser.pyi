@@ -12,3 +12,6 @@ def parse(
 ) -> tuple[
     I64, U64, U64 | None, F32, F64 | None, F32 | None, I64, I64 | None, U64 | None, U64 | None
 ]: ...
+def parse_entries(
+    text: bytes, parts: int, labelled: bool, named: bool
+) -> tuple[float | None, list[tuple[int, int | None, float]]] | None: ...

@@ -40,6 +40,8 @@ def float_text(value: Any) -> str:
 
 def list_text(items: Any, separator: str) -> str:
     """Beside text, an item that is none is spelled as Python prints it."""
+    if {*map(type, items)} <= {str}:
+        return separator.join(items)
     texts = [cell_text(item, separator) for item in items]
     if any(isinstance(item, str) for item in items):
         pairs = zip(items, texts, strict=True)
@@ -53,14 +55,14 @@ def cell_text(value: Any, separator: str = LIST_SEPARATOR) -> str:
         return value
     if type(value) is int:
         return str(value)
+    if isinstance(value, LISTS):
+        return list_text(value, separator)
     if value is None:
         return ""
     if isinstance(value, float | np.floating):
         return float_text(np.float32(value) if isinstance(value, np.float16) else value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if isinstance(value, LISTS):
-        return list_text(value, separator)
     if str(value == value) in ("False", "<NA>"):
         return ""
     if isinstance(value, bytes):

@@ -4,11 +4,16 @@ import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ffmcli.core.encoding import LARGEST, VALUE_KINDS, Column
+from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.spellings import FORMATTED_NUMBER, SPACES
 from ffmcli.core.time_spellings import PART_STEP, UNDECIDED_ORDER, code_of, not_a_time
+from ffmcli.native.single_row import Shortcut
 from ffmcli.serving.cells import (
     BLANK,
     NUMBER,
@@ -21,7 +26,12 @@ from ffmcli.serving.cells import (
 from ffmcli.serving.times import read_stamp
 
 Entry = tuple[int, int, float]  # id, field, value
-EXACT = 10**14  # a whole number below this is its own reading
+ISO_TIME = re.compile(
+    r"(\d{4}-\d\d-\d\d)[T ]([01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+    r"(?:Z|[+-]\d\d:\d\d)?",
+    re.ASCII,
+)
+DAYS_KEPT = 2048
 
 
 def first_ids(values: Iterable[Any], ids: Sequence[int]) -> dict[Any, int]:
@@ -40,6 +50,22 @@ class CellEncoder(ABC):
     @abstractmethod
     def entries(self, value: Any) -> Sequence[Entry]: ...
 
+    def checked_entries(self, value: Any) -> Sequence[Entry]:
+        try:
+            return self.entries(value)
+        except (TypeError, UnicodeError):
+            raise DataError(
+                f"column {quoted(self.column.name)} holds {type(value).__name__}, which is neither "
+                "UTF-8 text nor a number"
+            ) from None
+
+    def shortcut(self) -> Shortcut:
+        return Shortcut(self.checked_entries, self.field, self.other, **self.usual_cells())
+
+    def usual_cells(self) -> dict[str, Any]:
+        """What compiled code needs to encode those by itself."""
+        return {}
+
 
 class Words(CellEncoder):
     def ids_by_value(self, delimiter: str | None) -> dict[Any, int]:
@@ -47,8 +73,10 @@ class Words(CellEncoder):
         return first_ids((value.strip(SPACES) for value in values), ids) | {"": self.missing}
 
     def entries(self, value: Any) -> Sequence[Entry]:
-        text = value if type(value) is str else cell_text(value)
-        return ((self.ids.get(text.strip(SPACES), self.other), self.field, 1.0),)
+        return ((self.ids.get(cell_text(value).strip(SPACES), self.other), self.field, 1.0),)
+
+    def usual_cells(self) -> dict[str, Any]:
+        return {} if self.column.separator else {"ids": self.ids, "spaces": SPACES}
 
 
 class Lists(Words):
@@ -62,8 +90,6 @@ class Lists(Words):
 
 class Numbers(CellEncoder):
     def entries(self, value: Any) -> Sequence[Entry]:
-        if type(value) is int and -EXACT < value < EXACT:
-            return self.of_number(value, NUMBER)
         number, form = number_of(text := cell_text(value), self.column.lenient)
         if form == BLANK:
             return ((self.missing, self.field, 1.0),)
@@ -92,10 +118,18 @@ class NumberedValues(Numbers):
         bin_id = column.bin_ids[bisect_right(column.edges, number)]
         return (bin_id, self.field, column.shares[0]), (id, self.field, column.shares[1])
 
+    def usual_cells(self) -> dict[str, Any]:
+        column = self.column
+        bins = {"edges": np.array(column.edges, float), "bin_ids": column.bin_ids}
+        return {"ids": self.ids, "shares": column.shares or (1.0, 1.0), **bins}
+
 
 class Bins(Numbers):
     def of_number(self, number: float, form: int) -> Sequence[Entry]:
         return ((self.column.ids[bisect_right(self.column.values, number)], self.field, 1.0),)
+
+    def usual_cells(self) -> dict[str, Any]:
+        return {"edges": np.array(self.column.values, float), "bin_ids": self.column.ids}
 
 
 class Scaled(Numbers):
@@ -112,10 +146,16 @@ class Times(CellEncoder):
     def ids_by_value(self, delimiter: str | None) -> dict[Any, int]:
         ids = first_ids(map(code_of, self.column.values), self.column.ids)
         self.parts = {code // PART_STEP for code in ids}
+        self.recurring = lru_cache(DAYS_KEPT)(self.of_text)
         return ids
 
     def entries(self, value: Any) -> Sequence[Entry]:
-        name, stamp = self.column.name, read_stamp(text := cell_text(value))
+        if iso := ISO_TIME.fullmatch(text := cell_text(value)):  # its day and its hour recur
+            return [*self.recurring(iso[1]), *self.recurring(iso[2] + ":00")]
+        return self.of_text(text)
+
+    def of_text(self, text: str) -> Sequence[Entry]:
+        name, stamp = self.column.name, read_stamp(text)
         if not stamp and means_missing(text):
             return ((self.missing, self.field, 1.0),)
         order = self.order or (stamp and stamp.only_order()) or self.column.date_order

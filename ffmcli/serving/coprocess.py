@@ -1,5 +1,6 @@
 """Answers the rows of a pipe as they come, with a model that may be replaced meanwhile."""
 
+import gc
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -144,7 +145,8 @@ class Coprocess:
         return totals
 
     def reload(self, watcher: ModelWatcher, old: Model, mapped: bool) -> bool:
-        def load() -> Model:  # the old one is still held
+        def load() -> Model:
+            gc.collect()  # the encoder before the old one, whose caches refer to it
             room = Budget(self.budget.limit - (0 if mapped else old.resident_bytes))
             return load_for_scoring(watcher.path, room, mapped, packed=True)
 

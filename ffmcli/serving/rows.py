@@ -1,6 +1,6 @@
 """Encodes a table's rows one at a time, each a mapping from columns to values."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,7 @@ from ffmcli.core.errors import DataError, ModelError, quoted
 from ffmcli.core.names import Names, check_distinct, listed
 from ffmcli.core.rows import Rows
 from ffmcli.native.packing import entry_arrays
+from ffmcli.native.single_row import Shortcut, encode_cells
 from ffmcli.serving.columns import Entry, encoder_type
 from ffmcli.serving.side_tables import SideTable
 
@@ -26,7 +27,7 @@ class Layout:
     names: Names
     joins: list[tuple[SideTable, list[int], list[str]]] = field(default_factory=list)
     positions: dict[int, int] = field(default_factory=dict)  # by field
-    steps: list[tuple[Callable[[Any], Sequence[Entry]], int]] = field(default_factory=list)
+    steps: list[tuple[Shortcut, int]] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
 
     def cells(self, row: Mapping[Any, Any], unmatched: list[SideTable] | None = None) -> list[Any]:
@@ -43,18 +44,7 @@ class Layout:
         return cells
 
     def entries(self, cells: list[Any]) -> list[Entry]:
-        entries: list[Entry] = []
-        try:
-            for encode, at in self.steps:
-                entries += encode(cells[at])
-        except DataError:
-            raise
-        except (TypeError, ValueError):
-            raise DataError(
-                f"column {quoted(self.names.names[at])} holds {type(cells[at]).__name__}, which is "
-                "neither UTF-8 text nor a number"
-            ) from None
-        return entries
+        return encode_cells(self.steps, cells)
 
 
 class RowEncoder:
@@ -69,6 +59,7 @@ class RowEncoder:
             ]
         except (ValueError, OverflowError):
             raise ModelError("the table encoding is damaged") from None
+        self.shortcuts = [each.shortcut() for each in self.columns]
         self.tables = [*map(SideTable, encoding.joins)]
         self.layout = lru_cache(LAYOUTS_KEPT)(self.new_layout)
 
@@ -98,7 +89,7 @@ class RowEncoder:
             layout.joins.append((table, [found.get(key, ABSENT) for key in table.keys], columns))
         for each in encoders:
             layout.positions[each.field] = at = found.get(each.column.name, ABSENT)
-            layout.steps.append((each.entries, at))
+            layout.steps.append((self.shortcuts[each.field], at))
         return layout
 
     def entries(self, row: Mapping[Any, Any], fields: tuple[int, ...] | None = None) -> list[Entry]:
@@ -114,10 +105,6 @@ class RowEncoder:
                 f"{listed(layout.names.names) or 'none'}. Give None for an empty cell"
             )
         return layout.entries(layout.cells(row))
-
-
-def one_row(entries: list[Entry]) -> Rows:
-    return Rows(np.array((0, len(entries)), np.int64), *entry_arrays(entries))
 
 
 def rows_of(each: Iterable[list[Entry]]) -> Rows:

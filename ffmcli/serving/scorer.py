@@ -1,7 +1,6 @@
 """Scores one line of text or one row of a table, with as little work as that takes."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,13 @@ from ffmcli.core.errors import DataError, ModelError
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Block, Rows
 from ffmcli.data.checks import RowValidator
-from ffmcli.io.text import Dialect, parse_line
+from ffmcli.io.text import Dialect, one_line, parse_line
+from ffmcli.io.text_layout import layout_of_line
 from ffmcli.model_io.naming import encoding_of
+from ffmcli.native.parser import parse_entries
+from ffmcli.native.single_row import RowPacker
 from ffmcli.scoring.predicting import OVERFLOW
-from ffmcli.serving.rows import RowEncoder, one_row
+from ffmcli.serving.rows import RowEncoder
 
 
 class RowScorer:
@@ -24,7 +26,18 @@ class RowScorer:
         self.dialect = Dialect(names=model.vocabulary.names is not None, blank_is_row=True)
         self.known_encoder: RowEncoder | None = None
         # Built now: a cached property takes a lock, which a fork could inherit while it is held.
-        _ = model.scorer, model.vocabulary.has_pools, model.vocabulary.field_map
+        vocabulary, settings, ignored = (
+            model.vocabulary,
+            model.settings,
+            self.validator.ignored_fields,
+        )
+        _ = model.scorer, vocabulary.has_pools, vocabulary.field_map
+        fields = {id: at for at, id in enumerate(vocabulary.field_ids.tolist())}
+        fields |= dict.fromkeys([] if ignored is None else ignored.tolist(), -1)
+        self.packer = RowPacker(
+            vocabulary.feature_map.index_of, fields, vocabulary.pools, vocabulary.per_field_ids
+        )
+        self.shift, self.safe_labels = settings.score_shift, {None, *(settings.classes or (0, 1))}
 
     @property
     def encoder(self) -> RowEncoder:
@@ -35,11 +48,15 @@ class RowScorer:
             self.known_encoder = RowEncoder(encoding_of(self.model))
         return self.known_encoder
 
-    def line(self, line: object) -> Rows:
-        return parse_line(line, self.dialect)
-
-    def row(self, row: Mapping[Any, Any], fields: tuple[int, ...] | None = None) -> Rows:
-        return one_row(self.encoder.entries(row, fields))
+    def line(self, line: object) -> list[Any]:
+        """Its entries. Whatever may be wrong with it is left to the reader of whole files."""
+        layout = layout_of_line(text := one_line(line))
+        parsed = parse_entries(text, layout.parts, layout.labelled, self.dialect.names)
+        lacks_fields = layout.parts < 3 and self.validator.needs_fields
+        if not parsed or lacks_fields or parsed[0] not in self.safe_labels:
+            self.packed(parse_line(text, self.dialect))
+        assert parsed
+        return parsed[1]
 
     def packed(self, rows: Rows) -> Block:
         """A bad row is an error."""
@@ -50,11 +67,15 @@ class RowScorer:
             rows.drop_fields(self.validator.ignored_fields)
         return self.model.vocabulary.pack(rows)
 
-    def predict(self, row: Rows, raw: bool) -> Any:
+    def predict(self, entries: list[Any], raw: bool) -> Any:
         """A float, or a multiclass model's array."""
-        scores, settings = self.model.scores(self.packed(row)), self.model.settings
-        if settings.classes and np.isfinite(scores).all():
-            return (scores if raw else settings.task.predictions(scores))[0]
-        if not settings.classes and math.isfinite(score := scores.item()):
-            return score if raw else settings.task.prediction(score)
-        raise DataError(f"{row.place(0)}: {OVERFLOW}")
+        settings, task = self.model.settings, self.validator.task
+        scores = self.model.scorer.score_row(self.packer.pack(entries)[0])
+        if not math.isfinite(sum(scores)):
+            raise DataError(OVERFLOW)
+        if settings.classes:
+            return np.array(scores) if raw else task.predictions(np.array([scores]))[0]
+        score = scores[0] + self.shift
+        if settings.draws:
+            score = task.score_of_mean(np.array([scores]) + self.shift).item()
+        return score if raw else task.prediction(score)

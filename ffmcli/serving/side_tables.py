@@ -31,8 +31,8 @@ class SideTable:
         return cells.split(join.separator)
 
     def find(self, values: Sequence[Any]) -> int | None:
-        keys = [key_of(cell_text(value)) for value in values]
-        return self.rows.get(tuple(keys) if keys[1:] else keys[0])
+        keys = (*map(key_of, map(cell_text, values)),)
+        return self.rows.get(keys if len(keys) > 1 else keys[0])
 
     def cells(self, row: int | None, names: Sequence[str]) -> list[str]:
         """A row without a match has empty cells."""

@@ -1,6 +1,5 @@
 """One cell's date or time, as `tables.times` reads a column of them."""
 
-import contextlib
 import datetime
 import re
 from typing import NamedTuple
@@ -22,13 +21,16 @@ class Stamp(NamedTuple):
     def date(self, order: str | None) -> datetime.date | None:
         swapped = self.swappable and order == "mdy"
         month, day = (self.day, self.month) if swapped else (self.month, self.day)
-        with contextlib.suppress(ValueError):
+        try:
             return datetime.date(self.year, month, day)
-        return None
+        except ValueError:
+            return None
 
     def only_order(self) -> str | None:
         """The order that this date decides, if any."""
-        orders = [order for order in ORDERS if self.swappable and self.date(order)]
+        if not self.swappable:
+            return None
+        orders = [order for order in ORDERS if self.date(order)]
         return orders[0] if len(orders) == 1 else None
 
     @property

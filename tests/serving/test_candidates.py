@@ -15,9 +15,10 @@ from every_kind import (
     table_model,
     text_model,
 )
-from helpers import SAMPLES, write
+from helpers import SAMPLES, ffm, read_rows, write
 
 import ffmcli
+from ffmcli.native.rowloop import KERNELS
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 ROWS = [*map(features, table(30, seed=3))]
@@ -109,3 +110,18 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(ffmcli.FfmError, match=message):
             call()
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("factors", [3, 12])
+def test_each_kernel_scores_a_shrunk_model(monkeypatch, kernel, factors):
+    monkeypatch.setenv("FFM_KERNEL", kernel)
+    ffmcli.train(SAMPLES / "tr.ffm", "whole", factors=factors, epochs=2)
+    ffm("shrink", "whole", "model")
+    model, rows = ffmcli.load("model", mmap=True), read_rows(SAMPLES / "te.ffm")[1]
+    for cut in 1, 2, 3:
+        items, context = [line(row[cut:]) for row in rows[:150]], line(rows[0][:cut])
+        expected = model.predict([f"{context} {item}" for item in items], raw=True)
+        best, scores = model.candidates(items).top(context, 70 * cut - 10, raw=True)
+        np.testing.assert_allclose(scores, expected[best], atol=1e-5)
+        np.testing.assert_allclose(scores, np.sort(expected)[::-1][: len(best)], atol=1e-5)

@@ -13,7 +13,19 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pytest
-from every_kind import OWN, TAGS, VARIANTS, WORDS, features, table, table_model
+from every_kind import (
+    OWN,
+    TAGS,
+    TEXT_VARIANTS,
+    VARIANTS,
+    WORDS,
+    entries,
+    features,
+    line,
+    table,
+    table_model,
+    text_model,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -148,6 +160,16 @@ def test_a_bad_row_is_one_clear_error(row, message):
     with pytest.raises(ffmcli.DataError, match=message) as caught:
         table_model("ffm").predict_row(row)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+@pytest.mark.parametrize("variant", TEXT_VARIANTS)
+def test_a_line_is_scored_as_among_lines(variant):
+    model, random = text_model(variant), np.random.default_rng(3)
+    lines = [line(row) for _ in range(60) if (row := entries(random, [3, 0, 1, 2, 4, 8], 40))]
+    expected = model.predict(lines, raw=True)
+    for form in "{}", "\ufeff1 {} # note\r\n", "0.5\t{}":
+        each = [model.predict_line(form.format(text), raw=True) for text in lines]
+        np.testing.assert_allclose(each, expected, rtol=1e-12)
 
 
 def test_a_text_model_points_to_predict_line(click_model):
