@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 NATIVE := $(wildcard src/*.pyx src/*.pxd src/*.pxi src/*.h src/*/*)
 FUZZ_SECONDS ?= 600
-FUZZERS := $(addprefix fuzz-,text table model libffm validate score resume arrays estimators)
+FUZZERS := $(addprefix fuzz-,text table json lines stream model libffm \
+	validate score resume arrays estimators)
 
 .PHONY: demo test lint pytest check-wheel check-installs check-arm check-old-x86 fuzz $(FUZZERS)
 
@@ -66,7 +67,7 @@ build/fuzz/ready: $(VENV)/dev-ready $(NATIVE) $(shell find ffmcli -name '*.py')
 fuzz: $(FUZZERS)
 
 $(FUZZERS): fuzz-%: build/fuzz/ready
-	cd build/fuzz && PYTHONPATH=lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	cd build/fuzz && PYTHONPATH=lib:../../tests PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so" \
 		$(BIN)/python ../../tests/native/fuzz.py $* -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
 		-len_control=20 -detect_leaks=0

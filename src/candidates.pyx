@@ -31,21 +31,20 @@ cdef inline float widened(uint16_t half) noexcept nogil:
 
 
 def best_first(const double[:, ::1] scores, Py_ssize_t count):
-    """The positions of the highest of a column of scores. The earlier wins a tie."""
-    if count > MOST_INSERTED:
-        return np.argsort(-np.asarray(scores)[:, 0], kind="stable")[:count]
-    result = np.empty(min(count, scores.shape[0]), np.int64)
-    cdef int64_t[::1] best = result
+    """Lists of the positions and the scores of a column's highest. The earlier wins a tie."""
+    cdef Py_ssize_t[MOST_INSERTED + 1] best
     cdef Py_ssize_t at, place
+    if not 0 < count <= MOST_INSERTED:
+        order = np.argsort(-np.asarray(scores)[:, 0], kind="stable")[:count]
+        return order.tolist(), np.asarray(scores)[order, 0].tolist()
     for at in range(scores.shape[0]):
-        place = min(at, best.shape[0])
+        place = min(at, count)
         while place and scores[best[place - 1], 0] < scores[at, 0]:
-            if place < best.shape[0]:
-                best[place] = best[place - 1]
+            best[place] = best[place - 1]
             place -= 1
-        if place < best.shape[0]:
-            best[place] = at
-    return result
+        best[place] = at
+    count = min(count, scores.shape[0])
+    return [best[at] for at in range(count)], [scores[best[at], 0] for at in range(count)]
 
 
 @cython.final

@@ -6,7 +6,7 @@ from typing import Any
 
 from ffmcli.api.inputs import whole_number
 from ffmcli.api.reporting import Reporter
-from ffmcli.core.arrays import F64, I64
+from ffmcli.core.arrays import F64
 from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.names import Names
 from ffmcli.core.options import Options
@@ -37,17 +37,19 @@ class Candidates:
 
     def predict(self, context: Any, *, raw: bool = False) -> F64:
         """What the model predicts for the context joined with each candidate, in their order."""
-        return self._values(self._prepared.scores(self._read(context)), raw)
+        scores, task = (
+            self._prepared.scores(self._read(context)),
+            self._prepared.model.settings.task,
+        )
+        return (scores if raw else task.predictions(scores))[:, 0]
 
-    def top(self, context: Any, count: int = 10, *, raw: bool = False) -> tuple[I64, F64]:
-        """The positions of the best candidates, and their predictions. The earlier wins a tie."""
+    def top(self, context: Any, count: int = 10, *, raw: bool = False) -> list[tuple[int, float]]:
+        """The best candidates, each as its position and its prediction. The earlier wins a tie."""
         count = count if type(count) is int and count > 0 else whole_number("count", count, 1)
-        scores = self._prepared.scores(self._read(context))
-        best = best_first(scores, min(count, len(scores)))
-        return best, self._values(scores[best], raw)
-
-    def _values(self, scores: F64, raw: bool) -> F64:
-        return (scores if raw else self._prepared.model.settings.task.predictions(scores))[:, 0]
+        prepared = self._prepared
+        best, scores = best_first(prepared.scores(self._read(context)), min(count, prepared.count))
+        values = scores if raw else map(prepared.model.settings.task.prediction, scores)
+        return [*zip(best, values, strict=True)]
 
 
 def own_fields(encoder: RowEncoder, names: Names) -> tuple[int, ...]:

@@ -28,9 +28,9 @@ READS_A_JOB = 32
 
 
 def load_for_scoring(
-    path: str, budget: Budget, mapped: bool = False, packed: bool = False
+    path: str, budget: Budget, mapped: bool = False, packed: bool = False, held: int = 0
 ) -> Model:
-    """Leaves on the disk what only training needs.
+    """Leaves on the disk what only training needs. The caller has `held` bytes already.
 
     With `packed`, vectors that were trained in 16 bits go back to 16 bits. They are then good for
     `Model.scores` alone.
@@ -42,7 +42,8 @@ def load_for_scoring(
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
         # libffm's weights are copied once more, to part them from its accumulators.
         needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
-        budget.claim(needed, display_name(path), "use ffm shrink" + ", or predict --mmap" * CAN_MAP)
+        name = display_name(path) + " beside the one in use" * bool(held)
+        budget.claim(needed + held, name, "use ffm shrink" + ", or predict --mmap" * CAN_MAP)
         if packed and b"vector_unit" in head:
             vectors.extend(container.byte_ranges(head, ["vectors"]))
         return skipped + vectors
@@ -55,7 +56,7 @@ def load_for_scoring(
         content = read_content(path, mapped, unneeded, read_vectors)
         if not vectors:
             return parse_model(content).for_scoring()
-    return found[0].for_scoring() if found else load_for_scoring(path, budget)
+    return found[0].for_scoring() if found else load_for_scoring(path, budget, held=held)
 
 
 def packed_model(model: Model, read_at: ReadAt, start: int) -> Model | None:

@@ -147,8 +147,8 @@ class Coprocess:
     def reload(self, watcher: ModelWatcher, old: Model, mapped: bool) -> bool:
         def load() -> Model:
             gc.collect()  # the encoder before the old one, whose caches refer to it
-            room = Budget(self.budget.limit - (0 if mapped else old.resident_bytes))
-            return load_for_scoring(watcher.path, room, mapped, packed=True)
+            held = 0 if mapped else old.resident_bytes
+            return load_for_scoring(watcher.path, self.budget, mapped, packed=True, held=held)
 
         ready = watcher.replacement(old, load, self.prepare)
         self.current = ready or self.current

@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import json
+import math
 import random
 import struct
 import sys
@@ -12,14 +14,19 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
+    from every_kind import TEXT_VARIANTS, features, table, table_model, text_model
     from fuzz_api import TARGETS
 
     import ffmcli
     from ffmcli.api import Model
+    from ffmcli.core.events import Listener
     from ffmcli.core.interner import Interner
+    from ffmcli.core.options import Options
     from ffmcli.io import text, text_chunks
+    from ffmcli.io.json_records import arriving_records, as_json
     from ffmcli.model_io import libffm_model, model_file
     from ffmcli.model_io.exports import write_tsv
+    from ffmcli.serving.json_rows import JsonSource
     from ffmcli.tables import dialects
 
 ROWS = ["1 0:1:1 1:2:0.5 1:3:1 2:9:-2e0", "0 2:4:1 0:1:1", "1:2 1:18446744073709551615:1", "0"]
@@ -29,6 +36,7 @@ TABLES = [
     'y,a,b\r\n1,"x ""z""\n",\r\n\ufeffy,a,b\n0,"say \\"hi\\"",é\n', '1\t"a\t2\n0\tb"\t3',
     ' 1.5   "a b"  2\r', "1::a\\::b::c\n\n::::",
 ]  # fmt: skip
+SERVED_ROW = features(table(1)[0])
 MODELS = [
     {}, {"model": "fm", "factors": 9}, {"model": "linear"}, {"task": "multiclass", "min_count": 2},
     {"names": True, "per_field_ids": True, "accumulators": "feature"},
@@ -84,7 +92,48 @@ def read_libffm(content):
             read_model((content * (size // len(content) + 1))[:size])
 
 
+def serve_lines(content):
+    """The first line is a context, and all are candidates. The first byte picks the model."""
+    model = text_model(sorted(TEXT_VARIANTS)[content[0] % len(TEXT_VARIANTS) if content else 0])
+    lines = content[1:].split(b"\n")
+    alone = model.predict_line(lines[0], raw=True)
+    if lines[0].strip() and not lines[0].startswith(b"qid"):
+        assert math.isclose(alone, model.predict(lines[:1], raw=True, threads=1)[0], abs_tol=1e-9)
+    model.candidates(lines).top(lines[0], len(content))
+
+
+def serve_json(content):
+    """Each line as the coprocess reads it, and as Python's values."""
+    model, pieces = table_model("fm"), iter([content[:40], content[40:]])
+    arrivals = [*arriving_records(lambda: next(pieces, b""))]
+    encoder = model._server.encoder
+    for job in JsonSource("pipe", arrivals, encoder, Listener(), Options.of(), True).jobs():
+        job().format_errors(5)
+    for record in (record for each in arrivals for record in each.values()):
+        if isinstance(record, dict):
+            assert 0 <= model.predict_row(SERVED_ROW | json.loads(as_json(record))) <= 1
+
+
+def learn_stream(content):
+    """The first byte picks the options."""
+    choice, lines = content[0] if content else 0, content[1:].split(b"\n")
+    learner = ffmcli.Learner(
+        names=bool(choice & 1), model=("ffm", "fm")[choice >> 1 & 1], min_count=1 + (choice >> 2 & 1),
+        max_features=(0, 16)[choice >> 3 & 1], forget_after=(None, 3)[choice >> 4 & 1],
+        precision=(32, 16)[choice >> 5 & 1], on_error="skip", threads=1,
+    )  # fmt: skip
+    for at in range(0, len(lines), 3):
+        learner.learn(lines[at : at + 3])
+    model_file.parse_model(learner.model().__getstate__()[0], verify=True)
+
+
 def seeds(reader):
+    if reader == "json":
+        return [json.dumps(row).encode() + b"\n{}" for row in table(20)]
+    if reader == "lines":
+        return [bytes([at]) + each.encode() for each in TEXTS for at in range(len(TEXT_VARIANTS))]
+    if reader == "stream":
+        return [bytes([choice]) + each.encode() * 3 for each in TEXTS for choice in (0, 27, 60)]
     if reader in TARGETS:
         return [random.Random(seed).randbytes(600) for seed in range(300)]
     if reader == "text":
@@ -94,14 +143,15 @@ def seeds(reader):
     if reader == "libffm":
         return [struct.pack("<iiiB", 5, 3, k, 1) + b"\0\0\0?" * 120 * -(-k // 4) for k in (4, 5)]
     models = [ffmcli.train(ROWS, epochs=1, **options)._model for options in MODELS]
-    table = [{"y": at % 2, "a": "xy"[at % 2], "b": at / 2, "c": "2024-01-31"} for at in range(4)]
-    models += [model_file.shrunk(models[0]), ffmcli.train(table, label="y", epochs=1)._model]
+    rows = [{"y": at % 2, "a": "xy"[at % 2], "b": at / 2, "c": "2024-01-31"} for at in range(4)]
+    models += [model_file.shrunk(models[0]), ffmcli.train(rows, label="y", epochs=1)._model]
     return [Model(model).__getstate__()[0] for model in models]
 
 
 def main():
     program, reader, *flags = sys.argv
     readers = {"text": read_text, "table": read_table, "model": read_model, "libffm": read_libffm}
+    readers |= {"lines": serve_lines, "json": serve_json, "stream": learn_stream}
     read = (readers | TARGETS)[reader]
     warnings.simplefilter("ignore")
 
@@ -112,6 +162,8 @@ def main():
     corpus = Path(tempfile.mkdtemp(prefix=f"{reader}-", dir="."))
     for number, seed in enumerate(seeds(reader)):
         (corpus / str(number)).write_bytes(seed)
+    for variant in TEXT_VARIANTS if reader == "lines" else ():
+        text_model(variant)
     attempt(seed)  # so that late imports do not count against the time limit
     atheris.Setup([program, str(corpus), *flags], attempt)
     atheris.Fuzz()

@@ -56,9 +56,9 @@ def test_table_scores_are_those_of_the_joined_rows(variant):
 def test_a_ranking_model_gives_the_lists_of_recommend():
     films = pd.read_csv(SAMPLES / "films.csv")
     model = ffmcli.train(SAMPLES / "plays.csv", task="ranking", item="film", join=films)
-    best, scores = model.candidates(films[["film"]]).top({"user": "u001"}, 5)
+    best, scores = zip(*model.candidates(films[["film"]]).top({"user": "u001"}, 5), strict=True)
     expected = pd.DataFrame(model.recommend([{"user": "u001"}], films, top=5))
-    assert [*films.film[best]] == [*expected.film]
+    assert [*films.film[[*best]]] == [*expected.film]
     np.testing.assert_allclose(scores, expected.score, atol=1e-5)
 
 
@@ -79,9 +79,9 @@ def test_new_side_rows_can_be_joined_to_candidates():
 def test_the_top_is_sorted_and_the_earlier_wins_a_tie(count):
     candidates = table_model("ffm").candidates(ITEMS[:7] * 3)
     every = candidates.predict(CONTEXTS[0])
-    best, values = candidates.top(CONTEXTS[0], count)
+    best, values = map(list, zip(*candidates.top(CONTEXTS[0], count), strict=True))
     assert [*best] == sorted(range(21), key=lambda at: -every[at])[:count]
-    assert [*values] == [*every[best]]
+    assert values == pytest.approx(every[best], rel=1e-12)
 
 
 def test_threads_share_candidates():
@@ -122,6 +122,7 @@ def test_each_kernel_scores_a_shrunk_model(monkeypatch, kernel, factors):
     for cut in 1, 2, 3:
         items, context = [line(row[cut:]) for row in rows[:150]], line(rows[0][:cut])
         expected = model.predict([f"{context} {item}" for item in items], raw=True)
-        best, scores = model.candidates(items).top(context, 70 * cut - 10, raw=True)
+        top = model.candidates(items).top(context, 70 * cut - 10, raw=True)
+        best, scores = map(list, zip(*top, strict=True))
         np.testing.assert_allclose(scores, expected[best], atol=1e-5)
         np.testing.assert_allclose(scores, np.sort(expected)[::-1][: len(best)], atol=1e-5)

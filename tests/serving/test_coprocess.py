@@ -151,9 +151,9 @@ def test_reload_takes_a_good_model_and_keeps_the_old_one_for_a_bad(form):
 
 def test_reload_counts_both_models_against_the_memory_limit():
     rows = [f"{at % 2} 0:{at}:1 1:{at + 50_000}:1" for at in range(50_000)]
-    ffmcli.train(rows, "model", factors=64, epochs=1, precision=32)
+    ffmcli.train(rows, "model", factors=32, epochs=1, precision=32)  # 28 MiB to load, 7 to index
     shutil.copy("model", "new")
-    with start("predict", "-", "model", "--reload", "--max-memory", "160M") as process:
+    with start("predict", "-", "model", "--reload", "--max-memory", "120M") as process:
         ask(process, rows[0] + "\n")
         os.replace("new", "model")
         assert b"raise --max-memory" in process.communicate(rows[0].encode() + b"\n")[1]
