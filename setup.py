@@ -42,5 +42,6 @@ setup(
         include_path=["src"],
         build_dir="build/cython",
         compiler_directives=DIRECTIVES,
-    )
+    ),
+    options={"build_ext": {"parallel": min(os.cpu_count() or 1, 4)}},
 )

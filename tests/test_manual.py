@@ -15,12 +15,18 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = r"[-+]?\d+\.\d+"
 
 
+# What cannot run as it stands: a scheduler, an endless pipe, and a minute of tuning.
+STAND_INS = {"tcp://scheduler:8786": "local:2", "tail -f": "cat", "--budget 60": "--trials 2"}
+
+
 @pytest.mark.parametrize(
-    "page", ["tutorial.md", "tables.md", "joins.md", "validation.md", "streams.md"]
+    "page", [page for page in PAGES if manual_blocks(page, "sh")], ids=lambda page: page.name
 )
 def test_shell_examples_print_what_the_page_shows(samples, page):
     environment = os.environ | {"PATH": f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"}
     script = "".join(manual_blocks(page, "sh"))
+    for shown, used in STAND_INS.items():
+        script = script.replace(shown, used)
     printed = subprocess.check_output(["sh", "-ec", script], env=environment, text=True)
     for shown in manual_blocks(page, "text"):
         # Kernels differ in their last digits, so numbers need only be near.
@@ -30,6 +36,15 @@ def test_shell_examples_print_what_the_page_shows(samples, page):
         printed = printed[found.end() :]
         expected = [float(number) for number in re.findall(NUMBER, shown)]
         assert [*map(float, found.groups())] == pytest.approx(expected, abs=2e-3)
+    if page.name == "serving.md":
+        probability = manual_code(page)["probability"]
+        assert float(printed) == pytest.approx(probability, rel=1e-5)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_is_outside_the_blocks_that_are_run(page):
+    text = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    assert not re.findall(r"(?m)^    (?:.*\| )?ffm.*", text)
 
 
 def test_python_examples(samples):
@@ -63,6 +78,7 @@ def test_links_lead_somewhere(page):
         "validation",
         "ranking",
         "streams",
+        "serving",
     ],
 )
 def test_flags_exist(page):

@@ -11,7 +11,7 @@ from ffmcli.core.errors import DataError, quoted
 from ffmcli.core.names import Names
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Source
-from ffmcli.data.reader import Data, Frame, Reader
+from ffmcli.data.reader import Data, Frame, Lines, Reader
 from ffmcli.native.candidates import best_first
 from ffmcli.serving.candidates import PreparedCandidates
 from ffmcli.serving.columns import Entry
@@ -101,10 +101,14 @@ def prepare_candidates(scorer: RowScorer, data: Data, options: Options) -> Candi
     is_records = isinstance(data, Frame) and isinstance(data.content, list)
     if isinstance(data, Frame) and is_records and scorer.model.encoding and not options.given:
         return from_records(scorer, data.content)
+    lines = [*data.content] if isinstance(data, Lines) else None
     reader = Reader(options, Reporter(), scorer.model)
-    found = reader.locate(data, some_columns=True)
+    found = reader.locate(data if lines is None else Lines(lines), some_columns=True)
     read: Callable[[Any], list[Any]] = scorer.line
     if not isinstance(found, Source):
         fields = own_fields(scorer.encoder, found.names)
         found, read = reader.encoded(found, fields), context_reader(scorer, fields)
-    return Candidates(PreparedCandidates(scorer, (job() for job in found.jobs())), read)
+    prepared = PreparedCandidates(scorer, (job() for job in found.jobs()))
+    if lines and len(lines) != prepared.count:  # positions would not be those in the list
+        raise DataError("a blank line or a comment is no candidate; leave it out")
+    return Candidates(prepared, read)

@@ -57,9 +57,9 @@ class RowEncoder:
                 encoder_type(column)(column, field, unseen + field, encoding.delimiter)
                 for field, column in enumerate(encoding.columns)
             ]
+            self.shortcuts = [each.shortcut() for each in self.columns]
         except (ValueError, OverflowError):
             raise ModelError("the table encoding is damaged") from None
-        self.shortcuts = [each.shortcut() for each in self.columns]
         self.tables = [*map(SideTable, encoding.joins)]
         self.layout = lru_cache(LAYOUTS_KEPT)(self.new_layout)
 

@@ -118,7 +118,8 @@ def learn_stream(content):
     """The first byte picks the options."""
     choice, lines = content[0] if content else 0, content[1:].split(b"\n")
     learner = ffmcli.Learner(
-        names=bool(choice & 1), model=("ffm", "fm")[choice >> 1 & 1], min_count=1 + (choice >> 2 & 1),
+        names=bool(choice & 1), model=("ffm", "fm")[choice >> 1 & 1],
+        min_count=1 + (choice >> 2 & 1),
         max_features=(0, 16)[choice >> 3 & 1], forget_after=(None, 3)[choice >> 4 & 1],
         precision=(32, 16)[choice >> 5 & 1], on_error="skip", threads=1,
     )  # fmt: skip
