@@ -97,8 +97,8 @@ def serve_lines(content):
     model = text_model(sorted(TEXT_VARIANTS)[content[0] % len(TEXT_VARIANTS) if content else 0])
     lines = content[1:].split(b"\n")
     alone = model.predict_line(lines[0], raw=True)
-    if lines[0].strip() and not lines[0].startswith(b"qid"):
-        assert math.isclose(alone, model.predict(lines[:1], raw=True, threads=1)[0], abs_tol=1e-9)
+    for among_lines in model.predict(lines[:1], raw=True, threads=1):  # none if it is blank
+        assert math.isclose(alone, among_lines, abs_tol=1e-9)
     model.candidates(lines).top(lines[0], len(content))
 
 
