@@ -153,7 +153,7 @@ def test_reload_counts_both_models_against_the_memory_limit():
     rows = [f"{at % 2} 0:{at}:1 1:{at + 50_000}:1" for at in range(50_000)]
     ffmcli.train(rows, "model", factors=32, epochs=1, precision=32)  # 28 MiB to load, 7 to index
     shutil.copy("model", "new")
-    with start("predict", "-", "model", "--reload", "--max-memory", "120M") as process:
+    with start("predict", "-", "model", "--reload", "--max-memory", "100M") as process:
         ask(process, rows[0] + "\n")
         os.replace("new", "model")
         assert b"raise --max-memory" in process.communicate(rows[0].encode() + b"\n")[1]
