@@ -110,7 +110,8 @@ def test_an_input_is_never_overwritten(samples, click_model, words):
 @pytest.mark.parametrize(
     "content",
     [
-        b"1:2.5 0:12:1\n", b"1 12 305\n", b"y|u\n1|a\n", b"x" * 5000, gzip.compress(b"1 2\n"),
+        b"1:2.5 0:12:1\n", b"1 12 305\n", b"y|u\n1|a\n", b"x" * 5000,
+        gzip.compress(b"1 2\n", mtime=0),  # the time would differ between workers' test ids
         "y,u\n".encode("utf-16"), b"\x93NUMPY\x01\x00" + bytes(99), OLD + b"\0",
         b'\x02\0\0\0\0\0\0\0{"a":1}',
     ],
