@@ -35,8 +35,9 @@ pytest: $(VENV)/dev-ready
 	$(BIN)/python -m compileall -q ffmcli
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
+# This checks the packaging, so it does not wait for the optimiser.
 check-wheel: $(VENV)/dev-ready
-	tests/check_installs.sh $(BIN)/python wheel
+	FFM_CFLAGS=-O0 tests/check_installs.sh $(BIN)/python wheel
 
 check-installs: $(VENV)/dev-ready
 	tests/check_installs.sh $(BIN)/python wheel sdist git

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 # No -march=native: each kernel names its own instructions, and is picked at run time.
 FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno"]
@@ -23,6 +24,7 @@ DIRECTIVES = {
 }
 # The modules that have C kernels.
 C_FOLDERS = {"rowloop": "src/simd", "gibbs": "src/gibbs", "als": "src/als"}
+JOBS = min(os.cpu_count() or 1, 4)
 
 
 def extension(source: str) -> Extension:
@@ -36,12 +38,25 @@ def extension(source: str) -> Extension:
     )
 
 
-setup(
-    ext_modules=cythonize(
-        [extension(source) for source in sorted(glob("src/*.pyx"))],
-        include_path=["src"],
-        build_dir="build/cython",
-        compiler_directives=DIRECTIVES,
-    ),
-    options={"build_ext": {"parallel": min(os.cpu_count() or 1, 4)}},
-)
+class CythonBuild(build_ext):
+    """Runs Cython only when there is something to build, and not for a source distribution."""
+
+    def run(self) -> None:
+        translated = cythonize(
+            self.extensions,
+            include_path=["src"],
+            build_dir="build/cython",
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
+        )
+        for own, as_c in zip(self.extensions, translated, strict=True):
+            own.sources, own.depends = as_c.sources, as_c.depends
+        super().run()
+
+
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    setup(
+        ext_modules=[extension(source) for source in sorted(glob("src/*.pyx"))],
+        cmdclass={"build_ext": CythonBuild},
+        options={"build_ext": {"parallel": JOBS}},
+    )

@@ -1,7 +1,6 @@
 """The model and its training step in float64, written straight from their definitions."""
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
@@ -28,17 +27,18 @@ def scaled(row, norm):
 
 
 def pairs(row, model):
-    """For each pair of entries: where their two vectors are, and the product of their values."""
-    for (f, a, x), (g, b, y) in combinations(row, 2) if model != "linear" else ():
-        yield ((a, g), (b, f), x * y) if model == "ffm" else ((a, 0), (b, 0), x * y)
+    """Of all pairs of entries: where their two vectors are, and the product of their values."""
+    fields = np.array([field if model == "ffm" else 0 for field, _, _ in row], int)
+    features = np.array([feature for _, feature, _ in row], int)
+    values = np.array([value for _, _, value in row], float)
+    i, j = np.triu_indices(len(row) if model != "linear" else 0, 1)
+    return (features[i], fields[j]), (features[j], fields[i]), (values[i] * values[j])[:, None]
 
 
 def score(weights, row, model):
     linear = sum(weights.linear[feature] * value for _, feature, value in row)
-    vectors = weights.vectors
-    return (
-        weights.bias + linear + sum(vectors[a] @ vectors[b] * xy for a, b, xy in pairs(row, model))
-    )
+    a, b, xy = pairs(row, model)
+    return weights.bias + linear + (weights.vectors[a] * weights.vectors[b] * xy).sum()
 
 
 def gradient(weights, row, model):
@@ -49,10 +49,10 @@ def gradient(weights, row, model):
         linear[feature] += value
         if model == "fm":
             used[feature] = True
-    for a, b, xy in pairs(row, model):
-        vectors[a] += weights.vectors[b] * xy
-        vectors[b] += weights.vectors[a] * xy
-        used[a] = used[b] = True
+    a, b, xy = pairs(row, model)
+    np.add.at(vectors, a, weights.vectors[b] * xy)
+    np.add.at(vectors, b, weights.vectors[a] * xy)
+    used[a] = used[b] = True
     return Parameters(np.array(1.0), linear, vectors), used
 
 

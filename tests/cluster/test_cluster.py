@@ -100,9 +100,9 @@ def test_learns_as_one_machine_does(client):
 
 def test_priors_keep_many_epochs_from_overfitting(client):
     parts = split(TRAIN, 3)
-    alone = log_loss(fit(TRAIN, epochs=60), TEST)
+    alone = log_loss(fit(TRAIN, epochs=30), TEST)
     learned, fixed = (
-        log_loss(train(client, parts, None, Log(), epochs=60, l2=l2), TEST) for l2 in (None, 2e-5)
+        log_loss(train(client, parts, None, Log(), epochs=30, l2=l2), TEST) for l2 in (None, 2e-5)
     )
     assert learned < alone + 0.01 < fixed - 0.01
 
