@@ -27,7 +27,10 @@ SPELLINGS[f"^{CLOCK}$"] = False
 
 NO_HOUR = 99
 FIRST_YEAR = 69  # a year of two digits is from 1969 to 2068
-UNDECIDED_ORDER = "may have the day or the month first; add --date-order dmy or --date-order mdy"
+UNDECIDED_ORDER = (
+    "is of a form that may have the day or the month first; "
+    "add --date-order dmy or --date-order mdy"
+)
 
 
 def not_a_time(order: str | None) -> str:
