@@ -54,6 +54,11 @@ def are_floats(frame: Any) -> bool:
     return all(str(kind).lower().startswith("float") for kind in getattr(frame, "dtypes", [None]))
 
 
+def are_whole_numbers(y: Any) -> bool:
+    """Such labels pass scikit-learn's checks, which would take a fifth of a small batch's time."""
+    return type(y) is np.ndarray and y.ndim == 1 and y.size > 0 and y.dtype.kind in "biu"
+
+
 class _Machine(BaseEstimator):
     """Parameters named like the command's flags mean the same, and None takes its default.
 
@@ -133,8 +138,9 @@ class _Machine(BaseEstimator):
             self._is_table = is_frame(X) and self.fields is None
         if not self._is_table:
             X = validation.validate_data(self, X, reset=first, accept_sparse="csr")
-            own_fields = np.arange(X.shape[1]) if self._kind.is_field_aware else None
-            return X, own_fields if self.fields is None else self.fields
+            if self.fields is None and self._kind.is_field_aware:
+                return X, np.arange(X.shape[1])
+            return X, self.fields
         if not is_frame(X):
             X = check_array(X, dtype=None, ensure_all_finite=False)
         validation.validate_data(self, X, reset=first, skip_check_array=True)
@@ -238,6 +244,8 @@ class _Machine(BaseEstimator):
             raise DataError("this estimator requires y to be passed, but the target y is None")
         name = getattr(y, "name", None)
         self._label = name if isinstance(name, str) else LABEL_COLUMN
+        if are_whole_numbers(y):
+            return np.asarray(y)
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         return np.asarray(validation.column_or_1d(y, warn=True))
 
@@ -251,7 +259,8 @@ class _Machine(BaseEstimator):
 class _Classifier(ClassifierMixin, _Machine):
     def _learn(self: Self, X: Any, y: Any, weights: Any, classes: Any, partial: bool) -> Self:
         y = self._targets(y)
-        check_classification_targets(y)
+        if not (partial and are_whole_numbers(y)):
+            check_classification_targets(y)
         classes = np.unique(y if classes is None else classes)
         if len(classes) < 2:
             raise DataError("y has only one class, and a classifier needs at least two")

@@ -1,6 +1,7 @@
 """Learning from a stream: what a prediction may depend on, and what the model keeps."""
 
 import pickle
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -359,6 +360,22 @@ def test_partial_fit_of_a_small_batch_goes_through_a_learner(monkeypatch):
     )
     assert estimator.partial_fit(X, y).model_.info()["features"] == 30_008
     assert estimator.fit(X[:9], y[:9]).model_.info()["features"] < 20
+
+
+@pytest.mark.parametrize("kind", [int, bool, float])
+def test_a_small_batch_makes_nothing_as_large_as_the_matrix_is_wide(kind):
+    rows, width = 20_000, 1_000_000
+    X = sparse.csr_array((np.ones(rows), np.arange(rows), np.arange(rows + 1)), (rows, width))
+    y = (np.arange(rows) % 2).astype(kind)
+    estimator = FFMClassifier(epochs=1, fields=np.arange(width) % 3).fit(X, y)
+    estimator.partial_fit(X[:50], y[:50])
+    tracemalloc.start()
+    estimator.partial_fit(X[:50], y[:50])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < width / 4
+    with pytest.raises(ffmcli.DataError, match="not among the classes"):
+        estimator.partial_fit(X[:50], np.full(50, 2))
 
 
 def test_partial_fit_of_a_small_frame():
