@@ -255,6 +255,8 @@ def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
 def test_a_row_of_exclude_that_cannot_be_read_is_an_error(model):
     write("seen.csv", "user,item\n1,2\n3,4,5\n6,7\n")
     assert "seen.csv:3" in refusal("recommend", "model", "--exclude", "seen.csv")
+    skipping = ffm("recommend", "model", "--exclude", "seen.csv", "--on-error", "skip")
+    assert "seen.csv:3" in skipping.stderr
 
 
 def test_exported_matrices_rank_as_recommend_does(model):
