@@ -3,12 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from ffmcli.core.arrays import F64, Array
+from ffmcli.core.caching import cached_property
 from ffmcli.core.kinds import Kind, by_name
 from ffmcli.core.ranking_sums import group_roc_sums, precision_sums, roc_sums
 from ffmcli.core.sorted_sums import SortedSums

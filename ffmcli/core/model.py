@@ -5,12 +5,12 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ffmcli.core.arrays import F32, F64, U32, Array, Mask, spans
+from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import OptionError
 from ffmcli.core.moments import Moments
 from ffmcli.core.packed_arrays import PackedVectors

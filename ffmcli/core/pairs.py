@@ -1,11 +1,11 @@
 """Pairs of a context and an item, as a sparse matrix."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array, Mask, is_among, pieces
+from ffmcli.core.caching import cached_property
 from ffmcli.native.als import grouped, merge_repeats
 
 HALF = np.uint64(32)

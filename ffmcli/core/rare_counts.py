@@ -1,11 +1,11 @@
 """Counts of values that are still too rare for a feature, so that they add up over runs."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from ffmcli.core.arrays import I64, U32, U64, UNKNOWN
+from ffmcli.core.caching import cached_property
 from ffmcli.core.vocabulary import numbered
 from ffmcli.native.idmap import IdMap
 

@@ -3,11 +3,11 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from ffmcli.core.arrays import I64, U16, U32, U64, UNKNOWN, Array, Mask
+from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import DataError
 from ffmcli.core.rows import Block, Rows
 from ffmcli.native import packing

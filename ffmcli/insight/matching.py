@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ffmcli.core.arrays import Array
+from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import DataError, ModelError, OptionError, counted, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.held_rows import HeldRows

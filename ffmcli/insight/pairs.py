@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ffmcli.core.arrays import F64, I64, Mask, ranges, run_starts
+from ffmcli.core.caching import cached_property
 from ffmcli.insight.unpacked import Unpacked
 
 

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ffmcli.core.arrays import F32, F64, I64, U32, U64, UNKNOWN, Mask
+from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import DataError, counted, import_extra, quoted
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Rows, Source

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ffmcli.core.arrays import F64, I64, Array, ranges
+from ffmcli.core.caching import cached_property
 from ffmcli.core.sparse_rows import SparseRows
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.native import packing

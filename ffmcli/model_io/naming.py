@@ -4,12 +4,12 @@ import calendar
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from ffmcli.core.arrays import UNKNOWN
+from ffmcli.core.caching import cached_property
 from ffmcli.core.encoding import Column, Encoding
 from ffmcli.core.model import Model
 

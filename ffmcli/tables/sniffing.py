@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from ffmcli.core.caching import cached_property
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, counted, quoted
 from ffmcli.core.names import given_names, plain_name

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
+from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import DataError, TrainingError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.memory import Budget, format_size

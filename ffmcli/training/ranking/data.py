@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 
 from ffmcli.core.arrays import I64, UNKNOWN, Mask
+from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import DataError, OptionError, TrainingError, counted, import_extra, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.memory import BYTES_PER_FEATURE
