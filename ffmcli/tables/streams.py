@@ -113,7 +113,7 @@ class PipedJsonLines(JsonLinesPart):
         objects = [record for record in records if isinstance(record, dict)]
         self.keys = self.names
         self.has_lists = {n: any(type(each.get(n)) is list for each in objects) for n in self.names}
-        self.rows += len(records)
+        self.rows += len(objects)  # a bad line has its own message
         if self.rows >= ROWS_BEFORE_DOUBT:
             self.doubt()
         return self.batch(lines, records, wanted)
