@@ -15,7 +15,7 @@ from ffmcli.core.errors import (
     TrainingError,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Candidates", "DataError", "FfmError", "FfmWarning", "Learner", "Model", "ModelError",
     "OptionError", "TrainingError", "Tuning", "cv", "load", "predict_parts", "train", "tune",
