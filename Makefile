@@ -13,10 +13,11 @@ $(VENV)/ready: pyproject.toml setup.py $(NATIVE)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/dev-ready: pyproject.toml setup.py $(NATIVE)
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $(VENV)/ready $@
+# The extra's packages are installed apart, since installing the project again would compile again.
+$(VENV)/dev-ready: $(VENV)/ready
+	$(BIN)/python tests/dev_requirements.py > $(VENV)/dev-requirements.txt
+	$(BIN)/pip install --quiet --requirement $(VENV)/dev-requirements.txt
+	touch $@
 
 demo: $(VENV)/ready
 	cd samples && $(BIN)/ffm train -k 4 -t 15 tr.ffm model

@@ -1,8 +1,6 @@
-import shutil
-
 import hypothesis
 import pytest
-from helpers import SAMPLES, ffm
+from helpers import SAMPLES, copy_samples, ffm
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -23,7 +21,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def samples(tmp_path):
     """Copies of the samples in the working directory."""
-    shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
+    copy_samples(tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,18 @@ from ffmcli.training.fit import train
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "samples"
+SAMPLE_NAMES = [
+    *(f"{name}.ffm" for name in ("tr", "te", "ratings-tr", "ratings-te")),
+    *(f"{name}.csv" for name in ("clicks", "events", "films", "plays", "plays-test")),
+    *(f"{name}.csv" for name in ("ratings", "users", "viewers")),
+]
 SCRIPTS = Path(sys.executable).parent
+
+
+def copy_samples(folder):
+    """Only the data, without what `make demo` and the manual's examples leave beside it."""
+    for name in SAMPLE_NAMES:
+        shutil.copy(SAMPLES / name, folder)
 
 
 def run(program, *words, status=0, stdin=None, **details):

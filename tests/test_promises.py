@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, ffm, ffm_json, run
+from helpers import copy_samples, ffm, ffm_json, run
 from released import observe
 
 import ffmcli
@@ -224,7 +224,7 @@ def test_released_estimators_are_saved_and_continued(path):
 
 @pinned_files("manual.txt")
 def test_the_released_manual_runs(path):
-    shutil.copytree(SAMPLES, ".", dirs_exist_ok=True)
+    copy_samples(".")
     names = {}
     exec(path.read_text(), names)
     assert names["probabilities"].shape == (1000,)

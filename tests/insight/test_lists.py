@@ -78,7 +78,8 @@ def test_files_hold_what_python_gets(model):
     assert len(expected) == 300 * 126 - len(TRAIN)
     for name, read in (("lists.csv", pd.read_csv), ("lists.parquet", pd.read_parquet)):
         ffm("recommend", "model", name, "--exclude", "train.csv", "--top", 200)
-        pd.testing.assert_frame_equal(read(name), expected, check_dtype=False, atol=1e-9)
+        # A score near 0 is a sum of larger float32 terms, which BLAS adds in any order.
+        pd.testing.assert_frame_equal(read(name), expected, check_dtype=False, atol=1e-6)
     assert ffm("recommend", "model", "-", "--top", 1).stdout.startswith("user,item,title,kind,rank")
     write("for.csv", "user,name,score,note\n3,a,1,=1+1\n")
     write("from.csv", "item,name\n3,b\n")
