@@ -13,7 +13,7 @@ from ffmcli.core.option_spec import NEWER_NAMES, Spec
 from ffmcli.core.options import Options, plain_value
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Data, Frame
-from ffmcli.model_io.model_file import load_model
+from ffmcli.model_io.model_file import check_mapping, load_model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.scoring.writing import Output
 from ffmcli.training import fit
@@ -44,7 +44,8 @@ class Job:
         check_paths([*files, *chosen.input_paths], [], {target, chosen.checkpoint})
         old = None
         if init is not None:
-            old = init._model if isinstance(init, Model) else load_model(os.fspath(init), True)
+            old = init._model if isinstance(init, Model) else load_model(os.fspath(init))
+            check_mapping(old)
         label = chosen.label or (old and old.encoding and encoding_of(old).label) or LABEL_COLUMN
         training, validation = (
             None if each is None else as_data(each, old, fields, targets, columns=(label, ""))

@@ -20,7 +20,7 @@ from ffmcli.core.workers import usable_cores
 from ffmcli.data.paths import check_replaceable
 from ffmcli.data.reader import Data, Reader
 from ffmcli.model_io.facts import facts_of
-from ffmcli.model_io.model_file import load_model, parse_model, save_model, write_model
+from ffmcli.model_io.model_file import load_model, model_from_bytes, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
 from ffmcli.scoring.predicting import (
     Evaluation,
@@ -61,7 +61,7 @@ class Model:
         return file.getvalue(), self.history
 
     def __setstate__(self, state: tuple[bytes, list[dict[str, float]]]) -> None:
-        Model.__init__(self, parse_model(state[0]), state[1])
+        Model.__init__(self, model_from_bytes(state[0]), state[1])
 
     @property
     def classes(self) -> list[int | str]:

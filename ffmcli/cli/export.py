@@ -37,7 +37,7 @@ def command(model_path: str, out: str, to: str | None) -> None:
     to = to or os.path.splitext(out)[1][1:].lower()
     if to not in FORMATS:
         raise OptionError(f"name the format with --to: one of {', '.join(FORMATS)}")
-    model = load_model(model_path, verify=True)
+    model = load_model(model_path)
     check_paths([model_path], [out])
     if to == ONNX:
         from ffmcli.serving.onnx.writing import write_onnx

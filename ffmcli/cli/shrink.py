@@ -26,7 +26,7 @@ def command(model_path: str, out: str, min_count: int, max_features: str | None)
     It has 16-bit vectors, and no optimiser state.
     """
     most = parse_count("--max-features", max_features or 0)
-    model = load_model(model_path, verify=True)
+    model = load_model(model_path)
     check_paths([model_path], [], [out])
     if min_count or most:
         before, model = len(model.vocabulary), pruned(model, min_count, most)

@@ -50,9 +50,14 @@ def is_among(keys: Array, ordered: Array) -> Mask:
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
 
 
-def release_pages(array: Any) -> None:
-    """If the array is in a mapped file, stop counting what has been read of that as our memory."""
+def mapping_of(array: Any) -> mmap.mmap | None:
+    """The mapped file that the array is in, if any."""
     while (base := getattr(array, "base", getattr(array, "obj", None))) is not None:
         array = base
-    if isinstance(array, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        array.madvise(mmap.MADV_DONTNEED)
+    return array if isinstance(array, mmap.mmap) else None
+
+
+def release_pages(array: Any) -> None:
+    """If the array is in a mapped file, stop counting what has been read of that as our memory."""
+    if (mapping := mapping_of(array)) and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)

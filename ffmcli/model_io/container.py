@@ -8,16 +8,15 @@ the format's few rules are spelled out here. The tests read these files with the
 import json
 import math
 import mmap
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import Array, pieces, release_pages
+from ffmcli.core.arrays import Array, pieces
 from ffmcli.core.errors import ModelError
 from ffmcli.core.workers import ordered_map
-from ffmcli.model_io.checksums import RESIDUE, joined_crc32
+from ffmcli.model_io.crc import crc32, crc32_combine
 
 DTYPES = {
     "U8": "|u1", "U16": "<u2", "U32": "<u4", "U64": "<u8", "I64": "<i8",
@@ -60,16 +59,16 @@ def write_container(
     def contiguous(job: tuple[Converted, slice]) -> tuple[Array, int]:
         tensor, part = job
         piece = np.ascontiguousarray(tensor.array[part], tensor.dtype).reshape(-1)
-        return piece, zlib.crc32(piece.data)
+        return piece, crc32(piece.data)
 
     def jobs() -> Iterator[tuple[Converted, slice]]:
         for name in order:
             yield from ((tensors[name], part) for part in pieces(tensors[name].array))
 
     file.write(head)
-    checksum = zlib.crc32(head)
+    checksum = crc32(head)
     for piece, own in ordered_map(contiguous, jobs(), min(threads, MOST_THREADS)):
-        checksum = joined_crc32(checksum, own, piece.nbytes)
+        checksum = crc32_combine(checksum, own, piece.nbytes)
         file.write(piece.data)
     file.write(checksum.to_bytes(4, "little"))
 
@@ -114,20 +113,3 @@ def map_tensors(content: Content, header: Mapping[str, Any], start: int) -> dict
             raise ValueError(f"{name} is misplaced")
         tensors[name] = np.frombuffer(content, dtype, math.prod(shape), start + low).reshape(shape)
     return tensors
-
-
-def verify_pieces(content: Iterable[bytes | memoryview]) -> None:
-    checksum = 0
-    for piece in content:
-        checksum = zlib.crc32(piece, checksum)
-    if checksum != RESIDUE:
-        raise ModelError("is damaged: its checksum does not match")
-
-
-def verify_checksum(content: Content) -> None:
-    def each(whole: Array) -> Iterator[memoryview]:
-        for part in pieces(whole):
-            yield whole[part].data
-            release_pages(whole)
-
-    verify_pieces(each(np.frombuffer(content, np.uint8)))

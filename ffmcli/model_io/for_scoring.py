@@ -12,8 +12,8 @@ from ffmcli.core.model import Model
 from ffmcli.core.workers import ordered_map, usable_cores
 from ffmcli.io.inputs import display_name
 from ffmcli.model_io import container, libffm_model
-from ffmcli.model_io.container import Content
-from ffmcli.model_io.model_bytes import CAN_MAP, MOST_THREADS, ReadAt, model_errors, read_content
+from ffmcli.model_io.checksums import MOST_THREADS, CheckedFile
+from ffmcli.model_io.model_bytes import CAN_MAP, model_errors, open_content
 from ffmcli.model_io.model_file import parse_model
 
 TRAINING_TENSORS = (
@@ -30,13 +30,12 @@ READS_A_JOB = 32
 def load_for_scoring(
     path: str, budget: Budget, mapped: bool = False, packed: bool = False, held: int = 0
 ) -> Model:
-    """Leaves on the disk what only training needs. The caller has `held` bytes already.
+    """Keeps nothing that only training needs. The caller has `held` bytes already.
 
     With `packed`, vectors that were trained in 16 bits go back to 16 bits. They are then good for
     `Model.scores` alone.
     """
     vectors: list[range] = []
-    found: list[Model] = []
 
     def unneeded(head: bytes, size: int) -> list[range]:
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
@@ -48,18 +47,14 @@ def load_for_scoring(
             vectors.extend(container.byte_ranges(head, ["vectors"]))
         return skipped + vectors
 
-    def read_vectors(content: Content, read_at: ReadAt) -> None:
-        if vectors and (model := packed_model(parse_model(content), read_at, vectors[0].start)):
-            found.append(model)
-
-    with model_errors(path):
-        content = read_content(path, mapped, unneeded, read_vectors)
-        if not vectors:
-            return parse_model(content).for_scoring()
-    return found[0].for_scoring() if found else load_for_scoring(path, budget, held=held)
+    with model_errors(path), open_content(path, mapped, unneeded) as (content, file):
+        model: Model | None = parse_model(content)
+        if model and file and vectors:
+            model = packed_model(model, file, vectors[0].start)
+    return model.for_scoring() if model else load_for_scoring(path, budget, held=held)
 
 
-def packed_model(model: Model, read_at: ReadAt, start: int) -> Model | None:
+def packed_model(model: Model, file: CheckedFile, start: int) -> Model | None:
     """The model with its vectors from the file, if 16 bits hold them exactly."""
     settings, weights = model.settings, model.weights
     if not (settings.vector_unit and weights.vectors.size and weights.vectors.dtype == np.float32):
@@ -72,7 +67,7 @@ def packed_model(model: Model, read_at: ReadAt, start: int) -> Model | None:
         buffer = np.empty((at_once, size), np.float32)
         for first in range(part.start, part.stop, at_once):
             floats = buffer[: part.stop - first]
-            read_at(floats.data.cast("B"), start + 4 * size * first)
+            file.read_at(floats.data.cast("B"), start + 4 * size * first)
             if not table.set_exactly(slice(first, first + len(floats)), floats):
                 return False
         table.weights.linear[part] = weights.linear[part]

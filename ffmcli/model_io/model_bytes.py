@@ -1,4 +1,4 @@
-"""Brings a model file's bytes into memory.
+"""Brings a model file's bytes into memory, and verifies them.
 
 They are copied unless a mapping is asked for, because a mapped file that is then written to, as
 by `cp`, changes the model's answers or kills the process.
@@ -9,21 +9,19 @@ import io
 import mmap
 import os
 import re
-import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ffmcli.core.arrays import spans
 from ffmcli.core.errors import ModelError
-from ffmcli.core.workers import run_all, usable_cores
+from ffmcli.core.workers import run_all
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
-from ffmcli.model_io.container import ALIGNMENT, Content
+from ffmcli.model_io.checksums import CheckedFile, parts_between, thread_count, verify_bytes
+from ffmcli.model_io.container import ALIGNMENT, Content, looks_like_container
 
-HEAD_BYTES, READ_BYTES, MOST_THREADS = 1 << 16, 16 << 20, 8
+HEAD_BYTES, PIPE_BYTES = 1 << 16, 4 << 20
 CAN_MAP = os.name != "nt"  # Windows would refuse to replace the file while it is mapped
 Unneeded = Callable[[bytes, int], list[range]]  # from the first bytes and the size
-ReadAt = Callable[[memoryview, int], int]
 
 
 @contextlib.contextmanager
@@ -38,10 +36,12 @@ def model_errors(path: str) -> Iterator[None]:
 def unchanged(file: io.BufferedIOBase) -> Iterator[None]:
     """Raise if the open file is written to meanwhile. A rename over its path is harmless."""
     before = os.fstat(file.fileno())
-    yield
-    after = os.fstat(file.fileno())
-    if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-        raise ModelError("was written to while it was being read; replace a model by a rename")
+    try:
+        yield
+    finally:  # this is also the cause of any damage that was found
+        after = os.fstat(file.fileno())
+        if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise ModelError("was written to while it was being read; replace a model by a rename")
 
 
 def check_not_text(head: bytes) -> None:
@@ -51,15 +51,14 @@ def check_not_text(head: bytes) -> None:
         raise ModelError("is text, not a model; are the arguments swapped?")
 
 
-def read_content(
-    path: str,
-    mapped: bool,
-    unneeded: Unneeded = lambda *_: [],
-    then: Callable[[Content, ReadAt], None] = lambda *_: None,
-) -> Content:
-    """A pipe or a compressed file is always read. Ranges that are not needed hold zeros.
+@contextlib.contextmanager
+def open_content(
+    path: str, mapped: bool, unneeded: Unneeded = lambda *_: []
+) -> Iterator[tuple[Content, CheckedFile | None]]:
+    """Yield the bytes, and the file if it is a plain one. Others are always read whole.
 
-    Where there may be such ranges, `then` is called while the file is still open.
+    Ranges that are not needed hold zeros, and may be read from the file. The checksum is verified
+    on leaving, so that parsing can first name a more exact cause, such as a truncation.
     """
     if path != STANDARD_STREAM and not os.path.exists(path):
         raise ModelError("does not exist: there is no such model file")
@@ -68,44 +67,29 @@ def read_content(
     with open_input(path) as file:
         head = file.read(HEAD_BYTES)
         check_not_text(head[:1024])
+        has_checksum = looks_like_container(head)  # libffm's file has none
         if not (isinstance(file, io.BufferedReader) and os.path.isfile(path)):
             whole = bytearray(head)
-            while data := file.read(READ_BYTES // 4):
+            while data := file.read(PIPE_BYTES):
                 whole += data
                 unneeded(b"", len(whole))  # only for its check of the size
-            return memoryview(whole)
-        if mapped and CAN_MAP:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            yield memoryview(whole), None
+            if has_checksum:
+                verify_bytes(memoryview(whole))
+            return
         with unchanged(file):
-            size = os.fstat(file.fileno()).st_size
-            read_at = reader_of(file)
-            content = copy_of(read_at, size, unneeded(head, size))
-            then(content, read_at)
-            return content
+            checked = CheckedFile(file)
+            if mapped and CAN_MAP:
+                yield mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), checked
+            else:
+                yield copy_of(checked, unneeded(head, checked.size)), checked
+            if has_checksum:
+                checked.verify()
 
 
-def reader_of(file: io.BufferedReader) -> ReadAt:
-    """A function that any thread may call, to fill a buffer from an offset."""
-    lock = threading.Lock()
-
-    def seek_and_read(buffer: memoryview, offset: int) -> int:
-        with lock:
-            file.seek(offset)
-            return file.readinto(buffer)
-
-    if not hasattr(os, "preadv"):
-        return seek_and_read
-    return lambda buffer, offset: os.preadv(file.fileno(), [buffer], offset)
-
-
-def copy_of(read_at: ReadAt, size: int, skipped: list[range]) -> memoryview:
-    spare = np.zeros(size + ALIGNMENT, np.uint8)  # pages cost nothing until they are written
-    content = spare[-spare.ctypes.data % ALIGNMENT :][:size].data
-    parts, start = [], 0
-    for gap in [*sorted(skipped, key=lambda gap: gap.start), range(size, size)]:
-        own = spans(min(gap.start, size) - start, READ_BYTES)
-        parts += [slice(start + part.start, start + part.stop) for part in own]
-        start = max(start, gap.stop)
-    threads = min(usable_cores(), len(parts), MOST_THREADS)
-    run_all(lambda part: read_at(content[part], part.start), parts, threads)
+def copy_of(file: CheckedFile, skipped: list[range]) -> memoryview:
+    spare = np.zeros(file.size + ALIGNMENT, np.uint8)  # pages cost nothing until they are written
+    content = spare[-spare.ctypes.data % ALIGNMENT :][: file.size].data
+    parts = parts_between(skipped, file.size)
+    run_all(lambda part: file.read_at(content[part], part.start), parts, thread_count(parts))
     return content.toreadonly()

@@ -1,6 +1,5 @@
 """Our model file. docs/model-file.md describes it."""
 
-import itertools
 import json
 import os
 from dataclasses import replace
@@ -8,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import PIECE_BYTES, Array
+from ffmcli.core.arrays import Array, mapping_of
 from ffmcli.core.errors import ModelError
 from ffmcli.core.model import Model, ResumeWeights, Weights
 from ffmcli.core.ranking import RankingState
@@ -18,8 +17,9 @@ from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
 from ffmcli.model_io import container, libffm_model, schema
+from ffmcli.model_io.checksums import verify_bytes
 from ffmcli.model_io.container import Content, Converted
-from ffmcli.model_io.model_bytes import check_not_text, model_errors, read_content
+from ffmcli.model_io.model_bytes import check_not_text, model_errors, open_content
 
 METADATA_KEY = "ffmcli"
 SMALLEST_SHRUNK_SCALE = 1e-6  # vectors are about its root, and 16 bits lose digits below 6e-5
@@ -50,6 +50,7 @@ def save_model(model: Model, path: str, threads: int = 1) -> None:
 
 
 def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
+    check_mapping(model)
     vocabulary, weights = model.vocabulary, model.weights
 
     def whole(array: Array) -> Converted:
@@ -114,22 +115,30 @@ def is_model_or_empty(path: str) -> bool:
     return not head or size == os.path.getsize(path) or (size is not None and not plain)
 
 
-def load_model(path: str, verify: bool = False, mapped: bool = False) -> Model:
-    """Open our model file or libffm's. `verify` reads every byte, for the checksum."""
-    with model_errors(path):
-        return parse_model(read_content(path, mapped), verify)
+def load_model(path: str, *, mapped: bool = False) -> Model:
+    """Open our model file or libffm's."""
+    with model_errors(path), open_content(path, mapped) as (content, _):
+        return parse_model(content)
 
 
-def verify_file(path: str) -> None:
-    """Check our file's checksum without holding the file, or mapping it. libffm's has none."""
-    with model_errors(path), open_input(path) as file:
-        head = file.read(1 << 16)
-        if container.looks_like_container(head):
-            rest = iter(lambda: file.read(PIECE_BYTES), b"")
-            container.verify_pieces(itertools.chain([head], rest))
+def model_from_bytes(content: bytes) -> Model:
+    """Open what `write_model` wrote into a pickle."""
+    with model_errors("the pickled model"):
+        model = parse_model(content)
+        verify_bytes(content)
+    return model
 
 
-def parse_model(content: Content, verify: bool = False) -> Model:
+def check_mapping(model: Model) -> None:
+    """A mapped file may have been written to since it was verified."""
+    if mapping := mapping_of(model.weights.bias):
+        with model_errors("the mapped model"):
+            if container.looks_like_container(mapping):
+                verify_bytes(memoryview(mapping))
+
+
+def parse_model(content: Content) -> Model:
+    """The caller verifies the checksum."""
     check_not_text(bytes(content[:1024]))
     if not container.looks_like_container(content):
         if len(content) < 13:
@@ -145,10 +154,7 @@ def parse_model(content: Content, verify: bool = False) -> Model:
                 f"is from a newer release (format {int(description['format_version'])}; this "
                 f"one reads up to {schema.NEWEST_FORMAT}): upgrade ffmcli"
             )
-        tensors = container.map_tensors(content, header, start)
-        if verify:
-            container.verify_checksum(content)
-        return assemble(description, tensors)
+        return assemble(description, container.map_tensors(content, header, start))
     except ModelError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):

@@ -8,7 +8,6 @@ from ffmcli.core.errors import FfmError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.io.outputs import is_stream
-from ffmcli.model_io.model_file import verify_file
 from ffmcli.model_io.naming import class_names
 
 Ready = TypeVar("Ready")
@@ -48,9 +47,6 @@ class ModelWatcher:
         self.version = version
         try:
             new = load()
-            verify_file(self.path)
-            if version_of(self.path) != version:  # the checksum may be another file's
-                raise ModelError(f"{self.path} changed while it was being read")
             for what, own in interface_of(old).items():
                 if interface_of(new)[what] != own:
                     raise ModelError(f"the new {self.path} has another {what}")

@@ -149,7 +149,7 @@ class Request:
     ) -> "Request":
         typed = options.given
         if options.init:
-            old = load_model(options.init, verify=True, mapped=mapped)
+            old = load_model(options.init, mapped=mapped)
         if old:
             options = continuing(options, old)
             if options.task.has_positive_class:

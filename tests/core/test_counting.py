@@ -1,15 +1,10 @@
-"""Counting features and joining checksums give the same on any number of threads."""
-
-import zlib
+"""Counting features gives the same on any number of threads."""
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ffmcli.core.feature_counts import FeatureCounts
 from ffmcli.core.rows import Block
-from ffmcli.model_io.checksums import joined_crc32
 from ffmcli.native import packing
 
 
@@ -27,9 +22,3 @@ def test_feature_counts(threads):
     assert np.argsort(counted.first_uses).tolist() == list(dict.fromkeys(fields.tolist()))
     masks = [sum({1 << int(f) for f in fields[features == at] if f < 64}) for at in range(300)]
     assert counted.usage[:, 1].tolist() == masks
-
-
-@given(st.binary(max_size=99), st.binary(max_size=3000))
-def test_joined_checksums(first, second):
-    joined = joined_crc32(zlib.crc32(first), zlib.crc32(second), len(second))
-    assert joined == zlib.crc32(first + second)

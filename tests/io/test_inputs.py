@@ -83,4 +83,5 @@ def test_windows_is_asked_for_its_memory(monkeypatch):
 @pytest.mark.parametrize("can_map", [True, False])
 def test_a_model_is_mapped_only_where_it_can_then_be_replaced(click_model, monkeypatch, can_map):
     monkeypatch.setattr(model_bytes, "CAN_MAP", can_map)
-    assert isinstance(model_bytes.read_content(str(click_model), True), mmap.mmap) == can_map
+    with model_bytes.open_content(str(click_model), True) as (content, _):
+        assert isinstance(content, mmap.mmap) == can_map

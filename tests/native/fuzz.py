@@ -125,7 +125,7 @@ def learn_stream(content):
     )  # fmt: skip
     for at in range(0, len(lines), 3):
         learner.learn(lines[at : at + 3])
-    model_file.parse_model(learner.model().__getstate__()[0], verify=True)
+    model_file.model_from_bytes(learner.model().__getstate__()[0])
 
 
 def seeds(reader):
