@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # scikit-learn has no type information
         def __getattr__(self, name: str) -> Any: ...
         def __sklearn_tags__(self) -> Any: ...
         def __getstate__(self) -> Any: ...
+        def __setstate__(self, state: Any) -> None: ...
 
     class ClassifierMixin: ...
 
@@ -46,6 +47,7 @@ SAME_AS_OPTIONS = (
     "average", "patience", "solver", "draws",
 )  # fmt: skip
 FEWEST_FEATURES, FEATURES_AN_ENTRY = 10_000, 4  # in a model for which a batch is small
+PICKLE_VERSION = "_ffmcli_pickle_version"
 # Names for the columns that join a data frame; no frame has them.
 TARGETS, WEIGHTS = "\0y", "\0sample_weight"
 
@@ -65,7 +67,6 @@ class _Machine(BaseEstimator):
     `fields` has a number for each column of a matrix; without it, each column is a field. A
     data frame is encoded as a table, but keeps its values if all are floats. `options` holds
     other flags of `ffm train`, such as `{"multi": "genres=|"}`. `model_` is an `ffmcli.Model`.
-    Left at 15, `epochs` is the solver's default, which is far more for `solver="mcmc"`.
     """
 
     _kind: ClassVar[ModelKind]
@@ -80,7 +81,7 @@ class _Machine(BaseEstimator):
         self,
         factors: int = 4,
         *,
-        epochs: int = 15,
+        epochs: int | None = None,
         learning_rate: float | None = None,
         l2: float | None = None,
         linear_l2: float | None = None,
@@ -123,8 +124,13 @@ class _Machine(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         model = {"model_": self.model_} if self._learner else {}
-        state: dict[str, Any] = super().__getstate__() | model
+        state: dict[str, Any] = super().__getstate__() | model | {PICKLE_VERSION: 2}
         return {name: value for name, value in state.items() if not name.startswith("_learner")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.pop(PICKLE_VERSION, 1) == 1 and state.get("epochs") == 15:
+            state["epochs"] = None  # up to 0.2.0, 15 stood for the solver's default
+        super().__setstate__(state)
 
     @property
     def _threads(self) -> int:
@@ -166,7 +172,6 @@ class _Machine(BaseEstimator):
         if not isinstance(seed, numbers.Integral):  # a model that is continued has one
             seed = None if continues else check_random_state(seed).randint(2**31 - 1)
         given = {name: getattr(self, name) for name in SAME_AS_OPTIONS}
-        given |= {"epochs": None} if self.epochs == Options.epochs else {}
         given |= self.options or {}
         given |= {"model": self._kind, "task": task, "seed": seed, "threads": self._threads}
         if continues and self._learn_small_batch(X, y, weights, fields, given):

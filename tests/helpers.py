@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ffmcli.cli.group import Commands
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.data.reader import Reader
@@ -46,6 +47,12 @@ def run(program, *words, status=0, stdin=None, **details):
 
 def ffm(*words, **details):
     return run("ffm", *words, **details)
+
+
+def ffm_here(*words):
+    """Run a subcommand in this process, which is quicker. Its errors are raised."""
+    name, *rest = map(str, words)
+    Commands().get_command(None, name).main(rest, standalone_mode=False)
 
 
 def ffm_json(*words):

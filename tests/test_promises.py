@@ -22,6 +22,7 @@ RELEASED = Path(__file__).parent / "released"
 RELEASES = sorted(path.parent for path in RELEASED.glob("*/commands.json"))
 NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)(?![\w.])")
 RELATIVE, ABSOLUTE = 2e-5, 2e-6  # kernels add in different orders
+CHANGED = [("epochs", "15", "None")]  # defaults, with their upgrade step in the changelog
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 
@@ -185,7 +186,7 @@ def test_released_calls_still_fit_the_signatures(release, key, old):
     for name, kind, default in old:
         new_kind, new_default = now.pop(name)
         assert new_kind in (kind, "POSITIONAL_OR_KEYWORD")
-        assert default in ("required", new_default)
+        assert default in ("required", new_default) or (name, default, new_default) in CHANGED
     assert all(default != "required" or "VAR" in kind for kind, default in now.values())
 
 

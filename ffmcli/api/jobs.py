@@ -175,7 +175,7 @@ def predict_parts(
     from ffmcli.cluster.predicting import Job as Prediction
     from ffmcli.cluster.predicting import predict_on
 
-    keep, escape = options.pop("keep", ()), options.pop("escape_formulas", False)
+    keep, escape = options.pop("keep", ()), options.pop("escape_formulas", True)
     std = options.pop("std", False)
     kept = (keep,) if isinstance(keep, str) else tuple(keep)
     job = Prediction(os.fspath(model), scoring_options(options), Output(raw, kept, escape, std))

@@ -4,6 +4,7 @@ from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, PATH, argument, option, quiet_option, subcommand
 from ffmcli.core.options import RESOURCES, TABLES, Options, in_groups
 from ffmcli.data.converting import convert
+from ffmcli.data.output_kinds import CONVERTED_ROWS, ENCODING
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import open_output
 
@@ -21,7 +22,7 @@ from ffmcli.io.outputs import open_output
 @quiet_option
 def command(data: str, out: str, save_encoding: str | None, quiet: bool, options: Options) -> None:
     """Write a table as libffm text. OUT defaults to standard output."""
-    check_paths([data, *options.input_paths], [out, save_encoding])
+    check_paths([data, *options.input_paths], [(out, CONVERTED_ROWS), (save_encoding, ENCODING)])
     console = Console(quiet, [out, save_encoding])
     encoding = convert(data, out, options, console)
     console.clear()

@@ -15,6 +15,7 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.core.arrays import spans
 from ffmcli.core.options import TRAINING, VALIDATION, Options
+from ffmcli.data.output_kinds import PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import open_output
 from ffmcli.scoring.writing import format_predictions
@@ -56,7 +57,7 @@ def command(
     With --order-by or --valid-last, each fold trains on the rows before its own.
     With --auto-stop, each fold stops on a share of its own training rows.
     """
-    check_paths([data, *options.input_paths], [predictions], init=options.init)
+    check_paths([data, *options.input_paths], [(predictions, PREDICTIONS)], init=options.init)
     console = text.Console(quiet, [predictions])
     result = cross_validate(data, folds, options, console, keep_scores=bool(predictions))
     if predictions and result.scores is not None:

@@ -17,6 +17,7 @@ from ffmcli.cli.flags import (
 from ffmcli.core.errors import OptionError, shortened
 from ffmcli.core.metrics import Auc
 from ffmcli.core.options import SCORING, Options
+from ffmcli.data.output_kinds import PLOT
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
 from ffmcli.insight.list_quality import asks_for_lists, evaluate_lists
@@ -95,7 +96,7 @@ def command(
     value for the most popular items.
     """
     model = load_for_scoring(model_path, options.budget, packed=not longest_list(options.metric))
-    check_paths([data, model_path, exclude, candidates, *options.input_paths], [plot])
+    check_paths([data, model_path, exclude, candidates, *options.input_paths], [(plot, PLOT)])
     console = text.Console(quiet)
     if asks_for_lists(model, options, exclude, candidates):
         if plot or by is not None:

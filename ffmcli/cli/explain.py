@@ -19,6 +19,7 @@ from ffmcli.cli.flags import (
 from ffmcli.core.errors import counted
 from ffmcli.core.options import SCORING, Options
 from ffmcli.core.tasks import Task
+from ffmcli.data.output_kinds import PLOT
 from ffmcli.data.paths import check_paths
 from ffmcli.insight import pictures
 from ffmcli.insight.explaining import BASELINE, UNITS, Breakdown, Explainer, Finding
@@ -109,7 +110,7 @@ def command(
     Strength is the root mean square over all rows.
     """
     model = load_for_scoring(model_path, options.budget)
-    check_paths([data, model_path, *options.input_paths], [plot])
+    check_paths([data, model_path, *options.input_paths], [(plot, PLOT)])
     if plot:
         plots.check_path(plot)
     console = text.Console(quiet)

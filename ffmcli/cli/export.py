@@ -8,6 +8,7 @@ from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, argument, option, subcommand
 from ffmcli.core.errors import OptionError
 from ffmcli.core.options import Options
+from ffmcli.data.output_kinds import EXPORT, LIBFFM_MODEL
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io import exports
 from ffmcli.model_io.model_file import load_model
@@ -38,7 +39,7 @@ def command(model_path: str, out: str, to: str | None) -> None:
     if to not in FORMATS:
         raise OptionError(f"name the format with --to: one of {', '.join(FORMATS)}")
     model = load_model(model_path)
-    check_paths([model_path], [out])
+    check_paths([model_path], [(out, LIBFFM_MODEL if to == "libffm" else EXPORT)])
     if to == ONNX:
         from ffmcli.serving.onnx.writing import write_onnx
 

@@ -137,8 +137,8 @@ raw_option = option("--raw", is_flag=True, group=OUTPUT, help="Give scores, not 
 quiet_option = option("--quiet", is_flag=True, group=OUTPUT, help="Print only warnings and errors.")
 json_option = option("--json", "as_json", is_flag=True, group=OUTPUT, help="Print JSON.")
 escape_option = option(
-    "--escape-formulas", is_flag=True, group=OUTPUT,
-    help="Put ' before a copied cell that a spreadsheet would run.",
+    "--escape-formulas/--no-escape-formulas", default=True, group=OUTPUT,
+    help="Put ' before a copied cell that a spreadsheet would run. Default: on.",
 )  # fmt: skip
 contexts_option = option(
     "--for", "contexts", type=PATH, metavar="CONTEXTS", group=core.RANKING,

@@ -21,6 +21,7 @@ from ffmcli.core.arrays import F64
 from ffmcli.core.events import ListenerGroup
 from ffmcli.core.options import DRIFT, STREAMING, Options
 from ffmcli.core.tasks import Task
+from ffmcli.data.output_kinds import HISTORY, PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import is_stream, open_directly, write_errors
 from ffmcli.scoring.writing import format_predictions
@@ -89,7 +90,12 @@ def command(
     """
     every = Span.parse("--save-every", save_every or DEFAULT_SAVE_EVERY)
     every = Span() if is_stream(model_path) else every
-    check_paths([data, *options.input_paths], [predictions, history], [model_path], options.init)
+    check_paths(
+        [data, *options.input_paths],
+        [(predictions, PREDICTIONS), (history, HISTORY)],
+        [model_path],
+        options.init,
+    )
     console = Console(quiet, [model_path, predictions, history])
     if not options.init and os.path.isfile(model_path) and os.path.getsize(model_path):
         console.warn(f"this starts afresh, and will replace {model_path}; --init would continue it")

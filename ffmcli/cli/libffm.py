@@ -9,6 +9,7 @@ from ffmcli.cli.flags import argument
 from ffmcli.core.errors import FfmError, OptionError
 from ffmcli.core.events import Epoch
 from ffmcli.core.options import Options
+from ffmcli.data.output_kinds import PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io import libffm_model
 from ffmcli.model_io.for_scoring import load_for_scoring
@@ -96,7 +97,7 @@ def train(
 def predict(data: str, model_path: str, out: str) -> None:
     """Write one probability a line, as libffm does, and print the log loss."""
     model = load_for_scoring(model_path, Options().budget)
-    check_paths([data, model_path], [out])
+    check_paths([data, model_path], [(out, PREDICTIONS)])
     console = LibffmTable(False, out, False)
     scoring = Scoring(model, Options(), console)
     write_output(scoring, LibffmText(data, console, model), out, Output())

@@ -42,7 +42,7 @@ def predict(
 ) -> ScoreTotals:
     watcher = ModelWatcher(model_path, console) if reload else None
     model = load_for_scoring(model_path, options.budget, mapped, packed=True)
-    check_paths([data, model_path, *options.input_paths], [out])
+    check_paths([data, model_path, *options.input_paths], [(out, output.kind)])
     if reload or options.format == "jsonl":
         from ffmcli.serving.coprocess import Coprocess, open_feed
 
@@ -86,7 +86,7 @@ def predict(
 )  # fmt: skip
 @option(
     "--reload", is_flag=True, group=RESOURCES,
-    help="Between the rows of a pipe, take up a MODEL that was replaced, unless it is damaged.",
+    help="Between the rows of a pipe, take up a MODEL that was replaced, if it means the same.",
 )  # fmt: skip
 @quiet_option
 def command(

@@ -24,6 +24,7 @@ from ffmcli.cli.flags import (
 from ffmcli.core.errors import OptionError, import_extra, printable, shortened
 from ffmcli.core.options import RANKING, SCORING, Options
 from ffmcli.core.tasks import REGRESSION, Task
+from ffmcli.data.output_kinds import LISTS
 from ffmcli.data.paths import check_paths
 from ffmcli.insight.list_tables import write_lists, writer_bytes
 from ffmcli.insight.recommending import Recommendations, recommend
@@ -145,7 +146,8 @@ def command(
     if out is not None and as_json:
         raise OptionError("--json prints the lists, so leave out OUT")
     model = load_for_scoring(model_path, options.budget)
-    check_paths([model_path, contexts, candidates, exclude, events, *options.input_paths], [out])
+    inputs = [model_path, contexts, candidates, exclude, events, *options.input_paths]
+    check_paths(inputs, [(out, LISTS)])
     console, task = text.Console(quiet, [out]), model.settings.task
     if out is not None:
         import_extra("pyarrow", "tables")
@@ -154,7 +156,7 @@ def command(
     result = recommend(model, given, exclude, top, min_count, options, console, events, room)
     console.clear()
     if out is not None:
-        write_lists(result, task, raw, out, escape_formulas, console)
+        write_lists(result, task, raw, out, escape_formulas)
         return
     # Regression's link is the identity, so it leaves scores as they are.
     title, task = ("score", REGRESSION) if raw or task.ranks else ("prediction", task)

@@ -5,6 +5,7 @@ from ffmcli.cli.flags import OUTPUT, argument, min_count_option, option, subcomm
 from ffmcli.core.amounts import parse_count
 from ffmcli.core.errors import counted
 from ffmcli.core.workers import usable_cores
+from ffmcli.data.output_kinds import SHRUNK_MODEL
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io.model_file import load_model, save_model, shrunk
 from ffmcli.model_io.pruning import pruned
@@ -27,7 +28,7 @@ def command(model_path: str, out: str, min_count: int, max_features: str | None)
     """
     most = parse_count("--max-features", max_features or 0)
     model = load_model(model_path)
-    check_paths([model_path], [], [out])
+    check_paths([model_path], [(out, SHRUNK_MODEL)])
     if min_count or most:
         before, model = len(model.vocabulary), pruned(model, min_count, most)
         Console().note(f"kept {len(model.vocabulary):,} of {counted(before, 'feature')}")

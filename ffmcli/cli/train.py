@@ -18,6 +18,7 @@ from ffmcli.cli.flags import (
 from ffmcli.cli.history import History
 from ffmcli.core.events import ListenerGroup
 from ffmcli.core.options import TRAINING, Options
+from ffmcli.data.output_kinds import HISTORY, PLOT
 from ffmcli.data.paths import check_paths, default_model_path
 from ffmcli.model_io.model_file import save_model
 from ffmcli.scoring import plots
@@ -65,7 +66,8 @@ def command(
     model_path = default_model_path(data) if model_path is None else model_path
     checkpoint = None if options.checkpoint == model_path else options.checkpoint
     outputs = [model_path, checkpoint, history, plot]
-    check_paths([data, valid, *options.input_paths], outputs[2:], outputs[:2], options.init)
+    inputs, reports = [data, valid, *options.input_paths], [(history, HISTORY), (plot, PLOT)]
+    check_paths(inputs, reports, [model_path, checkpoint], options.init)
     if plot:
         plots.check_path(plot)
     console = Console(quiet, outputs)

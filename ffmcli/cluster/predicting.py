@@ -16,9 +16,11 @@ from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, WatchedClient, Wo
 from ffmcli.core.errors import FfmError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
+from ffmcli.data import output_kinds
+from ffmcli.data.paths import check_holds
 from ffmcli.data.reader import Reader
 from ffmcli.io.inputs import is_data_part
-from ffmcli.io.outputs import is_stream, write_errors
+from ffmcli.io.outputs import check_output, is_stream, open_output, write_errors
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.model_file import load_model
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
@@ -40,12 +42,15 @@ def version_of(path: str) -> tuple[int, int]:
 
 
 def score_part(
-    job: Job, version: tuple[int, int], part: str, out: str, listener: Listener
+    job: Job, version: tuple[int, int], part: str, out: str, final: str, listener: Listener
 ) -> ScoreTotals:
+    """Write to `out`, which the client will rename to `final`."""
     options = on_this_worker(job.options, [part, job.model_path, os.path.dirname(out)])
     model = load_for_scoring(job.model_path, options.budget, mapped=True)  # tasks share its pages
     scoring = Scoring(model, options, listener, reports_unseen=False)
     source = Reader(options, listener, model).open(part)
+    with open_output(out, like=final):
+        pass  # an empty file, whose permissions the predictions inherit
     write_output(scoring, source, out, job.output)
     if version_of(job.model_path) != version:
         raise ModelError(f"{job.model_path} was replaced while the cluster was predicting")
@@ -89,6 +94,9 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
     names = output_names(parts, ".csv" if job.output.keep else ".out", folder)
     outputs = [folder / name for name in (*names, Path(MARKER))]
     protect_inputs(outputs, [*parts, model_path, *job.options.input_paths])
+    for path in filter(os.path.exists, map(str, outputs)):
+        check_output(path, ())
+        check_holds(path, output_kinds.MARKER if path == str(folder / MARKER) else job.output.kind)
     with write_errors(out):
         folder.mkdir(exist_ok=True)
         staging = tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True)
@@ -98,8 +106,8 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
         staged = [os.path.abspath(f"{staging.name}/{number}.csv") for number in range(len(parts))]
         score = partial(score_part, job, version_of(model_path))
         tasks = [
-            partial(Report.of, partial(score, part, path))
-            for part, path in zip(parts, staged, strict=True)
+            partial(Report.of, partial(score, part, path, os.path.abspath(folder / name)))
+            for part, path, name in zip(parts, staged, names, strict=True)
         ]
         with contextlib.closing(run_tasks(client, tasks, listener)) as reports:
             total = add_reports(reports, listener)

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from ffmcli.core.errors import ModelError, quoted
+from ffmcli.core.formulas import ESCAPE, SIGNS, is_formula
 from ffmcli.core.joins import StoredJoin
 from ffmcli.core.spellings import TRUTH_SPELLINGS
 from ffmcli.core.tasks import TASKS, Task
@@ -63,6 +64,14 @@ class Column:
             quotes = [at for at, value in enumerate(values) if value[:1] == '"' == value[-1]]
             values = values + [values[at][1:-1].replace('""', '"') for at in quotes]
             ids = ids + [ids[at] for at in quotes]
+        formulas = [
+            at for at, value in enumerate(values) if value[:1] in SIGNS and is_formula(value)
+        ]
+        if formulas:  # as our own CSV has them
+            taken = set(values)
+            formulas = [at for at in formulas if ESCAPE + values[at] not in taken]
+            values = values + [ESCAPE + values[at] for at in formulas]
+            ids = ids + [ids[at] for at in formulas]
         return values, ids
 
     def doubt_unseen(self, unseen: int, entries: int) -> str | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ffmcli.core.errors import DataError, OptionError, quoted
+from ffmcli.core.formulas import ESCAPE, is_formula
 
 LISTED = 12
 COMMENT_MARK = re.compile(r"^(?:#+|%|//)\s*(?=\S)")
@@ -46,6 +47,8 @@ class Names:
     def find(self, name: str) -> int | None:
         """Letter case matters only where it tells two columns apart."""
         found = self.exact.get(name) or self.folded.get(name.strip().casefold(), [])
+        if not found and is_formula(name):  # as our own CSV has it
+            found = self.exact.get(ESCAPE + name, [])
         if len(found) > 1:
             raise DataError(f"{self.source} has {len(found)} columns named {quoted(name)}")
         if found:

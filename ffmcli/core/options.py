@@ -20,6 +20,7 @@ from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS, Optimizer
 from ffmcli.core.option_spec import NEWER_NAMES, Spec, flag, option
 from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS
 from ffmcli.core.tasks import BINARY, TASKS, Task
+from ffmcli.core.weight_array import WeightArray, path_or_weights
 from ffmcli.core.workers import usable_cores
 
 GROUPS = MODEL, LEARNING, VALIDATION, DRIFT, RANKING, INPUT, TABLES, RESOURCES, OUTPUT = (
@@ -70,7 +71,9 @@ class RowOptions(Resources):
         "stop", str, INPUT, "What a bad row does. Skipped rows predict nan.",
         choices=("stop", "skip"),
     )  # fmt: skip
-    weights: str | None = option(None, str, LEARNING, "Row weights, one a line.", metavar="FILE")
+    weights: str | WeightArray | None = option(
+        None, str, LEARNING, "Row weights, one a line.", metavar="FILE", parse=path_or_weights
+    )
     group: str | None = option(
         None, str, VALIDATION,
         "A column, a field or qid. Rows with one value stay together, in validation and in "
@@ -350,7 +353,8 @@ class Options(ColumnOptions, Schedule, ModelOptions):
 
     @property
     def input_paths(self) -> list[str | None]:
-        return [self.weights, self.encoding_from, *(each.path for each in self.join)]
+        weights = self.weights if isinstance(self.weights, str) else None
+        return [weights, self.encoding_from, *(each.path for each in self.join)]
 
 
 # In the order of the help pages: by group, and there with the commonest first.
@@ -380,6 +384,8 @@ def plain_value(value: Any) -> Any:
     """An option's value as a Python caller would give it."""
     if isinstance(value, tuple):
         return [*map(plain_value, value)]
+    if isinstance(value, WeightArray):
+        return value.values
     return str(value) if isinstance(value, Kind | Span) else value
 
 

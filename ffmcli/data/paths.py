@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from ffmcli.core.errors import FfmError, OptionError
+from ffmcli.data.output_kinds import HEAD_BYTES, OutputKind
 from ffmcli.io.inputs import STANDARD_STREAM, find_parts
 from ffmcli.io.outputs import check_output, is_standard_output, is_stream
 from ffmcli.model_io.model_file import is_model_or_empty
@@ -11,14 +12,17 @@ from ffmcli.model_io.model_file import is_model_or_empty
 
 def check_paths(
     inputs: Iterable[str | None],
-    outputs: Iterable[str | None],
+    outputs: Iterable[tuple[str | None, OutputKind]],
     models: Iterable[str | None] = (),
     init: str | None = None,
 ) -> None:
-    """No output may be an input, but the `models` to write may replace the model `init`."""
-    arguments, others, saved = (
-        [path for path in paths if path is not None] for paths in (inputs, outputs, models)
-    )
+    """No output may be an input, but the `models` to write may replace the model `init`.
+
+    Each of the `outputs` may replace only a file of its own kind.
+    """
+    arguments, saved = ([path for path in paths if path is not None] for paths in (inputs, models))
+    kinds = [(path, kind) for path, kind in outputs if path is not None]
+    others = [path for path, _ in kinds]
     targets = saved + others
     if [*arguments, init].count(STANDARD_STREAM) > 1:
         raise OptionError("only one input can come from standard input")
@@ -29,6 +33,22 @@ def check_paths(
     for path in targets:
         check_output(path, [*parts, init] if init and path in others else parts)
     check_replaceable(*saved)
+    for path, kind in kinds:
+        check_holds(path, kind)
+
+
+def check_holds(path: str, kind: OutputKind) -> None:
+    """A forgotten flag or a swapped argument must not cost the file that lands in OUT's place."""
+    if is_stream(path) or not os.path.isfile(path):
+        return
+    with open(path, "rb") as file:
+        head = file.read(HEAD_BYTES)
+    if head.strip() and not kind.matches(path, head):
+        content = "a model" if is_model_or_empty(path) else "other data"
+        raise FfmError(
+            f"{path} holds {content}, not {kind.name}, and would be replaced; check the order of "
+            "the arguments, name another file, or remove this one"
+        )
 
 
 def default_model_path(train: str) -> str:

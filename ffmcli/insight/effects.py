@@ -20,6 +20,7 @@ from ffmcli.insight.unpacked import Unpacked
 
 ROUNDS = 8
 ENOUGH_ROWS = 5  # on fewer, a feature's main effect cannot be told from its interactions
+FEW_ROWS = 10  # whose means are mostly their own values, so that centring would leave nothing
 PAIRS_AT_ONCE, FLOATS_AT_ONCE = 1 << 15, 1 << 16
 
 
@@ -38,6 +39,7 @@ class Effects:
 
     def __init__(self, model: Model, output: int, rows: Unpacked) -> None:
         self.model, self.output, self.rows = model, output, rows
+        self.is_centred = len(rows) > FEW_ROWS and not rows.are_all_alike
         self.values = rows.values
         if model.settings.norm:
             self.values = rows.values / np.sqrt(rows.squares[rows.row_of])
@@ -58,7 +60,7 @@ class Effects:
         self.main: F64 = self.values * linear[rows.features]
         self.shared = np.zeros(len(self.main))  # half of each entry's interactions
         self.bias = float(model.weights.bias[outputs].mean()) + model.settings.score_shift
-        vectors = model.weights.vectors
+        vectors = model.weights.vectors[:]  # unpacks those that are fresh from training in 16 bits
         self.vectors = vectors.reshape(np.prod(vectors.shape[:3]), vectors.shape[3])
 
     def interactions(self) -> Iterator[Interactions]:
@@ -77,8 +79,10 @@ class Effects:
         """Add the pairs' main effects to `main`, and return the rest."""
         left = Margin(self, pairs, pairs.left, pairs.right)
         right = Margin(self, pairs, pairs.right, pairs.left)
-        remainder = self.centred_terms(pairs, left, right)
-        active = np.ones(len(pairs.sizes), bool)
+        if self.is_centred:
+            self.centre(pairs, left, right)
+        remainder = self.terms(left, right) - left.main - right.main
+        active = np.full(len(pairs.sizes), self.is_centred)
         for _ in range(ROUNDS):  # fields that depend on each other leave more main effects
             moved = left.absorb(remainder, active) + right.absorb(remainder, active)
             active &= moved > 1e-4 * pairs.segment_sums(np.square(remainder))
@@ -95,24 +99,28 @@ class Effects:
             np.add.at(self.shared, entries, found.values / 2)
         return found
 
-    def centred_terms(self, pairs: Pairs, left: "Margin", right: "Margin") -> F64:
+    def centre(self, pairs: Pairs, left: "Margin", right: "Margin") -> None:
         """Take from each term what it would be against the other group's mean vector."""
         left_means = left.vector_sums() / (pairs.sizes + right.unpaired_entries)[:, None]
         right_means = right.vector_sums() / (pairs.sizes + left.unpaired_entries)[:, None]
         constants = np.einsum("ij,ij->i", left_means, right_means)
         left.centre(right_means, constants)
         right.centre(left_means, constants)
-        dots = np.empty(len(pairs.left))
+
+    def terms(self, left: "Margin", right: "Margin") -> F64:
+        dots = np.empty(len(left.cells))
         for part in self.pieces(len(dots)):
             vectors = left.vectors(left.cells[part]), right.vectors(right.cells[part])
             dots[part] = np.einsum("ij,ij->i", *vectors)
-        return dots * left.values * right.values - left.main - right.main
+        return dots * left.values * right.values
 
     def pieces(self, vector_count: int) -> Iterator[slice]:
         return spans(vector_count, FLOATS_AT_ONCE // self.factors)
 
     def centred_main(self) -> tuple[F64, F64]:
         """Main effects about their group's mean, and each row's baseline, which has the rest."""
+        if not self.is_centred:
+            return self.main, np.full(len(self.rows), self.bias)
         entries = np.maximum(self.group_counts, len(self.rows))
         offsets = (np.bincount(self.groups, self.main) / entries)[self.groups]
         return self.main - offsets, self.bias + self.rows.row_sums(offsets)
@@ -142,6 +150,8 @@ class Margin:
         )
         self.share = (counts >= ENOUGH_ROWS) / (self.paired + self.unpaired)
         self.absorbed = np.zeros(len(firsts))
+        self.main: F64 = np.zeros(len(entries))
+        self.unpaired_remainder: F64 = np.zeros(len(firsts))
 
     def vectors(self, cells: I64 | slice) -> F64:
         effects, model = self.effects, self.effects.model
@@ -167,7 +177,7 @@ class Margin:
             means = partner_means.take(self.segments[part], axis=0)
             dots[part] = np.einsum("ij,ij->i", self.vectors(part), means)
         constants = np.repeat(constants, self.pairs.sizes)
-        self.main: F64 = self.values * dots[self.cells] - constants
+        self.main = self.values * dots[self.cells] - constants
         # An unpaired row's term is 0, so its remainder is minus the main effect.
         self.unpaired_remainder = -np.bincount(self.cells, self.main) / self.paired * self.unpaired
         self.main += constants / 2

@@ -134,6 +134,8 @@ class Explainer:
             listener.note(f"{share}; --sample takes more")
         self.memory.hold(int(sample.row_bytes(self.rows).sum()), "the sample")
         self.effects = Effects(model, output, self.rows)
+        if not self.effects.is_centred:
+            listener.note("too few different rows to centre on, so these are the model's own terms")
         self.units = self.effects.groups if self.by_field else self.effects.levels
         if not has_fields:  # a feature may be at several positions
             self.units = self.rows.features

@@ -7,7 +7,6 @@ import numpy as np
 
 from ffmcli.core.arrays import F64, I64, spans
 from ffmcli.core.errors import import_extra
-from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
 from ffmcli.core.tasks import Task
 from ffmcli.insight.recommending import Recommendations
@@ -50,9 +49,7 @@ def writer_bytes(model: Model, path: str) -> int:
     return arrow + 4 * BYTES_AT_ONCE + PARQUET_BYTES * path.lower().endswith(".parquet")
 
 
-def write_lists(
-    result: Recommendations, task: Task, raw: bool, path: str, escape: bool, listener: Listener
-) -> None:
+def write_lists(result: Recommendations, task: Task, raw: bool, path: str, escape: bool) -> None:
     from ffmcli.tables.writing import open_table, widest_row
 
     pa = import_extra("pyarrow", "tables")
@@ -62,7 +59,7 @@ def write_lists(
     rows = min(BYTES_AT_ONCE // (widest_row([*arrays[0], *arrays[1]]) + 1), MOST_ROWS)
     names, digits = column_names([[*side] for side in sides]), output_digits(task, raw)
     with open_table(
-        path, lambda: types, False, names, [SCORE], digits, escape, listener, BYTES_AT_ONCE
+        path, lambda: types, False, names, [SCORE], digits, escape, BYTES_AT_ONCE
     ) as write:
         for *numbers, ranks, scores in list_parts(result, rows):
             cells = [a.take(own) for side, own in zip(arrays, numbers, strict=True) for a in side]

@@ -59,6 +59,13 @@ class Unpacked:
     def row_of(self) -> I64:
         return np.repeat(np.arange(len(self)), self.counts)
 
+    @property
+    def are_all_alike(self) -> bool:
+        if self.counts.min() != self.counts.max():
+            return False
+        tables = (each.reshape(len(self), -1) for each in (self.features, self.values))
+        return all((table == table[0]).all() for table in tables)
+
     def take(self, rows: Array | slice) -> "Unpacked":
         entries = ranges(self.starts[rows], self.counts[rows])
         return Unpacked(

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -11,8 +12,6 @@ from ffmcli.core.errors import FfmError
 from ffmcli.io.inputs import STANDARD_STREAM
 
 DESCRIPTOR_PATH = r"/dev/stdout|/dev/stderr|/(?:dev|proc/self)/fd/(\d+)"
-# What a spreadsheet would run. A sign before nothing but a number is harmless.
-FORMULA = r"^\s*(?:[=@]|[-+].*[^-+0-9.,eE ])"
 
 
 def descriptor_of(path: str) -> int | None:
@@ -49,7 +48,7 @@ def write_errors(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def partial_file(path: str) -> Iterator[tuple[BinaryIO, str]]:
+def partial_file(path: str, private: bool = False) -> Iterator[tuple[BinaryIO, str]]:
     """A hidden file beside `path`, removed unless the caller renames it."""
     if os.path.isdir(path) or path.endswith(("/", os.sep)) or not path:
         raise FfmError(f"cannot write {path!r}: it names a folder, not a file")
@@ -58,11 +57,29 @@ def partial_file(path: str) -> Iterator[tuple[BinaryIO, str]]:
     folder, name = os.path.split(os.path.realpath(path))
     partial = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
+        mode = 0o600 if private else 0o666
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file, partial
     finally:
         if os.path.exists(partial):
             os.unlink(partial)
+
+
+def copy_access(source: str, path: str) -> None:
+    """Give `path` the owner, group, mode and access list of `source`, and never more readers."""
+    old, new = os.stat(source), os.stat(path)
+    if new.st_gid != old.st_gid:
+        with contextlib.suppress(OSError):  # only to a group of ours
+            os.chown(path, -1, old.st_gid)
+    if os.stat(path).st_gid == old.st_gid:
+        shutil.copystat(source, path)
+        os.utime(path)
+    else:  # another group gets only what everyone had
+        mode = stat.S_IMODE(old.st_mode)
+        os.chmod(path, mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3)
+    if new.st_uid != old.st_uid:
+        with contextlib.suppress(OSError):  # only root may
+            os.chown(path, old.st_uid, -1)
 
 
 def open_directly(path: str) -> BinaryIO:
@@ -71,20 +88,26 @@ def open_directly(path: str) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def open_output(path: str) -> Iterator[BinaryIO]:
-    """Readers of an existing file, mapped or not, keep seeing the old one."""
+def open_output(path: str, like: str | None = None) -> Iterator[BinaryIO]:
+    """Readers of an existing file, mapped or not, keep seeing the old one.
+
+    The new file is private until it is whole. Then those may read it who could read the old one,
+    or the file that it is `like`.
+    """
+    like = like if like and not os.path.exists(path) else path
     with write_errors(path):
         if is_stream(path):
             with open_directly(path) as stream:
                 yield stream
             return
-        with partial_file(path) as (file, partial):
+        with partial_file(path, private=os.path.exists(like)) as (file, partial):
             yield file
             if os.path.exists(path):  # else a power cut could leave neither file whole
                 file.flush()
                 os.fsync(file.fileno())
-                os.chmod(partial, stat.S_IMODE(os.stat(path).st_mode))
             file.close()
+            if os.path.exists(like):
+                copy_access(like, partial)
             os.replace(partial, os.path.realpath(path))
 
 

@@ -1,22 +1,28 @@
-"""A file of row weights, one a line."""
+"""Row weights, from a file with one a line, or from an array."""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ffmcli.core.arrays import F64
 from ffmcli.core.errors import DataError
+from ffmcli.core.rows import Rows
+from ffmcli.core.weight_array import LARGEST, WeightArray
 from ffmcli.io.inputs import find_parts
 from ffmcli.io.text import Dialect, TextSource
-
-LARGEST = float(np.finfo(np.float32).max)
 
 
 class RowWeights:
     """Hands out the weights in step with the data's rows."""
 
-    def __init__(self, path: str) -> None:
-        self.source = TextSource(path, find_parts(path), Dialect())
-        self.jobs = self.source.jobs()
+    def __init__(self, given: str | WeightArray) -> None:
+        self.jobs: Iterator[Callable[[], Rows]] = iter(())
         self.pending, self.taken = np.empty(0), 0
+        if isinstance(given, WeightArray):
+            self.name, self.pending = "weights=", given.values
+        else:
+            source = TextSource(given, find_parts(given), Dialect())
+            self.name, self.jobs = source.name, source.jobs()
 
     def read_more(self) -> bool:
         job = next(self.jobs, None)
@@ -37,7 +43,7 @@ class RowWeights:
         while len(self.pending) < count:
             if not self.read_more():
                 raise DataError(
-                    f"{self.source.name} has {self.taken + len(self.pending):,} weights, "
+                    f"{self.name} has {self.taken + len(self.pending):,} weights, "
                     "and the data has more rows"
                 )
         weights, self.pending = self.pending[:count], self.pending[count:]
@@ -48,6 +54,4 @@ class RowWeights:
         while not len(self.pending) and self.read_more():
             pass
         if len(self.pending):
-            raise DataError(
-                f"{self.source.name} has more weights than the data's {self.taken:,} rows"
-            )
+            raise DataError(f"{self.name} has more weights than the data's {self.taken:,} rows")

@@ -1,7 +1,6 @@
 """A model for other programs: JSON, NumPy's npz, or a TSV of vectors."""
 
 import json
-import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -11,9 +10,10 @@ import numpy as np
 
 from ffmcli.core.arrays import PIECE_BYTES, Array, spans
 from ffmcli.core.errors import ModelError
+from ffmcli.core.formulas import ESCAPE, is_formula
 from ffmcli.core.memory import format_size
 from ffmcli.core.model import Model
-from ffmcli.io.outputs import FORMULA, open_output
+from ffmcli.io.outputs import open_output
 from ffmcli.model_io import libffm_model
 from ffmcli.model_io.naming import Naming, class_names
 from ffmcli.model_io.schema import settings_to_header
@@ -114,7 +114,7 @@ def write_npz(model: Model, file: BinaryIO, more: Mapping[str, Any] | None = Non
 def tsv_cell(text: str) -> str:
     """A spreadsheet must neither run a name nor take it for the start of a quotation."""
     text = text.translate(TSV_ESCAPES)
-    return "'" * bool(re.match(f'"|{FORMULA}', text)) + text
+    return ESCAPE + text if text.startswith('"') or is_formula(text) else text
 
 
 def write_tsv(model: Model, file: BinaryIO) -> None:

@@ -10,6 +10,7 @@ from ffmcli.core.errors import OptionError
 from ffmcli.core.model import Model
 from ffmcli.core.rows import Source
 from ffmcli.core.tasks import Task
+from ffmcli.data.output_kinds import PREDICTIONS, SCORES, OutputKind
 from ffmcli.io.outputs import open_output
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.model_io.naming import class_names
@@ -24,8 +25,12 @@ PARQUET_BYTES = 24 << 20  # Arrow's writer
 class Output:
     raw: bool = False
     keep: tuple[str, ...] = ()
-    escape_formulas: bool = False
+    escape_formulas: bool = True
     std: bool = False
+
+    @property
+    def kind(self) -> OutputKind:
+        return SCORES if self.raw and self.keep else PREDICTIONS
 
 
 def output_values(scores: F64, task: Task, raw: bool) -> F64:
@@ -88,7 +93,7 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     digits, group_bytes = output_digits(task, raw), budget.batches // 8
     types, from_text = lambda: common_types(table, kept) if table else [], table and table.delimiter
     with open_table(
-        path, types, bool(from_text), kept, titles, digits, escape, scoring.listener, group_bytes
+        path, types, bool(from_text), kept, titles, digits, escape, group_bytes
     ) as write:
         for scored in scoring.run(source):
             batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None

@@ -150,6 +150,6 @@ class Coprocess:
             held = 0 if mapped else old.resident_bytes
             return load_for_scoring(watcher.path, self.budget, mapped, packed=True, held=held)
 
-        ready = watcher.replacement(old, load, self.prepare)
+        ready = watcher.replacement(old, load, self.prepare, isinstance(self.feed, TextFeed))
         self.current = ready or self.current
         return bool(ready)

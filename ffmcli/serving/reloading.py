@@ -1,14 +1,17 @@
 """Notices that a model's file was replaced, and loads the new one if it can take over."""
 
+import math
 import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import FfmError, ModelError, OptionError
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
+from ffmcli.core.spellings import PLAIN_WORDS, label_word
 from ffmcli.io.outputs import is_stream
-from ffmcli.model_io.naming import class_names
+from ffmcli.model_io.naming import class_names, encoding_of, format_values
 
 Ready = TypeVar("Ready")
 
@@ -21,13 +24,60 @@ def version_of(path: str) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def positive_word(encoding: Encoding) -> str:
+    """The same for all of 1, yes and true."""
+    word = encoding.label_words[1].strip() if encoding.label_words else "1"
+    try:
+        number = float(word)
+    except ValueError:
+        number = math.nan
+    word = label_word(word, number, True)
+    return "1" if PLAIN_WORDS.get(word) == 1 else word
+
+
 def interface_of(model: Model) -> dict[str, object]:
-    """What a client relies on."""
-    return {
-        "task": model.settings.task,
+    """What a client relies on: what its rows must have, and what an answer means."""
+    settings, vocabulary = model.settings, model.vocabulary
+    interface: dict[str, object] = {
+        "task": settings.task,
         "set of classes": class_names(model),
-        "form of input": (bool(model.encoding), model.vocabulary.names is None),
+        "form of input": (bool(model.encoding), vocabulary.names is None, vocabulary.has_fields),
+        "item": {*settings.item},
     }
+    if model.encoding:
+        encoding = encoding_of(model)
+        interface["label"] = encoding.label.casefold()
+        interface["set of columns"] = {name.casefold() for name in encoding.own_columns}
+        if settings.task.has_positive_class:
+            interface["positive label"] = positive_word(encoding)
+    return interface
+
+
+def meanings_of_ids(model: Model) -> dict[int | None, tuple[object, ...]]:
+    columns = encoding_of(model).columns
+    return {
+        id: (each.name, value, each.mean, each.scale)
+        for each in columns
+        for id, value in format_values(each)
+    }
+
+
+def difference(old: Model, new: Model, reads_ids: bool) -> str | None:
+    """What makes the new model mean something else. With `reads_ids`, rows come as libffm text."""
+    before, after = interface_of(old), interface_of(new)
+    for what, own in before.items():
+        if after.get(what) != own:
+            return what
+    if not old.encoding:
+        # A day's rows may lack a rare field, or bring a new one, but both mean other data.
+        fields = [set(model.vocabulary.field_ids.tolist()) for model in (old, new)]
+        if fields[0] - fields[1] and fields[1] - fields[0]:
+            return "set of fields"
+    elif reads_ids and old.encoding != new.encoding:
+        known, now = meanings_of_ids(old), meanings_of_ids(new)
+        if any(known[id] != now[id] for id in known.keys() & now.keys() - {None}):
+            return "encoding, in which the rows' ids stand for other values"
+    return None
 
 
 class ModelWatcher:
@@ -39,7 +89,11 @@ class ModelWatcher:
         self.path, self.listener, self.version = path, listener, version_of(path)
 
     def replacement(
-        self, old: Model, load: Callable[[], Model], prepare: Callable[[Model], Ready]
+        self,
+        old: Model,
+        load: Callable[[], Model],
+        prepare: Callable[[Model], Ready],
+        reads_ids: bool,
     ) -> Ready | None:
         """Each version of the file is tried once."""
         if (version := version_of(self.path)) == self.version:
@@ -47,9 +101,8 @@ class ModelWatcher:
         self.version = version
         try:
             new = load()
-            for what, own in interface_of(old).items():
-                if interface_of(new)[what] != own:
-                    raise ModelError(f"the new {self.path} has another {what}")
+            if what := difference(old, new, reads_ids):
+                raise ModelError(f"the new {self.path} has another {what}; restart to serve it")
             ready = prepare(new)
         except (FfmError, OSError, MemoryError) as error:
             self.listener.warn(f"keeping the old model: {str(error) or 'out of memory'}")

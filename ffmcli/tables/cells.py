@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.core.arrays import F64, I64, U8, U64, Array, Mask
+from ffmcli.core.formulas import ESCAPE, FORMULA, HARMLESS
 from ffmcli.core.spellings import LIST_SEPARATOR, MISSING_WORDS, SIGNS, SPACES, thousands_patterns
 from ffmcli.native.cells import CellType, hash_cells, read_cells
 
@@ -71,6 +72,20 @@ def matches(cells: Cells, pattern: str) -> Mask:
     return to_numpy(pc.match_substring_regex(cells, pattern))
 
 
+def are_formulas(cells: Cells) -> Mask:
+    found = matches(cells, FORMULA)
+    return found & ~matches(cells, HARMLESS) if found.any() else found
+
+
+def unescaped(cells: Cells) -> Cells:
+    """Without the mark that our CSV puts before a formula."""
+    marked = to_numpy(pc.starts_with(cells, ESCAPE))
+    if not marked.any():
+        return cells
+    rest = pc.utf8_slice_codeunits(cells, 1)
+    return pc.if_else(marked & are_formulas(rest), rest, cells)
+
+
 def means_missing(cells: Cells) -> Mask:
     """Only among numbers, dates and labels. In a column of text, NA may be Namibia."""
     return to_numpy(pc.is_in(pc.utf8_lower(trimmed(cells)), pa.array(MISSING_WORDS, TEXT)))
@@ -103,10 +118,10 @@ def read_numbers(cells: Cells, decimal: str, lenient: bool = False) -> Numbers:
 
 
 def value_keys(cells: Cells, decimal: str) -> U64:
-    """`cell_keys`, but the same for 260 and 260.0."""
+    """`cell_keys`, but the same for 260 and 260.0, and for a formula and its escaped form."""
     numbers = read_numbers(cells, decimal)
     spelled_anyhow = numbers.values.view(np.uint64) + np.uint64(1)  # so that 0 is not blank
-    return np.where(numbers.forms == CellType.NUMBER, spelled_anyhow, cell_keys(cells))
+    return np.where(numbers.forms == CellType.NUMBER, spelled_anyhow, cell_keys(unescaped(cells)))
 
 
 def split_cells(cells: Cells, separator: str) -> tuple[Cells, I64]:

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from ffmcli.core.arrays import F64
 from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.events import Listener
-from ffmcli.io.outputs import FORMULA, open_output
+from ffmcli.core.formulas import ESCAPE
+from ffmcli.io.outputs import open_output
 from ffmcli.native.formatting import format_numbers
-from ffmcli.tables.cells import TEXT, Cells, as_cells, buffers, matches
+from ffmcli.tables.cells import TEXT, Cells, are_formulas, as_cells, buffers, matches
 from ffmcli.tables.table import Table
 
 GROUP_ROWS, ARRAY_BYTES = 1 << 16, 1 << 10
@@ -100,21 +100,12 @@ def converted(array: Any, kind: Any, from_text: bool) -> Any:
 
 
 class DelimitedWriter:
-    def __init__(self, delimiter: str, escape_formulas: bool, listener: Listener) -> None:
-        self.delimiter, self.escape_formulas, self.listener = delimiter, escape_formulas, listener
-        self.warned = False
+    def __init__(self, delimiter: str, escape_formulas: bool) -> None:
+        self.delimiter, self.escape_formulas = delimiter, escape_formulas
 
     def protected(self, cells: Cells) -> Cells:
-        formulas = matches(cells, FORMULA)
-        if self.escape_formulas:
-            cells = pc.if_else(formulas, joined("'", cells), cells)
-        elif formulas.any() and not self.warned:
-            self.warned = True
-            example = quoted(cells[int(np.argmax(formulas))].as_py())
-            self.listener.warn(
-                f"a spreadsheet would run the kept cell {example} as a formula; add "
-                "--escape-formulas before you open the output in one"
-            )
+        if self.escape_formulas and (formulas := are_formulas(cells)).any():
+            cells = pc.if_else(formulas, joined(ESCAPE, cells), cells)
         in_quotes = joined('"', pc.replace_substring(cells, '"', '""'), '"')
         return pc.if_else(matches(cells, f'["\r\n{self.delimiter}]'), in_quotes, cells)
 
@@ -133,7 +124,6 @@ def open_table(
     predicted: Sequence[str],
     digits: int,
     escape_formulas: bool,
-    listener: Listener,
     group_bytes: int,
 ) -> Iterator[Write]:
     """Parquet or TSV by the path's suffix, else CSV. `group_bytes` bounds Parquet's row groups.
@@ -178,7 +168,7 @@ def open_table(
             write_group()
             return
         delimiter = "\t" if path.lower().endswith(".tsv") else ","
-        writer = DelimitedWriter(delimiter, escape_formulas, listener)
+        writer = DelimitedWriter(delimiter, escape_formulas)
 
         def write_lines(columns: Sequence[Any], values: F64) -> None:
             numbers = format_numbers(values, digits).decode().replace(" ", delimiter).splitlines()

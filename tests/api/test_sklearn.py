@@ -107,3 +107,13 @@ def test_a_damaged_matrix_is_refused_before_scikit_learn_converts_it():
     damaged = sparse.csc_array(([1.0, 1.0], [0, 10**9], [0, 1, 2]), shape=(2, 2))
     with pytest.raises(ValueError, match="damaged"):
         FMRegressor().fit(damaged, [0, 1])
+
+
+def test_epochs_mean_what_they_say_and_older_pickles_what_they_meant():
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    estimator = FMClassifier(solver="mcmc", epochs=15)
+    assert pickle.loads(pickle.dumps(estimator)).fit(X, X[:, 0] > 0).n_iter_ == 15
+    older = FMClassifier()
+    older.__setstate__(dict(vars(estimator)))
+    assert older.fit(X, X[:, 0] > 0).n_iter_ == 200
+    assert FMClassifier().fit(X, X[:, 0] > 0).n_iter_ == 15

@@ -37,13 +37,13 @@ def test_a_signal_in_training_keeps_the_old_model(number):
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_while_writing_keeps_the_old_output(click_model, number):
-    write("out", "old")
+    write("out", "0.5\n")
     with start("predict", "-", click_model, "out") as process:
         process.stdin.write(TRAIN.read_bytes() * 30)  # more than the pipe and the threads hold
         process.stdin.flush()
         process.send_signal(number)
         process.wait(timeout=30)
-    assert visible_files() == {"out": b"old"}
+    assert visible_files() == {"out": b"0.5\n"}
     assert number == signal.SIGKILL or os.listdir() == ["out"]
 
 
@@ -53,9 +53,10 @@ def test_a_full_disk_keeps_the_old_file(click_model, command):
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     inputs = [TRAIN] if command == "train" else [TEST, click_model]
-    message = refusal(command, *inputs, write("old", OLD), preexec_fn=limit_files)
+    old = OLD if command == "train" else b"0.5\n"
+    message = refusal(command, *inputs, write("old", old), preexec_fn=limit_files)
     assert "cannot write old" in message
-    assert (os.listdir(), Path("old").read_bytes()) == (["old"], OLD)
+    assert (os.listdir(), Path("old").read_bytes()) == (["old"], old)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -65,8 +66,8 @@ def test_a_full_device_is_an_error(click_model):
 
 def test_a_late_bad_row_keeps_the_old_output(click_model):
     data = write("data", TRAIN.read_text() * 10 + "1 0:x:1\n")
-    assert "data:50001" in refusal("predict", data, click_model, write("out", "old"))
-    assert (sorted(os.listdir()), Path("out").read_text()) == (["data", "out"], "old")
+    assert "data:50001" in refusal("predict", data, click_model, write("out", "0.5\n"))
+    assert (sorted(os.listdir()), Path("out").read_text()) == (["data", "out"], "0.5\n")
 
 
 def test_divergence_saves_nothing():
@@ -103,7 +104,7 @@ def test_an_input_is_never_overwritten(samples, click_model, words):
     os.symlink("model", "link.png")
     before = visible_files()
     message = refusal(*words.split())
-    assert "also an input" in message or "holds data" in message
+    assert "also an input" in message or "would be replaced" in message
     assert visible_files() == before
 
 

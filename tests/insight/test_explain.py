@@ -9,6 +9,7 @@ import pytest
 import reference
 from helpers import SAMPLES, ffm, ffm_json, ffm_measured, fit, refusal, scores, write, write_rows
 
+import ffmcli
 from ffmcli.core.events import Listener
 from ffmcli.core.options import Options
 from ffmcli.insight import effects
@@ -208,3 +209,19 @@ def test_a_long_name_does_not_widen_every_line():
     for command in (["explain", "data", "model"], ["similar", "model", "u:a"]):
         assert max(map(len, ffm(*command).stdout.splitlines())) < 250
         assert name in ffm(*command, "--json").stdout
+
+
+@pytest.mark.parametrize("copies", [1, 50])
+@pytest.mark.parametrize("kind", ["ffm", "fm"])
+def test_a_lone_row_is_explained_by_the_models_own_terms(kind, copies):
+    model = ffmcli.train(SAMPLES / "te.ffm", model=kind, norm=False, epochs=2)
+    one, other = (SAMPLES / "te.ffm").read_text().split()[1:3]
+    empty, left, right, both = model.predict(
+        ["0", f"0 {one}", f"0 {other}", f"0 {one} {other}"], raw=True
+    )
+    parts = model.explain([f"{one} {other}"] * copies, by="feature-pair", row=1)
+    expected = [empty, left - empty, right - empty, both - left - right + empty]
+    assert sorted(part["contribution"] for part in parts) == pytest.approx(
+        sorted(expected), abs=1e-6
+    )
+    assert all(each["strength"] > 0 for each in model.explain([f"{one} {other}"] * copies))

@@ -84,8 +84,8 @@ def test_files_hold_what_python_gets(model):
     write("for.csv", "user,name,score,note\n3,a,1,=1+1\n")
     write("from.csv", "item,name\n3,b\n")
     flags = "recommend", "model", "-", "--for", "for.csv", "--from", "from.csv"
-    assert "formula" in ffm(*flags).stderr
-    header, row = ffm(*flags, "--escape-formulas").stdout.splitlines()
+    assert ",=1+1," in ffm(*flags, "--no-escape-formulas").stdout
+    header, row = ffm(*flags).stdout.splitlines()
     assert (
         header == "user,context.name,context.score,note,item,candidate.name,title,kind,rank,score"
     )

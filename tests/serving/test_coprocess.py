@@ -10,6 +10,7 @@ from every_kind import features, table, table_model, text_model
 from helpers import ffm, refusal, start, write
 
 import ffmcli
+from ffmcli.serving.reloading import difference
 
 ROWS = table(60, seed=4)
 JSON = "--format", "jsonl"
@@ -170,3 +171,40 @@ def test_reload_is_refused_where_it_could_do_nothing():
         ("rows.jsonl", "-"),
     ]:
         assert "--reload" in refusal("predict", *words, "--reload", status=2)
+
+
+def shop_model(words=("no", "yes"), sites="abc", **options):
+    rows = [
+        {"site": sites[n % 3], "ad": f"a{n % 5}", "y": words[n % 2], "z": n % 2} for n in range(90)
+    ]
+    return ffmcli.train(rows, **{"label": "y", "columns": "site,ad", "epochs": 1} | options)._model
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model": "fm", "sites": "xyz"}, None),
+        ({"positive": "YES"}, None),
+        ({"words": (0, 1)}, None),
+        ({"columns": "ad,site"}, None),
+        ({"positive": "no"}, "positive label"),
+        ({"words": (0, 1), "positive": 0}, "positive label"),
+        ({"words": ("kept", "lost"), "positive": "lost"}, "positive label"),
+        ({"label": "z"}, "label"),
+        ({"columns": "site"}, "set of columns"),
+    ],
+    ids=str,
+)
+def test_a_new_model_must_mean_the_same(change, cause):
+    assert difference(shop_model(), shop_model(**change), reads_ids=False) == cause
+
+
+def test_a_new_model_must_read_ids_and_fields_as_the_old_did():
+    assert difference(shop_model(), shop_model(model="fm"), reads_ids=True) is None
+    assert "encoding" in difference(shop_model(), shop_model(sites="xyz"), reads_ids=True)
+    old, wider, other = (
+        ffmcli.train([f"{n % 2} 0:{n % 4}:1 {rest}" for n in range(20)], epochs=1)._model
+        for rest in ("1:7:1", "1:7:1 2:8:1", "2:8:1")
+    )
+    assert difference(old, wider, reads_ids=True) is None
+    assert difference(old, other, reads_ids=True) == "set of fields"

@@ -194,4 +194,11 @@ def test_weights_past_the_limit_go_in_a_second_file(monkeypatch):
     for path, message in ("-", "OUT must be a file"), ("big.onnx", "also an input"):
         with pytest.raises(ffmcli.FfmError, match=message):
             writing.write_onnx(model._model, path, ["big.onnx.data"])
+    with pytest.raises(ffmcli.FfmError, match="belongs to no earlier export"):
+        writing.write_onnx(model._model, "big.onnx", [])
     assert sorted(os.listdir()) == ["big.onnx.data", "out"]
+    os.remove("out/m.onnx.data")
+    os.chmod("out/m.onnx", 0o600)
+    for _ in range(2):
+        writing.write_onnx(model._model, "out/m.onnx", [])
+        assert os.stat("out/m.onnx.data").st_mode & 0o777 == 0o600

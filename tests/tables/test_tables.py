@@ -382,8 +382,7 @@ def test_odd_text_stays_text(out):
     name = 'the "id", or so'
     write("data.csv", saved([[word, at % 2] for at, word in enumerate(odd * 3)], [name, "y"]))
     ffm("train", "data.csv", "model", "--label", "y")
-    result = ffm("predict", "data.csv", "model", out, "--keep", name)
-    assert ("--escape-formulas" in result.stderr) == (out != "out.parquet")
+    ffm("predict", "data.csv", "model", out, "--keep", name, "--no-escape-formulas")
     if out == "out.parquet":
         scored = pd.read_parquet(out)
     else:

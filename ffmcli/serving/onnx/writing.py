@@ -10,8 +10,9 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ffmcli import __version__
-from ffmcli.core.errors import ModelError
+from ffmcli.core.errors import FfmError, ModelError
 from ffmcli.core.model import Model
+from ffmcli.data.output_kinds import HEAD_BYTES, ONNX
 from ffmcli.io.outputs import check_output, is_stream, open_output
 from ffmcli.model_io.naming import class_names, encoding_of
 from ffmcli.serving.onnx.graph import IR_VERSION, OPSETS, Graph, LargeTensor
@@ -49,6 +50,20 @@ def fill(proto: Any, tensor: LargeTensor, beside: tuple[BinaryIO, str] | None) -
         proto.external_data.add(key=key, value=str(value))
 
 
+def check_weights_file(weights_path: str, path: str) -> None:
+    """Weights are bare numbers, so they are known by the graph that lies beside them."""
+    if not (os.path.isfile(weights_path) and os.path.getsize(weights_path)):
+        return
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if ONNX.matches(path, file.read(HEAD_BYTES)):
+                return
+    raise FfmError(
+        f"the weights would replace {weights_path}, which belongs to no earlier export; name "
+        "another OUT, or remove that file"
+    )
+
+
 def write_onnx(model: Model, path: str, inputs: list[str]) -> str | None:
     """Return the path of the weights, if they are in a file of their own. No input is replaced."""
     graph = build_graph(model)
@@ -74,7 +89,9 @@ def write_onnx(model: Model, path: str, inputs: list[str]) -> str | None:
         file, beside = stack.enter_context(open_output(path)), None
         if weights_path:
             check_output(weights_path, inputs)
-            beside = stack.enter_context(open_output(weights_path)), os.path.basename(weights_path)
+            check_weights_file(weights_path, path)
+            weights = stack.enter_context(open_output(weights_path, like=path))
+            beside = weights, os.path.basename(weights_path)
         for tensor in graph.large:
             fill(whole.graph.initializer.add(), tensor, beside)
         file.write(whole.SerializeToString())
