@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import copy_samples, ffm, ffm_json, run
+from helpers import copy_samples, ffm, run
 from released import observe
 
 import ffmcli
@@ -202,6 +202,13 @@ def test_released_models_are_saved_and_continued(release, key, old):
     expected = model.predict(test)
     model.save("saved")
     np.testing.assert_array_equal(ffmcli.load("saved").predict(test), expected)
+    if model.info().get("draws"):  # a sample cannot be continued
+        return
+    if model.info()["task"] == "ranking":  # which has no steps
+        assert (
+            ffmcli.train(train, init=key, epochs=1).info()["epochs"] == model.info()["epochs"] + 1
+        )
+        return
     # With steps too small to count, what was learned must still be there.
     continued = ffmcli.train(train, init=key, epochs=1, learning_rate=1e-9, threads=1)
     np.testing.assert_allclose(continued.predict(train), model.predict(train), rtol=1e-4)
@@ -272,12 +279,3 @@ def test_the_released_numpy_reader_reads_new_models(path, data, options):
     for model in models:
         scores = list(map(reader["scorer"](model), rows))
         np.testing.assert_allclose(scores, expected, rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.parametrize("model", sorted(RELEASED.glob("*.model")), ids=lambda path: path.name)
-def test_released_files_still_open_and_predict(model):
-    assert ffm_json("info", model)["checksum"] == "ok"
-    data = next(model.parent.glob(f"{model.stem}.data*"))
-    predicted = np.loadtxt(ffm("predict", data, model).stdout.splitlines())
-    np.testing.assert_allclose(predicted, np.loadtxt(model.with_suffix(".out")), rtol=1e-4)
-    ffm("train", "--init", model, "-t", 1, data, "continued")

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pyarrow.parquet
 from scipy import sparse
@@ -39,6 +40,9 @@ def content(path):
             return {"bytes": path.stat().st_size, "sha256": digest(path)}
         case ".png":
             return list(path.read_bytes()[:8])
+        case ".onnx":
+            graph = onnx.load(path).graph
+            return [[each.name for each in side] for side in (graph.input, graph.output)]
         case ".model":
             return ffmcli.load(path).info()["task"]
     return path.read_bytes().decode()

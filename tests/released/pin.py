@@ -1,9 +1,10 @@
 """Pins a release for tests/test_promises.py, in a new folder that is named after its version.
 
-    python tests/released/pin.py BIN DOCS
+    python tests/released/pin.py BIN VERSION
 
-BIN is the bin folder of an environment that has the release with its extra `dev`, and DOCS is the
-release's docs folder. A folder of pins never changes once it is committed.
+BIN is the bin folder of an environment that has the release with its extra `dev`. The lists below
+have what the last release added; replace them with what the next one adds. A folder of pins never
+changes once it is committed.
 """
 
 import csv
@@ -11,7 +12,6 @@ import json
 import os
 import pickle
 import random
-import re
 import shlex
 import shutil
 import subprocess
@@ -26,105 +26,83 @@ SHOP = (
 # A model's name: its data, without -train or -test, and its options.
 MODELS = {
     "ffm": ("binary.ffm", ""),
-    "ffm-regression": ("regression.ffm", "--task regression -k 2"),
-    "ffm-multiclass": ("multiclass.ffm", "--task multiclass --accumulators feature"),
-    "fm": ("binary.svm", "--model fm -k 9"),
-    "fm-regression": ("regression.ffm", "--model fm --task regression --norm"),
-    "fm-multiclass": ("multiclass.ffm", "--model fm --task multiclass --min-count 4"),
-    "linear": ("binary.svm", "--model linear --min-count 4"),
-    "linear-regression": ("regression.ffm", "--model linear --task regression"),
-    "linear-multiclass": ("multiclass.ffm", "--model linear --task multiclass"),
-    "sgd": ("binary.ffm", "--optimizer sgd --no-norm -r 0.05"),
-    "average": ("binary.ffm", "--average --accumulators feature -k 5"),
-    "pools": ("binary.ffm", "--min-count 4"),
-    "names": ("names.ffm", "--names --min-count 4"),
-    "per-field-ids": ("per-field.ffm", "--per-field-ids --min-count 4"),
-    "negative-rate": ("binary.ffm", "--negative-rate 0.1 --pos-weight 2"),
-    "no-linear": ("binary.ffm", "--no-linear"),
-    "table": ("shop.csv", f"--label bought {SHOP} --accumulators feature"),
-    "table-regression": ("shop.csv", "--label stars --task regression --columns user,item"),
-    "table-multiclass": ("shop.csv", f"--label size --task multiclass --model fm {SHOP}"),
+    "unseen-mean": ("binary.ffm", "--unseen mean --min-count 4"),
+    "unseen-mean-table": ("shop.csv", f"--label bought {SHOP} --unseen mean --model fm"),
+    "unseen-pool": ("binary.ffm", "--unseen pool --min-count 4"),
+    "16-bit": ("binary.ffm", "--precision 16"),
+    "16-bit-fm": ("regression.ffm", "--precision 16 --model fm --task regression"),
+    "ignored": ("binary.ffm", "--ignore 2"),
+    "mcmc": ("binary.ffm", "--solver mcmc --draws 4"),
+    "mcmc-table": (
+        "shop.csv",
+        "--solver mcmc --draws 4 --label stars --task regression -k 2 --columns user,item,age",
+    ),
+    "encoding-1": ("shop.csv", "--label size --task multiclass --columns user,item -k 2"),
+    "join": (
+        "shop.csv",
+        "--label stars --task regression --columns user,item,title --join items.csv",
+    ),
+    "ranking-text": ("small-ids.ffm", "--task ranking --item 1 --ignore 2,3 -k 4"),
+    "ranking-table": (
+        "shop.csv",
+        "--task ranking --item item --columns user,item,title --join items.csv -k 4",
+    ),
 }
 # Models that other commands write: the data, and the command.
 OTHER_MODELS = {
-    "shrunk": ("binary.ffm", "ffm shrink pools.model shrunk.model"),
-    "libffm": ("small-ids.ffm", "ffm-train -t 5 small-ids-train.ffm libffm.model"),
+    "shrunk": ("binary.ffm", "ffm shrink ffm.model shrunk.model"),
+    "streamed": (
+        "binary.ffm",
+        "ffm learn binary-train.ffm streamed.model --half-life 100 --max-features 99",
+    ),
+    "streamed-table": (
+        "shop.csv",
+        "ffm learn shop-train.csv streamed-table.model --init unseen-mean-table.model",
+    ),
 }
-ESTIMATORS = ("FMClassifier", "FFMClassifier", "FMRegressor", "FFMRegressor")
+ENCODINGS = {
+    "encoding-1.json": "--columns user,item",
+    "encoding-2.json": "--columns user,item,title,age --join items.csv",
+}
+ESTIMATORS = {
+    "FMClassifier-matrix": {"epochs": 8},
+    "FFMClassifier-frame": {},
+    "FMRegressor-frame": {"epochs": 8},
+    "FFMRegressor-matrix": {"epochs": 8, "fields": [0] * 8 + [1] * 8},
+}
 
 # A case is one or more commands, joined by &&. Its numbers are pinned.
 USING = """
-ffm predict binary-test.ffm shrunk.model
-ffm predict regression-test.ffm ffm-regression.model
-ffm predict multiclass-test.ffm fm-multiclass.model
-ffm predict binary-test.ffm negative-rate.model out.txt --raw
-ffm predict --on-error skip bad.ffm ffm.model
-ffm predict --no-labels unlabelled.txt fm.model
-ffm predict shop-test.csv table-multiclass.model out.csv --keep user,tags
-ffm predict shop-test.csv table.model out.parquet --keep item --raw
-ffm eval binary-test.ffm ffm.model
-ffm eval --json --weights weights.txt binary-test.ffm pools.model
-ffm eval regression-test.ffm ffm-regression.model
-ffm eval --json multiclass-test.ffm ffm-multiclass.model
-ffm info table-multiclass.model
-ffm info --json names.model
-ffm info libffm.model
-ffm explain binary-train.ffm ffm.model --top 5
-ffm explain binary-train.ffm pools.model --by field-pair --json
-ffm explain names-train.ffm names.model --by feature-pair --top 4
-ffm explain shop-test.csv table-multiclass.model --by field --class large
-ffm explain binary-test.ffm negative-rate.model --row 2
-ffm explain regression-test.ffm fm-regression.model --row 1 --json
-ffm recommend pools.model --for users.ffm --from items.ffm --top 3
-ffm recommend ffm.model --for users.ffm --from items.ffm --min-count 5 --top 2 --raw --json
-ffm recommend table-regression.model --for users.csv --from items.csv --exclude seen.csv --json
-ffm similar table-regression.model item=i1 --top 3
-ffm similar names.model user:w0 --min-count 5 --top 3 --json
-ffm export table-regression.model out.json
-ffm export names.model out.npz
-ffm export fm-multiclass.model - --to tsv
-ffm export ffm-regression.model out.tsv
-ffm export libffm.model out.libffm --to libffm
-ffm shrink ffm.model out.model && ffm predict binary-test.ffm out.model
-ffm convert shop-test.csv --encoding-from encoding.json
-ffm-predict small-ids-test.ffm libffm.model out.txt
-ffm predict bad.ffm ffm.model out.txt
-ffm predict absent.ffm ffm.model
-ffm info binary-test.ffm
-ffm train -k 0 binary-train.ffm out.model
-ffm train --no-such-flag binary-train.ffm
+ffm predict binary-test.ffm mcmc.model --std
+ffm predict binary-test.ffm 16-bit.model
+ffm predict shop-test.csv mcmc-table.model out.csv --std --clip --keep user --escape-formulas
+ffm eval shop-test.csv join.model --by zip --json
+ffm eval shop-test.csv ranking-table.model --metric ndcg@3
+ffm recommend ranking-table.model out.csv --for users.csv --exclude seen.csv --top 2
+ffm recommend ranking-text.model --top 1 --json
+ffm similar ranking-table.model First --top 2
+ffm export ranking-table.model out.npz
+ffm export ffm.model out.onnx
+ffm convert shop-test.csv --encoding-from encoding-1.json
+ffm convert shop-test.csv --encoding-from encoding-2.json
 """
 # These learn from data, and defaults may improve, so only their form is pinned.
 TRAINING = """
-ffm train -t 2 binary-train.ffm
-ffm train -t 2 -p binary-test.ffm --auto-stop --metric auc --metric logloss \
-    --history out.jsonl --checkpoint checkpoint.model --plot out.png binary-train.ffm out.model
-ffm train -t 2 --init ffm-regression.model --valid-fraction 0.2 regression-train.ffm out.model
-ffm cv -t 2 --folds 2 --predictions out.txt binary-test.ffm
-ffm cv -t 2 --folds 2 --task regression --json regression-train.ffm
-ffm tune --trials 2 -t 2 binary-train.ffm out.model
-ffm convert seen.csv --label stars --task regression --min-count 1 --save-encoding out.json
-ffm-train -t 2 -p small-ids-test.ffm small-ids-train.ffm out.libffm
+ffm learn binary-test.ffm out.model --init streamed.model --predictions out.txt --history out.jsonl
 """
 CALLS = """
-ffmcli.load('pools.model').predict_line('0:0:1 1:9999:1 2:200:0.5')
-ffmcli.load('names.model').predict_line(b'user:w0:1 item:new:1', raw=True)
-ffmcli.load('ffm-multiclass.model').predict_line('0:0:1 1:100:1')
-ffmcli.load('ffm-multiclass.model').classes
-ffmcli.load('table-multiclass.model').classes
-ffmcli.load('ffm.model').predict(['0:0:1 1:100:1', '0:1:2'], raw=True, threads=2)
-ffmcli.load('pools.model').predict(np.eye(3, 202) + np.eye(3, 202, 100))
-ffmcli.load('pools.model').predict(sparse.eye(2, 99, 97), fields=[0] * 99)
-ffmcli.load('table.model').predict(pd.read_csv('shop-test.csv', dtype={'zip': str}))
-ffmcli.load('table-regression.model').predict([{'user': 'u0', 'item': 'new'}])
-ffmcli.load('ffm.model').evaluate('binary-test.ffm', metric=['auc', 'f1'])
-ffmcli.load('fm.model').evaluate(np.eye(4), labels=[1, 0, 0, 1])
-ffmcli.load('ffm.model').predict('bad.ffm')
-ffmcli.load('ffm.model').predict('binary-test.ffm', factors=2)
-ffmcli.load('binary-test.ffm')
-ffmcli.train('shop-train.csv', encoding_from='encoding.json', epochs=1).info()['columns']
+ffmcli.load('mcmc.model').predict('binary-test.ffm', return_std=True)[1]
+ffmcli.load('join.model').predict_row({'user': 'u0', 'item': 'i1'})
+ffmcli.load('unseen-mean.model').predict_line('0:0:1 1:9999:1')
+ffmcli.load('ffm.model').candidates(['1:100:1', '1:101:1']).predict('0:0:1')
+ffmcli.load('ranking-table.model').recommend([{'user': 'u1'}], top=2)
+ffmcli.load('ranking-table.model').vectors()['item_vectors']
 unpickle('Model.pickle').predict('binary-test.ffm')
 unpickle('Model.pickle').history
+unpickle('Learner.pickle').predict('binary-test.ffm')
+unpickle('Learner.pickle').learn(['1 0:0:1 1:100:1'])
+unpickle('Learner-table.pickle').predict('shop-test.csv')
+unpickle('sampler.pickle').predict(examples('FMRegressor', 'matrix', 'test')[0], return_std=True)[1]
 """
 
 
@@ -143,13 +121,8 @@ def text_row(chance):
 
 
 def write_text_data(chance):
-    words = {0: "user", 1: "item", 2: "thème", 7: "price", 9: "new"}
     firsts = {0: 0, 1: 100, 2: 200, 7: 2**40, 9: 900}
-    spellings = {
-        "names-{}.ffm": lambda f, id: f"{words[f]}:w{id}",
-        "per-field-{}.ffm": lambda f, id: f"{f}:{id}",
-        "small-ids-{}.ffm": lambda f, id: f"{min(f, 3 + f // 9)}:{id * 4 + f % 4}",
-    }
+    spellings = {"small-ids-{}.ffm": lambda f, id: f"{min(f, 3 + f // 9)}:{id * 4 + f % 4}"}
     for part, count in (("train", 120), ("test", 12)):
         rows = [text_row(chance) for _ in range(count)]
         if part == "test":
@@ -160,19 +133,12 @@ def write_text_data(chance):
         numbered = [" ".join(f"{f}:{firsts[f] + id}:{x}" for f, id, x in row) for row in rows]
         files = {
             "binary-{}.ffm": (binary, numbered),
-            "binary-{}.svm": (binary, [re.sub(r"\d+:(\d+:)", r"\1", row) for row in numbered]),
             "regression-{}.ffm": ([round(50 + 20 * score, 1) for score in scores], numbered),
-            "multiclass-{}.ffm": ([(3, 5, 10)[round(score) % 3] for score in scores], numbered),
         }
         for name, spell in spellings.items():
             files[name] = binary, [" ".join(f"{spell(f, i)}:{x}" for f, i, x in r) for r in rows]
         for name, (labels, lines) in files.items():
             write_lines(name.format(part), map("{} {}".format, labels, lines))
-    write_lines("weights.txt", [1, 2, 0.5] * 4)
-    write_lines("bad.ffm", ["1 0:0:1 1:100:1", "0 0:x:1", "0 0:1:1"])
-    write_lines("unlabelled.txt", ["0 100", "", "1 101 200"])
-    write_lines("users.ffm", ["0 0:0:1", "0 0:1:1", "0 0:50:1"])
-    write_lines("items.ffm", [f"0 1:{100 + id}:1 2:{200 + id % 3}:1" for id in (0, 1, 2, 3, 52)])
 
 
 def write_tables(chance):
@@ -220,29 +186,37 @@ def write_models():
         run(f"ffm train -s 1 -t 8 {options} {part_of(data, 'train')} {name}.model")
     for _, line in OTHER_MODELS.values():
         run(line)
-    run(f"ffm convert shop-train.csv --label bought {SHOP} --save-encoding encoding.json")
+    for name, options in ENCODINGS.items():
+        run(f"ffm convert shop-train.csv --label bought {options} --save-encoding {name}")
     return {
         f"{name}.model": [part_of(data, "train"), part_of(data, "test")]
         for name, (data, _) in (MODELS | OTHER_MODELS).items()
     }
 
 
+def dump(name, thing):
+    Path(f"{name}.pickle").write_bytes(pickle.dumps(thing, protocol=4))
+
+
 def write_pickles():
-    """Return the calls that use them."""
-    model = ffmcli.train("binary-train.ffm", valid="binary-test.ffm", epochs=3, min_count=4)
-    Path("Model.pickle").write_bytes(pickle.dumps(model, protocol=4))
+    """Return the calls that use the estimators."""
+    dump("Model", ffmcli.train("binary-train.ffm", valid="binary-test.ffm", epochs=3, min_count=4))
+    for name, data, options in [
+        ("Learner", "binary-train.ffm", {"max_features": 20}),
+        ("Learner-table", "shop-train.csv", {"init": "streamed-table.model"}),
+    ]:
+        learner = ffmcli.Learner(**options)
+        learner.learn(data)
+        dump(name, learner)
+    sampler = ffmcli.sklearn.FMRegressor(2, solver="mcmc", draws=4)
+    dump("sampler", sampler.fit(*observe.examples("FMRegressor", "matrix", "train")))
     calls = []
-    for name in ESTIMATORS:
-        for form in ("matrix", "frame"):
-            fields = [0] * 8 + [1] * 8 if form == "matrix" and "FFM" in name else None
-            estimator = getattr(ffmcli.sklearn, name)(2, epochs=8, fields=fields)
-            estimator.fit(*observe.examples(name, form, "train"))
-            path, test = f"{name}-{form}.pickle", f"examples({name!r}, {form!r}, 'test')"
-            Path(path).write_bytes(pickle.dumps(estimator, protocol=4))
-            methods = ["predict", *["predict_proba", "decision_function"] * ("Classifier" in name)]
-            calls += [f"unpickle({path!r}).{method}({test}[0])" for method in methods]
-            calls += [f"unpickle({path!r}).{end}" for end in (f"score(*{test})", "get_params()")]
-            calls += [f"unpickle({path!r}).{end}" for end in ("n_iter_", "model_.info()")]
+    for stem, parameters in ESTIMATORS.items():
+        name, form = stem.split("-")
+        estimator = getattr(ffmcli.sklearn, name)(2, **parameters)
+        dump(stem, estimator.fit(*observe.examples(name, form, "train")))
+        method = "predict_proba" if "Classifier" in name else "predict"
+        calls.append(f"unpickle('{stem}.pickle').{method}(examples({name!r}, {form!r}, 'test')[0])")
     return calls
 
 
@@ -270,7 +244,7 @@ def interface():
             if isinstance(thing, type) and issubclass(thing, Exception):
                 exceptions[path] = observe.bases(thing)
                 continue
-            if name != "Model":  # which comes from `load` or `train`
+            if name not in ("Model", "Candidates", "Tuning"):  # which only come from calls
                 functions[path] = observe.parameters(thing)
             for member in dir(thing) if isinstance(thing, type) else ():
                 method = getattr(thing, member)
@@ -285,9 +259,9 @@ def write_json(path, entries):
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def pin(folder, docs):
+def pin(folder):
     files = folder / "files"
-    for new in (folder, files, folder / "help"):
+    for new in (folder, files):
         new.mkdir()
     os.chdir(files)
     write_text_data(random.Random(1))
@@ -307,14 +281,6 @@ def pin(folder, docs):
     for name, entries in interface().items():
         write_json(folder / f"{name}.json", entries)
 
-    names = re.findall(r"(?m)^  (\w+)  ", run("ffm --help").stdout)
-    for command in ["ffm", "ffm-train", "ffm-predict", *(f"ffm {name}" for name in names)]:
-        page = folder / "help" / f"{command.replace(' ', '_')}.txt"
-        page.write_text(run(f"{command} --help").stdout)
-    for page, name in (("python.md", "manual.txt"), ("model-file.md", "numpy-reader.txt")):
-        blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (docs / page).read_text())
-        (folder / name).write_text("\n".join(blocks))
-
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:
@@ -326,4 +292,4 @@ if __name__ == "__main__":
 
     import ffmcli.sklearn
 
-    pin(Path(__file__).resolve().parent / ffmcli.__version__, Path(sys.argv[2]).resolve())
+    pin(Path(__file__).resolve().parent / sys.argv[2])

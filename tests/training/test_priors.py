@@ -145,8 +145,8 @@ def test_a_given_penalty_turns_the_priors_off_and_the_choice_is_continued():
 
 
 def test_a_released_model_goes_on_with_its_own_penalty():
-    old = load_model(str(Path(__file__).parents[1] / "released/format-1-ffm.model"))
-    data = Path(__file__).parents[1] / "released/format-1-ffm.data"
+    old = load_model(str(Path(__file__).parents[1] / "released/0.1.0/files/format-1-ffm.model"))
+    data = Path(__file__).parents[1] / "released/0.1.0/files/format-1-ffm.data"
     settings = fit(data, old=old, epochs=1).settings
     assert (settings.prior, settings.l2) == (False, old.settings.l2)
 
