@@ -4,7 +4,7 @@ Each decision depends only on the rows before it, never on how the stream was cu
 """
 cimport cython
 from libc.float cimport FLT_MAX
-from libc.math cimport NAN, isnan, sqrt
+from libc.math cimport NAN, fabs, isnan, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from hashing cimport mix
@@ -23,13 +23,20 @@ cdef packed struct Usage:
 cdef packed struct Totals:
     int64_t rows
     double weight, mean, squares, lowest, highest
-    double given_weight, weighted_rows
+    double given_weight, weighted_rows, weight_squares
+    double largest_norm  # of a row's values
 
 USAGE = np.dtype([("count", "i8"), ("last_seen", "i8")])
 TOTALS = np.dtype([("rows", "i8")] + [
     (name, "f8")
-    for name in ("weight", "mean", "squares", "lowest", "highest", "given_weight", "weighted_rows")
+    for name in (
+        "weight", "mean", "squares", "lowest", "highest", "given_weight", "weighted_rows",
+        "weight_squares", "largest_norm",
+    )
 ])
+
+
+include "outliers.pxi"
 
 
 cdef check(bint condition):
@@ -187,15 +194,16 @@ cdef class StreamPacker:
     def pack(
         self, const double[::1] labels, const float[::1] weights, Usage[::1] usage,
         Totals[::1] totals, size_t size, size_t limit, int64_t min_count, RecentCounts rare,
-        const uint64_t[::1] pool_keys, int64_t idle_before,
+        const uint64_t[::1] pool_keys, int64_t idle_before, Outliers outliers not None,
     ):
         """A row whose label is NaN is only scored, and changes nothing. One that brings features
         is written twice: to be scored without them, and to be learned from with them.
 
-        `size` features exist. This stops before a row that might take them past `limit`, but for
-        the first, which gets what room there is. Return the words, the packed rows' starts, the
-        position among those of each row's score, the entries that brought features (a pool's as
-        ~entry), and the features last seen before `idle_before` with those times.
+        `size` features exist. This stops before a row that might take them past `limit`, or that
+        is wild, but for the first, which gets what room there is. Return the words, the packed
+        rows' starts, the position among those of each row's score, the entries that brought
+        features (a pool's as ~entry), and the features last seen before `idle_before` with those
+        times.
         """
         cdef Py_ssize_t rows = self.offsets.shape[0] - 1, entries = self.keys.shape[0]
         check(labels.shape[0] == rows and (weights is None or weights.shape[0] == rows))
@@ -220,12 +228,16 @@ cdef class StreamPacker:
         cdef uint32_t field, feature
         cdef Usage* own
         cdef float weight
+        cdef double norm
         with nogil:
             while done < rows:
                 first, end, row = self.offsets[done], self.offsets[done + 1], at
                 weight = 1 if weights is None else weights[done]
                 at = self.write(row, first, end, &unknown)
-                if done and size + unknown > limit and not isnan(labels[done]) and weight > 0:
+                norm = 1.0 / (<Header*>row).inverse_length
+                if done and not isnan(labels[done]) and weight > 0 and (
+                    size + unknown > limit or outliers.judge(&totals[0], labels[done], weight, norm)
+                ):
                     break
                 starts[packed], scored[done] = row - &words[0], packed
                 packed, done, before = packed + 1, done + 1, size
@@ -251,8 +263,7 @@ cdef class StreamPacker:
                 if size > before:
                     row, starts[packed], packed = at, at - &words[0], packed + 1
                     at = self.write(row, first, end, &unknown)
-                (<Header*>row).label = labels[done - 1]
-                (<Header*>row).weight = add_label(&totals[0], labels[done - 1], weight)
+                outliers.add_row(&totals[0], <Header*>row, labels[done - 1], weight, norm)
                 count, now = (<Header*>row).count, totals[0].rows
                 for entry in range(end, min(end + count, entries)):
                     ffm_prefetch(&usage[min(<size_t>features[entry], size)])
@@ -267,17 +278,3 @@ cdef class StreamPacker:
             results[0], results[1][:packed], results[2][:done], results[3][:size - first_new],
             results[4][:idle_count],
         )
-
-
-cdef inline float add_label(Totals* totals, double label, float given) noexcept nogil:
-    """Return the row's weight, in units of the mean weight so far."""
-    totals.given_weight += given
-    totals.weighted_rows += 1
-    cdef float weight = <float>(given * totals.weighted_rows / totals.given_weight)
-    cdef double gap = label - totals.mean
-    totals.rows += 1
-    totals.weight += weight
-    totals.mean += gap * weight / totals.weight
-    totals.squares += max(weight * gap * (label - totals.mean), 0.0)
-    totals.lowest, totals.highest = min(totals.lowest, label), max(totals.highest, label)
-    return weight

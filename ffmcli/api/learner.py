@@ -1,7 +1,10 @@
 """Learning from a stream, for Python."""
 
+import contextlib
 import os
 import threading
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,16 +13,53 @@ from ffmcli.api.inputs import as_data, check_is_not_a_line
 from ffmcli.api.model import Model, Path
 from ffmcli.api.reporting import Reporter
 from ffmcli.core.arrays import F64
-from ffmcli.core.errors import OptionError
+from ffmcli.core.errors import FfmError, OptionError
 from ffmcli.core.options import STREAMING, Options
 from ffmcli.core.workers import usable_cores
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.paths import check_replaceable
-from ffmcli.model_io.model_file import save_model
+from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
-from ffmcli.training.online.run import learn_block, open_stream
+from ffmcli.training.online.run import open_stream
 
 WEIGHT_COLUMN = "\0weights"
+
+
+class LearnerLock:
+    """A forked child has none of its parent's other threads, so it must not wait for them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.is_learning = self.was_forked_while_learning = False
+        LOCKS.add(self)
+
+    def reset_in_child(self) -> None:
+        self.lock = threading.Lock()
+        self.was_forked_while_learning |= self.is_learning
+
+    @contextlib.contextmanager
+    def held(self, learns: bool = False) -> Iterator[None]:
+        if self.was_forked_while_learning:
+            raise FfmError(
+                "this process was forked while the learner was learning, so its copy is half "
+                "updated; fork between calls, or give the child learner.model()"
+            )
+        with self.lock:
+            self.is_learning = learns
+            try:
+                yield
+            finally:
+                self.is_learning = False
+
+
+def reset_locks() -> None:
+    for lock in LOCKS:
+        lock.reset_in_child()
+
+
+LOCKS: weakref.WeakSet[LearnerLock] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=reset_locks)
 
 
 class Learner:
@@ -36,8 +76,11 @@ class Learner:
         for name in set(given.given) - set(STREAMING):
             raise OptionError(f"{name} is not an option for learning from a stream")
         old = init._model if isinstance(init, Model) else None
+        self._destinations: dict[str, Destination] = {}  # by real path
+        if given.init:
+            self._destination(given.init)  # before it is read, so that no write is missed
         self._online = OnlineLearner(given, old, tuple(sorted(set(map(float, classes)))))
-        self._options, self._lock = self._online.options, threading.Lock()
+        self._options, self._lock = self._online.options, LearnerLock()
         self._given = {name: value for name, value in options.items() if name != "join"}
 
     def __repr__(self) -> str:
@@ -81,7 +124,7 @@ class Learner:
             options = options.updated(weight=WEIGHT_COLUMN)
         policy = BadRowPolicy(options.on_error, listener)
         scores = [np.empty((0, online.settings.outputs))]
-        with self._lock:
+        with self._lock.held(learns):
             source = open_stream(found, online, options, listener)
             if self._options.join:  # the encoding has those rows now
                 self._options = self._options.without("join")
@@ -89,7 +132,8 @@ class Learner:
                 rows = job()
                 rows.labels = rows.labels if learns else None
                 online.check(rows)
-                learn_block(online, rows, policy, scores.append)
+                scores.append(online.learn(rows, stops_at_bad_row=not policy.skip))
+                policy.admit(rows)
             policy.finish(source)
         values, settings = np.concatenate(scores), online.settings
         values = values if raw else settings.task.predictions(values)
@@ -104,11 +148,21 @@ class Learner:
 
     def model(self) -> Model:
         """A copy, which later rows do not change."""
-        with self._lock:
+        with self._lock.held():
             return Model(self._online.detached_model())
 
     def save(self, path: Path) -> None:
-        """Write the model file, whole or not at all. A model that has diverged is refused."""
+        """Write the model file, whole or not at all. A model that has diverged is refused.
+
+        If this learner has read or saved `path`, and something else has written it since, that
+        file is kept: the model is saved beside it, and an `FfmError` says where.
+        """
         check_replaceable(os.fspath(path))
-        with self._lock:
-            save_model(self._online.model(), os.fspath(path), usable_cores())
+        with self._lock.held():
+            self._destination(os.fspath(path)).save(self._online.model(), usable_cores())
+
+    def _destination(self, path: str) -> Destination:
+        key = os.path.realpath(path)
+        destination = self._destinations.setdefault(key, Destination(path))
+        destination.path = path  # the working directory may have changed
+        return destination

@@ -1,5 +1,6 @@
 """Remembers the epochs, and logs each to a file as it ends."""
 
+import os
 from typing import BinaryIO
 
 from ffmcli.cli.console import as_json
@@ -25,8 +26,9 @@ class History(Listener):
             return
         with write_errors(self.path):
             self.file = self.file or open_directly(self.path)
-            self.file.write(as_json(record, indent=None).encode() + b"\n")
-            self.file.flush()
+            text = as_json(record, indent=None).encode() + b"\n"
+            while text:  # unbuffered, so that closing cannot fail again, or wait
+                text = text[os.write(self.file.fileno(), text) :]
 
     def close(self) -> None:
         if self.file:

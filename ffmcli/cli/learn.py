@@ -15,7 +15,7 @@ from ffmcli.cli.flags import (
     subcommand,
 )
 from ffmcli.cli.history import History
-from ffmcli.cli.process import Stopped, deferred_signals
+from ffmcli.cli.signals import deferred_signals
 from ffmcli.core.amounts import Span
 from ffmcli.core.arrays import F64
 from ffmcli.core.events import ListenerGroup
@@ -25,6 +25,7 @@ from ffmcli.data.output_kinds import HISTORY, PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import is_stream, open_directly, write_errors
 from ffmcli.scoring.writing import format_predictions
+from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import Stream, open_stream
 
@@ -40,16 +41,14 @@ def answers(path: str | None, task: Task, raw: bool) -> Iterator[Callable[[F64],
 
     def write(scores: F64) -> None:
         with write_errors(path):
-            file.write(format_predictions(scores, task, raw))
-            file.flush()
+            text = memoryview(format_predictions(scores, task, raw))
+            while text:  # unbuffered, so that closing has nothing to wait for
+                text = text[os.write(file.fileno(), text) :]
 
     with write_errors(path):
         file = open_directly(path)
-    try:
+    with file:
         yield write
-    finally:
-        with contextlib.suppress(OSError):  # a failed write has been reported
-            file.close()
 
 
 @subcommand(
@@ -86,7 +85,7 @@ def command(
     """Learn from a stream, a row at a time.
 
     Each row is scored and then, if it has a label, learned from. MODEL is saved now and then, at
-    the end, and on Ctrl-C or SIGTERM.
+    the end, and on Ctrl-C or SIGTERM. If it exists, continue it with --init.
     """
     every = Span.parse("--save-every", save_every or DEFAULT_SAVE_EVERY)
     every = Span() if is_stream(model_path) else every
@@ -97,16 +96,12 @@ def command(
         options.init,
     )
     console = Console(quiet, [model_path, predictions, history])
-    if not options.init and os.path.isfile(model_path) and os.path.getsize(model_path):
-        console.warn(f"this starts afresh, and will replace {model_path}; --init would continue it")
+    destination = Destination(model_path)  # before --init is read, so that no write is missed
+    destination.check_is_start(options.init)
     learner = OnlineLearner(options)
     source = open_stream(data, learner, learner.options, console)
-    with (
-        contextlib.closing(History(history)) as record,
-        answers(predictions, learner.settings.task, raw) as answer,
-    ):
-        stream = Stream(learner, model_path, every, answer, ListenerGroup([console, record]))
-        with deferred_signals(lambda: setattr(stream, "must_stop", True)) as signals:
+    record = History(history)
+    with answers(predictions, learner.settings.task, raw) as answer, contextlib.closing(record):
+        stream = Stream(learner, destination, every, answer, ListenerGroup([console, record]))
+        with deferred_signals(stream.stop_soon, lambda: stream.is_writing):
             stream.run(source, learner.options)
-    if signals:
-        raise Stopped(signals[0])

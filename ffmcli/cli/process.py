@@ -2,47 +2,17 @@
 
 import contextlib
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
+from ffmcli.cli.signals import BY_SIGNAL, Stopped, die_of, handle_signals
 from ffmcli.core.errors import FfmError, OptionError, printable
 
 if TYPE_CHECKING:
     import click
 
-BY_SIGNAL = 128
 SIGPIPE = 13
-
-
-class Stopped(BaseException):
-    """A signal ended the command. Unwinding removes partial files on the way."""
-
-
-def stop(number: int, _frame: object) -> NoReturn:
-    raise Stopped(number)
-
-
-@contextlib.contextmanager
-def deferred_signals(notify: Callable[[], object]) -> Iterator[list[int]]:
-    """The first signal only calls `notify`, and is listed. A second one stops the command."""
-    received: list[int] = []
-
-    def defer(number: int, frame: object) -> None:
-        if received:
-            stop(number, frame)
-        received.append(number)
-        notify()
-
-    numbers = [number for number in signal.valid_signals() if signal.getsignal(number) is stop]
-    for number in numbers:
-        signal.signal(number, defer)
-    try:
-        yield received
-    finally:
-        for number in numbers:
-            signal.signal(number, stop)
 
 
 def report(program: str, message: str) -> None:
@@ -64,15 +34,17 @@ def status_of(load: Callable[[], "click.Command"], program: str) -> int:
 
 
 def run(load: Callable[[], "click.Command"], program: str) -> NoReturn:
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):  # nohup
-            signal.signal(number, stop)
+    try:
+        handle_signals()
+        run_to_exit(load, program)
+    except Stopped as stopped:
+        die_of(stopped.args[0])
+
+
+def run_to_exit(load: Callable[[], "click.Command"], program: str) -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = status_of(load, program)
-    except Stopped as stopped:
-        status = BY_SIGNAL + stopped.args[0]
     except BrokenPipeError:
         status = BY_SIGNAL + SIGPIPE
     except FfmError as error:

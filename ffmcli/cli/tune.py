@@ -6,7 +6,7 @@ import click
 
 from ffmcli.cli.console import Console, format_metric
 from ffmcli.cli.flags import argument, option, quiet_option, subcommand, valid_option
-from ffmcli.cli.process import Stopped
+from ffmcli.cli.signals import Stopped
 from ffmcli.core.errors import counted
 from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS
 from ffmcli.core.options import SPECS, TRAINING, Options, as_words

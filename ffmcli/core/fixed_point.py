@@ -89,6 +89,10 @@ class FixedPointTable(ParameterTable):
         stored = stored.reshape(*stored.shape[:2], span // width, width)
         return cast(Array, FixedPointVectors(self, stored))
 
+    def _first_vectors(self, count: int) -> Array:
+        stored = cast(FixedPointVectors, self.weights.vectors).stored
+        return cast(Array, FixedPointVectors(self, stored[:, :, :count]))
+
     @property
     def accumulators(self) -> Weights | None:
         return self._accumulators() if self.settings.optimizer.is_adaptive else None

@@ -403,6 +403,5 @@ STREAMING = tuple(
     name
     for name in SPECS
     if name in (*SCORING, *in_groups(MODEL, LEARNING, DRIFT), "per_field_ids", "ignore", "weight")
-    and name
-    not in ("no_labels", "tmp_dir", "epochs", "checkpoint", "weights", "unseen", "draws", "average")
+    and name not in ("no_labels", "epochs", "checkpoint", "weights", "unseen", "draws", "average")
 )

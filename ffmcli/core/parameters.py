@@ -166,6 +166,33 @@ class ParameterTable:
             self._records = self._room[: new.stop]
             self._start_features(new, in_stream=True)
 
+    def start_fields(self, vocabulary: Vocabulary, positions: range) -> None:
+        """Start each feature's vectors for these fields, which take the place of spare ones."""
+        settings, slots = self.settings, slice(positions.start, positions.stop)
+        self.vocabulary, ids = vocabulary, vocabulary.field_ids[slots]
+        shape = settings.outputs, len(ids), settings.width
+        for part in spans(len(vocabulary), PIECE_BYTES // (4 * math.prod(shape))):
+            keys = vocabulary.keys[part]
+            vectors = np.zeros((len(keys), *shape), np.float32)
+            fill_vectors(
+                vectors, keys, ids, settings.factors, settings.seed, *self._starting_bounds()
+            )
+            self.weights.vectors[part, :, slots] = vectors
+            if settings.rule == "weight" and (sums := self.accumulators):
+                sums.vectors[part, :, slots] = self._starting_accumulators()[1]
+
+    def of_first_fields(self, count: int) -> tuple[Weights, Weights | None]:
+        """Views of the weights and the accumulators, without the vectors for spare fields."""
+        weights, sums = self.weights, self.accumulators
+        if self.settings.model.is_field_aware:
+            weights = replace(weights, vectors=self._first_vectors(count))
+            if sums and self.settings.rule == "weight":
+                sums = replace(sums, vectors=sums.vectors[:, :, :count])
+        return weights, sums
+
+    def _first_vectors(self, count: int) -> Array:
+        return self.weights.vectors[:, :, :count]
+
     def compact(self, sources: I64, targets: I64, vocabulary: Vocabulary) -> None:
         for part in spans(len(sources), PIECE_BYTES // self._room[0].nbytes):
             self._records[targets[part]] = self._records[sources[part]]

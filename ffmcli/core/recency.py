@@ -20,6 +20,9 @@ class Recency:
     timeline: F64 = field(default_factory=lambda: np.empty((0, 2)))
     # A stream's row weights, summed and counted. They are divided by their mean so far.
     weight_sums: tuple[float, float] = (0, 0)
+    # What a stream judges outliers by: the sum of those weights' squares, and the largest norm of
+    # a row's values. Each is 0 if it is not known.
+    row_scales: tuple[float, float] = (0, 0)
 
 
 def likely_last_seen(counts: I64, rows: int, clock: int) -> I64:

@@ -34,6 +34,7 @@ class Rows:
     first: int = 0  # see `take`
     queries: U64 | None = None  # each row's qid:N, which is no feature
     bare_ids: bool = False  # the text had neither fields nor values, so it may really be a table
+    has_tentative_form: bool = False  # a stream's first rows, which later ones may outvote
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

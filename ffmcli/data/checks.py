@@ -36,10 +36,13 @@ class RowValidator:
                 if rows.bare_ids
                 else "Add them, or train with --model fm or --model linear on rows without them"
             )
-            raise DataError(
-                f"{rows.place(int(np.argmax(np.diff(rows.offsets) > 0)))}: fields are missing: "
-                f"this model needs entries of the form field:id:value. {advice}"
+            cause = (
+                f"fields are missing: this model needs entries of the form field:id:value. {advice}"
             )
+            has_entries = np.diff(rows.offsets) > 0
+            if not rows.has_tentative_form:
+                raise DataError(f"{rows.place(int(np.argmax(has_entries)))}: {cause}")
+            rows.reject(has_entries, lambda _: cause)
         labels = rows.labels
         if labels is None:
             if self.needs_labels and len(rows.ids) and not self.task.ranks:

@@ -103,7 +103,8 @@ class Reader:
                 raise OptionError("--encoding-from conflicts with the model's own encoding")
             self.encoding = given
         named = model.vocabulary.names is not None if model else options.names
-        self.dialect = Dialect(named, options.no_labels, options.no_labels, endless)
+        has_fields = model.vocabulary.has_fields if model else True
+        self.dialect = Dialect(named, options.no_labels, options.no_labels, endless, has_fields)
         self.table_options = [
             name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
         ]

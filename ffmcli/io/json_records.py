@@ -8,6 +8,8 @@ from typing import Any
 from ffmcli.io.table_budget import MAX_ROW_BYTES
 
 Record = dict[str, Any] | str  # or why the line is bad
+MAX_DEPTH = 200  # well within what `as_json` can recurse
+TOO_DEEP = f"the line's JSON is nested too deeply: the limit is {MAX_DEPTH} levels"
 
 
 class Number(str):
@@ -15,6 +17,16 @@ class Number(str):
 
 
 DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for own in members for each in own if isinstance(each, dict | list)]
+        if not level:
+            return False
+    return True
 
 
 def read_record(line: bytes) -> Record:
@@ -29,8 +41,12 @@ def read_record(line: bytes) -> Record:
     except json.JSONDecodeError as error:
         return f"the line is not a whole JSON object: {error.msg} (character {error.pos + 1})"
     except RecursionError:
-        return "the line's JSON is nested too deeply"
-    return record if isinstance(record, dict) else "the line is JSON, but not an object"
+        return TOO_DEEP
+    if not isinstance(record, dict):
+        return "the line is JSON, but not an object"
+    if line.count(b"[") + line.count(b"{") > MAX_DEPTH and is_too_deep(record):
+        return TOO_DEEP
+    return record
 
 
 def record_of(line: bytes) -> Record | None:

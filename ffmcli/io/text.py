@@ -15,7 +15,7 @@ from ffmcli.core.rows import Rows, Source
 from ffmcli.io.inputs import display_name, open_input
 from ffmcli.io.text_chunks import CHUNK_BYTES, MAX_LINE_BYTES, Chunk, file_chunks
 from ffmcli.io.text_faults import diagnose, token_at
-from ffmcli.io.text_layout import RowFormat, doubt_bare_ids, guess_layout, layout_of_line
+from ffmcli.io.text_layout import LayoutVote, RowFormat, doubt_bare_ids, layout_of_line
 from ffmcli.native.parser import parse
 
 LINES, LINES_AT_ONCE = "<lines>", 2048
@@ -27,6 +27,7 @@ class Dialect:
     no_labels: bool = False
     blank_is_row: bool = False
     mixed: bool = False  # some rows may have a label, and some none
+    prefers_fields: bool = True  # where the first rows are evenly split; the model knows
 
 
 def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
@@ -49,11 +50,13 @@ def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
     rows = Rows(
         offsets, ids, fields, values, labels, weights,
         lambda row: f"{name}:{first_line() + line_of[row]}", None if positions is None else words,
-        queries=queries, bare_ids=layout.parts == 1,
+        queries=queries, bare_ids=layout.parts == 1, has_tentative_form=layout.is_tentative,
     )  # fmt: skip
 
     def why(row: int) -> str:
         assert faults is not None
+        if chunk.fault:
+            return chunk.fault
         own, line = layout, text[text.rfind(b"\n", 0, faults[row]) + 1 :]
         if dialect.mixed and layout.parts > 1:
             own = layout._replace(labelled=line.split(None, 1)[0].count(b":") < layout.parts - 1)
@@ -67,13 +70,20 @@ def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
 def parse_jobs(
     chunks: Iterable[Chunk], dialect: Dialect, doubter: Listener | None = None
 ) -> Iterator[Callable[[], Rows]]:
-    """The first rows fix the layout, and every later row of every part must follow it."""
-    layout = None
+    """The first rows fix the layout, and every later row of every part must follow it.
+
+    A stream's first row may arrive alone and be odd, so there the vote stays open for a few more.
+    """
+    vote = LayoutVote(dialect.no_labels, dialect.prefers_fields)
+    layout, is_settled = vote.winner, False
     for chunk in chunks:
-        if not (layout and layout.settled):
-            layout = guess_layout(chunk.read()[0], dialect.no_labels, layout)
+        if not (is_settled or chunk.fault):
+            vote.add(text := chunk.read()[0])
+            is_stream = chunk.is_eager or dialect.mixed
+            is_settled = vote.is_clear if is_stream else bool(vote.votes)
+            layout = vote.winner._replace(is_tentative=not is_settled)
             if doubter and layout.parts == 1:
-                doubt_bare_ids(chunk.read()[0], chunk.name, doubter)
+                doubt_bare_ids(text, chunk.name, doubter)
         yield partial(parse_text, chunk, layout, dialect)
 
 

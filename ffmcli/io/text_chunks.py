@@ -15,22 +15,29 @@ CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20
 MOST_LINES = 1 << 14
 LINE_SEARCH_BYTES = 4096
+UNREADABLE_LINE = b":\n"
 
 
 class Chunk(NamedTuple):
     name: str
     read: Callable[[], tuple[bytes, int]]  # text that ends in a newline, and its number of lines
     first_line: Callable[[], int]
+    fault: str = ""  # why its one line could not be read
+    is_eager: bool = False  # it is only what a pipe held at the moment
 
     @classmethod
     def of(cls, name: str, text: bytes, lines: int, first_line: int) -> "Chunk":
         return cls(name, lambda: (text, lines), lambda: first_line)
 
 
-def long_line(name: str, line: int, start: bytes, limit: int) -> DataError:
-    cause = " within --max-memory" * (limit < MAX_LINE_BYTES)
-    cause += "; its lines end in a lone carriage return" * (b"\r" in start)
-    return DataError(f"{name}:{line}: the line is over {limit >> 20} MiB, the limit{cause}")
+def long_line(name: str, line: Callable[[], int], start: bytes, limit: int) -> Chunk:
+    """A bad row stands in for it."""
+    fault = f"the line is over {limit >> 20} MiB, the limit"
+    if limit < MAX_LINE_BYTES:
+        fault += " within --max-memory"
+    if b"\r" in start.rstrip():
+        fault += "; its lines end in a lone carriage return"
+    return Chunk(name, lambda: (UNREADABLE_LINE, 1), line, fault)
 
 
 def few_lines(text: bytes) -> Iterator[tuple[bytes, int]]:
@@ -52,19 +59,26 @@ def stream_chunks(
     max_line_bytes: int = MAX_LINE_BYTES,
 ) -> Iterator[Chunk]:
     """An eager reader yields what a pipe holds now, without waiting for a whole chunk."""
-    line, rest = 1, b""
+    line, rest, is_skipping = 1, b"", False
     while data := (stream.read1 if eager else stream.read)(chunk_bytes):
         if line == 1 and not rest:
             check_is_text(data, name)
+        first_end = data.find(b"\n")
+        length = len(rest) + (len(data) if first_end < 0 else first_end)
+        if length > max_line_bytes and not is_skipping:
+            yield long_line(name, partial(int, line), rest, max_line_bytes)
+            line, rest, is_skipping = line + 1, b"", True
+        if is_skipping:
+            if first_end < 0:
+                continue
+            data, is_skipping = data[first_end + 1 :], False
         end = data.rfind(b"\n") + 1
-        if len(rest) + (data.find(b"\n") if end else len(data)) > max_line_bytes:
-            raise long_line(name, line, rest, max_line_bytes)
         if not end:
             rest += data
             continue
         text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
         for piece, lines in few_lines(text):
-            yield Chunk.of(name, piece, lines, line)
+            yield Chunk.of(name, piece, lines, line)._replace(is_eager=eager)
             line += lines
     if rest:
         yield Chunk.of(name, rest + b"\n", 1, line)
@@ -109,8 +123,6 @@ class SharedFile:
     def lines(self, start: int, end: int) -> tuple[bytes, int]:
         text = self.read(start, end)
         text = text if text.endswith(b"\n") else text + b"\n"
-        if (first := text.find(b"\n")) > self.max_line_bytes:  # only it can span chunks
-            raise long_line(self.name, self.line_at(start), text[: first - 1], self.max_line_bytes)
         return text, count_lines(text)
 
     def last_line_end(self, start: int, limit: int) -> int:
@@ -119,13 +131,31 @@ class SharedFile:
                 return begin + found + 1
         return 0
 
+    def line_end(self, start: int) -> int:
+        """The position of the next newline, or of the file's end."""
+        size = self.size
+        for at in range(start, size, CHUNK_BYTES):
+            if (found := self.read(at, min(at + CHUNK_BYTES, size)).find(b"\n")) >= 0:
+                return at + found
+        return size
+
+    def is_long(self, start: int, searched: int, limit: int) -> bool:
+        """Whether the line at `start` is too long by `limit`. It goes on to `searched` at least."""
+        last = start + self.max_line_bytes
+        return limit > last and b"\n" not in self.read(min(searched, last), last + 1)
+
     def chunks(self) -> Iterator[Chunk]:
         start = limit = 0
         while start < (size := self.size):
-            searched, limit = limit, min(limit + self.chunk_bytes, size)
+            searched, limit = max(limit, start), min(limit + self.chunk_bytes, size)
+            if self.is_long(start, searched, limit):
+                head = self.read(start, start + min(self.max_line_bytes, CHUNK_BYTES))
+                yield long_line(self.name, partial(self.line_at, start), head, self.max_line_bytes)
+                start = self.line_end(searched) + 1
+                limit = start - start % self.chunk_bytes
+                continue
             end = self.last_line_end(searched, limit) if searched < limit else size
-            if end or limit - start > self.max_line_bytes:
-                end = end or limit
+            if end:
                 yield Chunk(
                     self.name, partial(self.lines, start, end), partial(self.line_at, start)
                 )

@@ -10,6 +10,7 @@ from ffmcli.core.errors import DataError
 from ffmcli.core.events import Listener
 
 ROWS_ASKED, FEWEST_ROWS = 25, 4
+CLEAR_VOTES = 3
 # Up to three tokens of each line that is neither blank nor a comment.
 ROW_START = re.compile(
     rb"^(?:\xef\xbb\xbf)?[ \t]*((?!\xef\xbb\xbf)[^\s#]\S*)"
@@ -21,7 +22,7 @@ ROW_START = re.compile(
 class RowFormat(NamedTuple):
     parts: int  # of an entry: 3 is field:id:value, 2 is id:value, 1 is a bare id
     labelled: bool
-    settled: bool = True  # false until a row has had an entry
+    is_tentative: bool = False  # too few rows have come to tell an odd one from the rule
 
 
 def layout_of(tokens: Sequence[bytes | None], no_labels: bool) -> RowFormat:
@@ -37,16 +38,29 @@ def layout_of_line(line: bytes) -> RowFormat:
     return layout_of(match.groups(), False) if match else RowFormat(3, False)
 
 
-def guess_layout(text: bytes, no_labels: bool, so_far: RowFormat | None = None) -> RowFormat:
+class LayoutVote:
     """The first rows vote, so that a header or one broken row is blamed, not all the others."""
-    votes: Counter[RowFormat] = Counter()
-    rows = (match.groups() for match in ROW_START.finditer(text))
-    with_entries = (row for row in rows if no_labels or row[1] or b":" in row[0])
-    for tokens in islice(with_entries, ROWS_ASKED):
-        votes[layout_of(tokens, no_labels)] += 1
-    if not votes:
-        return so_far or RowFormat(3, not no_labels, settled=False)
-    return max(votes, key=lambda layout: (votes[layout], layout.parts))
+
+    def __init__(self, no_labels: bool, prefers_fields: bool) -> None:
+        self.no_labels, self.prefers_fields = no_labels, prefers_fields
+        self.votes: Counter[RowFormat] = Counter()
+
+    def add(self, text: bytes) -> None:
+        rows = (match.groups() for match in ROW_START.finditer(text))
+        with_entries = (row for row in rows if self.no_labels or row[1] or b":" in row[0])
+        for tokens in islice(with_entries, ROWS_ASKED):
+            self.votes[layout_of(tokens, self.no_labels)] += 1
+
+    @property
+    def winner(self) -> RowFormat:
+        def rank(layout: RowFormat) -> tuple[int, bool, int]:
+            return self.votes[layout], (layout.parts == 3) == self.prefers_fields, layout.parts
+
+        return max(self.votes, key=rank, default=RowFormat(3, not self.no_labels))
+
+    @property
+    def is_clear(self) -> bool:
+        return self.votes[self.winner] >= CLEAR_VOTES
 
 
 def doubt_bare_ids(text: bytes, name: str, listener: Listener) -> None:

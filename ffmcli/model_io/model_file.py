@@ -85,6 +85,8 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
         tensors["last_seen"] = whole(recency.last_seen)
         tensors["timeline"] = Converted(recency.timeline)
         tensors["weight_sums"] = Converted(np.array(recency.weight_sums, np.float64))
+        if any(recency.row_scales):
+            tensors["row_scales"] = Converted(np.array(recency.row_scales, np.float64))
     if ranking := model.ranking:
         tensors["item_gram"] = Converted(ranking.gram)
         tensors["weight_unit"] = Converted(np.array([ranking.weight_unit]))
@@ -234,6 +236,11 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         ):
             raise ValueError("last_seen")
         recency = Recency(last_seen, timeline, (total, rows))
+        if "row_scales" in tensors:
+            squares, norm = map(
+                schema.not_negative, tensor("row_scales", (2,), np.float64).tolist()
+            )
+            recency = replace(recency, row_scales=(squares, norm))
     if settings.task.ranks:
         ranking = RankingState(
             tensor("item_gram", (settings.width,), np.float32),

@@ -1,3 +1,4 @@
+import enum
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,19 @@ class RecentCounts:
     def __init__(self, capacity: int) -> None: ...
     def restore(self, keys: U64, counts: U32) -> None: ...
     def saved(self) -> tuple[U64, U32]: ...
+
+class Wild(enum.IntEnum):
+    NOTHING = 0
+    LABEL = 1
+    WEIGHT = 2
+    VALUES = 3
+
+def capped_label(label: float, mean: float, squares: float, weight: float) -> float: ...
+def capped_weight(weight: float, mean: float, squares: float) -> float: ...
+
+class Outliers:
+    def __init__(self, in_labels: bool, in_values: bool) -> None: ...
+    def wild_part(self, totals: Array, label: float, weight: float, norm: float) -> Wild: ...
 
 class StreamPacker:
     def __init__(
@@ -35,4 +49,5 @@ class StreamPacker:
         rare: RecentCounts | None,
         pool_keys: U64,
         idle_before: int,
+        outliers: Outliers,
     ) -> tuple[U32, I64, I64, I64, I64]: ...

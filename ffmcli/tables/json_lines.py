@@ -73,10 +73,7 @@ class JsonLinesPart(Part):
         for name, position in positions.items():
             key = self.keys[position]
             read, kind = (as_items, pa.large_list(TEXT)) if self.has_lists[key] else (as_text, TEXT)
-            try:
-                columns[name] = pa.array([read(each.get(key)) for each in objects], kind)
-            except RecursionError:
-                raise DataError(f"{self.file.name}: its JSON is nested too deeply") from None
+            columns[name] = pa.array([read(each.get(key)) for each in objects], kind)
         bad = np.isin(np.arange(len(lines)), list(faults)) if faults else None
         return Batch(
             columns, len(lines), lambda row: f"{self.file.name}:{lines[row]}",

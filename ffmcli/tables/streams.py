@@ -1,12 +1,13 @@
 """A table in a pipe that may never end. Each row is handed on as soon as it has come."""
 
 import contextlib
+import difflib
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, OptionError
+from ffmcli.core.errors import DataError, OptionError, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.names import Names, listed
 from ffmcli.core.options import TableFormat
@@ -22,6 +23,7 @@ from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch, positions_of
 
 ROWS_BEFORE_DOUBT = 1000
+LEAST_LIKENESS = 0.8
 
 
 class Rest(io.RawIOBase):
@@ -83,6 +85,9 @@ class PipedJsonLines(JsonLinesPart):
         self.file, self.known, self.budget, self.listener = file, known, budget, listener
         self.names, self.rows = known.own_columns, 0
         self.never_seen = set(self.names) - {known.weight}
+        # A row without one of these, and with a key much like it, has misspelled it.
+        self.expected = {each.name for each in known.columns if each.missing is None}
+        self.expected &= self.never_seen
         self.names = [*dict.fromkeys([*self.names, *filter(None, [known.label, known.weight])])]
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
@@ -103,11 +108,12 @@ class PipedJsonLines(JsonLinesPart):
             if isinstance(record, str):
                 return record
             cells = {spelled[key]: value for key, value in record.items() if key in spelled}
-            return (
-                {known.weight or "": "1"} | cells
-                if cells
-                else f"it has none of {listed(self.names)}"
-            )
+            if not cells:
+                return f"it has none of {listed(self.names)}"
+            if self.expected and (why := self.misspelling(record.keys() - spelled.keys(), cells)):
+                return why
+            self.expected -= cells.keys()
+            return {known.weight or "": "1"} | cells
 
         records = [*map(respelled, records)]
         objects = [record for record in records if isinstance(record, dict)]
@@ -117,6 +123,15 @@ class PipedJsonLines(JsonLinesPart):
         if self.rows >= ROWS_BEFORE_DOUBT:
             self.doubt()
         return self.batch(lines, records, wanted)
+
+    def misspelling(self, other_keys: set[str], cells: Mapping[str, Any]) -> str | None:
+        for name in sorted(self.expected - cells.keys()):
+            if alike := difflib.get_close_matches(name, other_keys, 1, LEAST_LIKENESS):
+                return (
+                    f"it has {quoted(alike[0])}, and the model's column is {quoted(name)}; rename "
+                    "the key, or if it is another, give that column as null"
+                )
+        return None
 
     def doubt(self) -> None:
         if self.never_seen and self.rows:

@@ -1,5 +1,6 @@
 """ffm learn in a pipeline: answers, saves, signals and kills."""
 
+import gzip
 import json
 import os
 import signal
@@ -47,13 +48,15 @@ def test_the_command_is_the_learner(threads):
     assert f"{history[-1]['recent_logloss']:.5f}" in printed
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
-def test_each_row_is_answered_at_once_and_a_signal_saves(name, status):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_each_row_is_answered_at_once_and_a_signal_saves_even_if_it_comes_twice(number):
     lines = [LINES[0][2:], *LINES[:20], LINES[20][2:]]
     with start("learn", "-", "model", "--predictions", "-") as process:
         found = [ask(process, line) for line in lines]
-        process.send_signal(getattr(signal, name))
-        assert process.wait(60) == status
+        for _ in range(2):  # as GNU timeout does
+            process.send_signal(number)
+            time.sleep(0.005)
+        assert process.wait(60) == -number
     np.testing.assert_allclose(found, ffmcli.Learner().learn(lines), rtol=1e-5)
     assert rows_in("model") == 20
 
@@ -87,9 +90,9 @@ def test_a_kill_during_a_save_leaves_a_whole_model():
     "flags", [["-r", 1e4], ["-r", 1e30, "--no-norm"], ["-r", 1e30, "--precision", 16]]
 )
 def test_a_diverged_model_does_not_replace_a_good_one(flags):
-    ffm("learn", SAMPLES / "tr.ffm", "model")
-    good = Path("model").read_bytes()
-    assert "diverged" in refusal("learn", SAMPLES / "tr.ffm", "model", "--save-every", 500, *flags)
+    ffm("learn", SAMPLES / "tr.ffm", "model", *flags[2:])
+    good, own = Path("model").read_bytes(), ("--init", "model", "--save-every", 500)
+    assert "diverged" in refusal("learn", SAMPLES / "tr.ffm", "model", *own, *flags)
     assert Path("model").read_bytes() == good
 
 
@@ -123,7 +126,6 @@ def test_a_reader_that_goes_away_loses_nothing():
 def test_other_text_forms(text):
     result = ffm("learn", "-", "model", "--model", "fm", "--predictions", "-", stdin=text)
     assert numbers(result.stdout)[1] > 0.5 and ffm_json("info", "model")["features"] == 3
-    assert "will replace" in ffm("learn", "-", "model", "--model", "fm", stdin=text).stderr
 
 
 @pytest.mark.parametrize("form", ["csv", "headerless", "jsonl"])
@@ -148,11 +150,12 @@ def test_a_table_in_a_pipe_is_answered_a_row_at_a_time(samples, form):
     np.testing.assert_allclose(ffmcli.load("model").predict(rest), learner.predict(rest), rtol=1e-5)
 
 
-def test_a_key_that_json_lines_never_have_gets_a_warning(samples):
+def test_json_lines_may_lack_a_key_but_not_misspell_it(samples):
     ffm("train", "events.csv", "old", "--label", "rating", "--task", "regression", "-t", 1)
-    row = '{"usr": "u001", "film": "Last Maze", "rating": 4}\n'
-    assert "no row so far has 'user'" in ffm("learn", "-", "m", "--init", "old", stdin=row).stderr
-    assert "has none of" in refusal("learn", "-", "m", "--init", "old", stdin='{"a": 1}\n')
+    row, words = '{"usr": "u001", "film": "Last Maze", "rating": 4}\n', ("-", "m", "--init", "old")
+    assert "<stdin>:1: it has 'usr'" in refusal("learn", *words, stdin=row)
+    assert "has none of" in refusal("learn", *words, stdin='{"a": 1}\n')
+    assert "no row so far has 'user'" in ffm("learn", *words, stdin=row.replace("usr", "at")).stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--names", "--min-count", 2]])
@@ -166,3 +169,127 @@ def test_max_memory_holds_also_when_the_model_is_continued(flags):
         own = "-k", 32, "--max-memory", "200M", "--history", "history", "-s", 8
         assert ffm_measured("learn", "stream", "model", *own, *flags, *init).peak < 200 << 20
         assert json.loads(Path("history").read_text().splitlines()[-1])["evicted"] > 100_000
+
+
+def test_only_the_model_that_it_started_from_is_replaced():
+    text = "".join(LINES[:50])
+    ffm("learn", "-", write("first", ""), stdin=text)
+    ffm("learn", "-", write("second", Path("first").read_bytes()), "--init", "first", stdin=text)
+    for init in ([], ["--init", "first"]):
+        message = refusal("learn", "-", "second", *init, "--predictions", "out", stdin=text)
+        assert "--init second" in message and not Path("out").exists()
+    ffm("learn", "-", "second", "--init", "./second", stdin=text)
+    assert (rows_in("first"), rows_in("second")) == (50, 150)
+
+
+@pytest.mark.parametrize("every", [0, 10])
+def test_a_model_that_another_run_wrote_meanwhile_is_kept_and_so_is_ours(every):
+    with start("learn", "-", "model", "--predictions", "-", "--save-every", every) as process:
+        for line in LINES[:15]:
+            ask(process, line)
+        ffmcli.train(LINES[:99], "model")
+        os.chmod("model", 0o600)
+        write("model.learned-1", "taken")
+        errors = process.communicate("".join(LINES[15:20]).encode(), timeout=60)[1]
+    assert process.returncode == 1 and b"saved in model.learned-2" in errors
+    assert (rows_in("model"), rows_in("model.learned-2")) == (99, 20)
+    assert os.stat("model.learned-2").st_mode & 0o777 == 0o600 and len(os.listdir()) == 3
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is full")
+@pytest.mark.parametrize("output", ["--predictions", "--history", "stdout", "stderr"])
+def test_a_full_output_loses_nothing(output):
+    with open("/dev/full", "w") as full:
+        flags, streams = ([output, full.name], {}) if output[0] == "-" else ([], {output: full})
+        with start("learn", "-", "model", *flags, "--on-error", "skip", **streams) as process:
+            process.communicate("".join([*LINES[:20], "oops\n"]).encode(), timeout=60)
+    assert process.returncode == 1 and rows_in("model") == 20
+
+
+def test_input_that_is_cut_off_loses_nothing():
+    packed = gzip.compress("".join(LINES * 20).encode())
+    refusal("learn", write("cut.gz", packed[:-999]), "model")
+    assert rows_in("model") > len(LINES)
+
+
+def test_a_signal_saves_while_nobody_reads_the_predictions():
+    with start(
+        "learn", write("data", "".join(LINES * 9)), "model", "--predictions", "-"
+    ) as process:
+        process.stdout.read(1)
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+    assert rows_in("model") >= 1000
+
+
+def test_an_ignored_ctrl_c_stays_ignored():
+    def ignore():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    with start("learn", "-", "model", "--predictions", "-", preexec_fn=ignore) as process:
+        ask(process, LINES[0])
+        process.send_signal(signal.SIGINT)
+        process.communicate(LINES[1].encode(), timeout=60)
+    assert process.returncode == 0 and rows_in("model") == 2
+
+
+@pytest.mark.parametrize("command", ["predict", "learn"])
+@pytest.mark.parametrize(
+    ("kind", "usual", "odd"),
+    [
+        ("ffm", "1 0:5:1 1:7:1\n", "1 5:1 7:1\n"),
+        ("fm", "1 0:5:1 1:7:1\n", "label features\n"),
+        ("fm", "1 5:1 7:1\n", "1 0:5:1 1:7:1\n"),
+    ],
+)
+def test_a_first_row_of_another_form_does_not_spoil_a_pipe(command, kind, usual, odd):
+    ffmcli.train([usual, "0" + usual[1:].replace("7", "8")] * 9, "old", model=kind)
+    words = ["old"] if command == "predict" else ["new", "--init", "old", "--predictions", "-"]
+    with start(command, "-", *words, "--on-error", "skip") as process:
+        found = [ask(process, line) for line in [odd, *[usual] * 4, odd, usual]]
+        process.communicate(timeout=60)
+    assert np.isnan(found[1:]).tolist() == [False] * 4 + [True, False]
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_line_that_is_too_long_is_one_bad_row(piped):
+    text = "".join([*LINES[:30], "1" + " 0:1:1" * 600_000 + "\n", *LINES[30:60], "oops\n"])
+    data, stdin = ("-", text) if piped else (write("data", text), None)
+    flags = "--max-memory", "150M", "--on-error", "skip"
+    assert ":31: the line is over" in refusal("learn", data, "first", *flags[:2], stdin=stdin)
+    for command in ("learn", "train"):
+        assert ":62: " in ffm(command, data, command, *flags, stdin=stdin).stderr
+    assert [*map(rows_in, ("first", "learn", "train"))] == [30, 60, 60]
+    found = numbers(ffm("predict", data, "train", *flags, stdin=stdin).stdout)
+    assert np.flatnonzero(np.isnan(found)).tolist() == [30, 61]
+
+
+@pytest.mark.parametrize("depth", [300, 900, 100_000])
+def test_deeply_nested_json_is_one_bad_row(depth):
+    ffmcli.train([{"y": at % 2, "a": f"v{at % 2}"} for at in range(20)], "old", label="y")
+    row = '{"y": 1, "a": "v1"}\n'
+    text = row + row.replace('"v1"', '{"k":' * depth + "1" + "}" * depth) + row
+    for data, model in (("-", "piped"), (write("data.jsonl", text), "read")):
+        result = ffm("learn", data, model, "--init", "old", "--on-error", "skip", stdin=text)
+        assert ":2: the line's JSON is nested" in result.stderr and rows_in(model) == 22
+
+
+def test_a_small_table_fits_where_train_does_or_names_a_limit_that_holds():
+    write("data.csv", "y,a\n" + "".join(f"{at % 2},a{at % 50}\n" for at in range(1000)))
+    ffm("train", "data.csv", "old", "--label", "y", "--max-memory", "200M")
+    words = "learn", "data.csv", "old", "--init", "old", "--max-memory"
+    assert ffm_measured(*words, "200M").peak < 200 << 20
+    ffm(*words, refusal(*words, "100M").split()[-1])
+    assert rows_in("old") == 3000 and ffm_json("info", "old")["features"] >= 50
+
+
+def test_a_new_field_does_not_halve_a_model_that_fills_its_memory():
+    rows = (
+        f"{at % 2} 0:{at}:1" + "".join(f" {n}:{n}:1" for n in range(1, 8)) for at in range(10**5)
+    )
+    flags = "-k", 32, "--max-memory", "200M"
+    ffm("learn", "-", "model", *flags, stdin="\n".join(rows))
+    before = ffm_json("info", "model")["features"]
+    result = ffm_measured("learn", "-", "model", "--init", "model", *flags, stdin="1 9:0:1\n")
+    assert result.peak < 200 << 20 and ffm_json("info", "model")["features"] > 0.8 * before

@@ -448,7 +448,7 @@ def test_a_local_cluster_survives_a_kill_and_ends_on_ctrl_c():
         errors = process.communicate(timeout=30)[1]
     finally:
         process.kill()
-    assert (process.returncode, errors) == (130, b"")
+    assert (process.returncode, errors) == (-signal.SIGINT, b"")
     assert not Path("model").exists()
     assert not [child for child in psutil.wait_procs(family, 10)[1] if child.status() != "zombie"]
 

@@ -30,7 +30,7 @@ def test_a_signal_in_training_keeps_the_old_model(number):
         process.stdout.readline()
         process.send_signal(number)
         _, errors = process.communicate(timeout=30)
-    assert process.returncode in (128 + number, -number)
+    assert process.returncode == -number
     assert b"Traceback" not in errors
     assert (os.listdir(), Path("model").read_bytes()) == (["model"], OLD)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ffmcli.core.errors import DataError
 from ffmcli.core.workers import ordered_map
 from ffmcli.io.text import Dialect, parse_text
-from ffmcli.io.text_chunks import MAX_LINE_BYTES, Chunk, SharedFile, stream_chunks
+from ffmcli.io.text_chunks import MAX_LINE_BYTES, UNREADABLE_LINE, Chunk, SharedFile, stream_chunks
 from ffmcli.io.text_layout import RowFormat
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
@@ -232,14 +232,14 @@ def test_limits_are_refused():
 )
 def test_a_shared_file_is_cut_as_a_stream_is(pieces, chunk_bytes, longest):
     def listed(chunks):
-        try:
-            return [(*chunk.read(), chunk.first_line()) for chunk in chunks]
-        except DataError as error:
-            return str(error).partition(";")[0]
+        return [(*chunk.read(), chunk.first_line(), bool(chunk.fault)) for chunk in chunks]
 
     with open(write("data", b"".join(pieces)), "rb") as file:
         shared = listed(SharedFile(file, "data", chunk_bytes, longest).chunks())
         assert shared == listed(stream_chunks(file, "data", chunk_bytes, False, longest))
+    lines = b"".join(pieces).removesuffix(b"\n").split(b"\n")
+    expected = b"".join(UNREADABLE_LINE if len(line) > longest else line + b"\n" for line in lines)
+    assert b"".join(text for text, *_ in shared) == expected
 
 
 def test_a_large_file_and_its_pipe_train_the_same_model():

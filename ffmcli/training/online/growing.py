@@ -1,30 +1,49 @@
 """A model whose features and fields come and go, within a cap and the memory budget."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.arrays import Mask
+from ffmcli.core.arrays import I64, U32, Mask
 from ffmcli.core.errors import TrainingError
 from ffmcli.core.fixed_point import table_type
-from ffmcli.core.memory import format_size
+from ffmcli.core.memory import Budget, format_size
 from ffmcli.core.model import Model
 from ffmcli.core.moments import Moments
 from ffmcli.core.options import Options
+from ffmcli.core.rare_counts import CAPACITY
 from ffmcli.core.recency import Recency, most_useful
 from ffmcli.core.rows import Rows
 from ffmcli.core.settings import Settings
+from ffmcli.core.temporary import temporary_space
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.io.table_budget import BUFFER_BYTES, LEAST_BATCH_BYTES, LIBRARY_BYTES
+from ffmcli.model_io.model_file import load_model, write_model
 from ffmcli.model_io.pruning import last_seen_of
 from ffmcli.native.stream import TOTALS
 from ffmcli.training.online.starting import starting_model, with_encoding
-from ffmcli.training.online.vocabulary import RARE_BYTES, GrowingVocabulary
+from ffmcli.training.online.vocabulary import GrowingVocabulary
 from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
 from ffmcli.training.request import Request
 
 # Its id, key, field and usage, its slots in an id map that grows, and what pruning takes.
 BYTES_PER_FEATURE, BYTES_PER_NAME, BYTES_PER_VALUE = 128, 192, 256
+BYTES_PER_RARE_VALUE = 36  # with its copy for a save
 MOST_FEATURES = 2**32 - 2**24
+FEW_FIELDS, SPARE_FIELD_STEPS = 64, 8  # steps between two powers of two
+MIB = 1 << 20
+
+
+def with_spare(fields: int) -> int:
+    """How many fields a table has room for. Without some to spare, each new one would copy it."""
+    if fields <= FEW_FIELDS:
+        return fields
+    step = (1 << (fields.bit_length() - 1)) // SPARE_FIELD_STEPS
+    return -(-fields // step) * step
 
 
 class GrowingModel:
@@ -44,14 +63,21 @@ class GrowingModel:
             model, names = self.columns.keyed(model)
         assert model.labels
         self.settings, recency = model.settings, model.recency or Recency(np.empty(0, np.int64))
-        self.totals = np.array([(*vars(model.labels).values(), *recency.weight_sums)], TOTALS)
+        self.totals = np.array([(*vars(model.labels).values(), 0, 0, *recency.row_scales)], TOTALS)
+        self.weight_sums = recency.weight_sums
+        self.is_sound = True  # see `changing`
         self.timeline = recency.timeline
         self.vocabulary = GrowingVocabulary(
-            model.vocabulary, last_seen_of(model, self.clock), names, model.rare,
+            model.vocabulary,
+            last_seen_of(model, self.clock),
+            names,
+            model.rare,
             self.settings.min_count,
-        )  # fmt: skip
+            self.rare_capacity(self.budget),
+        )
         self.has_fields = model.vocabulary.has_fields or not len(model.vocabulary)
         self.evicted = self.capacity = 0
+        self.check_fits()
         if len(self.vocabulary) > self.limit:
             self.vocabulary.keep(self.survivors(self.limit))
         self.rebuild(self.settings, model)
@@ -71,55 +97,119 @@ class GrowingModel:
 
     @weight_sums.setter
     def weight_sums(self, sums: Sequence[float]) -> None:
-        self.totals["given_weight"], self.totals["weighted_rows"] = sums
+        total, rows = sums
+        self.totals["given_weight"], self.totals["weighted_rows"] = total, rows
+        if rows and not self.row_scales[0]:
+            self.totals["weight_squares"] = total**2 / rows  # as if they had all been equal
 
-    def fitting_features(self, *record_bytes: int) -> int:
-        """With a record of each of these sizes."""
-        vocabulary, is_table = self.vocabulary, self.columns is not None
-        room = self.budget.room(0) - RARE_BYTES * bool(vocabulary.counter)
-        room -= TABLE_LIBRARY_BYTES * is_table
-        each = sum(record_bytes) + BYTES_PER_FEATURE + BYTES_PER_VALUE * is_table
-        if vocabulary.names is not None:
-            each += max(BYTES_PER_NAME, self.usual_name_bytes)
-        if room < 2 * each * max(len(vocabulary.field_ids), 1):
-            raise TrainingError(
-                f"not even a row's features fit in {format_size(self.budget.limit)}; raise "
-                "--max-memory, or use a smaller -k or --model fm"
-            )
-        return min(room // each, MOST_FEATURES)
+    @property
+    def row_scales(self) -> tuple[float, float]:
+        return float(self.totals["weight_squares"][0]), float(self.totals["largest_norm"][0])
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        """If this is cut short, the vocabulary and the table may disagree, and are of no use."""
+        was_sound, self.is_sound = self.is_sound, False
+        yield
+        self.is_sound = was_sound
+
+    def room(self, budget: Budget) -> int:
+        """The bytes for features, and for counting those that are still too rare."""
+        room = budget.room(0)
+        if self.columns:
+            # Under a small limit, Arrow's batches are small too, and leave a share of the rest.
+            small = (budget.limit - LIBRARY_BYTES - BUFFER_BYTES - LEAST_BATCH_BYTES) // 3
+            room = max(room - TABLE_LIBRARY_BYTES, small)
+        return max(room, 0)
+
+    def rare_capacity(self, budget: Budget) -> int:
+        """How many rare values are counted, for --min-count."""
+        if self.settings.min_count == 1:
+            return 0
+        return min(CAPACITY, self.room(budget) // 2 // BYTES_PER_RARE_VALUE)
+
+    def feature_room(self, budget: Budget) -> int:
+        return self.room(budget) - self.rare_capacity(budget) * BYTES_PER_RARE_VALUE
+
+    def feature_bytes(self, record_bytes: int) -> int:
+        size = record_bytes + BYTES_PER_FEATURE
+        if self.columns:
+            size += BYTES_PER_VALUE
+        if self.vocabulary.names is not None:
+            size += max(BYTES_PER_NAME, self.usual_name_bytes)
+        return size
+
+    def fitting_features(self, record_bytes: int) -> int:
+        room = self.feature_room(self.budget)
+        return min(room // self.feature_bytes(record_bytes), MOST_FEATURES)
+
+    def memory_for(self, features: int, record_bytes: int) -> str:
+        """A --max-memory that holds so many."""
+        limit = self.budget.limit
+        while self.feature_room(Budget(limit)) < features * self.feature_bytes(record_bytes):
+            limit += max(limit // 16, MIB)
+        return f"--max-memory {-(-limit // MIB)}M"
 
     def record_bytes(self, settings: Settings, more_fields: int = 0) -> int:
         fields = len(self.vocabulary.field_ids) + more_fields
-        return table_type(settings).feature_bytes(settings, fields)
+        return table_type(settings).feature_bytes(settings, with_spare(fields))
+
+    def limit_with(self, record_bytes: int) -> int:
+        fitting = self.fitting_features(record_bytes)
+        return min(self.settings.max_features or fitting, fitting)
 
     @property
     def limit(self) -> int:
-        fitting = self.fitting_features(self.record_bytes(self.settings))
-        return min(self.settings.max_features or fitting, fitting)
+        return self.limit_with(self.record_bytes(self.settings))
 
-    def rebuild(self, settings: Settings, old: Model) -> None:
-        """A table for other settings or fields, with the weights of `old`."""
-        self.settings, self.capacity = settings, self.roomy(len(self.vocabulary))
-        self.vocabulary.reserve(self.capacity)
-        self.table = table_type(settings)(settings, self.vocabulary.view(), self.capacity)
-        self.table.start(0, 1)
-        self.table.inherit(old)
+    def check_fits(self) -> None:
+        record_bytes, fields = self.record_bytes(self.settings), len(self.vocabulary.field_ids)
+        if self.fitting_features(record_bytes) < (fewest := 2 * max(fields, 1)):
+            needed = self.memory_for(max(len(self.vocabulary), fewest), record_bytes)
+            raise TrainingError(
+                f"not even a row's features fit in {format_size(self.budget.limit)} beside the "
+                f"program itself; the model as it is needs {needed}"
+            )
 
-    def roomy(self, features: int) -> int:
+    def table_view(self) -> Vocabulary:
+        """The vocabulary as the table knows it."""
+        fields = len(self.vocabulary.field_ids)
+        return self.vocabulary.view(with_spare(fields) - fields)
+
+    def rebuild(
+        self, settings: Settings, old: Model, new_fields: tuple[Rows, I64] | None = None
+    ) -> None:
+        """A table for other settings or more fields, with the weights of `old`."""
+        vocabulary, more_fields = self.vocabulary, len(new_fields[1]) if new_fields else 0
+        fields = len(vocabulary.field_ids)
+        # Allocate first, so that a lack of memory leaves the model as it was.
+        capacity = self.roomy(len(vocabulary), self.record_bytes(settings, more_fields))
+        shaped = vocabulary.view(with_spare(fields + more_fields) - fields)
+        table = table_type(settings)(settings, shaped, capacity)
+        vocabulary.reserve(capacity)
+        with self.changing():
+            if new_fields:
+                vocabulary.add_fields(*new_fields, may_move=True)
+            self.settings, self.table, self.capacity = settings, table, capacity
+            table.vocabulary = self.table_view()
+            table.start(0, 1)
+            table.inherit(old)
+
+    def roomy(self, features: int, record_bytes: int) -> int:
         """A table is copied to grow only while two of it fit."""
-        capacity = max(8 * features, (16 << 20) // self.record_bytes(self.settings))
-        return max(capacity if 2 * capacity < self.limit else self.limit, 1)
+        capacity, limit = max(8 * features, 16 * MIB // record_bytes), self.limit_with(record_bytes)
+        return max(capacity if 2 * capacity < limit else limit, features, 1)
 
     def as_stored(self) -> Model:
         """It shares the table's memory, and has no names."""
-        table = self.table
-        return Model(
-            table.saved_settings, self.vocabulary.view(), table.weights, table.accumulators,
-            labels=self.labels,
-        )  # fmt: skip
+        weights, sums = self.table.of_first_fields(len(self.vocabulary.field_ids))
+        settings = self.table.saved_settings
+        return Model(settings, self.vocabulary.view(), weights, sums, labels=self.labels)
 
-    def survivors(self, count: int) -> Mask:
+    def survivors(self, count: int, spared: U32 | None = None) -> Mask:
         vocabulary, may_go = self.vocabulary, self.vocabulary.removable()
+        if spared is not None:
+            may_go[spared] = False
         usage, count = vocabulary["usage"], count - int((~may_go).sum())
         idle = self.clock - usage["last_seen"]
         return ~may_go | most_useful(count, idle, usage["count"], vocabulary["keys"], may_go)
@@ -127,20 +217,47 @@ class GrowingModel:
     def keep(self, kept: Mask) -> None:
         if not kept.all():
             self.evicted += int((~kept).sum())
-            moves = self.vocabulary.keep(kept)
-            self.table.compact(*moves, self.vocabulary.view())
+            with self.changing():
+                moves = self.vocabulary.keep(kept)
+                self.table.compact(*moves, self.table_view())
 
-    def change(self, settings: Settings, row: Rows | None = None) -> None:
-        """Go on with other settings, or with this row's new fields too."""
-        new = np.empty(0, np.int64) if row is None else self.vocabulary.new_fields(row)
-        before, after = self.record_bytes(self.settings), self.record_bytes(settings, len(new))
-        is_same = (
-            before == after and settings == self.settings and not settings.model.is_field_aware
-        )
-        if not is_same and len(self.vocabulary) > (most := self.fitting_features(before, after)):
+    def add_fields(self, settings: Settings, row: Rows, entries: I64) -> None:
+        """Go on with these settings, and with the fields that these entries of the row bring."""
+        vocabulary, before = self.vocabulary, len(self.vocabulary.field_ids)
+        after = before + len(entries)
+        is_full = after > with_spare(before)
+        if settings != self.settings or (is_full and settings.model.is_field_aware):
+            self.relayout(settings, (row, entries))
+            return
+        with self.changing():
+            vocabulary.add_fields(row, entries, may_move=is_full)
+            if self.settings.model.is_field_aware:
+                self.table.start_fields(self.table_view(), range(before, after))
+
+    def change(self, settings: Settings) -> None:
+        if settings != self.settings:
+            self.relayout(settings)
+
+    def relayout(self, settings: Settings, new_fields: tuple[Rows, I64] | None = None) -> None:
+        """Move the weights to a new table."""
+        more_fields = len(new_fields[1]) if new_fields else 0
+        before, after = self.record_bytes(self.settings), self.record_bytes(settings, more_fields)
+        if len(self.vocabulary) > (most := self.fitting_features(after)):
             self.keep(self.survivors(most))
-        old = self.as_stored()
-        if row is not None:
-            self.vocabulary.add_fields(row, new)
-        if not is_same:
-            self.rebuild(replace(settings, vector_unit=old.settings.vector_unit), old)
+        settings = replace(settings, vector_unit=self.table.saved_settings.vector_unit)
+        if len(self.vocabulary) <= self.fitting_features(before + after):
+            self.rebuild(settings, self.as_stored(), new_fields)
+        else:
+            with self.on_disk() as old:
+                self.rebuild(settings, old, new_fields)
+
+    @contextlib.contextmanager
+    def on_disk(self) -> Iterator[Model]:
+        """The model in a temporary file, for when two tables do not fit in memory."""
+        parent = self.options.tmp_dir
+        with temporary_space(parent), tempfile.TemporaryDirectory(dir=parent) as folder:
+            with open(path := os.path.join(folder, "model"), "wb") as file:
+                # Without the names, ignored fields that have one could not be loaded.
+                settings = replace(self.table.saved_settings, ignored_fields=())
+                write_model(replace(self.as_stored(), settings=settings), file)
+            yield load_model(path, mapped=True)

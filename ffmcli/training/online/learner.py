@@ -7,6 +7,7 @@ model does not depend on how the stream arrives, or on where it was saved and co
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,19 +20,30 @@ from ffmcli.core.recency import CHECKS, Recency, forgotten_until, with_reading
 from ffmcli.core.rows import Rows
 from ffmcli.core.vocabulary import field_ids
 from ffmcli.data.checks import RowValidator
+from ffmcli.native.stream import Outliers
 from ffmcli.training.defaults import rounded, target_scale
+from ffmcli.training.online.admission import why_too_large, why_wild
 from ffmcli.training.online.growing import GrowingModel
 from ffmcli.training.online.progress import ProgressiveLoss
 from ffmcli.training.online.starting import for_first_row
 from ffmcli.training.online.vocabulary import Lookup
+from ffmcli.training.online.warm_up import WARM_UP_ROWS, capped_moments, capped_weights
 
 EVICTED_SHARE = 1 / 16  # at once, so that a pass over the model is paid for by many new features
 DECAYS = 8  # within a half-life
 ROWS_BETWEEN_CHECKS = 1 << 14  # of the names' memory
 # A regression learns only its mean from its first rows. Then its scale follows the labels, each
 # time that the rows have doubled.
-WARM_UP_ROWS, SCALE_SETTLES, MOST_RESCALING = 8, 1 << 16, 4
+SCALE_SETTLES, MOST_RESCALING = 1 << 16, 4
 LARGEST_LABEL, LARGEST_VALUE = 1e30, 1e9  # one row beyond these would ruin the model
+
+
+class RefusedRowError(Exception):
+    """The model cannot learn from the next row without harm, and has not changed."""
+
+
+def cause_of(cause: str, _row: int) -> str:
+    return cause
 
 
 class OnlineLearner(GrowingModel):
@@ -39,11 +51,11 @@ class OnlineLearner(GrowingModel):
         self, options: Options, old: Model | None = None, classes: tuple[float, ...] = ()
     ) -> None:
         super().__init__(options, old, classes)
-        self.progress, self.checked_at, self.part_rows = (
-            ProgressiveLoss(),
-            -math.inf,
-            ROWS_BETWEEN_CHECKS,
-        )
+        self.progress, self.checked_at = ProgressiveLoss(), -math.inf
+        self.part_rows = ROWS_BETWEEN_CHECKS
+        self.outliers = Outliers(self.settings.task.scales_target, not self.settings.norm)
+        self.first_labels: list[float] = []
+        self.first_weights: list[float] = []
 
     @property
     def validator(self) -> RowValidator:
@@ -72,8 +84,8 @@ class OnlineLearner(GrowingModel):
 
     @property
     def is_warming_up(self) -> bool:
-        settings = self.settings
-        return settings.task.scales_target and settings.linear and self.clock < WARM_UP_ROWS
+        is_new = len(self.first_labels) == self.clock < WARM_UP_ROWS
+        return self.settings.task.scales_target and is_new and not len(self.vocabulary)
 
     def rows_until_due(self) -> int:
         """How many may be learned from before `after_rows` has work."""
@@ -99,29 +111,30 @@ class OnlineLearner(GrowingModel):
             self.table.decay_bias(0.5 ** (self.decay_period / settings.half_life))
         if clock % ROWS_BETWEEN_CHECKS == 0:
             self.usual_name_bytes = vocabulary.name_bytes // max(len(vocabulary), 1)
-        if settings.task.scales_target and clock <= SCALE_SETTLES and clock.bit_count() == 1:
+        has_doubled = clock.bit_count() == 1 and not self.is_warming_up
+        if settings.task.scales_target and clock <= SCALE_SETTLES and has_doubled:
             scale, before = target_scale(self.labels, settings.linear), settings.target_scale
-            if len(vocabulary):  # so that one wild label does not undo the model
+            if len(vocabulary):  # so that one outlier does not undo the model
                 scale = min(max(scale, before / MOST_RESCALING), before * MOST_RESCALING)
             self.change(replace(settings, target_scale=rounded(scale)))
 
     def run(self, found: Lookup, labels: F64) -> F64:
-        """The scores of as many of the rows as there is room for."""
-        vocabulary, limit, clock, period = (
-            self.vocabulary,
-            self.limit,
-            self.clock,
-            self.decay_period,
-        )
+        """The scores of the rows up to one that is wild, or that there may be no room for."""
+        vocabulary, limit = self.vocabulary, self.limit
+        clock, period = self.clock, self.decay_period
         needed = min(len(vocabulary) + len(found.keys), limit)
         if needed > self.capacity:
-            self.capacity = self.roomy(needed)
-            vocabulary.reserve(self.capacity)
-            self.table.reserve(self.capacity)
+            capacity = self.roomy(needed, self.record_bytes(self.settings))
+            vocabulary.reserve(capacity)
+            self.table.reserve(capacity)
+            self.capacity = capacity
         turn = clock // period if period else 0
-        limit *= not self.is_warming_up
-        packed = vocabulary.pack(found, labels, self.totals, limit, turn and turn * period + 1)
-        self.table.extend(vocabulary.view())
+        idle_before = turn * period + 1 if turn else 0
+        if self.is_warming_up:
+            limit = 0
+        with self.changing():
+            packed = vocabulary.pack(found, labels, self.totals, limit, idle_before, self.outliers)
+            self.table.extend(self.table_view())
         if len(packed.idle):  # accumulators decay when they are next used
             turns = turn - np.maximum(packed.idle[:, 1] - 1, 0) // period
             self.table.decay(packed.idle[:, 0], 0.5 ** (turns * period / self.settings.half_life))
@@ -130,24 +143,35 @@ class OnlineLearner(GrowingModel):
         return scores[packed.scored]
 
     def prepare_for(self, row: Rows) -> None:
-        """Add the row's fields, and make room for its features."""
+        """Add the row's fields, and make room for its features, or else refuse it."""
         settings, vocabulary = self.settings, self.vocabulary
         if not (len(vocabulary) or len(vocabulary.field_ids)) and row.values.any():
             self.has_fields = row.fields is not None
             settings = for_first_row(settings, self.options, row)
-        has_new = self.has_fields and row.fields is not None and len(vocabulary.new_fields(row))
-        if has_new or settings != self.settings:
-            self.change(settings, row if has_new else None)
-        limit = self.limit
-        if len(vocabulary) + vocabulary.look_up(row, self.has_fields).new_in_first_row > limit:
-            self.keep(self.survivors(limit - max(int(EVICTED_SHARE * limit), len(row.ids))))
+        new_fields = np.empty(0, np.int64)
+        if self.has_fields and row.fields is not None:
+            new_fields = vocabulary.new_fields(row)
+        new_features = vocabulary.look_up(row, self.has_fields).new_in_first_row
+        if why := why_too_large(self, settings, new_features, len(new_fields)):
+            raise RefusedRowError(why)
+        if len(new_fields):
+            self.add_fields(settings, row, new_fields)
+        else:
+            self.change(settings)
+        found, limit = vocabulary.look_up(row, self.has_fields), self.limit
+        if len(vocabulary) + found.new_in_first_row > limit:
+            count = limit - max(int(EVICTED_SHARE * limit), found.new_in_first_row)
+            self.keep(self.survivors(count, found.features[found.features != UNKNOWN]))
 
     def advance(self, rows: Rows, labels: F64) -> F64:
         """Take at least one of the rows, and return the scores of those taken."""
         vocabulary, learns = self.vocabulary, ~np.isnan(labels)
+        row = rows.take(slice(0, 1))
+        if learns[0] and (why := why_wild(self, self.outliers, row, labels[0])):
+            raise RefusedRowError(why)
         found = vocabulary.look_up(rows, self.has_fields)
         plain = found.first_with_new_field(learns)
-        if not len(vocabulary) and learns.any():
+        if learns.any() and (not len(vocabulary) or self.weight_sums[1] < WARM_UP_ROWS):
             plain = int(np.argmax(learns))
         if learns[0] and len(vocabulary) + found.new_in_first_row > self.limit:
             plain = 0
@@ -156,13 +180,30 @@ class OnlineLearner(GrowingModel):
                 found = vocabulary.look_up(rows.take(slice(0, plain)), self.has_fields)
             return self.run(found, labels[:plain])
         # This row changes more than weights, so it is scored first, as one without a label is.
-        row, was_warming_up = rows.take(slice(0, 1)), self.is_warming_up
+        was_warming_up, sums = self.is_warming_up, self.weight_sums
         scores = self.run(vocabulary.look_up(row, self.has_fields), np.full(1, np.nan))
         self.prepare_for(row)
         self.run(vocabulary.look_up(row, self.has_fields), labels[:1])
+        if sums[1] < WARM_UP_ROWS:
+            self.add_first_weight(1 if row.weights is None else float(row.weights[0]), *sums)
         if was_warming_up:
-            self.table.start(self.labels.mean, 1)
+            self.add_first_label(labels[0])
         return scores
+
+    def add_first_weight(self, weight: float, total: float, rows: float) -> None:
+        """`total` and `rows` are the sums before it."""
+        if len(self.first_weights) != int(rows):  # of an earlier run, only the mean is known
+            self.first_weights = [total / rows for _ in range(int(rows))]
+        self.first_weights.append(weight)
+        weights = capped_weights(self.first_weights)
+        self.totals["weight_squares"] = sum(each * each for each in weights)
+        self.weight_sums = sum(weights), len(weights)
+
+    def add_first_label(self, label: float) -> None:
+        self.first_labels.append(label)
+        for name, value in vars(capped_moments(self.first_labels)).items():
+            self.totals[name] = value
+        self.table.start(self.labels.mean if self.settings.linear else 0, 1)
 
     def check(self, rows: Rows) -> None:
         """Any thread may call this, before `learn`."""
@@ -186,19 +227,32 @@ class OnlineLearner(GrowingModel):
             labels[False if unused is None else unused] = np.nan
         return labels
 
-    def learn(self, rows: Rows, labels: F64) -> F64:
-        """Return each row's scores before it was learned from, or NaN for a bad one."""
-        scores, done = np.empty((len(rows), self.settings.outputs)), 0
-        learns, first_clock = ~np.isnan(labels), self.clock
-        clocks = first_clock + np.cumsum(learns)
-        if learns.any():
+    def learn(self, rows: Rows, stops_at_bad_row: bool) -> F64:
+        """Return each row's scores before it was learned from, or NaN for a bad one.
+
+        Rows that would harm the model are marked as bad. If this stops at a bad row, it returns
+        the scores of those before it.
+        """
+        self.check_sound()
+        count, labels = len(rows), self.labels_of(rows)
+        if stops_at_bad_row and rows.bad is not None:
+            count = int(np.argmax(rows.bad))
+        scores, done = np.empty((count, self.settings.outputs)), 0
+        labelled = np.r_[0, np.cumsum(~np.isnan(labels))]  # before each row
+        if labelled[count]:
             self.watch_time()
-        while done < len(rows):
+        while done < count:
             clock = self.clock
-            end = int(np.searchsorted(clocks, clock + self.rows_until_due())) + 1
-            end = min(end, done + self.part_rows, len(rows))
+            end = int(np.searchsorted(labelled, labelled[done] + self.rows_until_due()))
+            end = min(end, done + self.part_rows, count)
             part = rows if end - done == len(rows) else rows.take(slice(done, end))
-            own = self.advance(part, labels[done:end])
+            try:
+                own = self.advance(part, labels[done:end])
+            except RefusedRowError as refusal:
+                rows.reject(np.arange(len(rows)) == done, partial(cause_of, str(refusal)))
+                if stops_at_bad_row:
+                    break
+                own, labels[done] = np.full((1, scores.shape[1]), np.nan), np.nan
             scores[done : done + len(own)] = own
             # Rows that were looked up and not taken are looked up again, so offer few more.
             self.part_rows = (
@@ -207,16 +261,28 @@ class OnlineLearner(GrowingModel):
             done += len(own)
             if self.clock > clock:
                 self.after_rows()
-        scores += self.settings.score_shift
+        scores = scores[:done] + self.settings.score_shift
+        self.record(rows if done == len(rows) else rows.take(slice(0, done)), labels[:done], scores)
+        return scores
+
+    def record(self, rows: Rows, labels: F64, scores: F64) -> None:
+        """Add the rows' losses, and give the bad ones scores of NaN."""
         if not np.isfinite(scores if rows.bad is None else scores[~rows.bad]).all():
+            self.is_sound = False
             raise self.diverged("a score is no longer finite")
         if rows.bad is not None:
             scores[rows.bad] = np.nan
-        if learns.any():
+        if (learns := ~np.isnan(labels)).any():
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
             with np.errstate(all="ignore"):
                 self.progress.add(self.settings, scores[learns], labels[learns], weights[learns])
-        return scores
+
+    def check_sound(self) -> None:
+        if not self.is_sound:
+            raise TrainingError(
+                "this learner has diverged, or was interrupted in the middle of a change; go on "
+                "from the model that it last saved"
+            )
 
     def report(self, seconds: float) -> Progress:
         task = self.settings.task
@@ -234,6 +300,7 @@ class OnlineLearner(GrowingModel):
 
     def model(self) -> Model:
         """It shares the learner's memory, so it is good only until the next row."""
+        self.check_sound()
         model, vocabulary = self.as_stored(), self.vocabulary
         if not len(vocabulary):
             raise TrainingError("there is no model yet: no row has had a label and a feature")
@@ -243,7 +310,9 @@ class OnlineLearner(GrowingModel):
         if self.progress.has_diverged(self.settings):
             raise self.diverged("the recent loss is far above a constant's")
         timeline = with_reading(self.timeline, self.settings.forget_after, self.clock, time.time())
-        recency = Recency(vocabulary["usage"]["last_seen"], timeline, self.weight_sums)
+        recency = Recency(
+            vocabulary["usage"]["last_seen"], timeline, self.weight_sums, self.row_scales
+        )
         model = replace(
             model, epochs=max(self.epochs, 1), rare=vocabulary.rare_counts(), recency=recency
         )

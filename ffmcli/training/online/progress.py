@@ -9,6 +9,7 @@ from ffmcli.core.settings import Settings
 RECENT_ROWS = 10_000
 # A model has diverged if its recent loss is so many times that of scores of 0.
 DIVERGED, FEWEST_JUDGED_ROWS = 10, 100
+OUTLIERS = 10  # the worst rows, which say more of themselves than of the model
 LOSS, WEIGHT, LOSS_OF_ZERO = range(3)
 
 
@@ -34,7 +35,8 @@ class ProgressiveLoss:
         return quotient(*self.sums[[LOSS, WEIGHT]]), quotient(*recent[[LOSS, WEIGHT]])
 
     def has_diverged(self, settings: Settings) -> bool:
-        loss, weight, of_zero = self.recent.sum(axis=1)
+        ordinary = np.argpartition(self.recent[LOSS], -OUTLIERS)[:-OUTLIERS]
+        loss, weight, of_zero = self.recent[:, ordinary].sum(axis=1)
         floor = weight * settings.target_scale**2 * settings.task.scales_target
         is_judged = self.rows >= FEWEST_JUDGED_ROWS
         return not np.isfinite(loss) or (is_judged and loss > DIVERGED * max(of_zero, floor))

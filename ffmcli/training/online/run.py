@@ -1,5 +1,6 @@
 """Feeds a stream to a learner: reading, reporting and saving on the way."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ import numpy as np
 
 from ffmcli.core.amounts import Span
 from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, OptionError, counted
+from ffmcli.core.errors import DataError, FfmError, OptionError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import Options
@@ -21,7 +22,7 @@ from ffmcli.data.reader import Data, Parts, Reader
 from ffmcli.io.inputs import display_name, find_parts
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.text import TextSource
-from ffmcli.model_io.model_file import save_model
+from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 
 FIRST_REPORT_ROWS, SECONDS_BETWEEN_REPORTS = 1000, 10
@@ -32,6 +33,8 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
     # The rows before a bad one are learned from, so the reader only marks it.
     reading = replace(options, on_error="skip", encoding_from=None)
     reader = Reader(reading, listener, None, learner.encoding, endless=True)
+    if len(learner.vocabulary):
+        reader.dialect = replace(reader.dialect, prefers_fields=learner.has_fields)
     if isinstance(data, str):
         data = Parts(data, find_parts(data))
     if not learner.columns and isinstance(data, Parts) and reader.is_table(data):
@@ -64,23 +67,12 @@ def needs_encoding(name: str) -> OptionError:
     )
 
 
-def learn_block(
-    learner: OnlineLearner, rows: Rows, policy: BadRowPolicy, answer: Callable[[F64], object]
-) -> None:
-    """If a bad row ends the run, the rows before it are learned from, and answered."""
-    good = rows
-    if rows.bad is not None and not policy.skip:
-        good = rows.take(slice(0, int(np.argmax(rows.bad))))
-    answer(learner.learn(good, learner.labels_of(good)))
-    policy.admit(rows)
-
-
 @dataclass
 class Stream:
     """One run of `ffm learn`."""
 
     learner: OnlineLearner
-    path: str
+    destination: Destination
     save_every: Span
     answer: Callable[[F64], object]
     listener: Listener
@@ -89,6 +81,19 @@ class Stream:
         self.started = self.saved_at = self.reported_at = time.monotonic()
         self.first_clock = self.saved_clock = self.learner.clock
         self.reported_rows, self.must_stop, self.has_saved = 0, False, False
+        self.is_writing = self.is_saving = False
+
+    def stop_soon(self) -> None:
+        self.must_stop = True
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """An output may block. The model is whole meanwhile, so that may be interrupted."""
+        self.is_writing = True
+        try:
+            yield
+        finally:
+            self.is_writing = False
 
     @property
     def rows(self) -> int:
@@ -97,15 +102,17 @@ class Stream:
     def save(self) -> None:
         learner = self.learner
         if learner.clock > self.saved_clock and len(learner.vocabulary):
-            save_model(learner.model(), self.path, learner.options.thread_count)
-            self.has_saved = True
+            self.is_saving = True  # and stays so if this fails
+            self.destination.save(learner.model(), learner.options.thread_count)
+            self.is_saving, self.has_saved = False, True
         self.saved_clock, self.saved_at = learner.clock, time.monotonic()
 
     def report(self) -> None:
         learner, self.reported_at = self.learner, time.monotonic()
         if self.rows > self.reported_rows:
             self.reported_rows = self.rows
-            self.listener.learned(learner.report(self.reported_at - self.started))
+            with self.writing():
+                self.listener.learned(learner.report(self.reported_at - self.started))
 
     def rows_until_due(self) -> int:
         """Reports come each time that the rows have doubled."""
@@ -126,7 +133,10 @@ class Stream:
     def take(self, rows: Rows, policy: BadRowPolicy) -> None:
         for part in self.parts(rows):
             due = self.rows + self.rows_until_due()
-            learn_block(self.learner, part, policy, self.answer)
+            scores = self.learner.learn(part, stops_at_bad_row=not policy.skip)
+            with self.writing():
+                self.answer(scores)
+                policy.admit(part)
             if self.rows == due:
                 if due % FIRST_REPORT_ROWS == 0 and (due // FIRST_REPORT_ROWS).bit_count() == 1:
                     self.report()
@@ -134,9 +144,28 @@ class Stream:
                     self.save()
 
     def run(self, source: Source, options: Options) -> None:
-        """Until the stream ends, or `must_stop` is set. A bad row, or a reader of the predictions
-        that has gone, loses nothing that was learned."""
-        learner, policy = self.learner, BadRowPolicy(options.on_error, self.listener)
+        """Until the stream ends, or `stop_soon`. No error loses a model that is still sound."""
+        policy = BadRowPolicy(options.on_error, self.listener)
+        try:
+            self.take_all(source, options, policy)
+        except BaseException:
+            if self.learner.is_sound and not self.is_saving:
+                self.save()
+                with contextlib.suppress(OSError, FfmError):  # an output may be what failed
+                    self.report_end(policy)
+            raise
+        if not (self.rows or self.first_clock or self.must_stop):
+            why = "no row has a label" if policy.rows > policy.skipped else "it has no good rows"
+            raise DataError(f"{source.name}: there is nothing to learn from: {why}")
+        if not (self.must_stop or self.rows):
+            self.saved_clock = -1  # so that MODEL exists after any run that ends well
+        self.save()
+        self.report_end(policy)
+        if not (self.has_saved or self.must_stop):
+            raise DataError(f"{source.name}: too few rows have a label and a feature")
+
+    def take_all(self, source: Source, options: Options, policy: BadRowPolicy) -> None:
+        learner = self.learner
         readers = min(options.budget.readers(options.thread_count - 1), MOST_READERS)
 
         def read(job: Callable[[], Rows]) -> Rows:
@@ -146,38 +175,28 @@ class Stream:
         # With one thread, the other only waits for the pipe, so that this one can watch the time.
         is_alone, ahead = options.thread_count == 1, 2 * readers
         work: Callable[[Any], Any] = (lambda job: job) if is_alone else read
-        try:
-            for ready in in_background(work, source.jobs(), readers, ahead, ticks=True):
-                if ready is not None:
-                    self.take(read(ready) if is_alone else ready, policy)
-                now = time.monotonic()
-                if now >= self.saved_at + (self.save_every.seconds or math.inf):
-                    self.save()
-                if now >= self.reported_at + SECONDS_BETWEEN_REPORTS:
-                    self.report()
-                if self.must_stop and (ready is None or (ahead := ahead - 1) < 0):
-                    break  # what had been read from the pipe has been learned from
+        for ready in in_background(work, source.jobs(), readers, ahead, ticks=True):
+            if ready is not None:
+                self.take(read(ready) if is_alone else ready, policy)
+            now = time.monotonic()
+            if now >= self.saved_at + (self.save_every.seconds or math.inf):
+                self.save()
+            if now >= self.reported_at + SECONDS_BETWEEN_REPORTS:
+                self.report()
+            if self.must_stop and (ready is None or (ahead := ahead - 1) < 0):
+                break  # what had been read from the pipe has been learned from
+        with self.writing():
             policy.finish(source)
-        except (DataError, BrokenPipeError):
-            self.finish(policy)
-            raise
-        if not (self.rows or self.first_clock or self.must_stop):
-            why = "no row has a label" if policy.rows > policy.skipped else "it has no good rows"
-            raise DataError(f"{source.name}: there is nothing to learn from: {why}")
-        if (
-            not self.must_stop and not self.rows
-        ):  # so that MODEL exists after any run that ends well
-            self.saved_clock = -1
-        self.finish(policy)
-        if not (self.has_saved or self.must_stop):
-            raise DataError(f"{source.name}: too few rows have a label and a feature")
 
-    def finish(self, policy: BadRowPolicy) -> None:
-        self.save()
-        self.report()
-        if self.has_saved:
-            scored = policy.rows - policy.skipped - self.rows
-            self.listener.note(
-                f"saved {self.path} after learning from {counted(self.rows, 'row')}"
-                + f", and scoring {scored:,} more" * (scored > 0 and policy.skip)
-            )
+    def report_end(self, policy: BadRowPolicy) -> None:
+        try:
+            self.report()
+        finally:
+            if self.has_saved:
+                note = f"saved {self.destination.path} after learning from "
+                note += counted(self.rows, "row")
+                scored = policy.rows - policy.skipped - self.rows
+                if scored > 0 and policy.skip:
+                    note += f", and scoring {scored:,} more"
+                with self.writing():
+                    self.listener.note(note)

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.core.arrays import F64, I64, U32, U64, UNKNOWN, Array, Mask
-from ffmcli.core.rare_counts import CAPACITY, RareCounts
+from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block, Rows
-from ffmcli.core.vocabulary import Vocabulary, check_field_count, keys_of, name_bytes, numbered
+from ffmcli.core.vocabulary import Vocabulary, keys_of, name_bytes, numbered
 from ffmcli.native.idmap import IdMap
-from ffmcli.native.stream import USAGE, RecentCounts, StreamPacker
-
-RARE_BYTES = 36 * CAPACITY  # with its copy for a save
+from ffmcli.native.stream import USAGE, Outliers, RecentCounts, StreamPacker
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,8 @@ class Lookup:
     @property
     def new_in_first_row(self) -> int:
         end = self.rows.offsets[1]
-        return int(((self.features[:end] == UNKNOWN) & (self.rows.values[:end] != 0)).sum())
+        is_new = (self.features[:end] == UNKNOWN) & (self.rows.values[:end] != 0)
+        return len(np.unique(self.keys[:end][is_new]))
 
 
 class GrowingVocabulary:
@@ -53,6 +52,7 @@ class GrowingVocabulary:
         names: list[bytes] | None,
         rare: RareCounts,
         min_count: int,
+        rare_capacity: int,
     ) -> None:
         self.size, self.per_field_ids, self.min_count = len(old), old.per_field_ids, min_count
         usage = np.empty(len(old), USAGE)
@@ -66,7 +66,7 @@ class GrowingVocabulary:
         self.names, self.name_bytes = names, name_bytes(names or ())
         self.map = numbered(self.arrays["keys"])[0]
         self.set_fields(old.field_ids.copy(), old.field_names, old.pools.copy())
-        self.rare, self.counter = rare, RecentCounts(CAPACITY) if min_count > 1 else None
+        self.rare, self.counter = rare, RecentCounts(rare_capacity) if min_count > 1 else None
         if self.counter:
             self.counter.restore(rare.keys, rare.counts)
             self.rare = RareCounts()
@@ -83,10 +83,13 @@ class GrowingVocabulary:
         self.pool_ids = self.view().pool_ids
         self.pool_keys = keys_of(self.pool_ids, ids if len(ids) else None, self.per_field_ids)
 
-    def view(self) -> Vocabulary:
-        """Without the names. It is good until this changes."""
+    def view(self, spare_fields: int = 0) -> Vocabulary:
+        """Without the names. It is good until this changes. Spare fields repeat others."""
+        field_ids = self.field_ids
+        if spare_fields:
+            field_ids = np.resize(field_ids, len(field_ids) + spare_fields)
         view = Vocabulary(
-            self["ids"], self["usage"]["count"], self["fields"], self.field_ids, self.per_field_ids
+            self["ids"], self["usage"]["count"], self["fields"], field_ids, self.per_field_ids
         )
         vars(view).update(keys=self["keys"], pools=self.pools, feature_map=self.map)
         return view
@@ -114,21 +117,27 @@ class GrowingVocabulary:
         )
         return entries[numbered(row.fields[entries])[2]]
 
-    def add_fields(self, row: Rows, entries: I64) -> None:
-        """Numbered fields stay in order, which is how the kernels like a row's."""
+    def add_fields(self, row: Rows, entries: I64, may_move: bool) -> None:
+        """If the others `may_move`, numbered fields are put in order, as the kernels like them."""
         assert row.fields is not None
-        check_field_count(len(self.field_ids) + len(entries))
         ids, names = np.append(self.field_ids, row.fields[entries]), self.field_names
-        order = np.argsort(ids) if names is None else np.arange(len(ids))
+        order = np.argsort(ids) if may_move and names is None else np.arange(len(ids))
         if names is not None and row.words:
             names = np.array([*names, *(field for field, _ in row.words(entries))], object)
         pools = np.full(len(ids), UNKNOWN, np.uint32)
         pools[: len(self.field_ids)] = self.pools[: len(self.field_ids)]
-        self["fields"][:] = np.argsort(order).astype(np.uint16)[self["fields"]]
+        if may_move:
+            self["fields"][:] = np.argsort(order).astype(np.uint16)[self["fields"]]
         self.set_fields(ids[order], names, pools[order])
 
     def pack(
-        self, found: Lookup, labels: F64, totals: Array, limit: int, idle_before: int
+        self,
+        found: Lookup,
+        labels: F64,
+        totals: Array,
+        limit: int,
+        idle_before: int,
+        outliers: Outliers,
     ) -> Packed:
         """Take in the features of the rows that have labels. See `StreamPacker.pack`."""
         rows, keys = found.rows, found.keys
@@ -138,7 +147,7 @@ class GrowingVocabulary:
         )
         words, starts, scored, new, idle = packer.pack(
             labels, rows.weights, self.arrays["usage"], totals, self.size, limit, self.min_count,
-            self.counter, self.pool_keys, idle_before,
+            self.counter, self.pool_keys, idle_before, outliers,
         )  # fmt: skip
         if len(new):
             self.append(found, np.maximum(new, ~new), new < 0)

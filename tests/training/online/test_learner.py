@@ -22,13 +22,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 CLICKS = (SAMPLES / "tr.ffm").read_text().splitlines()
 
 
-def stream(rows=400, fields=4, seed=0, labels=2, plain=False):
+def stream(rows=400, fields=4, seed=0, labels=2, plain=False, late_fields=0):
     """Ids drift, later rows bring a field, and some rows have weights or no label."""
     random, lines = np.random.default_rng(seed), []
     for at in range(rows):
         ids = 1000 * np.arange(fields) + at // 40 + random.zipf(1.6, fields) % 50
         entries = [f"{2 * field}:{id}:1" for field, id in enumerate(ids)]
         entries += [f"1:99:{random.uniform(0.5, 2):.2f}"] * (at > 150 and not plain)
+        if late_fields:
+            entries.append(f"{900 - at % late_fields}:{10**6 + at % 150}:1")
         label = f"{(ids[0] + ids[1] + (random.random() < 0.1)) % labels}"
         label += f":{random.integers(4)}" * (not plain and at % 7 == 6)
         lines.append(" ".join([label] * (at % 11 != 10) + entries))
@@ -41,6 +43,8 @@ CASES = {
         {"init_scale": 0.005, "half_life": 90, "max_features": 150},  # so that the range widens
         {"fields": 14, "plain": True},
     ),
+    "many fields": ({"l2": 1e-3, "half_life": 90, "max_features": 300}, {"late_fields": 140}),
+    "many fields in 16 bits": ({}, {"fields": 14, "plain": True, "late_fields": 140}),
     "bounded": ({"max_features": 40, "min_count": 2, "half_life": 50, "forget_after": 70}, {}),
     "regression": ({"task": "regression", "model": "fm", "half_life": 30}, {"labels": 900}),
     "multiclass": ({"task": "multiclass", "classes": [2, 0, 1], "factors": 9}, {"labels": 3}),

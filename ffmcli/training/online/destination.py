@@ -1,0 +1,94 @@
+"""Where a learner saves. A stream's rows do not come twice, so no model there may be lost."""
+
+import contextlib
+import filecmp
+import itertools
+import os
+import stat
+
+from ffmcli.core.errors import FfmError
+from ffmcli.core.model import Model
+from ffmcli.io.outputs import is_stream, open_output
+from ffmcli.model_io.model_file import save_model, write_model
+
+Version = tuple[int, int, int]  # of a file: its inode, size and time of modification
+
+
+class OverwrittenError(FfmError):
+    """Another run has written the file."""
+
+
+def version_of(file: str | int) -> Version | None:
+    """None where there is nothing to lose: no file, or an empty one."""
+    try:
+        status = os.stat(file)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not (stat.S_ISREG(status.st_mode) and status.st_size):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def reserve_beside(path: str) -> str:
+    """Create an empty file with a new name, as private as `path` is."""
+    mode = stat.S_IMODE(os.stat(path).st_mode) | stat.S_IWUSR
+    numbers = itertools.count(1)
+    while True:
+        name = f"{path}.learned-{next(numbers)}"
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+            return name
+
+
+class Destination:
+    """Replaces only the file that was there when this was made, or that it saved itself."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self.version = path, version_of(path)
+        self.beside: str | None = None
+
+    def check_is_start(self, init: str | None) -> None:
+        """Refuse to replace any model but `init`, or a copy of it."""
+        path = self.path
+        if self.version is None or is_stream(path):
+            return
+        if init and os.path.isfile(init):
+            if os.path.samefile(init, path) or filecmp.cmp(init, path, shallow=False):
+                return
+        elif init and not is_stream(init):
+            return  # loading it fails, and says why
+        held = f"another model than {init}" if init else "a model"
+        raise FfmError(
+            f"{path} holds {held}, and it would be lost; go on from it with --init {path}, or to "
+            "start over, remove it or name another MODEL"
+        )
+
+    def save(self, model: Model, threads: int) -> None:
+        """If another run has written the file meanwhile, save beside it and raise."""
+        if is_stream(self.path):
+            save_model(model, self.path, threads)
+            return
+        try:
+            self.replace(model, threads)
+        except OverwrittenError:
+            self.beside = self.beside or reserve_beside(self.path)
+            save_model(model, self.beside, threads)
+            raise OverwrittenError(
+                f"something else has written {self.path} meanwhile, so that file is kept; what was "
+                f"learned here is saved in {self.beside}"
+            ) from None
+
+    def replace(self, model: Model, threads: int) -> None:
+        self.check_unchanged()
+        with open_output(self.path) as file:
+            write_model(model, file, threads)
+            file.flush()
+            if os.path.exists(self.path):  # now, so that the rename follows the check at once
+                os.fsync(file.fileno())
+            version = version_of(file.fileno())
+            self.check_unchanged()
+        self.version = version
+
+    def check_unchanged(self) -> None:
+        if version_of(self.path) not in (None, self.version):
+            raise OverwrittenError
