@@ -33,6 +33,15 @@ def status_of(load: Callable[[], "click.Command"], program: str) -> int:
     return 0
 
 
+def fill_closed_streams() -> None:
+    """After `>&-`, messages are dropped, and data for that stream cannot be written."""
+    closed = [name for name in ("stdin", "stdout", "stderr") if getattr(sys, name) is None]
+    for _ in closed:  # or the next files to be opened would get their descriptors
+        os.open(os.devnull, os.O_RDONLY)
+    for name in closed:
+        setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+
+
 def run(load: Callable[[], "click.Command"], program: str) -> NoReturn:
     try:
         handle_signals()
@@ -42,6 +51,7 @@ def run(load: Callable[[], "click.Command"], program: str) -> NoReturn:
 
 
 def run_to_exit(load: Callable[[], "click.Command"], program: str) -> NoReturn:
+    fill_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = status_of(load, program)

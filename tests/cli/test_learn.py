@@ -206,6 +206,12 @@ def test_a_full_output_loses_nothing(output):
     assert process.returncode == 1 and rows_in("model") == 20
 
 
+@pytest.mark.parametrize("descriptor", [1, 2])
+def test_a_standard_stream_may_be_closed_from_the_start(descriptor):
+    ffm("learn", SAMPLES / "tr.ffm", "model", preexec_fn=lambda: os.close(descriptor))
+    assert rows_in("model") == len(LINES)
+
+
 def test_input_that_is_cut_off_loses_nothing():
     packed = gzip.compress("".join(LINES * 20).encode())
     refusal("learn", write("cut.gz", packed[:-999]), "model")
