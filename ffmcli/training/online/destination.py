@@ -18,10 +18,10 @@ class OverwrittenError(FfmError):
     """Another run has written the file."""
 
 
-def version_of(file: str | int) -> Version | None:
+def version_of(path: str) -> Version | None:
     """None where there is nothing to lose: no file, or an empty one."""
     try:
-        status = os.stat(file)
+        status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     if not (stat.S_ISREG(status.st_mode) and status.st_size):
@@ -85,9 +85,11 @@ class Destination:
             file.flush()
             if os.path.exists(self.path):  # now, so that the rename follows the check at once
                 os.fsync(file.fileno())
-            version = version_of(file.fileno())
+            written = os.fstat(file.fileno())
             self.check_unchanged()
-        self.version = version
+        # Closing may set the time again. Another inode is another run's, even this soon.
+        if (version := version_of(self.path)) and version[0] == written.st_ino:
+            self.version = version
 
     def check_unchanged(self) -> None:
         if version_of(self.path) not in (None, self.version):
