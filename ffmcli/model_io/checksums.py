@@ -1,13 +1,14 @@
-"""Verifies a model's CRC-32, on the threads that read it."""
+"""Verifies a model's CRC-32. zlib-ng computes it faster than the bytes can be read."""
 
 import io
 import os
 import threading
 
+from zlib_ng.zlib_ng import crc32, crc32_combine
+
 from ffmcli.core.arrays import spans
 from ffmcli.core.errors import ModelError
 from ffmcli.core.workers import run_all, usable_cores
-from ffmcli.model_io.crc import crc32, crc32_combine
 
 RESIDUE = 0x2144DF1C  # the CRC of any bytes that end in the CRC of those before
 CACHED_BYTES = 256 << 10  # still in the processor's cache when they are summed

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from ffmcli.core.arrays import Array, pieces
 from ffmcli.core.errors import ModelError
 from ffmcli.core.workers import ordered_map
-from ffmcli.model_io.crc import crc32, crc32_combine
 
 DTYPES = {
     "U8": "|u1", "U16": "<u2", "U32": "<u4", "U64": "<u8", "I64": "<i8",
