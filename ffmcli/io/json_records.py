@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ffmcli.core.vocabulary import MAX_FIELDS
 from ffmcli.io.table_budget import MAX_ROW_BYTES
 
 Record = dict[str, Any] | str  # or why the line is bad
@@ -44,6 +45,8 @@ def read_record(line: bytes) -> Record:
         return TOO_DEEP
     if not isinstance(record, dict):
         return "the line is JSON, but not an object"
+    if len(record) > MAX_FIELDS:
+        return f"the row has over {MAX_FIELDS:,} keys, the limit"
     if line.count(b"[") + line.count(b"{") > MAX_DEPTH and is_too_deep(record):
         return TOO_DEEP
     return record

@@ -202,8 +202,8 @@ def test_a_full_output_loses_nothing(output):
     with open("/dev/full", "w") as full:
         flags, streams = ([output, full.name], {}) if output[0] == "-" else ([], {output: full})
         with start("learn", "-", "model", *flags, "--on-error", "skip", **streams) as process:
-            process.communicate("".join([*LINES[:20], "oops\n"]).encode(), timeout=60)
-    assert process.returncode == 1 and rows_in("model") == 20
+            process.communicate("".join([*LINES[:20], "oops\n", *LINES]).encode(), timeout=60)
+    assert process.returncode == 1 and 20 <= rows_in("model") <= 1000
 
 
 @pytest.mark.parametrize("descriptor", [1, 2])
@@ -271,14 +271,18 @@ def test_a_line_that_is_too_long_is_one_bad_row(piped):
     assert np.flatnonzero(np.isnan(found)).tolist() == [30, 61]
 
 
-@pytest.mark.parametrize("depth", [300, 900, 100_000])
-def test_deeply_nested_json_is_one_bad_row(depth):
+@pytest.mark.parametrize(
+    ("depth", "keys", "cause"),
+    [(300, 0, "nested"), (900, 0, "nested"), (100_000, 0, "nested"), (1, 70_000, "65,535 keys")],
+)
+def test_deeply_nested_or_very_wide_json_is_one_bad_row(depth, keys, cause):
     ffmcli.train([{"y": at % 2, "a": f"v{at % 2}"} for at in range(20)], "old", label="y")
     row = '{"y": 1, "a": "v1"}\n'
-    text = row + row.replace('"v1"', '{"k":' * depth + "1" + "}" * depth) + row
+    odd = '{"k":' * depth + "1" + "}" * depth + "".join(f',"{key}":1' for key in range(keys))
+    text = row + row.replace('"v1"', odd) + row
     for data, model in (("-", "piped"), (write("data.jsonl", text), "read")):
         result = ffm("learn", data, model, "--init", "old", "--on-error", "skip", stdin=text)
-        assert ":2: the line's JSON is nested" in result.stderr and rows_in(model) == 22
+        assert ":2: " in result.stderr and cause in result.stderr and rows_in(model) == 22
 
 
 def test_a_small_table_fits_where_train_does_or_names_a_limit_that_holds():

@@ -34,7 +34,7 @@ from ffmcli.training.request import Request
 BYTES_PER_FEATURE, BYTES_PER_NAME, BYTES_PER_VALUE = 128, 192, 256
 BYTES_PER_RARE_VALUE = 36  # with its copy for a save
 MOST_FEATURES = 2**32 - 2**24
-FEW_FIELDS, SPARE_FIELD_STEPS = 64, 8  # steps between two powers of two
+FEW_FIELDS, SPARE_FIELD_STEPS = 64, 4  # steps between two powers of two
 MIB = 1 << 20
 
 
@@ -77,6 +77,7 @@ class GrowingModel:
         )
         self.has_fields = model.vocabulary.has_fields or not len(model.vocabulary)
         self.evicted = self.capacity = 0
+        self.present_record_bytes = self.record_bytes(self.settings)
         self.check_fits()
         if len(self.vocabulary) > self.limit:
             self.vocabulary.keep(self.survivors(self.limit))
@@ -160,10 +161,10 @@ class GrowingModel:
 
     @property
     def limit(self) -> int:
-        return self.limit_with(self.record_bytes(self.settings))
+        return self.limit_with(self.present_record_bytes)
 
     def check_fits(self) -> None:
-        record_bytes, fields = self.record_bytes(self.settings), len(self.vocabulary.field_ids)
+        record_bytes, fields = self.present_record_bytes, len(self.vocabulary.field_ids)
         if self.fitting_features(record_bytes) < (fewest := 2 * max(fields, 1)):
             needed = self.memory_for(max(len(self.vocabulary), fewest), record_bytes)
             raise TrainingError(
@@ -183,7 +184,8 @@ class GrowingModel:
         vocabulary, more_fields = self.vocabulary, len(new_fields[1]) if new_fields else 0
         fields = len(vocabulary.field_ids)
         # Allocate first, so that a lack of memory leaves the model as it was.
-        capacity = self.roomy(len(vocabulary), self.record_bytes(settings, more_fields))
+        record_bytes = self.record_bytes(settings, more_fields)
+        capacity = self.roomy(len(vocabulary), record_bytes)
         shaped = vocabulary.view(with_spare(fields + more_fields) - fields)
         table = table_type(settings)(settings, shaped, capacity)
         vocabulary.reserve(capacity)
@@ -191,6 +193,7 @@ class GrowingModel:
             if new_fields:
                 vocabulary.add_fields(*new_fields, may_move=True)
             self.settings, self.table, self.capacity = settings, table, capacity
+            self.present_record_bytes = record_bytes
             table.vocabulary = self.table_view()
             table.start(0, 1)
             table.inherit(old)

@@ -124,7 +124,7 @@ class OnlineLearner(GrowingModel):
         clock, period = self.clock, self.decay_period
         needed = min(len(vocabulary) + len(found.keys), limit)
         if needed > self.capacity:
-            capacity = self.roomy(needed, self.record_bytes(self.settings))
+            capacity = self.roomy(needed, self.present_record_bytes)
             vocabulary.reserve(capacity)
             self.table.reserve(capacity)
             self.capacity = capacity

@@ -39,7 +39,7 @@ class Lookup:
     def new_in_first_row(self) -> int:
         end = self.rows.offsets[1]
         is_new = (self.features[:end] == UNKNOWN) & (self.rows.values[:end] != 0)
-        return len(np.unique(self.keys[:end][is_new]))
+        return len(set(self.keys[:end][is_new].tolist()))
 
 
 class GrowingVocabulary:
