@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import fork_server
 import numpy as np
 
 from ffmcli.cli.group import Commands
@@ -30,15 +32,19 @@ def copy_samples(folder):
         shutil.copy(SAMPLES / name, folder)
 
 
-def run(program, *words, status=0, stdin=None, **details):
-    """Run an installed command; its output comes back as text."""
-    result = subprocess.run(
-        [SCRIPTS / program, *map(str, words)],
-        input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
-        capture_output=True,
-        timeout=120,
-        **details,
-    )
+def run(program, *words, status=0, stdin=None, new_process=False, **details):
+    """Run an installed command; its output comes back as text.
+
+    It runs in a fork that has its modules loaded. Where the process itself is the subject, pass
+    `new_process`, or one of `Popen`'s options other than `cwd`.
+    """
+    words = [str(word) for word in words]
+    content = stdin.encode() if isinstance(stdin, str) else stdin or b""
+    if new_process or details.keys() - {"cwd"} or not hasattr(os, "fork"):
+        command = [SCRIPTS / program, *words]
+        result = subprocess.run(command, input=content, capture_output=True, timeout=120, **details)
+    else:
+        result = fork_server.run([program, *words], input=content, timeout=120, **details)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr
@@ -81,7 +87,8 @@ sys.exit(status)"""
 
 def ffm_measured(*words, **details):
     """Like `ffm`; the result also has the process's `peak` memory, in bytes."""
-    result = run(sys.executable, "-Sc", PEAK_LAUNCHER, SCRIPTS / "ffm", *words, **details)
+    launch = ["-Sc", PEAK_LAUNCHER, SCRIPTS / "ffm"]
+    result = run(sys.executable, *launch, *words, new_process=True, **details)
     result.stderr, _, peak = result.stderr.rstrip().rpartition("\n")
     result.peak = int(peak) * (1 if sys.platform == "darwin" else 1024)
     return result
