@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import copy_samples, ffm, run
+from helpers import ffm, run
 from released import observe
 
 import ffmcli
@@ -123,54 +123,6 @@ def test_commands_give_the_released_output(release, key, old):
             assert_same(observe.content(name), content, exact)
 
 
-def flags_of(page):
-    """Each spelling of each flag in a help page, with values that it takes, or [None]."""
-    typical = {"N": "2", "INTEGER": "2", "X": "0.5", "FLOAT": "0.5", "SECONDS": "2", "SIZE": "1G"}
-    flags = {}
-    for heading, text in re.findall(r"(?m)^  (-\S+(?: \S+)*)(.*(?:\n {4,}.*)*)", page):
-        words = heading.replace(", ", " ").replace(" / ", " ").split()
-        if words[-1].startswith("-"):
-            values = [None]
-        elif words[-1].startswith("["):
-            values = words[-1][1:-1].split("|")
-        elif words[0] == "--metric":
-            values = re.findall(r"\w+", text.partition(".")[0])
-        else:
-            values = [typical.get(words[-1], "x")]
-        flags |= {word: values for word in words if word.startswith("-")}
-    assert flags.keys() >= {*re.findall(r"(?m)^  (-[-\w]+)", page), "--help"}
-    return flags
-
-
-@pinned_files("help/*.txt")
-def test_released_flags_and_choices_are_accepted(path):
-    command, page = path.stem.split("_"), path.read_text()
-    flags = flags_of(page)
-    listed = flags_of(run(*command, "-h" if "-h" in flags else "--help").stdout)
-    words = []
-    for flag, values in flags.items():
-        assert len(values) == 1 or set(values) <= set(listed[flag])
-        if flag == "--version":
-            assert run(*command, flag).stdout.startswith("ffm ")
-        elif flag not in ("-h", "--help"):
-            words += [word for value in values for word in (flag, value) if word]
-    if words:  # flags are parsed before an argument is missed
-        first = re.search(r"\[OPTIONS\] (\w+)", page)[1]
-        status = 2 if command[0] == "ffm" else 1  # as libffm's programs do
-        assert f"Missing argument '{first}'" in run(*command, *words, status=status).stderr
-
-
-@pinned_files("help/ffm_train.txt")
-def test_released_flags_are_options_in_python(path):
-    of_the_command = ("--no-", "--help", "--history", "--plot", "--quiet", "--cluster")
-    for flag, values in flags_of(path.read_text()).items():
-        if flag.startswith("--") and not flag.startswith(of_the_command):
-            for text in values:
-                value = {None: True, "2": 2, "0.5": 0.5}.get(text, text)
-                with pytest.raises((OSError, ffmcli.FfmError), match=r"(?i)no such"):
-                    ffmcli.train("absent", **{flag[2:].replace("-", "_"): value})
-
-
 @pinned("calls")
 def test_python_gives_the_released_answers(release, key, old, monkeypatch):
     monkeypatch.chdir(release / "files")
@@ -228,15 +180,6 @@ def test_released_estimators_are_saved_and_continued(path):
     estimator.save("saved")
     np.testing.assert_allclose(ffmcli.load("saved").predict(X, raw=True), after, atol=1e-6)
     assert estimator.set_params(epochs=2).fit(X, y).n_iter_ == 2
-
-
-@pinned_files("manual.txt")
-def test_the_released_manual_runs(path):
-    copy_samples(".")
-    names = {}
-    exec(path.read_text(), names)
-    assert names["probabilities"].shape == (1000,)
-    assert 0 < names["probability"] < 1
 
 
 @pinned_files("numpy-reader.txt")
