@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -121,6 +122,15 @@ def serve(channel):
         send(channel, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
+def exit_quickly(status):
+    """Exit as Python does, but without freeing each module, which takes longer than a command."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
 def main():
     preload("ffmcli")
     for name in LIBRARIES:
@@ -128,7 +138,10 @@ def main():
     scripts = entry_points(group="console_scripts")
     gc.freeze()
     sys.argv = serve(socket.socket(fileno=int(sys.argv[1])))
-    scripts[sys.argv[0]].load()()
+    try:
+        scripts[sys.argv[0]].load()()
+    except SystemExit as request:
+        exit_quickly(request.code)
 
 
 if __name__ == "__main__":
