@@ -1,3 +1,5 @@
+import gc
+
 import hypothesis
 import pytest
 from helpers import SAMPLES, copy_samples, ffm
@@ -11,6 +13,11 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Otherwise each full garbage collection walks through every imported library.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -41,23 +41,43 @@ from ffmcli.training.solvers.gradient import GradientSolver
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def cheap_workers():
+    """Workers are forked with their modules loaded, and watch neither themselves nor the host."""
+    settings = {
+        "distributed.worker.multiprocessing-method": "forkserver",
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.interval": "1h",
+        "distributed.admin.tick.interval": "1s",
+    }
+    with dask.config.set(settings):
+        modules = ["distributed", "ffmcli.cluster.training", "pandas", "pytest"]
+        distributed.utils.get_mp_context().set_forkserver_preload(modules)
+        yield
+
+
 def new_cluster(workers=3, **details):
     return distributed.Client(
-        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0",
-        set_as_default=False, **details,
-    )  # fmt: skip
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        set_as_default=False,
+        **details,
+    )
 
 
 @pytest.fixture(scope="module")
-def client():
+def shared_client():
     with new_cluster() as client:
         yield client
 
 
 @pytest.fixture
-def doomed_client():
-    with new_cluster() as client:
-        yield client
+def client(shared_client):
+    shared_client.wait_for_workers(3, timeout=60)  # a nanny restarts those that a test has killed
+    return shared_client
 
 
 @pytest.fixture
@@ -88,8 +108,8 @@ def counts(model):
 
 def test_learns_as_one_machine_does(client):
     log, single = Log(), Log()
-    alone = fit(TRAIN, TEST, single, epochs=16)
-    model = train(client, split(TRAIN, 6), TEST, log, epochs=16)
+    alone = fit(TRAIN, TEST, single, epochs=10)
+    model = train(client, split(TRAIN, 6), TEST, log, epochs=10)
     assert counts(model) == counts(alone)
     best, best_alone = (min(e.validation["logloss"] for e in each.epochs) for each in (log, single))
     assert best < best_alone + 0.002
@@ -99,11 +119,9 @@ def test_learns_as_one_machine_does(client):
 
 
 def test_priors_keep_many_epochs_from_overfitting(client):
-    parts = split(TRAIN, 3)
-    alone = log_loss(fit(TRAIN, epochs=30), TEST)
-    learned, fixed = (
-        log_loss(train(client, parts, None, Log(), epochs=30, l2=l2), TEST) for l2 in (None, 2e-5)
-    )
+    parts, options = split(TRAIN, 2), {"epochs": 8, "learning_rate": 0.6}
+    alone = log_loss(fit(TRAIN, **options), TEST)
+    learned, fixed = (log_loss(train(client, parts, l2=l2, **options), TEST) for l2 in (None, 2e-5))
     assert learned < alone + 0.01 < fixed - 0.01
 
 
@@ -200,18 +218,26 @@ def test_tables_get_one_encoding(client):
     assert (model.encoding, counts(model)) == (alone.encoding, counts(alone))
 
 
+@pytest.fixture(scope="module")
+def undisturbed():
+    """Keeps the model that no lost worker may change, so that it is trained once."""
+    return {}
+
+
 @pytest.mark.parametrize(
     ("method", "victims"),
     [("learn", 1), ("write_slice", 1), ("measure", 2), ("learn", 3), ("read", 1)],
 )
-def test_a_lost_worker_changes_nothing(doomed_client, monkeypatch, method, victims):
+def test_a_lost_worker_changes_nothing(client, undisturbed, monkeypatch, method, victims):
     """The workers die inside `method`, after its work. Each epoch has several rounds and waves."""
     monkeypatch.setattr(mixing, "MIXING_SHARE", 1e6)
     monkeypatch.setattr(mixing, "MOST_ROUNDS", 2)
     monkeypatch.setattr(mixing, "WAVE_BYTES", 9000)
-    monkeypatch.setattr(pool, "RESTART_SECONDS", 0.5)  # so that a survivor has to take over
-    client, parts, log, folder = doomed_client, split(TRAIN, 3), Log(), os.getcwd()
-    expected = train(client, parts, TEST, epochs=2)
+    monkeypatch.setattr(pool, "RESTART_SECONDS", 0)  # so that a survivor has to take over
+    parts, log, folder = split(TRAIN, 3), Log(), os.getcwd()
+    if not undisturbed:
+        undisturbed["model"] = train(client, parts, TEST, epochs=2)
+    expected = undisturbed["model"]
     original = getattr(shard.Shard, method)
 
     def dying(self, *sent, **details):

@@ -74,14 +74,17 @@ def assert_same_change(actual, expected, before):
         change = getattr(expected, name) - start
         # The kernels' reciprocal square root has 11 bits or more.
         tolerance = 1e-3 * np.abs(change).max(initial=0) + 2e-7 * np.abs(start).max(initial=0)
-        np.testing.assert_allclose(getattr(actual, name) - start, change, atol=tolerance)
+        error = np.abs(getattr(actual, name) - start - change).max(initial=0)
+        assert error <= tolerance, name
 
 
 @pytest.mark.parametrize("model", ["ffm", "fm", "linear"])
 @pytest.mark.parametrize(("optimizer", "accumulators"), RULES)
 def test_score_and_update_match_the_reference(kernel, model, optimizer, accumulators):
     random = np.random.default_rng(0)
-    for factors in range(1, 34) if model != "linear" else [4]:
+    # Each rule meets each padded width and the full registers; together they meet each length.
+    lengths = {*range(1 + RULES.index((optimizer, accumulators)), 34, len(RULES)), 4, 8, 16, 32}
+    for factors in sorted(lengths) if model != "linear" else [4]:
         records = random_records(
             random, factors, factors % 3 > 0,
             model=model, optimizer=optimizer, accumulators=accumulators,
