@@ -195,7 +195,9 @@ class _Machine(BaseEstimator):
         data = as_data(X, None, fields, y, weights, (TARGETS, WEIGHTS))
         # One batch says little about the data, so it is not warned of.
         listener = Listener() if partial else reporter
-        trained = train(data, None, Options.of(**given), listener, old, labels, unit)
+        trained = train(
+            data, None, Options.of(**given), listener, old, labels, unit, is_strict=not partial
+        )
         self.model_, self.n_iter_ = Model(trained, reporter.history), trained.epochs
         self._weight_sums = sums
         return self

@@ -319,21 +319,18 @@ cdef class Sampler:
                         total[at] += value * own[at]
 
     def draw(
-        self, size_t first, size_t end, const float[:, :, ::1] priors,
-        const float[:, :, ::1] own_priors, uint64_t key, float relaxation,
+        self, size_t first, size_t end, const float[:, :, ::1] priors, uint64_t key,
+        float relaxation,
     ):
         """Draw some bundles of one home field in order. Return columns by moments.
 
-        `priors` is fields by columns by (mean, precision). `own_priors` is the same by feature,
-        or None.
+        `priors` is fields by columns by (mean, precision).
         """
         cdef size_t columns = 1 + self.design.slots * self.design.width, at, size, longest = 0
         cdef const gibbs_bundle* bundles = self.design.bundles
         if not first < end <= <size_t>len(self.bundle_sizes):
             raise IndexError("there are no such bundles")
-        if np.shape(priors) != (self.fields, columns, 2) or (
-            own_priors is not None and np.shape(own_priors) != (self.design.features, columns, 2)
-        ):
+        if np.shape(priors) != (self.fields, columns, 2):
             raise ValueError("the priors' shapes do not agree")
         cdef size_t home = self.homes[bundles[first].features[0]]
         for at in range(first, end):
@@ -346,9 +343,6 @@ cdef class Sampler:
         moments[:] = 0
         cdef gibbs_task task
         task.prior = &priors[home, 0, 0]
-        task.own_prior = NULL
-        if own_priors is not None:
-            task.own_prior = &own_priors[0, 0, 0]
         task.home_slot = home if self.field_aware else 0
         task.uses_home_slot, task.is_plain = self.uses_home_slot[home], self.is_plain[home]
         task.key, task.relaxation = key, relaxation

@@ -33,7 +33,6 @@ cdef extern from "gibbs/gibbs.h" nogil:
 
     ctypedef struct gibbs_task:
         const float* prior
-        const float* own_prior
         size_t home_slot
         int uses_home_slot, is_plain
         uint64_t key

@@ -1,7 +1,7 @@
 """Writes, renumbers and counts packed rows (see packed.pxd)."""
 cimport cython
 from libc.float cimport FLT_MAX
-from libc.math cimport NAN, fabs, sqrt
+from libc.math cimport NAN, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
@@ -36,6 +36,7 @@ cdef class Writer:
     cdef uint16_t* fields
     cdef float* values
     cdef const uint32_t* pools
+    cdef const float* scales  # of each feature's values, or NULL
     cdef bint has_fields
     cdef size_t pool_count, unseen
 
@@ -69,6 +70,10 @@ cdef class Writer:
             if field >= self.pool_count or self.pools[field] == UNKNOWN:
                 return count
             feature = self.pools[field]
+        if self.scales:
+            value *= self.scales[feature]
+            if value == 0:
+                return count
         self.row[HEADER_WORDS + count] = feature
         self.fields[count], self.values[count] = <uint16_t>field, value
         return count + 1
@@ -197,8 +202,12 @@ def renumber(
     const uint32_t[::1] new_features,
     const uint32_t[::1] new_fields,
     const uint32_t[::1] pools,
+    const float[::1] scales=None,
 ):
-    """Copy rows with other indices; return what `pack` does. `new_fields` may be None."""
+    """Copy rows with other indices; return what `pack` does. `new_fields` may be None.
+
+    `scales` multiply the values, by the new features. They leave a row's length as it was.
+    """
     cdef Py_ssize_t at
     cdef size_t entry, entries = 0, longest = 0
     cdef size_t features = new_features.shape[0], field
@@ -212,6 +221,11 @@ def renumber(
         entries, longest = entries + row.count, max(longest, row.count)
     cdef Writer writer = Writer(starts.shape[0], entries, longest, has_fields)
     writer.use_pools(pools)
+    if scales is not None:
+        writer.scales = &scales[0]
+        for entry in range(writer.pool_count):
+            if pools[entry] != UNKNOWN:
+                check_index(pools[entry], scales.shape[0])
     with nogil:
         for at in range(starts.shape[0]):
             row, count, dropped = row_at(&words[starts[at]]), 0, 0
@@ -224,6 +238,8 @@ def renumber(
                 if feature == ABSENT_INDEX:
                     dropped += <double>value * value
                     continue
+                if writer.scales and feature != UNKNOWN:
+                    check_index(feature, scales.shape[0])
                 count = writer.put(count, feature, new_fields[field] if has_fields else 0, value)
             inverse_length = row.header.inverse_length
             if dropped:
@@ -309,7 +325,7 @@ def tally(
     uint64_t block,
     uint64_t[:, ::1] usage,
     uint64_t[::1] first_fields,
-    double[::1] excess,
+    double[:, ::1] excess,
     uint64_t[::1] first_uses,
 ):
     """Count the rows' features. Blocks must come in the order of their numbers.
@@ -317,18 +333,19 @@ def tally(
     usage[:, 0]   the feature's count
     usage[:, 1]   a bit for each of the first 64 fields that it occurs in
     first_fields  its first block's number, shifted by 16 bits, plus its field there
-    excess        the sum of |value| - 1, which rows of ones need not touch
+    excess        the sums of value - 1 and of value^2 - 1, which rows of ones need not touch
     first_uses    by field: its first block's number, shifted, plus its rank there. It starts
                   as all ones, and is None for rows without fields.
     """
     cdef size_t features = min(usage.shape[0], first_fields.shape[0], excess.shape[0])
-    if usage.shape[1] != 2:
-        raise ValueError("usage needs two columns")
+    if usage.shape[1] != 2 or excess.shape[1] != 2:
+        raise ValueError("usage and excess need two columns")
     cdef size_t fields = 0 if first_uses is None else first_uses.shape[0], entry, field = 0
     cdef uint64_t next_use = block << 32
     cdef Py_ssize_t at
     cdef uint64_t* counters = &usage[0, 0]
     cdef uint64_t* feature
+    cdef double value
     cdef Row row, upcoming
     with nogil:
         for at in range(starts.shape[0]):
@@ -340,7 +357,9 @@ def tally(
                 check_index(row.features[entry], features)
                 feature = counters + 2 * <size_t>row.features[entry]
                 if row.values:
-                    excess[row.features[entry]] += fabs(row.values[entry]) - 1
+                    value = row.values[entry]
+                    excess[row.features[entry], 0] += value - 1
+                    excess[row.features[entry], 1] += value * value - 1
                 if fields:
                     field = field_of(&row, entry)
                     check_index(field, fields)

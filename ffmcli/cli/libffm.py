@@ -99,7 +99,7 @@ def predict(data: str, model_path: str, out: str) -> None:
     model = load_for_scoring(model_path, Options().budget)
     check_paths([data, model_path], [(out, PREDICTIONS)])
     console = LibffmTable(False, out, False)
-    scoring = Scoring(model, Options(), console)
+    scoring = Scoring(model, Options(), console, is_strict=False)
     write_output(scoring, LibffmText(data, console, model), out, Output())
     for name, value in scoring.totals.values().items():
         console.report(f"{name} = {value:.5f}")

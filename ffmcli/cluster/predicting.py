@@ -111,6 +111,7 @@ def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) 
         ]
         with contextlib.closing(run_tasks(client, tasks, listener)) as reports:
             total = add_reports(reports, listener)
+        total.check_knows_some(data)
         (folder / MARKER).unlink(missing_ok=True)
         for path, name in zip(staged, names, strict=True):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

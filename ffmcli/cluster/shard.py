@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ffmcli.cluster.connection import Report, on_this_worker
-from ffmcli.core.arrays import F32, F64, U64
+from ffmcli.core.arrays import F32, F64, I64, U64, Mask
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.events import Listener
 from ffmcli.core.feature_counts import FeatureCounts
 from ffmcli.core.metrics import Metric
+from ffmcli.core.moments import Moments
 from ffmcli.core.options import Options
 from ffmcli.core.rows import Source
-from ffmcli.core.splits import holdout
+from ffmcli.core.splits import Split, fold_of, holdout
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import Parts, Reader
 from ffmcli.scoring.meter import Meter
@@ -43,13 +44,30 @@ class Assignment:
     valid: Parts | None
     options: Options
     holds_out: bool
+    number: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How every shard reads its rows."""
+
+    validator: RowValidator
+    earlier_labels: Moments | None
+    per_field_ids: bool
+    # If the parts are sorted, each shard reads them all, and keeps one row in `shards`.
+    all_parts: Parts | None = None
+    shards: int = 1
 
 
 class Shard:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.lock, self.attempt = assignment, threading.Lock(), 0
         self.listener, options = Listener(), assignment.options
-        self.split = holdout(options.valid_fraction, options.seed) if assignment.holds_out else None
+        self.held_out: Split | None = None
+        self.split: Split | None = None  # the rows that it does not train on
+        self.ignored: Split | None = None  # those of them that it does not validate on
+        if assignment.holds_out:
+            self.held_out = holdout(options.valid_fraction, options.seed)
         # The rounds at whose start the model and `checkpoint` stand; -1 for none.
         self.at_round = self.kept_round = -1
 
@@ -86,16 +104,34 @@ class Shard:
 
         parts, options = self.assignment.train, self.options
         table = FileTable(parts.name, parts.paths, options, self.listener, form)
-        return take_profile(table, roles, self.split, options, self.listener)
+        return take_profile(table, roles, self.held_out, options, self.listener)
 
     def open(self, parts: Parts) -> Source:
         return Reader(self.options, self.listener, encoding=self.encoding).open(parts)
 
-    def read(self, encoding: bytes, validator: RowValidator) -> DataStats:
-        self.encoding = encoding or None
-        source = self.open(self.assignment.train)
-        self.rows = RawRows(validator, self.options).read(source, self.listener, may_be_empty=True)
+    def read(self, encoding: bytes, reading: Reading) -> DataStats:
+        self.encoding, parts = encoding or None, reading.all_parts or self.assignment.train
+        options = on_this_worker(self.options, list(parts.paths))
+        self.rows = RawRows(reading.validator, options.updated(per_field_ids=reading.per_field_ids))
+        self.rows.read(
+            self.open(parts), self.listener, may_be_empty=True, earlier=reading.earlier_labels
+        )
+        self.split, self.ignored = self.held_out, None
+        if reading.all_parts:
+            self.keep_own_share(reading.shards)
         return count_data(self.rows, self.split)
+
+    def keep_own_share(self, shards: int) -> None:
+        number, seed, held_out = self.assignment.number, self.options.seed, self.held_out
+
+        def of_others(numbers: I64, _: I64) -> Mask:
+            return np.not_equal(fold_of(numbers, shards, seed + 1), number)
+
+        def not_trained(numbers: I64, positions: I64) -> Mask:
+            found = of_others(numbers, positions)
+            return found | held_out(numbers, positions) if held_out else found
+
+        self.split, self.ignored = not_trained, of_others
 
     def prepare(self, plan: Plan) -> tuple[int, int, U64]:
         """Return the numbers of training and validation rows, and each feature's count here."""
@@ -107,7 +143,11 @@ class Shard:
             )
         in_transit = WAVE_COPIES * min(WAVE_BYTES, plan.model_bytes)
         data = LocalData(
-            RawDataset(self.rows, valid), options, self.split, reserved=lambda _: in_transit
+            RawDataset(self.rows, valid),
+            options,
+            self.split,
+            self.ignored,
+            reserved=lambda _: in_transit,
         )
         self.dataset, self.room = data.prepare(plan)
         counted = FeatureCounts.of(self.dataset.train.blocks(), len(plan.vocabulary), 0, 1)

@@ -1,21 +1,23 @@
 """From part files to a model, on a cluster."""
 
 import contextlib
+import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ffmcli.cluster.connection import connect, live_workers, shared_parts
 from ffmcli.cluster.mixing import ClusterSolver
 from ffmcli.cluster.pool import ShardPool
-from ffmcli.cluster.shard import Assignment, Shard
+from ffmcli.cluster.shard import Assignment, Reading, Shard
 from ffmcli.core.encoding import Encoding
 from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
+from ffmcli.core.moments import Moments
 from ffmcli.core.option_spec import flag
 from ffmcli.core.options import Options
 from ffmcli.data.reader import Parts, Reader
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from ffmcli.tables.profile import Profile
     from ffmcli.tables.roles import Roles
 
+LABEL_GAP, LABEL_VARIANCE_RATIO, STANDARD_ERRORS = 0.15, 1.5, 4
 REFUSED = {
     "weights": "write label:weight in the rows, or use a table's --weight",
     "average": "mixing the workers' models averages already",
@@ -65,7 +68,20 @@ def assign(
         raise DataError(f"{train.name}: it is empty: there are no rows")
     # The first worker has the most training rows, so the last one validates first.
     pairs = zip(shares, share_parts(valid, len(shares))[::-1], strict=True)
-    return [Assignment(own, validation, options, holds_out) for own, validation in pairs]
+    return [
+        Assignment(own, validation, options, holds_out, number)
+        for number, (own, validation) in enumerate(pairs)
+    ]
+
+
+def is_unlike(own: Moments, whole: Moments) -> bool:
+    """Whether one worker's labels differ from all by much, and by more than chance."""
+    if not (own.weight and whole.squares):
+        return False
+    gap = abs(own.mean - whole.mean) / math.sqrt(whole.variance)
+    # A rare class moves the mean little, but the variance follows its rate.
+    is_narrow = own.variance * LABEL_VARIANCE_RATIO < whole.variance
+    return gap * math.sqrt(own.rows) > STANDARD_ERRORS and (gap > LABEL_GAP or is_narrow)
 
 
 class ClusterData:
@@ -76,21 +92,40 @@ class ClusterData:
         reader = Reader(request.options, listener, request.old)
         reader.open_training(train, lambda *sent: pool.retry(partial(self.profile, *sent)))
         self.encoding, self.table_counts = reader.encoding, reader.table_counts
-        self.validator = request.validator(is_table=bool(self.encoding))
-        self.stats = pool.retry(self.count)
+        self.reading = Reading(
+            request.validator(is_table=bool(self.encoding)),
+            request.old.labels if request.old else None,
+            request.options.per_field_ids,
+        )
+        self.stats, is_sorted = pool.retry(self.count)
+        first = self.reading
+        if self.stats.ids_restart and request.may_split_ids and not self.encoding:
+            self.reading = replace(self.reading, per_field_ids=True)
+        if is_sorted:  # the mean of models that saw different labels fits none of them
+            listener.note("the parts differ in their labels, so each worker takes rows from all")
+            self.reading = replace(self.reading, all_parts=train, shards=len(pool.numbers))
+        if self.reading is not first:
+            self.stats, _ = pool.retry(self.count)
 
     def profile(self, roles: "Roles", table: Any) -> "Profile":
         return self.pool.merged(partial(Shard.profile, roles=roles, form=table.known))
 
     def read(self, numbers: Sequence[int]) -> Iterator[DataStats]:
         """One answer at a time, to keep the client small."""
-        read = partial(Shard.read, validator=self.validator)
+        read = partial(Shard.read, reading=self.reading)
         return map(
             self.pool.answer, self.pool.ask(numbers, read, self.pool.send(self.encoding or b""))
         )
 
-    def count(self) -> DataStats:
-        return reduce(lambda *both: combined(both), self.read(self.pool.numbers))
+    def count(self) -> tuple[DataStats, bool]:
+        """Also whether the workers' labels are unlike each other."""
+        answers = self.read(self.pool.numbers)
+        total = next(answers)
+        labels = [total.labels]
+        for stats in answers:
+            total = combined([total, stats])
+            labels.append(stats.labels)
+        return total, any(is_unlike(own, total.labels) for own in labels)
 
     def read_again(self, numbers: Sequence[int]) -> None:
         deque(self.read(numbers), maxlen=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, U32, U64, UNKNOWN, Array
+from ffmcli.core.arrays import F32, F64, I64, U32, U64, UNKNOWN, Array
 from ffmcli.core.errors import DataError
 from ffmcli.core.feature_counts import NEVER, FeatureCounts
 from ffmcli.core.rows import Block, Rows
@@ -84,7 +84,8 @@ class Interner:
         self, blocks: Iterable[Block], threads: int = 1
     ) -> tuple[Vocabulary, U64, F64, I64]:
         """The features that the blocks use, each with a bit mask of its first 64 fields, and
-        with the sum of its values' magnitudes. Last come the blocks' `count_plain_rows`."""
+        with the sums of its values and of their squares. Last come the blocks'
+        `count_plain_rows`."""
         counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
         usage = counted.usage
 
@@ -105,8 +106,8 @@ class Interner:
             : np.count_nonzero(counted.first_uses < NEVER)
         ]
         vocabulary = everything.take(used).take_fields(by_first_use)
-        magnitudes = counted.excess[used] + vocabulary.counts
-        return vocabulary, usage[used, 1], magnitudes, counted.plain_rows
+        value_sums = counted.excess[used] + vocabulary.counts[:, None]
+        return vocabulary, usage[used, 1], value_sums, counted.plain_rows
 
     def adopt(self, other: "Interner") -> Callable[[Block], Block]:
         """Number the other's features too. Return what makes one of its blocks one of ours."""
@@ -115,12 +116,37 @@ class Interner:
         arrays = features, fields if len(fields) else None, None
         return lambda block: Block(*packing.renumber(block.words, block.starts, *arrays))
 
-    def renumbering(self, vocabulary: Vocabulary) -> "Renumbering":
+    def unpacker(self) -> Callable[[Block], Rows]:
+        """What gives back the rows of a block that this packed."""
+        ids, field_ids = np.concatenate(self.features.ids), np.concatenate(self.fields.ids)
+        field_names = self.fields.names or [b""]
+
+        def unpack(block: Block) -> Rows:
+            counts, features, fields, values = packing.unpack(block.words, block.starts)
+            labels, weights = block.targets()
+
+            def words(entries: I64) -> list[tuple[bytes, bytes]]:
+                pairs = zip(fields[entries].tolist(), features[entries].tolist(), strict=True)
+                return [(field_names[at], self.features.names[own]) for at, own in pairs]
+
+            return Rows(
+                np.append(0, np.cumsum(counts)),
+                ids[features],
+                field_ids[fields] if len(field_ids) else None,
+                values.astype(np.float32),
+                labels,
+                weights.astype(np.float32),
+                words=words if self.named else None,
+            )
+
+        return unpack
+
+    def renumbering(self, vocabulary: Vocabulary, scales: F32 | None = None) -> "Renumbering":
         features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))
         fields = None
         if vocabulary.has_fields and len(self.fields.map):
             fields, _ = vocabulary.field_map.find(np.concatenate(self.fields.keys))
-        return Renumbering(features, fields, vocabulary.pools)
+        return Renumbering(features, fields, vocabulary.pools, scales)
 
 
 @dataclass(frozen=True)
@@ -130,9 +156,10 @@ class Renumbering:
     features: U32
     fields: U32 | None
     pools: U32
+    scales: F32 | None = None  # of the values, by the new features
 
     def __call__(self, block: Block) -> Block:
-        arrays = self.features, self.fields, self.pools
+        arrays = self.features, self.fields, self.pools, self.scales
         return Block(*packing.renumber(block.words, block.starts, *arrays))
 
     @property
@@ -140,7 +167,7 @@ class Renumbering:
         """Whether rows that the vocabulary was counted on change only in their features."""
         fields = self.fields
         same_fields = fields is None or (fields == np.arange(len(fields))).all()
-        return bool(same_fields and UNKNOWN not in self.features)
+        return bool(same_fields and self.scales is None and UNKNOWN not in self.features)
 
     def in_place(self, block: Block) -> None:
         packing.renumber_in_place(block.words, block.starts, self.features)

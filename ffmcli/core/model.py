@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, U32, Array, Mask, spans
+from ffmcli.core.arrays import F32, F64, U32, Array, Mask, pieces, spans
 from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import OptionError
 from ffmcli.core.moments import Moments
@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # most predictions need none of these
 
 BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
 DRAW_SCORES_AT_ONCE = 1 << 15
+FP16_SCALE = 256
 
 
 def kernel_name() -> str:
@@ -58,6 +59,25 @@ class Weights:
     # Fresh from training in 16 bits, these and the accumulators are `PackedArray`s.
     vectors: Array
 
+    def multiply(self, factors: F32) -> None:
+        """Change each feature's weights in place."""
+        for part in pieces(self.vectors if self.vectors.size else self.linear):
+            own = part.start + np.flatnonzero(factors[part] != 1)
+            self.linear[own] *= factors[own, None]
+            self.vectors[own] *= factors[own, None, None, None]
+
+
+def fold_into_16_bits(scales: F32 | None) -> bool:
+    """Whether vectors that 16-bit floats hold well are still held well with these folded in."""
+    if scales is None:
+        return True
+    return bool(((scales == 0) | ((scales >= 1 / FP16_SCALE) & (scales <= FP16_SCALE))).all())
+
+
+def inverse_scales(scales: F32) -> F32:
+    """A feature with a scale of 0 has weights of 0, which stay so."""
+    return np.asarray(1 / np.where(scales > 0, scales, 1), np.float32)
+
 
 @dataclass(frozen=True)
 class ResumeWeights:
@@ -83,6 +103,8 @@ class Model:
     labels: Moments | None = None  # of all the data so far; the first release did not keep this
     recency: "Recency | None" = None  # without it, the counts are all that is known
     ranking: "RankingState | None" = None
+    # Training multiplied each feature's values by this. `weights` have it folded in.
+    scales: F32 | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}

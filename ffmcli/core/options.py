@@ -65,7 +65,13 @@ class RowOptions(Resources):
     """How any data's rows are taken."""
 
     names: bool = option(False, bool, INPUT, "Fields and ids are words, as in user:alice:1.")
-    per_field_ids: bool = option(False, bool, INPUT, "One id in two fields is two features.")
+    per_field_ids: bool = option(
+        False,
+        bool,
+        INPUT,
+        "One id in two fields is two features. Default: if ids plainly restart in each field.",
+        negatable=True,
+    )
     no_labels: bool = option(False, bool, INPUT, "No row has a label; a blank line is a row.")
     on_error: str = option(
         "stop", str, INPUT, "What a bad row does. Skipped rows predict nan.",
@@ -197,13 +203,14 @@ class ModelOptions(TaskOptions):
     )  # fmt: skip
     linear: bool = option(True, bool, MODEL, "Use a bias and linear terms.", negatable=True)
     norm: bool | None = option(
-        None, bool, MODEL, "Scale each row to unit length. Default: on, but off for regression.",
+        None, bool, MODEL,
+        "Scale each row to unit length. Default: on, but off for regression and for raw counts.",
         negatable=True,
     )  # fmt: skip
     unseen: str | None = option(
         None, str, MODEL,
-        "Where a field has a pool, predict an unseen value as the field's mean, or as its rare "
-        "values. Default: mean.",
+        "Where a field has a pool, predict an unseen value as its rare values, or as the field's "
+        "mean. Default: pool.",
         choices=("mean", "pool"),
     )  # fmt: skip
     learning_rate: float | None = option(
@@ -279,7 +286,9 @@ class Schedule(Resources):
     """How long training goes on."""
 
     epochs: int = option(
-        15, int, LEARNING, f"Passes over the data ({MCMC.defaults['epochs']} for --solver mcmc).",
+        15, int, LEARNING,
+        f"Passes over the data ({MCMC.defaults['epochs']} for --solver mcmc, and fewer with "
+        "--init on new rows).",
         short="-t", low=1,
     )  # fmt: skip
     init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")

@@ -28,7 +28,7 @@ from ffmcli.core.arrays import (
     release_pages,
     spans,
 )
-from ffmcli.core.model import Model, ResumeWeights, Weights, row_loop_shape
+from ffmcli.core.model import Model, ResumeWeights, Weights, inverse_scales, row_loop_shape
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary, numbered
 from ffmcli.core.workers import run_all
@@ -217,7 +217,8 @@ class ParameterTable:
 
     def inherit(self, old: Model, weight_unit: float = 1) -> None:
         """Take the weights that `old` predicts with, for the features that this table has."""
-        self._copy_from(old, slice(None), old.weights, self.weights)
+        factors = None if old.scales is None else inverse_scales(old.scales)
+        self._copy_from(old, slice(None), old.weights, self.weights, factors=factors)
         if not (old.accumulators and self.accumulators):
             return
         old_scale, scale = old.settings.target_scale, self.settings.target_scale
@@ -249,8 +250,12 @@ class ParameterTable:
         source: Weights,
         target: Weights,
         convert: Callable[[Array, bool], Array] = lambda values, _: values,
+        factors: F32 | None = None,
     ) -> None:
-        """`source` holds `which` of the features of `old`, with its order of slots."""
+        """`source` holds `which` of the features of `old`, with its order of slots.
+
+        `factors` multiply each feature's weights.
+        """
         features, _ = self.vocabulary.feature_map.find(old.vocabulary.keys[which])
         slot_ids = self.settings.model.slot_ids
         slots, _ = numbered(slot_ids(self.vocabulary.field_ids))[0].find(
@@ -260,7 +265,11 @@ class ParameterTable:
         for part in pieces(source.vectors if source.vectors.size else source.linear):
             kept = slice(None) if UNKNOWN not in features[part] else features[part] != UNKNOWN
             own, vectors = features[part][kept], convert(source.vectors[part][kept], True)
-            target.linear[own] = convert(source.linear[part][kept], False)
+            linear = convert(source.linear[part][kept], False)
+            if factors is not None:
+                linear = linear * factors[part][kept, None]
+                vectors = vectors * factors[part][kept, None, None, None]
+            target.linear[own] = linear
             if vectors.ndim == 2:
                 target.vectors[own] = vectors
             else:

@@ -130,6 +130,11 @@ class Source(Protocol):
         """What reading takes beyond the memory budget's reserve."""
         return 0
 
+    @property
+    def pooled_entries(self) -> int:
+        """How many so far were unseen values to which the source itself gave a pool's id."""
+        return 0
+
     def finish(self) -> None:
         """Called after the last job, to report on the whole."""
         return

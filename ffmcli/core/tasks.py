@@ -62,8 +62,12 @@ class Task(Kind, ABC):
         return np.zeros(len(labels), bool), ""
 
     def notable_labels(self, labels: F64) -> list[float]:
-        """The distinct labels to collect while reading: the classes, or for `label_warning`."""
+        """The distinct labels to collect while reading: the classes, or those to check."""
         return []
+
+    def label_conflict(self, notable: Set[float]) -> str | None:
+        """Why these labels cannot be in one data set."""
+        return None
 
     def label_warning(self, notable: Set[float]) -> str | None:
         return None
@@ -172,11 +176,11 @@ class Binary(Task):
     def notable_labels(self, labels: F64) -> list[float]:
         return [label for label in (-1.0, 0.0) if (labels == label).any()]
 
-    def label_warning(self, notable: Set[float]) -> str | None:
+    def label_conflict(self, notable: Set[float]) -> str | None:
         if notable >= {-1, 0}:
             return (
-                "has both -1 and 0 as labels, and both count as negative; "
-                "for three classes, use --task multiclass"
+                "has both -1 and 0 as labels, but binary labels are 0/1 or -1/+1; for three "
+                "classes use --task multiclass, and if both are negative, write them alike"
             )
         return None
 

@@ -224,7 +224,7 @@ class Reader:
             if isinstance(found, MatrixSource) and (options.ignore or options.group):
                 raise OptionError("ignore= and group= are for tables and libffm text, not a matrix")
             if isinstance(found, TextSource) and not (self.model or options.format):
-                found.doubter = self.listener
+                found.may_be_table = True
             return found
         for name in {"names", "per_field_ids"}.intersection(options.given):
             if getattr(options, name):

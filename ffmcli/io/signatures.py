@@ -9,6 +9,7 @@ PARQUET = b"PAR1"
 START = rb"(?:\xef\xbb\xbf)?\s*"
 # The line's end may lie beyond the bytes that are looked at.
 JSON_LINE = START + rb'\{[ \t]*"[^\n]*(?:\}[ \t\r]*\n|\Z)'
+IS_VW = "is in Vowpal Wabbit's format; write it as field:id:value, and train with --names"
 AS_TABLE = "save it as CSV or Parquet"
 WIDE_TEXT = {
     rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff": "utf-32",
@@ -42,11 +43,12 @@ NOT_READ = {
         "is one JSON document; save it as JSON lines, with one object on each line"
     ),
     START + rb"\{u?'[^'\n]*':": "has Python's dicts, which are not JSON; save it as JSON lines",
-    START + rb"-?[\d.]+ (?:[\d.]+ )?(?:'\S*)?\|\w* [^\s|]+ [^\s|]+[^\n]*\n-?[\d.]+ [^|\n]*\|\w": (
-        "is in Vowpal Wabbit's format; write it as field:id:value, and train with --names"
-    ),
+    START
+    + rb"-?[\d.]+ (?:[\d.]+ )?(?:'\S*)?\|\w* [^\s|]+ [^\s|]+[^\n]*\n-?[\d.]+ [^|\n]*\|\w": IS_VW,
     rb"(?s).{0,12}\x00": "is binary, not text; if it is a model, the arguments are swapped",
 }
+# A label, perhaps a weight and a tag, and then a bar. A table with bars may look the same.
+VW_LINE = START + rb"(?:[-+]?[\d.]+(?:[ \t]+[\d.]+){0,2}[ \t]+[^\s|:]*)?\|[^\s|]*[ \t]+[^\s|]"
 TABLES = {PARQUET: "a Parquet table", JSON_LINE: "a table of JSON lines"}
 
 
@@ -68,4 +70,6 @@ def check_is_text(head: bytes, name: str) -> None:
         raise DataError(f"{name} is {charset[:6].upper()} text; save it as UTF-8")
     if table := first_match(TABLES, head):
         raise DataError(f"{name} is {table}; to train on it, name the label's column with --label")
+    if re.match(VW_LINE, head):
+        raise DataError(f"{name} {IS_VW}")
     check_is_table(head, name)

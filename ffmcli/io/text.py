@@ -10,12 +10,11 @@ import numpy as np
 
 from ffmcli.core.arrays import I64
 from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.events import Listener
 from ffmcli.core.rows import Rows, Source
 from ffmcli.io.inputs import display_name, open_input
 from ffmcli.io.text_chunks import CHUNK_BYTES, MAX_LINE_BYTES, Chunk, file_chunks
 from ffmcli.io.text_faults import diagnose, token_at
-from ffmcli.io.text_layout import LayoutVote, RowFormat, doubt_bare_ids, layout_of_line
+from ffmcli.io.text_layout import LayoutVote, RowFormat, check_bare_ids, layout_of_line
 from ffmcli.native.parser import parse
 
 LINES, LINES_AT_ONCE = "<lines>", 2048
@@ -68,7 +67,7 @@ def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
 
 
 def parse_jobs(
-    chunks: Iterable[Chunk], dialect: Dialect, doubter: Listener | None = None
+    chunks: Iterable[Chunk], dialect: Dialect, may_be_table: bool = False
 ) -> Iterator[Callable[[], Rows]]:
     """The first rows fix the layout, and every later row of every part must follow it.
 
@@ -82,8 +81,8 @@ def parse_jobs(
             is_stream = chunk.is_eager or dialect.mixed
             is_settled = vote.is_clear if is_stream else bool(vote.votes)
             layout = vote.winner._replace(is_tentative=not is_settled)
-            if doubter and layout.parts == 1:
-                doubt_bare_ids(text, chunk.name, doubter)
+            if may_be_table and layout.parts == 1:
+                check_bare_ids(text, chunk.name)
         yield partial(parse_text, chunk, layout, dialect)
 
 
@@ -99,7 +98,7 @@ class TextSource(Source):
     ) -> None:
         self.name, self.parts, self.dialect = display_name(name), parts, dialect
         self.eager, self.chunk_bytes = eager, chunk_bytes
-        self.doubter: Listener | None = None  # is told if bare ids look like a table's columns
+        self.may_be_table = False  # nothing says that rows of plain numbers are ids
         self.max_line_bytes = min(max(max_line_bytes, CHUNK_BYTES), MAX_LINE_BYTES)
 
     def chunks(self) -> Iterator[Chunk]:
@@ -112,7 +111,7 @@ class TextSource(Source):
                 yield from file_chunks(stream, name, self.chunk_bytes, eager, self.max_line_bytes)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
-        return parse_jobs(self.chunks(), self.dialect, self.doubter)
+        return parse_jobs(self.chunks(), self.dialect, self.may_be_table)
 
 
 def one_line(line: object) -> bytes:

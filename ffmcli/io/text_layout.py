@@ -6,10 +6,16 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ffmcli.core.errors import DataError
-from ffmcli.core.events import Listener
+import numpy as np
 
-ROWS_ASKED, FEWEST_ROWS = 25, 4
+from ffmcli.core.arrays import U64
+from ffmcli.core.errors import DataError
+
+ROWS_ASKED, FEWEST_ROWS, ROWS_COMPARED = 25, 4, 500
+# Ids that rise: so many in a row, or with the highest below this many times their number.
+MANY_IDS, DENSE_RANGE = 6, 10
+# Hashed ids: so many in a row, with each position's highest above this, and near the others'.
+FEWEST_HASHED, HASHED_RANGE, MOST_RANGE_RATIO = 3, 1 << 12, 64
 CLEAR_VOTES = 3
 # Up to three tokens of each line that is neither blank nor a comment.
 ROW_START = re.compile(
@@ -63,22 +69,33 @@ class LayoutVote:
         return self.votes[self.winner] >= CLEAR_VOTES
 
 
-def doubt_bare_ids(text: bytes, name: str, listener: Listener) -> None:
+def are_plainly_ids(rows: U64) -> bool:
+    """For rows of one length. One-hot ids rise along a row, and hashed ones fill one wide range."""
+    if (rows[:, 1:] > rows[:, :-1]).all() and rows.shape[1] > 1:
+        is_dense = rows.max() < DENSE_RANGE * len(np.unique(rows))
+        if is_dense or rows.shape[1] >= MANY_IDS:
+            return True
+    highest = rows.max(axis=0)
+    is_wide = highest.min() >= max(HASHED_RANGE, highest.max() // MOST_RANGE_RATIO)
+    return bool(is_wide and rows.shape[1] >= FEWEST_HASHED)
+
+
+def check_bare_ids(text: bytes, name: str) -> None:
     """Dense rows and a table's columns parse as bare ids too, but always have one length."""
     lines = (match[0].partition(b"#")[0] for match in ROW_START.finditer(text))
-    rows = [line.split()[1:] for line in islice(lines, ROWS_ASKED)]
-    if len(rows) < FEWEST_ROWS or len({*map(len, rows)}) > 1:
+    rows = [line.split()[1:] for line in islice(lines, ROWS_COMPARED)]
+    if len(rows) < FEWEST_ROWS or len({*map(len, rows)}) > 1 or not rows[0]:
         return
     if not all(re.fullmatch(rb"[-+.\deE]+", token) for row in rows[1:] for token in row):
         return
     shape = f"{name} has {len(rows[0]) + 1} numbers in each of its first rows"
+    cure = "name the label's column with --label, as in --label 1, or add --format ffm for ids"
     if sum(len({*row}) < len(row) for row in rows) > len(rows) // 2:
         raise DataError(
-            f"{shape}, and they repeat within a row, so they are columns and not bare ids; "
-            "train with --label 1 if the label is first, or add --format ffm if they are ids"
+            f"{shape}, and they repeat within a row, so they are columns and not bare ids; {cure}"
         )
-    if all(token.isdigit() for row in rows for token in row):
-        listener.warn(
-            f"{shape}, which are read as a label and bare ids; if it is a table, name the label's "
-            "column with --label, and if not, add --format ffm"
-        )
+    if not all(re.fullmatch(rb"\d{1,20}", token) for row in rows for token in row):
+        return  # the parser names what is wrong
+    ids = [[min(int(token), 2**64 - 1) for token in row] for row in rows]
+    if not are_plainly_ids(np.array(ids, np.uint64)):
+        raise DataError(f"{shape}, so it may be a table, or a label and bare ids; {cure}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ffmcli.core.arrays import Array, mapping_of
 from ffmcli.core.errors import ModelError
-from ffmcli.core.model import Model, ResumeWeights, Weights
+from ffmcli.core.model import Model, ResumeWeights, Weights, fold_into_16_bits
 from ffmcli.core.ranking import RankingState
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.recency import Recency
@@ -34,6 +34,8 @@ def split_lines(text: Array) -> Array:
 
 
 def shrunk(model: Model) -> Model:
+    if not fold_into_16_bits(model.scales):  # the weights of raw counts are too small
+        return model.for_scoring()
     vectors, scale = model.weights.vectors, model.settings.target_scale
     with np.errstate(over="ignore"):
         fp16 = vectors.astype(np.float16)
@@ -73,6 +75,8 @@ def write_model(model: Model, file: BinaryIO, threads: int = 1) -> None:
         tensors["resume_features"] = Converted(model.resume.features)
         for name, array in vars(model.resume.weights).items():
             tensors[f"{name}_resume"] = Converted(array)
+    if model.scales is not None:
+        tensors["value_scales"] = Converted(model.scales)
     if len(model.rare):
         tensors["rare_keys"] = Converted(model.rare.keys)
         tensors["rare_counts"] = Converted(model.rare.counts)
@@ -224,7 +228,11 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         )
     if "labels" in description:
         labels = schema.labels_from_header(description["labels"])
-    ranking = recency = None
+    ranking = recency = scales = None
+    if "value_scales" in tensors:
+        scales = tensor("value_scales", (features,), np.float32)
+        if not ((scales >= 0) & (scales < np.inf)).all():
+            raise ValueError("value_scales")
     if "last_seen" in tensors:
         last_seen = tensor("last_seen", (features,), np.uint32, np.uint64).astype(np.int64)
         timeline = tensor("timeline", (len(tensors["timeline"]), 2), np.float64)
@@ -263,4 +271,5 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         labels,
         recency,
         ranking,
+        scales,
     )

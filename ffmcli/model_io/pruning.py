@@ -72,6 +72,7 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
     return replace(
         model.for_scoring(),
         vocabulary=vocabulary.take(kept),
+        scales=None if model.scales is None else model.scales[kept],
         weights=Weights(weights.bias, weights.linear[kept], weights.vectors[kept]),
         encoding=encoding_without(encoding, vocabulary.ids[~kept]).to_json() if encoding else None,
     )

@@ -12,7 +12,12 @@ def pack(
     pools: U32 | None,
 ) -> tuple[U32, I64, int]: ...
 def renumber(
-    words: U32, starts: I64, new_features: U32, new_fields: U32 | None, pools: U32 | None
+    words: U32,
+    starts: I64,
+    new_features: U32,
+    new_fields: U32 | None,
+    pools: U32 | None,
+    scales: F32 | None = None,
 ) -> tuple[U32, I64, int]: ...
 def renumber_in_place(words: U32, starts: I64, new: U32) -> None: ...
 def unpack(words: U32, starts: I64) -> tuple[I64, I64, I64, F64]: ...

@@ -13,7 +13,7 @@ from ffmcli.core.spooled import SpooledArray
 
 SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
 FEWEST_JUDGED_ROWS = 50
-LEAST_GAIN = 0.002  # as a share of the constant's loss
+LEAST_GAIN, CLEAR_LOSS = 0.002, 0.05  # as shares of the constant's loss
 
 
 class Sums(NamedTuple):
@@ -85,6 +85,13 @@ class Meter:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.loss_sums).all())
 
+    def clear_loss(self, allowed: float) -> tuple[float, float] | None:
+        """The loss and the best constant's, if it is clearly above both that and `allowed`."""
+        if self.rows < FEWEST_JUDGED_ROWS:
+            return None
+        loss, constant = self.against_constant()
+        return (loss, constant) if loss > (1 + CLEAR_LOSS) * max(constant, allowed) > 0 else None
+
     def no_gain_warning(self, validated: bool) -> str | None:
         loss, constant = self.against_constant()
         if not (self.rows >= FEWEST_JUDGED_ROWS and loss > (1 - LEAST_GAIN) * constant > 0):
@@ -98,6 +105,5 @@ class Meter:
             advice = "a larger -t"
         return (
             f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, "
-            f"and the constant's is {constant:.6g}. Check the labels, scale large values to about "
-            f"1, or try {advice}"
+            f"and the constant's is {constant:.6g}. Check the labels, or try {advice}"
         )

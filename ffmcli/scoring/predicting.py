@@ -23,6 +23,7 @@ from ffmcli.io.row_weights import RowWeights
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
 from ffmcli.scoring.segments import Segment, SegmentMeter
 
+FEWEST_ROWS_JUDGED, MOST_UNSEEN = 200, 0.99
 FEW_OUTPUTS = 4  # with more, a source's block would give too many scores
 OVERFLOW = "the score overflows: the row's values are too large, or the model is damaged"
 
@@ -86,13 +87,14 @@ class ScoreTotals:
     labelled: int = 0
     entries: int = 0
     unseen: int = 0
+    pooled: int = 0  # a table's unseen cells that its encoding gave a pool
     segments: SegmentMeter | None = None
 
     def add(self, scored: Scored) -> None:
         rows = scored.rows
         self.rows += len(rows)
         self.skipped += 0 if rows.bad is None else int(rows.bad.sum())
-        self.entries += len(rows.ids)
+        self.entries += int(np.count_nonzero(rows.values))
         self.unseen += scored.block.unseen
         if rows.labels is not None:
             good = ~np.isnan(rows.labels + scored.scores[:, 0])
@@ -107,7 +109,7 @@ class ScoreTotals:
 
     def merge(self, other: "ScoreTotals") -> None:
         self.meter.merge(other.meter)
-        for name in ("rows", "skipped", "labelled", "entries", "unseen"):
+        for name in ("rows", "skipped", "labelled", "entries", "unseen", "pooled"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def values(self) -> dict[str, float]:
@@ -117,6 +119,16 @@ class ScoreTotals:
     def report_rows(self, listener: Listener) -> None:
         skipped = f", and wrote nan for {self.skipped:,}" * bool(self.skipped)
         listener.note(f"scored {counted(self.rows - self.skipped, 'row')}{skipped}")
+
+    def check_knows_some(self, name: str) -> None:
+        """Else every row would get the same prediction."""
+        unknown = self.unseen + self.pooled
+        if self.rows >= FEWEST_ROWS_JUDGED and unknown > MOST_UNSEEN * self.entries:
+            raise DataError(
+                f"{name}: {unknown / self.entries:.0%} of the entries were unseen in training, "
+                "so the model knows nothing of these rows; are they numbered or spelled like the "
+                "training data, and is this the right model?"
+            )
 
     def report_unseen(self, listener: Listener) -> None:
         if not self.unseen:
@@ -143,8 +155,13 @@ class Scoring:
         reads_labels: bool = True,
         reports_unseen: bool = True,
         taken: int = 0,
+        is_strict: bool = True,
     ) -> None:
-        """Rows need labels if `metrics` are asked for. The caller holds `taken` bytes."""
+        """Rows need labels if `metrics` are asked for. The caller holds `taken` bytes.
+
+        If it `is_strict`, many rows of which the model knows nothing are an error.
+        """
+        self.is_strict = is_strict
         self.model, self.options, self.listener = model, options, listener
         self.validator = RowValidator.of(model, needs_labels=bool(metrics))
         settings = model.settings
@@ -190,6 +207,9 @@ class Scoring:
                 scored.block.scale_weights(weights.take(len(scored.block)))
             self.totals.add(scored)
             self.listener.progress("scoring", policy.rows, None)
+        self.totals.pooled += source.pooled_entries
+        if self.reports_unseen and self.is_strict:
+            self.totals.check_knows_some(source.name)
         policy.finish(source)
         if weights:
             weights.finish()

@@ -221,6 +221,11 @@ class TableSource:
         """What reading takes beside a model and the budget's reserve."""
         return max(self.table.budget.resident_bytes - self.options.budget.reserve, 0)
 
+    @property
+    def pooled_entries(self) -> int:
+        columns = self.encoder.encoding.columns
+        return sum(n for field, n in self.unknown.items() if columns[field].other is not None)
+
     def keep(self, columns: list[str]) -> None:
         self.kept = columns
 

@@ -27,7 +27,7 @@ FRACTION_WARNING = (
     "a label between 0 and 1 is negative here. libffm reads only its leading digits, so 0.5 is "
     "negative there too, but 5.0e-01 is positive. The ffm command takes it as a soft target"
 )
-WEIGHT_WARNING = "label:weight weights the row here, and libffm ignores the weight"
+WEIGHT_WARNING = "the weight in label:weight is ignored, as in libffm. The ffm command uses it"
 
 
 class LibffmText(Source):
@@ -55,7 +55,7 @@ class LibffmText(Source):
             self.warn_once(rows, (rows.labels > 0) & (rows.labels < 1), FRACTION_WARNING)
             if rows.weights is not None:
                 self.warn_once(rows, rows.weights != 1, WEIGHT_WARNING)
-            return replace(rows, labels=(rows.labels >= 1).astype(np.float64))
+            return replace(rows, labels=(rows.labels >= 1).astype(np.float64), weights=None)
         return rows
 
 
@@ -77,9 +77,10 @@ def libffm_plan(request: Request, stats: DataStats, *_: object) -> Plan:
     # As in libffm, an unseen id below the largest keeps its starting weights.
     vocabulary = in_training_order(merged([seen, dense_vocabulary(ids, fields)]))
     metrics = settings.task.metrics[:1]
-    return Plan(settings, vocabulary, 0, stats.entries_per_row, metrics, stats.mean_weight)
+    return Plan(settings, vocabulary, 0, stats.entries_per_row, metrics, epochs=options.epochs)
 
 
 def train_as_libffm(data: str, valid: str | None, options: Options, listener: Listener) -> Model:
     validation = LibffmText(valid, listener) if valid else None
-    return train(LibffmText(data, listener), validation, options, listener, planner=libffm_plan)
+    source, options = LibffmText(data, listener), options.updated(per_field_ids=False)
+    return train(source, validation, options, listener, planner=libffm_plan, is_strict=False)

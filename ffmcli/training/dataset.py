@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import Mask
+from ffmcli.core.arrays import F32, Mask
 from ffmcli.core.options import Resources
 from ffmcli.core.rows import Block
 from ffmcli.core.splits import Split
@@ -62,13 +62,14 @@ def renumbered(
     resources: Resources,
     ignored: Split | None = None,
     may_take: bool = False,
+    scales: F32 | None = None,
 ) -> Dataset:
     """Copy the rows with the vocabulary's indices, into at most `room` bytes of memory.
 
     Held-out rows validate, unless they are also `ignored`. If nobody needs the raw rows again,
     `may_take` lets the training rows be changed where they are.
     """
-    renumber, store = raw.train.interner.renumbering(vocabulary), raw.train.store
+    renumber, store = raw.train.interner.renumbering(vocabulary, scales), raw.train.store
     threads = resources.budget.readers(resources.thread_count)
     held_by_raw = raw.row_bytes + raw.library_bytes + sum(part.id_bytes for part in raw.parts)
     room = min(room, resources.budget.room(0) - held_by_raw)
@@ -94,7 +95,7 @@ def renumbered(
         train.add(trains)
         valid.add(held)
     if raw.valid:
-        renumber = raw.valid.interner.renumbering(vocabulary)
+        renumber = raw.valid.interner.renumbering(vocabulary, scales)
         for usable, _ in ordered_map(both_sides, split_blocks(raw.valid.store, None), threads):
             valid.add(usable)
     if not len(valid):

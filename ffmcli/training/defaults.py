@@ -53,7 +53,6 @@ def new_settings(
         "accumulator_start": model.quick_accumulator_start if is_quick else 1.0,
         "linear_rate_share": task.linear_rate_share if model.has_pairs and not is_quick else 1.0,
         "target_scale": 1.0,
-        "unseen": "mean",
         "classes": classes,
     }
     settings = Settings(**chosen | given)
@@ -75,6 +74,18 @@ def choose_settings(
     if size > options.model.large_bytes or settings.precision == 16:
         return replace(settings, accumulators=options.accumulators or "feature")
     return settings
+
+
+def for_shorter_rows(settings: Settings, options: ModelOptions, squared_length: float) -> Settings:
+    """Settings that step on normalised rows of this length as others do on rows of length 1."""
+    stretch = 1 / math.sqrt(squared_length)
+    rate_stretch = stretch if settings.optimizer.is_adaptive else stretch**2
+    return replace(
+        settings,
+        learning_rate=options.learning_rate or rounded(settings.learning_rate * rate_stretch),
+        init_scale=options.init_scale or rounded(settings.init_scale * stretch),
+        accumulator_start=rounded(settings.accumulator_start * squared_length),
+    )
 
 
 def sized_for_sampling(options: Options, fields: int, is_table: bool) -> Options:

@@ -1,20 +1,23 @@
 """The epoch loop: validation, early stopping and checkpoints."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import pieces
+from ffmcli.core.arrays import F32, pieces
 from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Epoch, Listener
-from ffmcli.core.model import Model
+from ffmcli.core.model import Model, inverse_scales
 from ffmcli.core.options import Schedule
+from ffmcli.core.packed_arrays import PackedArray
 from ffmcli.core.workers import ordered_map
 from ffmcli.model_io.model_file import save_model
-from ffmcli.training.solvers.base import Solver
+from ffmcli.training.solvers.base import Measures, Solver
 
 Watcher = Callable[[Epoch, Solver], None]  # called after each epoch; it may raise to end the run
 MOST_CHECKING_THREADS = 8  # each has a temporary array
@@ -57,6 +60,51 @@ def finite_model(solver: Solver, threads: int = 1) -> Model:
     return model
 
 
+def folded(model: Model, scales: F32 | None) -> Model:
+    """The model for rows as they are. This changes its weights in place."""
+    if scales is None:
+        return model
+    weights = model.weights
+    if isinstance(weights.vectors, PackedArray) and not np.isin(scales, (0, 1)).all():
+        weights = replace(weights, linear=weights.linear.copy(), vectors=weights.vectors[:])
+    weights.multiply(scales)
+    return replace(model, weights=weights, scales=scales)
+
+
+@contextlib.contextmanager
+def finished_model(solver: Solver) -> Iterator[Model]:
+    """A model to save or copy, from a solver that is to go on."""
+    model, scales = finite_model(solver), solver.plan.scales
+    result = folded(model, scales)
+    yield result
+    if scales is not None and result.weights is model.weights:
+        model.weights.multiply(inverse_scales(scales))
+
+
+def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | None:
+    if not (losses := own_rows.clear_loss(solver.plan.worst_loss)):
+        return None
+    settings = solver.plan.settings
+    advice = "a larger -t"
+    if not settings.optimizer.keeps_draws:
+        advice = f"a smaller -r (it was {settings.learning_rate:g}), or a larger -t"
+    if not settings.linear:
+        advice += ", or leave out --no-linear"
+    if settings.unseen == "mean":
+        advice += ", or --unseen pool"
+    return TrainingError(
+        f"the model is worse than a constant on its own rows, with a loss of {losses[0]:.6g} "
+        f"against {losses[1]:.6g}, so it was not saved. Try {advice}"
+    )
+
+
+def save_checkpoint(solver: Solver, path: str, threads: int) -> None:
+    """An early epoch may be too poor to save, though the run will end well."""
+    if not worse_than_constant(solver, solver.measure_training_sample()):
+        with finished_model(solver) as model:
+            save_model(model, path, threads)
+
+
 def run_epoch(solver: Solver, listener: Listener) -> Epoch:
     started, task = time.perf_counter(), solver.plan.settings.task
     loss = solver.epoch(partial(listener.progress, f"epoch {solver.epochs + 1}", total=solver.rows))
@@ -77,7 +125,7 @@ def run_epoch(solver: Solver, listener: Listener) -> Epoch:
 def run_epochs(
     solver: Solver, schedule: Schedule, listener: Listener, watcher: Watcher | None = None
 ) -> Model:
-    metrics, last, warned = solver.plan.metrics, solver.epochs + schedule.epochs, set()
+    metrics, last, warned = solver.plan.metrics, solver.epochs + solver.plan.epochs, set()
     decider = metrics[0]
 
     def badness(epoch: Epoch) -> float:
@@ -101,9 +149,10 @@ def run_epochs(
             or badness(best) == math.inf
         ):
             best = epoch
-        if schedule.checkpoint:  # it may be the very file of the model to beat
-            saved = solver.old if solver.old and best is incoming else finite_model(solver)
-            save_model(saved, schedule.checkpoint, schedule.thread_count)
+        if schedule.checkpoint and solver.old and best is incoming:  # it may be that model's file
+            save_model(solver.old, schedule.checkpoint, schedule.thread_count)
+        elif schedule.checkpoint:
+            save_checkpoint(solver, schedule.checkpoint, schedule.thread_count)
         listener.epoch(epoch)
         if watcher:
             watcher(epoch, solver)
@@ -123,13 +172,16 @@ def run_epochs(
     if schedule.auto_stop:
         listener.kept(best, out_of_patience)
     model, warning = finite_model(solver, schedule.thread_count), best.warning
+    own_rows = solver.measure_training_sample()
+    if error := worse_than_constant(solver, own_rows):
+        raise error
     if not solver.validates:
-        warning = solver.measure_training_sample().no_gain_warning(validated=False)
+        warning = own_rows.no_gain_warning(validated=False)
     if warning:
         listener.warn(warning)
     if (model.settings.vector_unit or 0) > COARSE_UNIT * math.sqrt(model.settings.target_scale):
-        listener.warn(
-            "some weights are so large that 16 bits hold the others only coarsely; "
-            "try a smaller -r, values nearer to 1, or --precision 32"
+        raise TrainingError(
+            "some weights are so large that 16 bits hold the others only coarsely, so no model "
+            "was saved. Try a smaller -r, or --precision 32"
         )
-    return model
+    return folded(model, solver.plan.scales)

@@ -12,6 +12,7 @@ from ffmcli.core.options import Options
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.splits import Split
 from ffmcli.data.reader import Data
+from ffmcli.training.data_checks import check_data
 from ffmcli.training.epochs import Watcher, run_epochs
 from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
@@ -19,7 +20,7 @@ from ffmcli.training.planning import describe, make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import VALIDATING, Request
 from ffmcli.training.solvers.base import Solver
-from ffmcli.training.stats import DataStats, check_data
+from ffmcli.training.stats import DataStats
 
 if TYPE_CHECKING:
     from ffmcli.training.ranking.data import EventData
@@ -63,7 +64,7 @@ def fit(
     planner: Planner = make_plan,
     watcher: Watcher | None = None,
 ) -> Model:
-    check_data(data.stats, data.name, request.options.task, listener)
+    check_data(data.stats, data.name, request, listener)
     plan = planner(request, data.stats, data.encoding, data.table_counts)
     describe(plan, data.stats, request.old, listener)
     with data.solver(plan, request.old, listener) as solver:
@@ -100,9 +101,11 @@ def train(
     classes: tuple[float, ...] = (),
     weight_unit: float | None = None,
     planner: Planner = make_plan,
+    is_strict: bool = True,
 ) -> Model:
     """Read and fit. If the data is one batch of many, `classes` and `weight_unit` are for all."""
-    request = replace(Request.of(options, valid is not None, old), weight_unit=weight_unit)
+    request = Request.of(options, valid is not None, old)
+    request = replace(request, weight_unit=weight_unit, is_strict=is_strict)
     with closing(RawDataset.read(data, valid, request, listener, classes)) as raw:
         reused = options.refit and not raw.tables
         with closing(local_data(raw, request, raw.split, reused=reused)) as local:

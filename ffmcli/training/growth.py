@@ -16,8 +16,6 @@ from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
 from ffmcli.native.packing import ABSENT
 from ffmcli.training.stats import DataStats
 
-OUTLIER_FACTOR = 2
-
 
 @dataclass(frozen=True)
 class Growth:
@@ -57,23 +55,17 @@ class Growth:
             today.keys, today.keys[rare], totals[rare]
         )
 
-    def labels(self, weight_unit: float) -> tuple[Moments, bool]:
-        """All labels so far, and whether a few outliers among the new ones were clipped."""
+    def labels(self, weight_unit: float) -> Moments:
+        """All labels so far."""
         old, stats = self.old, self.stats
         today = stats.labels.in_units_of(weight_unit)
         if not old or self.is_repeat:
-            return (old and old.labels) or today, False
+            return (old and old.labels) or today
         # The first release kept only the scale, so estimate the rest.
         rows = max(int(old.vocabulary.counts.sum() / stats.entries_per_row), 1)
-        scales = old.settings.task.scales_target
-        mean = float(old.weights.bias[0]) if scales else today.mean
+        mean = float(old.weights.bias[0]) if old.settings.task.scales_target else today.mean
         squares = rows * old.settings.target_scale**2
-        before = old.labels or Moments(rows, rows, mean, squares, -math.inf, math.inf)
-        whole, clipped = before + today, before + stats.clipped_labels.in_units_of(weight_unit)
-        # Steps follow the scale, so one wild label would undo all that the model has learned.
-        if scales and before.squares and whole.variance > OUTLIER_FACTOR**2 * clipped.variance:
-            return replace(clipped, lowest=whole.lowest, highest=whole.highest), True
-        return whole, False
+        return (old.labels or Moments(rows, rows, mean, squares, -math.inf, math.inf)) + today
 
 
 def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:

@@ -70,10 +70,16 @@ class LocalData:
         self.name, self.encoding, self.table_counts = raw.train.name, raw.encoding, raw.table_counts
         self.reused, self.reserved = reused, reserved
         self.dataset: Dataset | None = None
-        self.numbering = (0, 0)  # the --min-count and the size of the dataset's vocabulary
+        self.numbering = (0, 0, 0)  # the dataset's --min-count, features, and hash of scales
 
     @cached_property
     def stats(self) -> DataStats:
+        stats = count_data(self.raw.train, self.split)
+        if not (stats.ids_restart and self.raw.may_split_ids):
+            return stats
+        del stats
+        for part in self.raw.parts:
+            part.split_ids()
         return count_data(self.raw.train, self.split)
 
     def prepare(self, plan: Plan, old: Model | None = None) -> tuple[Dataset, int]:
@@ -83,12 +89,20 @@ class LocalData:
         room = room_beside_model(
             plan, self.resources.budget, taken + (old.resident_bytes if old else 0)
         )
-        numbering = plan.settings.min_count, len(plan.vocabulary)
+        scales = 0 if plan.scales is None else hash(plan.scales.tobytes())
+        numbering = plan.settings.min_count, len(plan.vocabulary), scales
         if not dataset or self.numbering != numbering or dataset.bytes_needed > room:
             self.close()
             whole = not self.reused and self.stats.labels.rows == len(raw.train.store)
             dataset = renumbered(
-                raw, plan.vocabulary, self.split, room, self.resources, self.ignored, whole
+                raw,
+                plan.vocabulary,
+                self.split,
+                room,
+                self.resources,
+                self.ignored,
+                whole,
+                plan.scales,
             )
             self.dataset, self.numbering = dataset, numbering
         if not self.reused:

@@ -1,10 +1,11 @@
 """Everything about a new model but its rows."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ffmcli.core.arrays import U32
+from ffmcli.core.arrays import F32, U32
 from ffmcli.core.fixed_point import table_type
 from ffmcli.core.interner import Renumbering
 from ffmcli.core.metrics import Metric
@@ -33,9 +34,10 @@ class Plan:
     encoding: bytes | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments | None = None
-    is_repeat: bool = False  # the model being continued was last trained on this very data
-    sweeps: int = 1  # the epochs to come, over which a sampler spreads its draws
-    has_outliers: bool = False  # among this run's labels
+    epochs: int = 1  # those to come
+    scales: F32 | None = None  # of each feature's values; see `training.scales`
+    # The loss on its own rows may be that of the best constant for them, or this, and little more.
+    worst_loss: float = math.inf
     # The pools that predict with their field's mean weights.
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     # Makes rows read as the model being continued read them, if it is the one to beat.

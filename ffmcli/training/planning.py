@@ -1,28 +1,75 @@
 """Decides on a model, from the options and from what the data holds."""
 
+import math
 from dataclasses import replace
 
-from ffmcli.core.errors import DataError, counted
+from ffmcli.core.errors import DataError, OptionError, counted
 from ffmcli.core.events import Listener
 from ffmcli.core.model import Model
+from ffmcli.core.moments import Moments
+from ffmcli.core.options import Options
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.vocabulary import with_all_pools
 from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
-from ffmcli.training.defaults import choose_settings, sized_for_sampling, target_scale
+from ffmcli.training.defaults import (
+    choose_settings,
+    for_shorter_rows,
+    sized_for_sampling,
+    target_scale,
+)
 from ffmcli.training.forgetting import bounded
 from ffmcli.training.growth import Growth, as_read_by, pools_of
-from ffmcli.training.large_values import large_values_warning
 from ffmcli.training.plan import Plan
 from ffmcli.training.priors import Exposure
 from ffmcli.training.request import Request, format_option
+from ffmcli.training.scales import (
+    DROWNING,
+    ValueSums,
+    check_not_drowned,
+    choose_scales,
+    drowning_features,
+    kept_share,
+    size_scales,
+)
 from ffmcli.training.stats import DataStats
 
+NEW_SHARE_POWER = 2
 FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 SHOWN = (
     "model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators",
     "precision",
 )  # fmt: skip
+
+
+def check_same_rows(growth: Growth, old: Model) -> None:
+    """A sampler forgets the rows that it is not given, so each update would lose more."""
+    if not (growth.is_repeat and old.labels and old.labels.rows == growth.stats.labels.rows):
+        raise OptionError(
+            "a --solver mcmc model can be continued only on the very rows that it was trained on; "
+            "train anew on the old and the new rows together, or use --solver adagrad for a model "
+            "that is updated"
+        )
+
+
+def epochs_for(options: Options, growth: Growth, labels: Moments) -> int:
+    """Many epochs on a day's rows would fit that day, and forget the days before."""
+    if not growth.old or growth.is_repeat or options.auto_stop or "epochs" in options.given:
+        return options.epochs
+    new_share = growth.stats.labels.rows / labels.rows
+    return max(round(options.epochs * new_share**NEW_SHARE_POWER), 1)
+
+
+def worst_loss(request: Request, labels: Moments) -> float:
+    """A continued model rightly stays near the labels of all its rows, whatever today's are."""
+    task = request.options.task
+    if not request.is_strict:
+        return math.inf
+    if not request.old:
+        return 0
+    if task.has_classes:
+        return math.log(len(request.old.settings.classes))
+    return task.constant_loss(labels)
 
 
 def make_plan(
@@ -38,26 +85,38 @@ def make_plan(
     min_count = options.min_count
     if encoding:  # which has pooled the rare values already
         options, min_count = options.updated(min_count=options.table_min_count), 1
-    if options.encoding_from:  # its pools hold common values too, and will meet them again
-        options = options.updated(unseen=options.unseen or "pool")
     growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
+    if old and options.optimizer.keeps_draws:
+        check_same_rows(growth, old)
     vocabulary, rare = growth.vocabulary(min_count)
     if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
         raise DataError("the matrix has columns that the model does not know; pass fields=")
     if options.optimizer.keeps_draws:  # an unseen value is drawn from its field's prior
         vocabulary = with_all_pools(vocabulary)
+    values = ValueSums.of(vocabulary, stats)
+    sizes = size_scales(values, options.model)
+    if options.norm is None and drowning_features(values, sizes, DROWNING).any():
+        options = options.updated(norm=False)
     settings = choose_settings(options, stats, vocabulary, old)
     settings = replace(settings, ignored_fields=request.ignored_fields(bool(encoding)))
-    labels, has_outliers = growth.labels(weight_unit)
+    labels = growth.labels(weight_unit)
     if settings.task.scales_target and not growth.is_repeat:
         settings = replace(settings, target_scale=target_scale(labels, settings.linear))
     before, now = (encoder_of(e).encoding if e else None for e in (old and old.encoding, encoding))
     kept = bounded(vocabulary, now, settings, options, growth, labels.rows)
+    if settings.norm and (old or options.norm):
+        check_not_drowned(values, sizes, now, bool(old))
+    if kept.forgotten:
+        values = ValueSums.of(kept.vocabulary, stats)
+        sizes = size_scales(values, options.model)
+    scales = choose_scales(values, sizes, settings, old)
+    if settings.norm and scales is not None and not old:
+        settings = for_shorter_rows(settings, options, kept_share(values, scales))
     vocabulary, now = kept.vocabulary, kept.encoding or now
     encoding = kept.encoding.to_json() if kept.encoding else encoding
     half_lives = stats.labels.rows / settings.half_life if settings.half_life else 0
     pools = pools_of(vocabulary, now)
-    exposure = Exposure.of(vocabulary, stats, labels, settings.norm) if settings.prior else None
+    exposure = Exposure.of(values, scales, labels, settings.norm) if settings.prior else None
     return Plan(
         settings,
         vocabulary,
@@ -69,9 +128,9 @@ def make_plan(
         encoding=encoding,
         rare=rare if table_counts is None else table_counts,
         labels=labels,
-        is_repeat=growth.is_repeat,
-        sweeps=options.epochs,
-        has_outliers=has_outliers,
+        epochs=epochs_for(options, growth, labels),
+        scales=scales,
+        worst_loss=worst_loss(request, labels),
         mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
         exposure=exposure,
@@ -108,10 +167,7 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
     listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))
     if settings.prior:
         listener.note("regularising by priors that are learned from the data; -l gives a fixed L2")
-    if plan.has_outliers:
-        listener.warn(
-            "a few labels are far from all others, and are left out of the scale; check them"
-        )
-    encoding = encoder_of(plan.encoding).encoding if plan.encoding and stats.large_values else None
-    if warning := large_values_warning(stats.large_values, settings.norm, encoding):
-        listener.warn(warning)
+    if stats.vocabulary.per_field_ids and not old and not settings.task.ranks:
+        listener.note("an id is a feature of its own in each field (--per-field-ids)")
+    if plan.scales is not None and (scaled := int(((plan.scales != 1) & (plan.scales > 0)).sum())):
+        listener.note(f"scaling the values of {counted(scaled, 'feature')}, in training only")

@@ -17,12 +17,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, U16, UNKNOWN, Array
+from ffmcli.core.arrays import F32, F64, I64, U16, Array
 from ffmcli.core.moments import Moments
 from ffmcli.core.parameters import ParameterTable, PriorTerms
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.training.stats import DataStats
+from ffmcli.training.scales import ValueSums, kept_share
 
 # Until the data says otherwise, a row's pair terms and linear terms have these variances.
 PAIR_VARIANCE, LINEAR_VARIANCE = 2.0, 1.0
@@ -43,27 +43,19 @@ class Exposure:
     weight: float  # of those rows: those of weight 0 say nothing
 
     @classmethod
-    def of(
-        cls, vocabulary: Vocabulary, stats: DataStats, labels: Moments, norm: bool
-    ) -> "Exposure":
-        """`labels` are of all the data so far, and `stats` of this run's."""
-        rows = labels.rows
-        today, counts = stats.vocabulary, np.maximum(vocabulary.counts, 1)
-        if stats.labels.rows == stats.unit_rows == rows:
-            shares, masses = np.ones(len(counts)), counts.astype(np.float64)
+    def of(cls, values: ValueSums, scales: F32 | None, labels: Moments, norm: bool) -> "Exposure":
+        """`labels` are of all the data so far, and `values` of this run's."""
+        rows, seen, counts = labels.rows, values.counts, np.maximum(values.vocabulary.counts, 1)
+        squares = (
+            values.squares if scales is None else values.squares * np.square(scales, dtype=float)
+        )
+        usual = squares.sum() / max(seen.sum(), 1)
+        shares = np.minimum(seen / counts, 1)
+        masses = counts * np.where(seen > 0, squares / np.maximum(seen, 1), usual)
+        if norm:  # a row has length 1, with the features that are left out
+            masses *= labels.weight * kept_share(values, scales) / (masses.sum() or 1)
         else:
-            found, _ = vocabulary.feature_map.find(today.keys)
-            fields = vocabulary.field_map.find(today.field_ids)[0] if vocabulary.has_fields else ()
-            pools = vocabulary.pools[fields[today.fields] if len(fields) else 0]
-            found = np.minimum(np.where(found == UNKNOWN, pools, found), len(counts))
-            seen, sizes = (
-                np.bincount(found, each, len(counts))[: len(counts)]
-                for each in (today.counts, stats.magnitudes)
-            )
-            usual = sizes.sum() / max(seen.sum(), 1)
-            shares = np.minimum(seen / counts, 1)
-            masses = counts * np.where(seen > 0, sizes / np.maximum(seen, 1), usual) ** 2
-        masses *= labels.weight / ((masses.sum() or 1) if norm else rows)
+            masses *= labels.weight / rows
         masses = masses.clip(*MASSES)
         return cls(masses.astype(np.float32), shares.astype(np.float32), rows, labels.weight)
 

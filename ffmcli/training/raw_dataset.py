@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, TrainingError, quoted
+from ffmcli.core.errors import DataError, TrainingError, counted, quoted
 from ffmcli.core.events import Listener
 from ffmcli.core.interner import Interner
 from ffmcli.core.memory import BYTES_PER_FEATURE, format_size
+from ffmcli.core.moments import Moments
 from ffmcli.core.options import RowOptions
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block, Rows, Source
@@ -31,6 +32,7 @@ from ffmcli.data.reader import Data, Reader, encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.io.text import LineSource, TextSource
+from ffmcli.training.outliers import Outliers, Tails, wild_labels, wild_weights
 from ffmcli.training.request import Request
 from ffmcli.training.table_passes import TablePasses
 
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from ffmcli.tables.table import Table
 
 MAX_CLASSES = 1024
+LABEL, WEIGHT = 0, 1  # in `Block.targets`
 # Renumbering copies the rows, so the first copy may take only part of the room.
 TRAIN_SHARE, VALID_SHARE = 0.3, 0.1
 EVENT_ROW_BYTES = 32 << 20
@@ -64,6 +67,7 @@ class RawRows:
         self.notable_labels = set(validator.classes)
         self.group_reader: KeyReader | None = None
         self.groups: SpooledArray | None = None  # each row's, with --group
+        self.label_tails, self.weight_tails = Tails(), Tails()
         self.dropped_fields: set[int] = set()  # positions among the validator's ignored ones
 
     @property
@@ -96,8 +100,12 @@ class RawRows:
         listener: Listener,
         may_be_empty: bool = False,
         beside: "RawRows | None" = None,
+        earlier: Moments | None = None,
     ) -> "RawRows":
-        """Validation rows are read `beside` the training rows, and take no --weights."""
+        """Validation rows are read `beside` the training rows, and take no --weights.
+
+        `earlier` are the labels of the model being continued.
+        """
         options, budget, self.name = self.options, self.options.budget, source.name
         policy = BadRowPolicy(options.on_error, listener)
         weights = RowWeights(options.weights) if options.weights and not beside else None
@@ -116,6 +124,7 @@ class RawRows:
                 self.groups.append(groups)
             if weights:
                 block.scale_weights(weights.take(len(block)))
+            self.watch_tails(rows, block)
             self.notable_labels.update(notable)
             if len(self.notable_labels) > MAX_CLASSES:
                 raise DataError(
@@ -140,10 +149,67 @@ class RawRows:
             raise DataError(f"{source.name}: {cause}")
         if self.group_reader:
             self.group_reader.finish()
+        self.check_outliers(earlier, listener)
+        if conflict := self.validator.task.label_conflict(self.notable_labels):
+            raise DataError(f"{source.name} {conflict}")
         if warning := self.validator.task.label_warning(self.notable_labels):
             listener.warn(f"{source.name} {warning}")
         self.library_bytes = min(source.resident_bytes, TABLE_LIBRARY_BYTES)
         return self
+
+    def watch_tails(self, rows: Rows, block: Block) -> None:
+        task = self.validator.task
+        if task.ranks:
+            return
+        labels, weights = block.targets()
+        unused = np.isnan(labels) | (weights == 0)
+        self.weight_tails.add(np.where(unused, np.nan, weights), rows.place)
+        if task.scales_target:
+            self.label_tails.add(np.where(unused, np.nan, labels), rows.place)
+
+    def check_outliers(self, earlier: Moments | None, listener: Listener) -> None:
+        if found := wild_labels(self.label_tails, earlier):
+            self.refuse_outliers(found, "label", LABEL, listener)
+        if found := wild_weights(self.weight_tails):
+            self.refuse_outliers(found, "weight", WEIGHT, listener)
+
+    def refuse_outliers(self, found: Outliers, noun: str, column: int, listener: Listener) -> None:
+        """They are bad rows, though that shows only once all have been read."""
+        finding = (
+            f"{found.place}: the {noun} {found.worst:.9g} is far from the others, which lie "
+            f"between {found.low:.9g} and {found.high:.9g}, and would decide the whole fit"
+        )
+        if found.count > 1:
+            finding += f", with {found.count - 1:,} more like it"
+        if self.options.on_error != "skip":
+            raise DataError(f"{finding}; correct or cap it, or add --on-error skip")
+        listener.warn(f"{finding}; skipped {counted(found.count, 'row')}")
+        unpack = self.interner.unpacker()
+
+        def without_outliers(block: Block) -> Block:
+            rows, values = unpack(block), block.targets()[column]
+            assert rows.labels is not None
+            rows.labels[(values < found.low) | (values > found.high)] = np.nan
+            return self.interner.pack(rows)
+
+        self.rewrite(without_outliers)
+
+    def rewrite(self, convert: Callable[[Block], Block]) -> None:
+        old, threads = self.store, self.options.budget.readers(self.options.thread_count)
+        self.store = RowStore(old.room, old.folder, old.threads)
+        for block in ordered_map(convert, old.blocks(), threads):
+            self.store.add(block)
+        old.close()
+
+    def split_ids(self) -> None:
+        """Number the rows anew, with an id as a feature of its own in each field."""
+        if not len(self.interner.fields.map):
+            raise DataError(
+                f"{self.name} has no fields, and needs them: the training data's ids restart in "
+                "each field"
+            )
+        unpack, self.interner = self.interner.unpacker(), Interner(self.options.names, True)
+        self.rewrite(lambda block: self.interner.pack(unpack(block)))
 
     def read_validation(
         self,
@@ -199,6 +265,7 @@ class RawDataset:
     splitter: Splitter = RandomSplitter()  # noqa: RUF009
     split: Split | None = None  # the rows that are held out for validation
     tables: tuple["Table", ...] = ()  # the training and the validation table, to refit on
+    may_split_ids: bool = False  # if they turn out to restart in each field
 
     @classmethod
     def read(
@@ -230,7 +297,8 @@ class RawDataset:
             collector = Collector(event_form(options.item, reader.encoding, options.names))
             if not request.old:  # user 5 is not item 5
                 options = options.updated(per_field_ids=isinstance(source, TextSource | LineSource))
-        train = RawRows(validator, options, collector).read(source, listener)
+        earlier = request.old.labels if request.old else None
+        train = RawRows(validator, options, collector).read(source, listener, earlier=earlier)
         if not request.old:
             train.check_dropped(request.ignored_fields(bool(reader.encoding)))
         splitter = splitter or RankedSplitter(train.split_keys(), options, train.name)
@@ -248,7 +316,16 @@ class RawDataset:
         for part in filter(None, [train, validation]):
             part.library_bytes += reader.side_bytes
         split = splitter.holdout() if request.holds_out else None
-        return cls(train, validation, reader.encoding, reader.table_counts, splitter, split, tables)
+        return cls(
+            train,
+            validation,
+            reader.encoding,
+            reader.table_counts,
+            splitter,
+            split,
+            tables,
+            request.may_split_ids and not reader.encoding,
+        )
 
     def all_rows(self, request: Request, listener: Listener) -> "RawDataset":
         """The validation rows too, as training rows. This uses up the present dataset.

@@ -137,6 +137,9 @@ class Request:
     old: Model | None
     holds_out: bool  # some rows, for validation
     weight_unit: float | None = None  # the mean row weight, if the data is one batch of many
+    # Whether data of one class, and a model that is worse than a constant, stop the run. They do
+    # not for one batch of many, nor in libffm's programs.
+    is_strict: bool = True
 
     @classmethod
     def of(
@@ -158,6 +161,11 @@ class Request:
         check_combination(options)
         check_validation(options, has_valid)
         return cls(options, old, (must_validate or asks_to_validate(options)) and not has_valid)
+
+    @property
+    def may_split_ids(self) -> bool:
+        """Whether ids that restart in each field are kept apart unasked."""
+        return not self.old and "per_field_ids" not in self.options.given
 
     def ignored_fields(self, is_table: bool) -> tuple[str, ...]:
         """Of libffm text. A table's encoding leaves out its columns itself."""

@@ -7,6 +7,8 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ffmcli.core.errors import DataError, TrainingError, import_extra
 from ffmcli.core.events import Epoch, Listener, WarningsOnly
 from ffmcli.core.model import Model
@@ -17,7 +19,8 @@ from ffmcli.core.options import Options, as_words, plain_value
 from ffmcli.core.splits import DEFAULT_VALID_FRACTION, Fold
 from ffmcli.data.reader import Data
 from ffmcli.training.crossval import measure_folds
-from ffmcli.training.epochs import finite_model
+from ffmcli.training.data_checks import check_data
+from ffmcli.training.epochs import finished_model, worse_than_constant
 from ffmcli.training.fit import fit, local_data, refit
 from ffmcli.training.plan import Plan
 from ffmcli.training.planning import describe, make_plan
@@ -26,7 +29,6 @@ from ffmcli.training.request import Request, for_solver, for_task
 from ffmcli.training.sampler_search import Probe, long_chain, short_chains
 from ffmcli.training.search_space import opening_trials, suggest
 from ffmcli.training.solvers.base import Solver
-from ffmcli.training.stats import check_data
 
 DEFAULT_SECONDS = 60
 ANY = "any"  # in place of a solver
@@ -68,6 +70,14 @@ class TrialPruner(Listener):
         if self.search.out_of_time:
             raise TrialOver("out of time")
 
+    def keep(self, epoch: Epoch, solver: Solver, value: float, badness: float) -> None:
+        if error := worse_than_constant(solver, solver.measure_training_sample()):
+            self.search.failure = error
+            return
+        with finished_model(solver) as model:
+            same = self.options.updated(epochs=epoch.number)
+            self.result = TrialResult(model.copy(), same, value, badness, epoch.warning)
+
     def watch(self, epoch: Epoch, solver: Solver) -> None:
         search, options = self.search, self.options
         if options.optimizer.keeps_draws:  # its model is whole only after the last sweep
@@ -79,8 +89,7 @@ class TrialPruner(Listener):
         if gain > 0 or search.fixed_epochs:
             self.badness, self.value, self.best_epoch = badness, value, epoch.number
             if badness < to_beat and (epoch.number == options.epochs or not search.fixed_epochs):
-                model, same = finite_model(solver).copy(), options.updated(epochs=epoch.number)
-                self.result = TrialResult(model, same, value, badness, epoch.warning)
+                self.keep(epoch, solver, value, badness)
         if epoch.number - self.best_epoch >= options.patience or epoch.number == options.epochs:
             raise TrialOver("")
         # Prune if even the last gain, repeated, would not catch up with the best trial.
@@ -166,10 +175,12 @@ class Search:
             self.data = local_data(raw, request, raw.split, None, True, self.copy_bytes)
             with contextlib.closing(self.data):
                 stats = self.data.stats
-                check_data(stats, self.data.name, self.options.task, self.listener)
+                check_data(stats, self.data.name, request, self.listener)
                 plan = make_plan(request, stats, raw.encoding, None)
                 describe(plan, stats, None, WarningsOnly(self.listener))
                 self.data.describe(plan, self.listener)
+                if plan.scales is not None and not np.isin(plan.scales, (0, 1)).all():
+                    self.options = self.options.updated(norm=False)  # which scaling needs
                 self.train_rows = stats.labels.rows
                 self.valid_rows = sum(len(part.store) for part in raw.parts) - self.train_rows
                 with contextlib.suppress(DataError):  # too few groups or times for folds

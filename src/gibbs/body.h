@@ -147,12 +147,6 @@ FFM_INLINE void draw(work *w, const int count, int active, size_t column) {
         const float precision = task->prior[2 * (column + a) + 1];
         EACH_LANE prior_mean[a][lane] = mean, prior_precision[a][lane] = precision;
     }
-    for (int lane = 0; task->own_prior && lane < LANES; lane++) {
-        const size_t columns = 1 + w->quads * QUAD;
-        const float *own = task->own_prior + 2 * (w->bundle->features[lane] * columns + column);
-        for (int a = 0; a < count && own[1] > 0; a++)
-            prior_mean[a][lane] = own[2 * a], prior_precision[a][lane] = own[2 * a + 1];
-    }
 
     const float reach = 1 - task->relaxation;
     const float spread = sqrtf(1 - task->relaxation * task->relaxation);

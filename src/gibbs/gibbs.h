@@ -66,7 +66,6 @@ typedef struct {
 /* A feature's columns are its linear weight and then its record. */
 typedef struct {
     const float *prior;     /* columns by (mean, precision) */
-    const float *own_prior; /* the same for each feature, used where the precision is not 0 */
     size_t home_slot;       /* that of the features' own field */
     int uses_home_slot;     /* some row has a partner for them there */
     int is_plain;           /* all their entries are in that field, and have the value 1 */

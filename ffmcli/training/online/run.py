@@ -48,7 +48,7 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
         for name in set(reader.table_options) - {"format"}:
             raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
         if isinstance(found, TextSource) and not (learner.clock or options.format):
-            found.doubter = listener
+            found.may_be_table = True
         return found
     if not learner.columns:
         raise needs_encoding(found.name)

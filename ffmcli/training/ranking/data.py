@@ -18,6 +18,7 @@ from ffmcli.core.vocabulary import Vocabulary, with_all_pools
 from ffmcli.data.catalogue import updated
 from ffmcli.data.event_forms import CONTEXT, SIDE_WORDS, SIDES
 from ffmcli.data.reader import encoder_of
+from ffmcli.training.data_checks import check_has_rows
 from ffmcli.training.growth import Growth
 from ffmcli.training.plan import Plan
 from ffmcli.training.ranking.advice import warnings_on
@@ -28,7 +29,7 @@ from ffmcli.training.ranking.solver import AlsSolver
 from ffmcli.training.ranking.validation import ListValidator
 from ffmcli.training.raw_dataset import RawDataset, RawRows
 from ffmcli.training.request import Request
-from ffmcli.training.stats import DataStats, check_data, count_data, split_blocks
+from ffmcli.training.stats import DataStats, count_data, split_blocks
 
 BYTES_PER_THREAD = 4 << 20
 EVENTS_A_THREAD = 10_000
@@ -60,7 +61,7 @@ class EventData:
     @cached_property
     def stats(self) -> EventStats:
         counts = count_data(self.raw.train, self.split)
-        check_data(counts, self.name, self.options.task, Listener())
+        check_has_rows(counts, self.name)
         vocabulary = with_all_pools(Growth.of(counts, self.old).vocabulary(1)[0])
         self.keys = self.form.keys(self.options.key, counts.vocabulary, counts.labels.rows)
         self.catalogue = [self.listed(side) for side in SIDES]

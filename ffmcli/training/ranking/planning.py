@@ -80,6 +80,6 @@ def ranking_plan(request: Request, stats: DataStats, encoding: bytes | None) -> 
         settings, stats.grown, 0, stats.entries_per_row,
         options.task.chosen_metrics(options.metric),
         fingerprint=growth.fingerprint, encoding=encoding,
-        labels=growth.labels(stats.mean_weight)[0],
+        labels=growth.labels(stats.mean_weight), epochs=options.epochs,
         must_beat_old=bool(request.old and options.auto_stop),
     )  # fmt: skip

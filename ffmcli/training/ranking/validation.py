@@ -37,6 +37,9 @@ class ListMeasures:
     def values(self) -> dict[str, float]:
         return self.by_name
 
+    def clear_loss(self, allowed: float) -> tuple[float, float] | None:
+        return None
+
     def no_gain_warning(self, validated: bool) -> str | None:
         if self.has_collapsed:
             return "the penalty has shrunk every score to 0; use a smaller -l, or its default"

@@ -32,6 +32,8 @@ class Measures(Protocol):
 
     def no_gain_warning(self, validated: bool) -> str | None: ...
 
+    def clear_loss(self, allowed: float) -> tuple[float, float] | None: ...
+
 
 class Solver(ABC):
     """Holds a model in training. A new one has inherited the weights of `old`, if there is one."""

@@ -88,12 +88,12 @@ class Chain:
             sampler.records[: len(vocabulary), None],
         )
         self.scorer = Model(settings, vocabulary, self.weights).scorer
-        self.bias_mean, self.bias_variance = float(self.weights.bias[0]), BIAS_VARIANCE
+        self.bias_mean = float(self.weights.bias[0])
         used = sampler.used_slots[:, :, None] & (np.arange(settings.width) < settings.factors)
         used = np.c_[np.full(self.fields, settings.linear), used.reshape(self.fields, -1)]
-        self.priors = FieldPriors(self.units(), used, settings.factors, plan.entries_per_row)
-        # Features by columns by (mean, precision), where that is not 0: these replace the field's.
-        self.own_priors: F32 | None = None
+        entries = np.bincount(vocabulary.fields, vocabulary.counts, self.fields)
+        entries = entries * plan.entries_per_row / entries.sum()
+        self.priors = FieldPriors(self.units(), used, settings.factors, entries)
         self.members = np.bincount(vocabulary.fields, minlength=self.fields)  # of each prior
         self.loss = 0.0  # summed, in standard units
 
@@ -134,8 +134,8 @@ class Chain:
         self.likelihood.prepare(self.loss, rng)
         gradient, precision = np.sum(list(self.each(draw, self.row_tasks)), axis=0)
         if self.plan.settings.linear:
-            gradient -= (self.weights.bias[0] - self.bias_mean) / self.bias_variance
-            precision += 1 / self.bias_variance
+            gradient -= (self.weights.bias[0] - self.bias_mean) / BIAS_VARIANCE
+            precision += 1 / BIAS_VARIANCE
             change = np.float32(gradient / precision + rng.standard_normal() / np.sqrt(precision))
             self.weights.bias[0] += change
             self.state[:, SCORE] += change
@@ -148,7 +148,7 @@ class Chain:
         moments = np.zeros((*priors.shape[:2], MOMENTS))
 
         def draw(task: tuple[int, int]) -> F32:
-            return self.sampler.draw(*task, priors, self.own_priors, key, RELAXATION)
+            return self.sampler.draw(*task, priors, key, RELAXATION)
 
         for stage in self.stages:
             for task, sums in zip(stage.tasks, self.each(draw, stage.tasks), strict=True):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ffmcli.core.arrays import F32, I64, Array, pieces
-from ffmcli.core.model import Weights
+from ffmcli.core.model import Weights, fold_into_16_bits
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.training.solvers.chain import Chain
@@ -22,7 +22,8 @@ def draw_bytes(settings: Settings, vocabulary: Vocabulary, itemsize: int) -> int
 
 def vector_type(chain: Chain) -> np.dtype[np.floating]:
     fits = (
-        FP16_SCALES[0] <= chain.likelihood.scale <= FP16_SCALES[1]
+        fold_into_16_bits(chain.plan.scales)
+        and FP16_SCALES[0] <= chain.likelihood.scale <= FP16_SCALES[1]
         and chain.sampler.largest_value <= FP16_LARGEST_VALUE
         and chain.priors.units.max() <= 1 / FP16_SMALLEST_SQUARE
     )

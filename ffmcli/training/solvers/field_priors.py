@@ -30,9 +30,10 @@ KINDS = LINEAR_COLUMN, FACTOR_COLUMNS = slice(1), slice(1, None)
 class FieldPriors:
     """Its arrays are fields by columns. Only the columns that are `used` are ever drawn."""
 
-    def __init__(self, units: F64, used: Mask, factors: int, entries_per_row: float) -> None:
-        self.units, self.used = units[:, None], used
-        pairs = PAIR_VARIANCE / max(entries_per_row / SHORT_ROW, 1) ** 2
+    def __init__(self, units: F64, used: Mask, factors: int, entries: F64) -> None:
+        """`entries` are each field's in the mean row."""
+        self.units, self.used, self.entries = units[:, None], used, entries[:, None]
+        pairs = PAIR_VARIANCE / max(entries.sum() / SHORT_ROW, 1) ** 2
         self.start = np.full(used.shape[1], np.sqrt(2 * pairs / factors))
         self.start[LINEAR_COLUMN] = LINEAR_VARIANCE
         self.typical = self.start.copy()
@@ -57,8 +58,10 @@ class FieldPriors:
         are rare. This counts each feature only as far as the data determines it.
         """
         counts = np.maximum(moments[..., DETERMINED], 0)
-        # All fields answer the same residuals, so their whole steps would overshoot together.
-        self.means += self.step_of_means(counts, moments[..., MEAN_SUM])[0] / max(len(counts), 2)
+        # All fields answer the same residuals, and so do all entries of a list, so their whole
+        # steps would overshoot together.
+        answers = np.maximum(self.entries, max(len(counts), 2))
+        self.means += self.step_of_means(counts, moments[..., MEAN_SUM])[0] / answers
         squares = moments[..., MEAN_SQUARES] + FITTING_DEGREES * self.units * self.start
         fitted = squares / (counts + FITTING_DEGREES)
         limits = self.variances / LARGEST_CHANGE, self.variances * LARGEST_CHANGE

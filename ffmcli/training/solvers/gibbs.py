@@ -32,10 +32,10 @@ class GibbsSolver(LocalSolver):
         settings, vocabulary = plan.settings, plan.vocabulary
         if dataset.train.spool:
             raise self.too_large("the rows do not fit")
-        self.done, self.burn_in = 0, int(BURN_IN * plan.sweeps)
-        count = min(settings.draws or 1, plan.sweeps - self.burn_in)
+        self.done, self.burn_in = 0, int(BURN_IN * plan.epochs)
+        count = min(settings.draws or 1, plan.epochs - self.burn_in)
         self.kept_sweeps = {
-            plan.sweeps - draw * (plan.sweeps - self.burn_in) // count for draw in range(count)
+            plan.epochs - draw * (plan.epochs - self.burn_in) // count for draw in range(count)
         }
         try:
             self.chain = Chain(plan, dataset.train.whole(), resources.thread_count, self.claim)
@@ -46,9 +46,7 @@ class GibbsSolver(LocalSolver):
         widening = vector_type(self.chain).itemsize - 2
         self.claim(count * (draw_bytes(settings, vocabulary, widening) - 4 * len(vocabulary)))
         if old:
-            forgets_rows = not (plan.is_repeat and old.labels and old.labels.rows == self.rows)
-            self.claim(2 * draw_bytes(settings, vocabulary, 4) * forgets_rows)
-            inherit(self.chain, old, forgets_rows)
+            inherit(self.chain, old)
         self.chain.rescore()
         self.draws = Draws(self.chain, count)
         self.claim(8 * len(dataset.valid or ()))
@@ -78,7 +76,7 @@ class GibbsSolver(LocalSolver):
     def epoch(self, progress: Progress) -> float:
         self.epochs, self.done = self.epochs + 1, self.done + 1
         chain, draws = self.chain, self.draws
-        fits_priors = self.done <= FITTING * self.plan.sweeps and not self.old
+        fits_priors = self.done <= FITTING * self.plan.epochs and not self.old
         with np.errstate(all="ignore"):
             for share in chain.sweep(self.epochs, fits_priors):
                 progress(int(share * self.rows))
@@ -86,7 +84,7 @@ class GibbsSolver(LocalSolver):
                 draws.add()
             if self.done in self.kept_sweeps:
                 draws.keep(self.pool_rng())
-            if self.done == self.plan.sweeps:
+            if self.done == self.plan.epochs:
                 draws.centre()
         return chain.likelihood.mean_loss(chain.loss)
 
@@ -102,7 +100,7 @@ class GibbsSolver(LocalSolver):
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         """Scoring every draw after every sweep would be slow. So until the last, this measures
         the mean prediction of the sweeps since the burn-in, or before that of the latest."""
-        if self.done == self.plan.sweeps or not self.dataset.valid:
+        if self.done == self.plan.epochs or not self.dataset.valid:
             return super().measure(metrics)
         settings, first = self.plan.settings, 0
         meter = self.validation_meter(settings, metrics)

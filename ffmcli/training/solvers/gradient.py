@@ -34,6 +34,8 @@ class GradientSolver(LocalSolver):
         self._served: Model | None = None
         self._table = table_type(plan.settings)(plan.settings, plan.vocabulary)
         self._table.start(plan.bias, resources.thread_count)
+        if plan.scales is not None:  # a feature that is left out has weights of 0
+            self._table.weights.multiply(np.sign(plan.scales))
         if old:
             self._table.inherit(old, plan.weight_unit)
             self.incoming = self.measure_incoming(plan.metrics) if plan.as_incoming else None

@@ -1,7 +1,6 @@
 """Each task's likelihood, in the Gaussian form that the Gibbs sampler needs (src/gibbs/gibbs.h)."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ SCORE, PRECISION, PULL = range(3)  # the columns of the rows' state
 
 class Likelihood(ABC):
     """The chain's scores are in standard units: the model's are `offset + scale * score`."""
-
-    row_worth: ClassVar[float]  # about the least precision that a row gives, over a prior's
 
     def __init__(self, plan: Plan, state: F32, labels: F64, weights: F64) -> None:
         """A row of weight 2 counts as two rows of weight 1."""
@@ -43,8 +40,6 @@ class Likelihood(ABC):
 class Logistic(Likelihood):
     """Given a Polya-Gamma precision for each row, the logistic likelihood is Gaussian."""
 
-    row_worth = 0.05
-
     def __init__(self, plan: Plan, state: F32, labels: F64, weights: F64) -> None:
         labels = BINARY.canonical_labels(labels)
         positive = weights * labels * plan.settings.pos_weight
@@ -65,8 +60,6 @@ class Logistic(Likelihood):
 
 class Gaussian(Likelihood):
     """The noise's precision has a gamma prior, worth one row with the labels' own variance."""
-
-    row_worth = 0.25
 
     def __init__(self, plan: Plan, state: F32, labels: F64, weights: F64) -> None:
         super().__init__(plan, state, labels, weights)

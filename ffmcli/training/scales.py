@@ -1,0 +1,177 @@
+"""Chooses a factor for each feature's values, so that training sees entries of about size 1.
+
+Steps and starting weights suit such entries. A raw count or a long list would make the steps too
+long, or drown the other entries of a normalised row. The factors are powers of two, so they fold
+into the saved weights exactly, and the model takes rows as they are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.core.arrays import F32, F64, UNKNOWN, Mask
+from ffmcli.core.encoding import Encoding
+from ffmcli.core.errors import DataError, quoted
+from ffmcli.core.model import Model
+from ffmcli.core.model_kinds import ModelKind
+from ffmcli.core.settings import Settings
+from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.training.stats import DataStats
+
+# Root mean squares of a feature's values, or of a field's length in a row, that are left alone.
+SMALL, LARGE = 1 / 32, 5
+LONG_LIST, LIST_SUM = 12, 2  # sums of a field's values in FFM: before scaling, and after
+TINY = 1e-6  # the sums of squares cannot tell smaller values apart
+# Under --norm, entries that are in a twentieth of the rows drown those that are in half of them
+# if they are so many times as large. Where the scales cannot be used, only the worse case stops.
+FEW_ROWS, MANY_ROWS = 0.05, 0.5
+DROWNING, HOPELESS = 8, 16
+DOMINANT_SHARE = 0.9  # of the rows
+
+
+@dataclass(frozen=True)
+class ValueSums:
+    """One run's entries, summed for each feature of a model's vocabulary."""
+
+    vocabulary: Vocabulary
+    rows: int
+    counts: F64
+    sums: F64
+    squares: F64
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, stats: DataStats) -> "ValueSums":
+        today, size = stats.vocabulary, len(vocabulary)
+        if stats.unit_rows == stats.labels.rows and stats.entries == vocabulary.counts.sum():
+            counts = vocabulary.counts.astype(np.float64)  # the usual case needs no look-up
+            return cls(vocabulary, stats.labels.rows, counts, counts, counts)
+        features, _ = vocabulary.feature_map.find(today.keys)
+        pools = vocabulary.pools[0]
+        if vocabulary.has_fields and today.has_fields:
+            pools = vocabulary.pools[vocabulary.field_map.find(today.field_ids)[0][today.fields]]
+        features = np.minimum(np.where(features == UNKNOWN, pools, features), size)
+        counts, sums, squares = (
+            np.asarray(np.bincount(features, each, size)[:size], np.float64)
+            for each in (today.counts, *stats.value_sums.T)
+        )
+        return cls(vocabulary, stats.labels.rows, counts, sums, np.maximum(squares, 0))
+
+    def by_field(self, values: F64) -> F64:
+        """For each feature, the total of its field."""
+        fields = self.vocabulary.fields
+        return np.asarray(np.bincount(fields, values)[fields])
+
+
+def nearest_inverse(sizes: F64) -> F64:
+    return np.asarray(np.exp2(-np.round(np.log2(sizes))))
+
+
+def size_scales(values: ValueSums, model: ModelKind) -> F64:
+    """For values far from 1, and for fields with long lists. Rows without fields are one list."""
+    sizes = np.sqrt(values.squares / np.maximum(values.counts, 1))
+    # Small values of rare features are usually meant as weights, as in a list of 1 / n.
+    is_odd = (sizes > LARGE) | ((sizes < SMALL) & (values.counts >= MANY_ROWS * values.rows))
+    scales = np.ones(len(sizes))
+    scales[is_odd] = nearest_inverse(np.maximum(sizes[is_odd], TINY))
+    lengths = np.sqrt(values.by_field(values.squares * scales**2) / values.rows)
+    is_long = lengths > LARGE
+    if model.is_field_aware:
+        # A list's vectors for one field grow together, and so act as their sum. At length 1
+        # they would overfit every other field.
+        sums = values.by_field(np.abs(values.sums) * scales) / values.rows
+        is_long, lengths = is_long | (sums > LONG_LIST), np.maximum(lengths, sums / LIST_SUM)
+    scales[is_long] *= nearest_inverse(lengths[is_long])
+    return scales
+
+
+def drowning_features(values: ValueSums, scales: F64, ratio: float) -> Mask:
+    """Those that would leave little of a row's length to its other entries."""
+    if scales.min() == scales.max():
+        return np.zeros(len(scales), bool)
+    levels, numbers = np.unique(scales, return_inverse=True)
+    entries_from_smallest = np.cumsum(np.bincount(numbers, values.counts)[::-1])
+    is_enough = entries_from_smallest >= MANY_ROWS * values.rows
+    found = scales * ratio <= levels[::-1][np.argmax(is_enough)]
+    if not is_enough.any() or values.counts[found].sum() < FEW_ROWS * values.rows:
+        found[:] = False
+    return np.asarray(found)
+
+
+def redundant_features(values: ValueSums) -> Mask:
+    """A feature with one value in all rows says nothing that the bias does not. Nor does one that
+    nearly all rows have, if the others have another feature in its field.
+
+    In FM its vector would stand in for the linear terms, and the priors would then shrink the
+    vectors of all other features, and their pairs with them.
+    """
+    counts, rows = values.counts, values.rows
+    found = counts >= DOMINANT_SHARE * rows
+    if not found.any():
+        return found
+    found &= np.isclose(values.sums**2, counts * values.squares, rtol=1e-9, atol=0)
+    is_whole = counts == rows
+    if values.vocabulary.has_fields:
+        is_whole |= values.by_field(counts) == rows
+    found &= is_whole
+    if np.array_equal(found, counts > 0):  # nothing else is there to learn from
+        found[:] = False
+    return found
+
+
+def has_redundant_vectors(settings: Settings) -> bool:
+    model = settings.model
+    is_fm = model.has_pairs and not model.is_field_aware
+    return is_fm and settings.linear and not settings.optimizer.keeps_draws
+
+
+def choose_scales(
+    values: ValueSums, sizes: F64, settings: Settings, old: Model | None
+) -> F32 | None:
+    """`sizes` come from `size_scales`. A scale of 0 leaves a feature out. None stands for all 1."""
+    # A normalised row's length comes from its raw values, so only 0 and 1 could be folded.
+    scales = np.ones(len(sizes)) if settings.norm else sizes.copy()
+    left_out = np.zeros(len(sizes), bool)
+    if has_redundant_vectors(settings):
+        left_out = redundant_features(values)
+    if old:
+        before = np.full(len(sizes), np.nan)
+        places, _ = values.vocabulary.feature_map.find(old.vocabulary.keys)
+        kept = places != UNKNOWN
+        before[places[kept]] = 1 if old.scales is None else old.scales[kept]
+        scales = np.where(before > 0, before, scales)
+        left_out &= before == 0  # a day's own date is constant too, but holds that day's effect
+    scales[left_out] = 0
+    return None if (scales == 1).all() else scales.astype(np.float32)
+
+
+def kept_share(values: ValueSums, scales: F32 | None) -> float:
+    """Of the rows' squared lengths, in the features that are not left out."""
+    if scales is None:
+        return 1
+    return float(values.squares[scales > 0].sum() / values.squares.sum())
+
+
+def check_not_drowned(
+    values: ValueSums, sizes: F64, encoding: Encoding | None, continues: bool
+) -> None:
+    """For a model that must normalise its rows."""
+    found = np.flatnonzero(drowning_features(values, sizes, HOPELESS))
+    if not len(found):
+        return
+    vocabulary, worst = values.vocabulary, found[np.argmax(values.squares[found])]
+    if not vocabulary.has_fields:
+        names = vocabulary.names
+        place = f"feature {vocabulary.ids[worst] if names is None else quoted(names[worst])}"
+    else:
+        field, names = vocabulary.fields[worst], vocabulary.field_names
+        number = int(vocabulary.field_ids[field])
+        place = f"field {number if names is None else quoted(names[field])}"
+        if encoding and number < len(encoding.columns):
+            place = f"column {quoted(encoding.columns[number].name)}"
+    cure = "leave out --norm, and training will scale them"
+    if continues:
+        cure = "the model being continued has --norm, so scale them, or train anew without --init"
+    raise DataError(
+        f"the values in {place} are so large or so many that they would drown the other "
+        f"entries of a normalised row; {cure}"
+    )
