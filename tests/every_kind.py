@@ -79,7 +79,7 @@ def table_model(variant):
 
 TEXT_VARIANTS = {
     "ffm": {"factors": 5},
-    "fm": {"model": "fm", "norm": False, "linear": False},
+    "fm": {"model": "fm", "norm": False, "linear": False, "epochs": 12},
     "pools": {"min_count": 12},
     "per-field": {"per_field_ids": True, "min_count": 4},
     "names": {"names": True, "min_count": 12, "ignore": "2"},

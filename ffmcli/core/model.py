@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ffmcli.core.arrays import F32, F64, U32, Array, Mask, pieces, spans
 from ffmcli.core.caching import cached_property
 from ffmcli.core.errors import OptionError
 from ffmcli.core.moments import Moments
-from ffmcli.core.packed_arrays import PackedVectors
+from ffmcli.core.packed_arrays import PackedVectors, ScaledArray
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block
 from ffmcli.core.settings import Settings
@@ -193,6 +193,14 @@ class Model:
             weights=shifted(self.weights),
             resume=resume and replace(resume, weights=shifted(resume.weights)),
         )  # fmt: skip
+
+    def scaled(self, scales: F32 | None) -> "Model":
+        """To save or copy: the model for rows as they are, if this one's were multiplied."""
+        if scales is None:
+            return self
+        own = self.weights
+        linear, vectors = (cast(Array, ScaledArray(a, scales)) for a in (own.linear, own.vectors))
+        return replace(self, weights=Weights(own.bias, linear, vectors), scales=scales)
 
     def copy(self) -> "Model":
         """One that shares no weights with this."""

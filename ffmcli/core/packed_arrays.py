@@ -43,6 +43,21 @@ class Bfloat16Array(PackedArray):
         self.stored[index] = (np.asarray(values, np.float32).view(np.uint32) + 0x8000) >> 16
 
 
+class ScaledArray(PackedArray):
+    """Weights as if each feature's had been multiplied. It is only for saving and copying."""
+
+    def __init__(self, stored: Array, factors: F32) -> None:
+        super().__init__(stored)
+        self.dtype, self.itemsize, self.nbytes = stored.dtype, stored.itemsize, stored.nbytes
+        self.factors = factors.reshape(-1, *[1] * (stored.ndim - 1))
+
+    def __getitem__(self, features: Any) -> F32:
+        return np.asarray(self.stored[features] * self.factors[features], self.dtype)
+
+    def __setitem__(self, index: Any, values: Array | float) -> None:
+        raise TypeError("scaled weights cannot be changed")
+
+
 class PackedVectors(PackedArray):
     @abstractmethod
     def scorer(self) -> Scorer:

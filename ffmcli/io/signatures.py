@@ -48,7 +48,7 @@ NOT_READ = {
     rb"(?s).{0,12}\x00": "is binary, not text; if it is a model, the arguments are swapped",
 }
 # A label, perhaps a weight and a tag, and then a bar. A table with bars may look the same.
-VW_LINE = START + rb"(?:[-+]?[\d.]+(?:[ \t]+[\d.]+){0,2}[ \t]+[^\s|:]*)?\|[^\s|]*[ \t]+[^\s|]"
+VW_LINE = START + rb"(?:[-+]?[\d.]+(?:[ \t]+[\d.]+){0,2}[ \t]+[^\s|:]*[ \t]*)?\|[^\s|]*[ \t]+[^\s|]"
 TABLES = {PARQUET: "a Parquet table", JSON_LINE: "a table of JSON lines"}
 
 

@@ -76,15 +76,17 @@ def choose_settings(
     return settings
 
 
-def for_shorter_rows(settings: Settings, options: ModelOptions, squared_length: float) -> Settings:
-    """Settings that step on normalised rows of this length as others do on rows of length 1."""
-    stretch = 1 / math.sqrt(squared_length)
-    rate_stretch = stretch if settings.optimizer.is_adaptive else stretch**2
+def for_row_length(settings: Settings, options: Options, squared_length: float) -> Settings:
+    """Settings that step on rows of this length as the usual ones do on normalised rows."""
+    usual = new_settings(options.updated(norm=True), settings.classes)
+    length = math.sqrt(squared_length)
+    rate = usual.learning_rate / (length if settings.optimizer.is_adaptive else squared_length)
     return replace(
         settings,
-        learning_rate=options.learning_rate or rounded(settings.learning_rate * rate_stretch),
-        init_scale=options.init_scale or rounded(settings.init_scale * stretch),
-        accumulator_start=rounded(settings.accumulator_start * squared_length),
+        learning_rate=options.learning_rate or rounded(rate),
+        init_scale=options.init_scale or rounded(usual.init_scale / length),
+        accumulator_start=rounded(usual.accumulator_start * squared_length),
+        linear_rate_share=usual.linear_rate_share,
     )
 
 

@@ -1,9 +1,8 @@
 """The epoch loop: validation, early stopping and checkpoints."""
 
-import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +11,7 @@ import numpy as np
 from ffmcli.core.arrays import F32, pieces
 from ffmcli.core.errors import DataError, TrainingError
 from ffmcli.core.events import Epoch, Listener
-from ffmcli.core.model import Model, inverse_scales
+from ffmcli.core.model import Model
 from ffmcli.core.options import Schedule
 from ffmcli.core.packed_arrays import PackedArray
 from ffmcli.core.workers import ordered_map
@@ -71,16 +70,6 @@ def folded(model: Model, scales: F32 | None) -> Model:
     return replace(model, weights=weights, scales=scales)
 
 
-@contextlib.contextmanager
-def finished_model(solver: Solver) -> Iterator[Model]:
-    """A model to save or copy, from a solver that is to go on."""
-    model, scales = finite_model(solver), solver.plan.scales
-    result = folded(model, scales)
-    yield result
-    if scales is not None and result.weights is model.weights:
-        model.weights.multiply(inverse_scales(scales))
-
-
 def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | None:
     if not (losses := own_rows.clear_loss(solver.plan.worst_loss)):
         return None
@@ -101,8 +90,7 @@ def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | N
 def save_checkpoint(solver: Solver, path: str, threads: int) -> None:
     """An early epoch may be too poor to save, though the run will end well."""
     if not worse_than_constant(solver, solver.measure_training_sample()):
-        with finished_model(solver) as model:
-            save_model(model, path, threads)
+        save_model(finite_model(solver).scaled(solver.plan.scales), path, threads)
 
 
 def run_epoch(solver: Solver, listener: Listener) -> Epoch:

@@ -14,7 +14,6 @@ from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.training.defaults import (
     choose_settings,
-    for_shorter_rows,
     sized_for_sampling,
     target_scale,
 )
@@ -29,8 +28,8 @@ from ffmcli.training.scales import (
     check_not_drowned,
     choose_scales,
     drowning_features,
-    kept_share,
     size_scales,
+    squared_length,
 )
 from ffmcli.training.stats import DataStats
 
@@ -95,6 +94,7 @@ def make_plan(
         vocabulary = with_all_pools(vocabulary)
     values = ValueSums.of(vocabulary, stats)
     sizes = size_scales(values, options.model)
+    would_norm = options.task.default_norm if options.norm is None else options.norm
     if options.norm is None and drowning_features(values, sizes, DROWNING).any():
         options = options.updated(norm=False)
     settings = choose_settings(options, stats, vocabulary, old)
@@ -110,8 +110,8 @@ def make_plan(
         values = ValueSums.of(kept.vocabulary, stats)
         sizes = size_scales(values, options.model)
     scales = choose_scales(values, sizes, settings, old)
-    if settings.norm and scales is not None and not old:
-        settings = for_shorter_rows(settings, options, kept_share(values, scales))
+    if would_norm and scales is not None and not old:
+        settings = for_row_length(settings, options, squared_length(values, scales, settings.norm))
     vocabulary, now = kept.vocabulary, kept.encoding or now
     encoding = kept.encoding.to_json() if kept.encoding else encoding
     half_lives = stats.labels.rows / settings.half_life if settings.half_life else 0

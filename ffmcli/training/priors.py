@@ -22,7 +22,7 @@ from ffmcli.core.moments import Moments
 from ffmcli.core.parameters import ParameterTable, PriorTerms
 from ffmcli.core.settings import Settings
 from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.training.scales import ValueSums, kept_share
+from ffmcli.training.scales import ValueSums, scaled_squares, squared_length
 
 # Until the data says otherwise, a row's pair terms and linear terms have these variances.
 PAIR_VARIANCE, LINEAR_VARIANCE = 2.0, 1.0
@@ -46,14 +46,12 @@ class Exposure:
     def of(cls, values: ValueSums, scales: F32 | None, labels: Moments, norm: bool) -> "Exposure":
         """`labels` are of all the data so far, and `values` of this run's."""
         rows, seen, counts = labels.rows, values.counts, np.maximum(values.vocabulary.counts, 1)
-        squares = (
-            values.squares if scales is None else values.squares * np.square(scales, dtype=float)
-        )
+        squares = scaled_squares(values, scales)
         usual = squares.sum() / max(seen.sum(), 1)
         shares = np.minimum(seen / counts, 1)
         masses = counts * np.where(seen > 0, squares / np.maximum(seen, 1), usual)
         if norm:  # a row has length 1, with the features that are left out
-            masses *= labels.weight * kept_share(values, scales) / (masses.sum() or 1)
+            masses *= labels.weight * squared_length(values, scales, norm) / (masses.sum() or 1)
         else:
             masses *= labels.weight / rows
         masses = masses.clip(*MASSES)

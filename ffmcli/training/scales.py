@@ -144,11 +144,16 @@ def choose_scales(
     return None if (scales == 1).all() else scales.astype(np.float32)
 
 
-def kept_share(values: ValueSums, scales: F32 | None) -> float:
-    """Of the rows' squared lengths, in the features that are not left out."""
+def squared_length(values: ValueSums, scales: F32 | None, norm: bool) -> float:
+    """Of the mean row, as training sees it."""
+    total = values.squares.sum() if norm else values.rows
+    return float(scaled_squares(values, scales).sum() / total) if total else 1
+
+
+def scaled_squares(values: ValueSums, scales: F32 | None) -> F64:
     if scales is None:
-        return 1
-    return float(values.squares[scales > 0].sum() / values.squares.sum())
+        return values.squares
+    return np.asarray(values.squares * np.square(scales, dtype=np.float64))
 
 
 def check_not_drowned(

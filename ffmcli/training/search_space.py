@@ -62,7 +62,7 @@ def suggest_for_ranking(trial: Any, options: Options, stats: EventStats) -> dict
     return chosen
 
 
-def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:
+def suggest(trial: Any, options: Options, stats: DataStats, may_flip_norm: bool) -> dict[str, Any]:
     """Values for the options that were not given."""
     if isinstance(stats, EventStats):
         return suggest_for_ranking(trial, options, stats)
@@ -86,7 +86,7 @@ def suggest(trial: Any, options: Options, stats: DataStats) -> dict[str, Any]:
     has_vectors = model.has_pairs
     if is_open("factors") and has_vectors:
         chosen["factors"] = one_of("factors", FACTORS)
-    if is_open("norm"):
+    if is_open("norm") and may_flip_norm:
         flip = trial.suggest_categorical("other_norm", [False, True])
         chosen["norm"] = options.task.default_norm != flip
     if is_open("min_count"):

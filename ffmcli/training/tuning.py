@@ -20,7 +20,7 @@ from ffmcli.core.splits import DEFAULT_VALID_FRACTION, Fold
 from ffmcli.data.reader import Data
 from ffmcli.training.crossval import measure_folds
 from ffmcli.training.data_checks import check_data
-from ffmcli.training.epochs import finished_model, worse_than_constant
+from ffmcli.training.epochs import finite_model, worse_than_constant
 from ffmcli.training.fit import fit, local_data, refit
 from ffmcli.training.plan import Plan
 from ffmcli.training.planning import describe, make_plan
@@ -74,9 +74,9 @@ class TrialPruner(Listener):
         if error := worse_than_constant(solver, solver.measure_training_sample()):
             self.search.failure = error
             return
-        with finished_model(solver) as model:
-            same = self.options.updated(epochs=epoch.number)
-            self.result = TrialResult(model.copy(), same, value, badness, epoch.warning)
+        model = finite_model(solver).scaled(solver.plan.scales).copy()
+        same = self.options.updated(epochs=epoch.number)
+        self.result = TrialResult(model, same, value, badness, epoch.warning)
 
     def watch(self, epoch: Epoch, solver: Solver) -> None:
         search, options = self.search, self.options
@@ -119,6 +119,7 @@ class Search:
         self.failure: Exception = DataError(f"validation {self.metric.why_undefined}")
         self.running: TrialPruner | None = None
         self.trials = 0
+        self.may_flip_norm = True
         self.history: list[dict[str, Any]] = []  # a record for each trial
         self.folds: list[Fold] = []
         self.refitted: Model | None = None  # the winner's options, on all rows
@@ -180,7 +181,7 @@ class Search:
                 describe(plan, stats, None, WarningsOnly(self.listener))
                 self.data.describe(plan, self.listener)
                 if plan.scales is not None and not np.isin(plan.scales, (0, 1)).all():
-                    self.options = self.options.updated(norm=False)  # which scaling needs
+                    self.may_flip_norm = False  # normalised rows cannot be scaled
                 self.train_rows = stats.labels.rows
                 self.valid_rows = sum(len(part.store) for part in raw.parts) - self.train_rows
                 with contextlib.suppress(DataError):  # too few groups or times for folds
@@ -237,7 +238,7 @@ class Search:
             if self.trials >= (trials if self.best else min(trials, RANDOM_TRIALS)):
                 break
             trial, self.trials = study.ask(), self.trials + 1
-            chosen = suggest(trial, self.options, self.data.stats)
+            chosen = suggest(trial, self.options, self.data.stats, self.may_flip_norm)
             try:
                 badness, outcome = self.attempt(
                     self.options.updated(**chosen, epochs=epochs, auto_stop=False)

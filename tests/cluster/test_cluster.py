@@ -490,3 +490,27 @@ def test_workers_drop_ignored_fields_and_use_side_tables(inner_client, samples):
     expected = model.predict("events.csv", join=update)
     np.testing.assert_allclose(np.loadtxt("out/events.csv.out"), expected, rtol=1e-8)
     assert expected[0] != model.predict("events.csv")[0]
+
+
+def test_parts_that_are_sorted_by_label_train_as_on_one_machine(client):
+    lines = sorted(TRAIN.read_text().splitlines(True))
+    Path("parts").mkdir()
+    for number in range(3):
+        write(f"parts/{number}", "".join(lines[number * 1667 :][:1667]))
+    log, options = Log(), Options.of(threads=1, valid_fraction=0.1)
+    model = train_on(client, "parts", None, options, log)
+    assert "each worker takes rows from all" in log.notes[0]
+    assert model.labels.rows == 4500
+    assert log_loss(model, TEST) < log_loss(fit(TRAIN, valid_fraction=0.1), TEST) + 0.01
+
+
+def test_restarting_ids_and_raw_counts_on_a_cluster(client):
+    random = np.random.default_rng(0)
+    Path("parts").mkdir()
+    for number in range(3):
+        rows = random.integers(20, size=(1500, 3))
+        lines = (f"{int(a > b)} 0:{a}:1 1:{b}:1 2:99:{1000 * (c + 1)}\n" for a, b, c in rows)
+        write(f"parts/{number}", "".join(lines))
+    model = train_on(client, "parts", None, Options.of(threads=1), Log())
+    assert model.vocabulary.per_field_ids
+    assert log_loss(model, "parts/0") < 0.3

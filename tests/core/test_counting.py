@@ -17,7 +17,8 @@ def test_feature_counts(threads):
     counted = FeatureCounts.of(rows.slices(9), 300, 70, threads)
     used, first = np.unique(features, return_index=True)
     assert np.array_equal(counted.usage[:, 0], np.bincount(features))
-    assert np.array_equal(counted.excess, np.bincount(features, np.abs(values) - 1))
+    excess = [np.bincount(features, each - 1) for each in (values, values**2)]
+    assert np.array_equal(counted.excess.T, excess)
     assert np.array_equal(counted.first_fields[used].astype(np.uint16), fields[first])
     assert np.argsort(counted.first_uses).tolist() == list(dict.fromkeys(fields.tolist()))
     masks = [sum({1 << int(f) for f in fields[features == at] if f < 64}) for at in range(300)]

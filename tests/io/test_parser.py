@@ -191,17 +191,16 @@ def test_libsvm_and_bare_ids_equal_rows_with_fields():
     assert unlabelled == [results[0][0], model.weights.bias[0], results[0][1]]
 
 
-def test_reused_ids_get_a_warning_and_a_flag():
+def test_ids_that_restart_are_kept_apart_and_hashed_ones_are_not():
     random, log = np.random.default_rng(0), Log()
     pairs = random.integers(20, size=(2000, 2))
     data = write("data", "".join(f"{int(a > b)} 0:{a}:1 1:{b}:1\n" for a, b in pairs))
-    fit(data, log=log, epochs=1)
-    assert "--per-field-ids" in log.warnings.pop()
-    model = fit(data, log=log, model="linear", per_field_ids=True)
+    assert len(fit(data, epochs=1, per_field_ids=False).vocabulary) == 20
+    model = fit(data, log=log, model="linear")
     assert np.mean((scores(model, data) > 0) == (pairs[:, 0] > pairs[:, 1])) > 0.9
     hashed = random.integers(20_000, size=(1000, 4))
     lines = (f"{a % 2} 0:{a}:1 1:{b}:1 2:{c}:1 3:{d}:1\n" for a, b, c, d in hashed)
-    fit(write("hashed", "".join(lines)), log=log, epochs=1)
+    assert not fit(write("hashed", "".join(lines)), log=log, epochs=1).vocabulary.per_field_ids
     assert not log.warnings
 
 

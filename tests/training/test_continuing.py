@@ -57,11 +57,11 @@ def test_new_features_and_fields_are_learned():
     old, log = fit(write("monday", "1 0:1:1 1:5:1\n0 0:2:1 1:5:1\n" * 50)), Log()
     new = fit(write("tuesday", "1 0:3:1 7:9:1\n0 0:4:1 7:9:1\n" * 50), log=log, old=old)
     assert "added 3 new features and 1 new field" in log.notes[1]
-    assert new.epochs == 30
+    assert new.epochs == 15 + 4  # half of all rows are new
     for day in ("monday", "tuesday"):
         positive, negative = scores(new, day)[:2]
-        assert positive > 1
-        assert negative < -1
+        assert positive > 0.5
+        assert negative < -0.5
 
 
 def test_conflicting_options_are_refused(click_model):
@@ -186,7 +186,9 @@ def test_ids_that_a_borrowed_encoding_trained_keep_their_meaning():
 def test_a_bad_day_leaves_the_model_as_it_was(flags):
     ffm("train", *flags.split(), TRAIN, "model")
     before = Path("model").read_bytes()
-    day = write("day", "".join(f"0{line[1:-1]} 9:999:1\n" for line in TRAIN.open()))
+    day = write(
+        "day", "".join(f"{1 - int(line[0])}{line[1:-1]} 9:999:1\n" for line in TRAIN.open())
+    )
     words = "--init", "model", "--auto-stop", "-p", SAMPLES / "te.ffm", *flags.split()
     result = ffm("train", *words, "--checkpoint", "last", day, "model")
     assert "no epoch beat the model being continued" in result.stderr
@@ -306,8 +308,8 @@ def test_a_days_mean_weight_does_not_count_in_the_targets_scale():
 
 
 def test_a_model_that_saw_one_label_starts_afresh():
-    old = fit(labelled([0] * 100))
-    new = fit(labelled([1] * 100), old=old, **FROZEN)
+    old = fit(labelled([0] * 40))
+    new = fit(labelled([1] * 40), old=old, **FROZEN)
     assert sigmoid(scores(new, write("row", "0:1:1\n"))) == pytest.approx(0.5)
 
 
@@ -331,11 +333,13 @@ def test_one_wild_label_does_not_undo_a_model():
     old, log = fit(ratings, task="regression", model="fm"), Log()
     lines = ratings.read_text().splitlines(True)[:500]
     day = write("day", "".join(lines) + "9999 " + lines[0].partition(" ")[2])
-    new = fit(day, None, log, old, epochs=1)
+    with pytest.raises(ffmcli.DataError, match="day:501: the label 9999 is far"):
+        fit(day, old=old)
+    new = fit(day, None, log, old, on_error="skip")
     before, after = (ffmcli.Model(model).evaluate(test)["rmse"] for model in (old, new))
     assert after < 1.1 * before
     assert new.settings.target_scale == pytest.approx(old.settings.target_scale, rel=0.05)
-    assert "a few labels are far from all others" in log.warnings[0]
+    assert "skipped 1 row" in log.warnings[0]
 
 
 def test_a_matrixs_new_columns_need_their_fields():

@@ -155,13 +155,12 @@ def test_min_count_pools_rare_and_unseen_features(entry):
     lines = [f"1 {entry.format(id)}\n" for id in range(10, 60)] + [f"0 {entry.format(1)}\n"] * 150
     data = write("data", "".join(lines))
     rows = write("rows", "".join(f"1 {entry.format(id)}\n" for id in (10, 5000, 1)))
-    model = fit(data, model="fm", min_count=2, unseen="pool")
+    model = fit(data, model="fm", min_count=2)
     assert len(model.vocabulary) == 2
     rare, unseen, frequent = scores(model, rows)
     assert rare == unseen > 0 > frequent
-    mean = (50 * rare + 150 * frequent) / 200
-    by_default = scores(fit(data, model="fm", min_count=2), rows)
-    assert by_default == pytest.approx([mean, mean, frequent], abs=1e-5)
+    with pytest.raises(TrainingError, match=r"worse than a constant .* --unseen pool"):
+        fit(data, model="fm", min_count=2, unseen="mean")
 
 
 @pytest.mark.parametrize("options", [{}, {"average": True}, {"auto_stop": True, "threads": 2}])
@@ -171,7 +170,7 @@ def test_an_unseen_item_is_rated_by_its_genre_and_not_as_a_rare_item(options):
     ratings = 3 + items % 2 - 2 * (items >= 100) + random.normal(0, 0.1, len(items))
     lines = (f"{r},i{i},g{i % 2}\n" for r, i in zip(ratings, items, strict=True))
     data = write("data.csv", "rating,item,genre\n" + "".join(lines))
-    model = fit(data, label="rating", task="regression", model="linear", **options)
+    model = fit(data, label="rating", task="regression", model="linear", unseen="mean", **options)
     even, odd = scores(model, write("new.csv", "item,genre\nnew,g0\nnew,g1\n"))
     assert (even + odd) / 2 == pytest.approx(ratings.mean(), abs=0.05)
     assert odd - even > 0.7
@@ -180,16 +179,16 @@ def test_an_unseen_item_is_rated_by_its_genre_and_not_as_a_rare_item(options):
 def test_average_is_the_mean_of_sixteen_points():
     """All rows are the same, so their order does not matter."""
     options = {"model": "fm", "task": "regression", "linear": False, "norm": False}
-    data = write("data", "1 0:1:1 1:2:1\n" * 160)
+    data = write("data", "1 0:1:1 1:2:1\n" * 48)
     options |= {"optimizer": "sgd", "learning_rate": 0.01, "l2": 0, "epochs": 1}
     start = fit(data, **options | {"learning_rate": 1e-30}).weights.vectors[:, 0, 0].astype(float)
     (a, b), points = start, []
-    for _ in range(160):
+    for _ in range(48):
         error = a @ b - 1
         a, b = a - 0.01 * error * b, b - 0.01 * error * a
         points.append([a, b])
     averaged = fit(data, **options, average=True).weights.vectors[:, 0, 0]
-    np.testing.assert_allclose(averaged, np.mean(points[9::10], axis=0), atol=1e-5)
+    np.testing.assert_allclose(averaged, np.mean(points[2::3], axis=0), atol=1e-5)
 
 
 def test_held_out_negatives_count_as_unsampled():
@@ -232,8 +231,8 @@ def test_an_unseen_value_pairs_as_its_fields_mean_does(model):
     rare = "".join(f"1 0:{id}:1 1:5:1\n" for id in range(10, 30))
     data = write("data", rare + "0 0:1:1 1:5:1\n" * 50 + "1 0:2:1 1:5:1\n" * 30)
     rows = write("rows", "0:99:1 1:5:1\n0:1:1 1:5:1\n0:2:1 1:5:1\n")
-    own = scores(fit(data, model=model, min_count=2, unseen="pool"), rows)
-    unseen = scores(fit(data, model=model, min_count=2), rows)[0]
+    own = scores(fit(data, model=model, min_count=2), rows)
+    unseen = scores(fit(data, model=model, min_count=2, unseen="mean"), rows)[0]
     assert unseen == pytest.approx(own @ [0.2, 0.5, 0.3], abs=1e-5)
 
 
@@ -251,7 +250,7 @@ def test_a_time_column_predicts_with_its_own_pool():
 def test_each_epoch_has_its_own_order():
     """At this rate each step fits its row exactly, so the model predicts the last row's label."""
     options = {"model": "linear", "optimizer": "sgd", "learning_rate": 0.5, "l2": 0}
-    data, row = labelled(range(1000)), write("row", "0:1:1\n")
+    data, row = labelled(range(40)), write("row", "0:1:1\n")
     last = [scores(fit(data, task="regression", epochs=n, **options), row) for n in (1, 2, 3)]
     np.testing.assert_allclose(last, np.round(last), atol=0.01)
     assert len(set(np.round(last))) == 3

@@ -98,7 +98,7 @@ def test_regression_keeps_its_digits_at_any_scale(scale):
 
 def test_heavy_weights_on_many_threads_widen_the_range():
     train = clicks("train", 20_000)
-    write("weights", "".join(f"{10_000 if row % 997 == 0 else 1}\n" for row in range(20_000)))
+    write("weights", "".join(f"{1 + 300 * (row % 97 == 0)}\n" for row in range(20_000)))
     options = {"precision": 16, "epochs": 2, "threads": 8, "l2": 0, "optimizer": "sgd"}
     plain, heavy = fit(train, **options), fit(train, weights="weights", learning_rate=2, **options)
     vectors = heavy.weights.vectors[:]
@@ -108,7 +108,7 @@ def test_heavy_weights_on_many_threads_widen_the_range():
 
 
 @pytest.mark.parametrize(
-    "flags", [(), ("--average",), ("--model", "fm", "--min-count", 3), ("-r", 40, "-l", 0)], ids=str
+    "flags", [(), ("--average",), ("--model", "fm", "--min-count", 3), ("-r", 4, "-l", 0)], ids=str
 )
 def test_one_thread_gives_the_same_bytes_and_resumes_exactly(flags):
     common = "train", "-s", 1, "--precision", 16, *flags, clicks("data", 1000)

@@ -74,6 +74,7 @@ class GrowingModel:
             model.rare,
             self.settings.min_count,
             self.rare_capacity(self.budget),
+            model.scales,
         )
         self.has_fields = model.vocabulary.has_fields or not len(model.vocabulary)
         self.evicted = self.capacity = 0

@@ -23,9 +23,10 @@ from ffmcli.data.checks import RowValidator
 from ffmcli.native.stream import Outliers
 from ffmcli.training.defaults import rounded, target_scale
 from ffmcli.training.online.admission import why_too_large, why_wild
+from ffmcli.training.online.first_look import LOOKS, FirstRows, better_start
 from ffmcli.training.online.growing import GrowingModel
 from ffmcli.training.online.progress import ProgressiveLoss
-from ffmcli.training.online.starting import for_first_row
+from ffmcli.training.online.starting import RATE_FACTOR, for_first_row
 from ffmcli.training.online.vocabulary import Lookup
 from ffmcli.training.online.warm_up import WARM_UP_ROWS, capped_moments, capped_weights
 
@@ -50,8 +51,14 @@ class OnlineLearner(GrowingModel):
     def __init__(
         self, options: Options, old: Model | None = None, classes: tuple[float, ...] = ()
     ) -> None:
-        super().__init__(options, old, classes)
         self.progress, self.checked_at = ProgressiveLoss(), -math.inf
+        self.start(options, old, classes)
+        self.given_options = options
+        # A table's encoding has decided on its ids and scales.
+        self.first_rows = None if self.clock or self.columns else FirstRows()
+
+    def start(self, options: Options, old: Model | None, classes: tuple[float, ...] = ()) -> None:
+        super().__init__(options, old, classes)
         self.part_rows = ROWS_BETWEEN_CHECKS
         self.outliers = Outliers(self.settings.task.scales_target, not self.settings.norm)
         self.first_labels: list[float] = []
@@ -91,6 +98,8 @@ class OnlineLearner(GrowingModel):
         """How many may be learned from before `after_rows` has work."""
         settings, clock = self.settings, self.clock
         periods = [ROWS_BETWEEN_CHECKS, self.forgetting_period, self.decay_period]
+        if self.first_rows:
+            periods += LOOKS
         if settings.task.scales_target and clock < SCALE_SETTLES:
             periods.append(1 << max(clock.bit_length() - 1, 0))
         return min(period - clock % period for period in periods if period)
@@ -103,7 +112,26 @@ class OnlineLearner(GrowingModel):
     def decay_period(self) -> int:
         return -(-self.settings.half_life // DECAYS) * self.settings.optimizer.is_adaptive
 
+    def look_at_first_rows(self, rows: FirstRows) -> None:
+        settings, vocabulary, options = self.settings, self.vocabulary, self.given_options
+        has = vocabulary.scales is not None, vocabulary.per_field_ids
+        if model := better_start(rows, options, settings.classes, *has):
+            assert model.labels
+            ignored, rate = settings.ignored_fields, model.settings.learning_rate
+            if settings.optimizer.is_adaptive:
+                rate = options.learning_rate or RATE_FACTOR * rate
+            own = replace(model.settings, ignored_fields=ignored, learning_rate=rate)
+            labels = replace(model.labels, rows=self.clock)
+            sums = self.weight_sums
+            self.start(options, replace(model, settings=own, labels=labels))
+            self.weight_sums = sums
+            self.progress.forget_until(self.clock)
+        if self.clock == LOOKS[-1]:
+            self.first_rows = None
+
     def after_rows(self) -> None:
+        if self.first_rows and self.clock in LOOKS:
+            self.look_at_first_rows(self.first_rows)
         settings, clock, vocabulary = self.settings, self.clock, self.vocabulary
         if self.forgetting_period and clock % self.forgetting_period == 0:
             self.forget(0)
@@ -167,7 +195,8 @@ class OnlineLearner(GrowingModel):
         """Take at least one of the rows, and return the scores of those taken."""
         vocabulary, learns = self.vocabulary, ~np.isnan(labels)
         row = rows.take(slice(0, 1))
-        if learns[0] and (why := why_wild(self, self.outliers, row, labels[0])):
+        scaled = vocabulary.look_up(row, self.has_fields).rows if vocabulary.field_scales else row
+        if learns[0] and (why := why_wild(self, self.outliers, scaled, labels[0])):
             raise RefusedRowError(why)
         found = vocabulary.look_up(rows, self.has_fields)
         plain = found.first_with_new_field(learns)
@@ -211,7 +240,8 @@ class OnlineLearner(GrowingModel):
         validator.check(rows)
         if validator.ignored_fields is not None:
             rows.drop_fields(validator.ignored_fields)
-        if not self.settings.norm and (large := np.abs(rows.values) > LARGEST_VALUE).any():
+        is_raw = not self.settings.norm and self.vocabulary.scales is None
+        if is_raw and (large := np.abs(rows.values) > LARGEST_VALUE).any():
             cause = "a value is above 1e9, which is too large without --norm"
             rows.reject(np.bincount(rows.row_of(), large, len(rows)) > 0, lambda _: cause)
         if rows.labels is not None:
@@ -258,6 +288,8 @@ class OnlineLearner(GrowingModel):
             self.part_rows = (
                 2 * len(own) + 16 if len(own) < len(part) else max(self.part_rows, 2 * len(own))
             )
+            if self.first_rows:
+                self.first_rows.add(part.take(slice(0, len(own))), labels[done : done + len(own)])
             done += len(own)
             if self.clock > clock:
                 self.after_rows()
@@ -316,6 +348,7 @@ class OnlineLearner(GrowingModel):
         model = replace(
             model, epochs=max(self.epochs, 1), rare=vocabulary.rare_counts(), recency=recency
         )
+        model = model.scaled(None if vocabulary.scales is None else vocabulary.scales.copy())
         if self.columns:
             assert vocabulary.names is not None
             return self.columns.numbered(model, vocabulary.names)

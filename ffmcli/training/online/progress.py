@@ -16,6 +16,7 @@ LOSS, WEIGHT, LOSS_OF_ZERO = range(3)
 class ProgressiveLoss:
     def __init__(self) -> None:
         self.rows, self.sums, self.recent = 0, np.zeros(3), np.zeros((3, RECENT_ROWS))
+        self.first_recent = 0
 
     def add(self, settings: Settings, scores: F64, labels: F64, weights: F64) -> None:
         """Sampled negatives count for all that they stand for."""
@@ -26,8 +27,13 @@ class ProgressiveLoss:
         own = np.array([outcomes.losses, np.ones(len(labels)), of_zero]) * outcomes.weights
         self.sums += own.sum(axis=1)
         self.rows += len(labels)
-        latest = own[:, -RECENT_ROWS:]
+        count = min(len(labels), RECENT_ROWS, max(self.rows - self.first_recent, 0))
+        latest = own[:, len(labels) - count :]
         self.recent[:, np.arange(self.rows - latest.shape[1], self.rows) % RECENT_ROWS] = latest
+
+    def forget_until(self, rows: int) -> None:
+        """The rows before were another model's, so they are not among the recent ones."""
+        self.recent[:], self.first_recent = 0, rows
 
     def means(self) -> tuple[float, float]:
         """Over all rows, and over the recent ones."""

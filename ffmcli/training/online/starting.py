@@ -74,8 +74,12 @@ def starting_model(request: Request, encoding: bytes | None, classes: tuple[floa
     rows, bias = clock_of(model), float(model.weights.bias[0])
     mean = bias if settings.task.scales_target else 0.5
     estimate = Moments(rows, rows, mean, rows * settings.target_scale**2, -np.inf, np.inf)
+    # Without priors, a feature that `train` left out does no harm.
+    scales = None if model.scales is None else np.where(model.scales > 0, model.scales, 1)
+    if scales is not None and (scales == 1).all():
+        scales = None
     return replace(
-        model, settings=settings, resume=None, labels=model.labels or estimate,
+        model, settings=settings, resume=None, scales=scales, labels=model.labels or estimate,
         encoding=model.encoding or encoding,
     )  # fmt: skip
 

@@ -1,10 +1,10 @@
 """A vocabulary that takes in features one row at a time, and lets them go in batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, U32, U64, UNKNOWN, Array, Mask
+from ffmcli.core.arrays import F32, F64, I64, U32, U64, UNKNOWN, Array, Mask
 from ffmcli.core.rare_counts import RareCounts
 from ffmcli.core.rows import Block, Rows
 from ffmcli.core.vocabulary import Vocabulary, keys_of, name_bytes, numbered
@@ -42,6 +42,15 @@ class Lookup:
         return len(set(self.keys[:end][is_new].tolist()))
 
 
+def usual_scales(vocabulary: Vocabulary, scales: F32) -> dict[int, float]:
+    """The median of each field's features, by the field's id, or 0 if there are no fields."""
+    ids = vocabulary.field_ids.tolist() or [0]
+    return {
+        ids[field]: float(np.quantile(scales[vocabulary.fields == field], 0.5, method="higher"))
+        for field in np.unique(vocabulary.fields[scales != 1]).tolist()
+    }
+
+
 class GrowingVocabulary:
     """Its arrays have room to spare. `names` are kept for --names, and for a table's values."""
 
@@ -53,6 +62,7 @@ class GrowingVocabulary:
         rare: RareCounts,
         min_count: int,
         rare_capacity: int,
+        scales: F32 | None = None,
     ) -> None:
         self.size, self.per_field_ids, self.min_count = len(old), old.per_field_ids, min_count
         usage = np.empty(len(old), USAGE)
@@ -63,6 +73,10 @@ class GrowingVocabulary:
             "fields": old.fields.copy(),
             "usage": usage,
         }
+        self.field_scales: dict[int, float] = {}  # by id, for new features, where it is not 1
+        if scales is not None:
+            self.arrays["scales"] = scales.copy()
+            self.field_scales = usual_scales(old, scales)
         self.names, self.name_bytes = names, name_bytes(names or ())
         self.map = numbered(self.arrays["keys"])[0]
         self.set_fields(old.field_ids.copy(), old.field_names, old.pools.copy())
@@ -107,7 +121,25 @@ class GrowingVocabulary:
         fields = rows.fields if has_fields else None
         keys = keys_of(rows.ids, fields, self.per_field_ids)
         pattern = None if fields is None else self.field_map.find(rows.field_pattern())[0]
-        return Lookup(rows, keys, self.map.find(keys)[0], pattern)
+        features = self.map.find(keys)[0]
+        if self.scales is not None:
+            scales = self.new_scales(fields, len(keys))
+            scales[features != UNKNOWN] = self.scales[features[features != UNKNOWN]]
+            rows = replace(rows, values=rows.values * scales)
+        return Lookup(rows, keys, features, pattern)
+
+    @property
+    def scales(self) -> F32 | None:
+        """Of each feature's values; see `training.scales`."""
+        return self["scales"] if "scales" in self.arrays else None
+
+    def new_scales(self, fields: U64 | None, count: int) -> F32:
+        if fields is None:
+            return np.full(count, self.field_scales.get(0, 1), np.float32)
+        scales = np.ones(count, np.float32)
+        for field, scale in self.field_scales.items():
+            scales[fields == field] = scale
+        return scales
 
     def new_fields(self, row: Rows) -> I64:
         """The entries of this one row that bring one."""
@@ -161,6 +193,9 @@ class GrowingVocabulary:
         keys = np.where(is_pool, self.pool_keys[fields], found.keys[entries])
         self.arrays["ids"][part] = np.where(is_pool, self.pool_ids[fields], rows.ids[entries])
         self.arrays["keys"][part], self.arrays["fields"][part] = keys, fields
+        if self.scales is not None:
+            ids = None if found.fields is None else self.field_ids[fields]
+            self.arrays["scales"][part] = self.new_scales(ids, len(keys))
         self.map.add(keys, np.full(len(keys), UNKNOWN, np.uint32), len(keys))
         self.size = part.stop
         if self.names is not None:

@@ -120,7 +120,7 @@ def test_a_fields_vectors_have_their_exact_conditional(kernel, model, factors):
         exact.append((state(feature) + covariance @ gradient, covariance))
     table, draws = chain.priors.table(), []
     for key in rng.integers(2**63, size=2000).tolist():
-        chain.sampler.draw(*chain.stages[0].tasks[0], table, None, key, chain_module.RELAXATION)
+        chain.sampler.draw(*chain.stages[0].tasks[0], table, key, chain_module.RELAXATION)
         draws.append([*map(state, watched)])
     for at, (mean, covariance) in enumerate(exact):
         assert_sampled_from([each[at] for each in draws[20:]], mean, covariance, 0.15)
@@ -219,26 +219,13 @@ def test_weights_that_make_up_for_each_other_stay_as_drawn(seed):
     np.testing.assert_allclose(scores(model, data)[:4], [5, 1, 5.2, 0.8], atol=0.02)
 
 
-def test_continuing_on_other_rows_keeps_what_was_learned():
-    rng = np.random.default_rng(0)
-    users, items = rng.normal(size=(120, 2)), rng.normal(size=(40, 2))
-
-    def ratings(name, low, high, more=()):
-        a, b = rng.integers(low, high, 3000), rng.integers(40, size=3000)
-        truth = users[a, 0] + users[a, 1] * items[b, 1]
-        rows = [[(0, user, 1), (1, 200 + item, 1), *more] for user, item in zip(a, b, strict=True)]
-        return write_rows(name, truth + rng.normal(0, 0.5, 3000), rows), truth
-
-    def error(model, data, truth):
-        return np.sqrt(np.mean((scores(model, data) - truth) ** 2)) / truth.std()
-
-    first, second = ratings("first", 0, 60), ratings("second", 60, 120, [(2, 300, 1)])
-    model = fit(first[0], solver="mcmc", task="regression", epochs=60)
-    for data, _ in (first, second, second):
-        model = fit(data, old=model, epochs=60)
-        assert error(model, *first) < 0.3
-    assert model.epochs == 240
-    assert error(model, *second) < 0.2
+def test_a_chain_goes_on_only_with_its_own_rows():
+    lines = (SAMPLES / "ratings-tr.ffm").read_text().splitlines(True)
+    first, second = write("first", "".join(lines[:2000])), write("second", "".join(lines[2000:]))
+    model = fit(first, solver="mcmc", task="regression", epochs=8)
+    assert fit(first, old=model, epochs=8).epochs == 16
+    with pytest.raises(ffmcli.OptionError, match="only on the very rows"):
+        fit(second, old=model)
 
 
 def test_the_last_validation_is_the_saved_models():
@@ -260,8 +247,8 @@ def test_the_sampler_checks_its_indices():
             field_aware=False, **shape,
         )  # fmt: skip
     with pytest.raises(IndexError):
-        chain.sampler.draw(0, 10**6, table, None, 0, 0)
+        chain.sampler.draw(0, 10**6, table, 0, 0)
     with pytest.raises(ValueError, match="shapes"):
-        chain.sampler.draw(0, 1, table[:1], None, 0, 0)
+        chain.sampler.draw(0, 1, table[:1], 0, 0)
     with pytest.raises(IndexError):
         chain.sampler.add_up_sums(0, 10**6)

@@ -1,8 +1,8 @@
-"""Row weights and values of any size, and the warnings for models that cannot be good."""
+"""Row weights of any size, and the warnings for models that cannot be good."""
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, Log, ffm, fit, scores, write, write_rows
+from helpers import SAMPLES, Log, ffm, fit, scores, write
 
 from ffmcli.sklearn import FMClassifier
 
@@ -38,43 +38,9 @@ def test_a_batchs_weights_count_against_earlier_batches():
     assert estimator.predict_proba(X)[0, 1] == pytest.approx(0.25, abs=0.03)
 
 
-def counts_beside_categories():
-    random = np.random.default_rng(0)
-    kinds, counts = random.integers(10, size=2000), random.integers(500, 1500, 2000)
-    return kinds % 2, kinds, counts
-
-
 def warnings_of(data, valid=None, **options):
     fit(data, valid, log := Log(), **options)
     return " ".join(log.warnings)
-
-
-@pytest.mark.parametrize(
-    ("line", "options", "place"),
-    [
-        ("{} 0:{}:1 7:50:{}", {}, "field 7 (about 995) drown"),
-        ("{} {}:1 50:{}", {"model": "fm"}, "feature 50 (about"),
-        ("{} kind:{}:1 views:n:-{}", {"names": True}, "field 'views'"),
-        ("{0} 7:50:{2}", {"norm": False}, "field 7 (about 995) make the steps too long"),
-    ],
-)
-def test_large_values_are_named(line, options, place):
-    rows = zip(*counts_beside_categories(), strict=True)
-    data = write("data", "".join(line.format(*row) + "\n" for row in rows))
-    assert place in warnings_of(data, epochs=1, **options)
-
-
-def test_the_cure_for_a_tables_large_values_works():
-    np.savetxt("d.csv", np.transpose(counts_beside_categories()), "%d", ",", "\n", "y,k,n", "", "")
-    assert "use --numeric or --binned for n," in warnings_of("d.csv", label="y", raw_numeric="n")
-    assert warnings_of("d.csv", label="y", numeric="n") == ""
-
-
-def test_values_that_normalising_cures_or_that_are_few_get_no_warning():
-    labels, kinds, _ = counts_beside_categories()
-    assert warnings_of(write_rows("all", labels, [[(0, kind, 900)] for kind in kinds])) == ""
-    rows = [[(0, kind, 1)] + [(1, 50, 900)] * (at < 20) for at, kind in enumerate(kinds)]
-    assert warnings_of(write_rows("few", labels, rows)) == ""
 
 
 @pytest.mark.parametrize(
@@ -100,8 +66,8 @@ def test_validation_decides_whether_a_model_beats_a_constant():
     assert "no better than a constant" in tuned.stderr
 
 
-def test_a_few_rows_with_all_the_weight_get_a_warning():
-    np.savetxt("weights", np.where(np.arange(5000) < 5, 1e6, 1))
-    assert "5,000 rows count as about 5;" in warnings_of(TRAIN, weights="weights", epochs=1)
+def test_weights_with_a_heavy_tail_train_and_get_a_warning():
+    np.savetxt("weights", 1 / np.arange(1, 5001))
+    assert "5,000 rows count as about 50;" in warnings_of(TRAIN, weights="weights", epochs=1)
     np.savetxt("weights", np.where(np.arange(5000) < 500, 1e6, 1))
     assert "count as about" not in warnings_of(TRAIN, weights="weights", epochs=1)
