@@ -1,7 +1,7 @@
 """Writes, renumbers and counts packed rows (see packed.pxd)."""
 cimport cython
 from libc.float cimport FLT_MAX
-from libc.math cimport NAN, sqrt
+from libc.math cimport NAN, fabs, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
@@ -333,13 +333,13 @@ def tally(
     usage[:, 0]   the feature's count
     usage[:, 1]   a bit for each of the first 64 fields that it occurs in
     first_fields  its first block's number, shifted by 16 bits, plus its field there
-    excess        the sums of value - 1 and of value^2 - 1, which rows of ones need not touch
+    excess        the sums of value - 1, value^2 - 1 and |value| - 1, which rows of ones leave
     first_uses    by field: its first block's number, shifted, plus its rank there. It starts
                   as all ones, and is None for rows without fields.
     """
     cdef size_t features = min(usage.shape[0], first_fields.shape[0], excess.shape[0])
-    if usage.shape[1] != 2 or excess.shape[1] != 2:
-        raise ValueError("usage and excess need two columns")
+    if usage.shape[1] != 2 or excess.shape[1] != 3:
+        raise ValueError("usage needs two columns, and excess three")
     cdef size_t fields = 0 if first_uses is None else first_uses.shape[0], entry, field = 0
     cdef uint64_t next_use = block << 32
     cdef Py_ssize_t at
@@ -360,6 +360,7 @@ def tally(
                     value = row.values[entry]
                     excess[row.features[entry], 0] += value - 1
                     excess[row.features[entry], 1] += value * value - 1
+                    excess[row.features[entry], 2] += fabs(value) - 1
                 if fields:
                     field = field_of(&row, entry)
                     check_index(field, fields)

@@ -11,7 +11,7 @@ from ffmcli.core.workers import run_all
 from ffmcli.native import packing
 from ffmcli.native.rowloop import count_plain_rows
 
-BYTES_PER_COUNTED_FEATURE = 40
+BYTES_PER_COUNTED_FEATURE = 48
 FEATURES_AT_ONCE = 1 << 15
 NEVER = np.uint64(2**64 - 1)
 
@@ -21,7 +21,7 @@ class FeatureCounts:
 
     def __init__(self, features: int, fields: int) -> None:
         self.usage = np.zeros((features, 2), np.uint64)
-        self.excess = np.zeros((features, 2))
+        self.excess = np.zeros((features, 3))
         self.first_fields = np.empty(features, np.uint64)
         self.first_uses = np.full(fields, NEVER)
         self.plain_rows = np.zeros(2, np.int64)

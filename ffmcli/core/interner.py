@@ -84,8 +84,8 @@ class Interner:
         self, blocks: Iterable[Block], threads: int = 1
     ) -> tuple[Vocabulary, U64, F64, I64]:
         """The features that the blocks use, each with a bit mask of its first 64 fields, and
-        with the sums of its values and of their squares. Last come the blocks'
-        `count_plain_rows`."""
+        with the sums of its values, their squares and their magnitudes. Last come the
+        blocks' `count_plain_rows`."""
         counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
         usage = counted.usage
 

@@ -85,12 +85,12 @@ class Meter:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.loss_sums).all())
 
-    def clear_loss(self, allowed: float) -> tuple[float, float] | None:
-        """The loss and the best constant's, if it is clearly above both that and `allowed`."""
+    def clear_loss(self) -> tuple[float, float] | None:
+        """The loss and the best constant's, if it is clearly the higher."""
         if self.rows < FEWEST_JUDGED_ROWS:
             return None
         loss, constant = self.against_constant()
-        return (loss, constant) if loss > (1 + CLEAR_LOSS) * max(constant, allowed) > 0 else None
+        return (loss, constant) if loss > (1 + CLEAR_LOSS) * constant > 0 else None
 
     def no_gain_warning(self, validated: bool) -> str | None:
         loss, constant = self.against_constant()

@@ -71,7 +71,11 @@ def folded(model: Model, scales: F32 | None) -> Model:
 
 
 def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | None:
-    if not (losses := own_rows.clear_loss(solver.plan.worst_loss)):
+    losses = own_rows.clear_loss()
+    if not (losses and solver.plan.must_beat_constant):
+        return None
+    # A continued model answers to its earlier rows too, so it may lag behind a sudden change.
+    if solver.starting_loss is not None and losses[0] <= solver.starting_loss:
         return None
     settings = solver.plan.settings
     advice = "a larger -t"
@@ -119,6 +123,8 @@ def run_epochs(
     def badness(epoch: Epoch) -> float:
         return decider.badness(epoch.validation[decider.name])
 
+    if solver.old and (losses := solver.measure_training_sample().clear_loss()):
+        solver.starting_loss = losses[0]
     best = incoming = None
     if solver.incoming and solver.validates:
         best = incoming = Epoch(solver.epochs, "", math.nan, 0, solver.incoming.values())

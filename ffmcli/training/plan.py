@@ -1,6 +1,5 @@
 """Everything about a new model but its rows."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,8 +35,7 @@ class Plan:
     labels: Moments | None = None
     epochs: int = 1  # those to come
     scales: F32 | None = None  # of each feature's values; see `training.scales`
-    # The loss on its own rows may be that of the best constant for them, or this, and little more.
-    worst_loss: float = math.inf
+    must_beat_constant: bool = False  # on its own rows
     # The pools that predict with their field's mean weights.
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     # Makes rows read as the model being continued read them, if it is the one to beat.

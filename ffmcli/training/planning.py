@@ -1,6 +1,5 @@
 """Decides on a model, from the options and from what the data holds."""
 
-import math
 from dataclasses import replace
 
 from ffmcli.core.errors import DataError, OptionError, counted
@@ -14,6 +13,7 @@ from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.training.defaults import (
     choose_settings,
+    for_row_length,
     sized_for_sampling,
     target_scale,
 )
@@ -57,18 +57,6 @@ def epochs_for(options: Options, growth: Growth, labels: Moments) -> int:
         return options.epochs
     new_share = growth.stats.labels.rows / labels.rows
     return max(round(options.epochs * new_share**NEW_SHARE_POWER), 1)
-
-
-def worst_loss(request: Request, labels: Moments) -> float:
-    """A continued model rightly stays near the labels of all its rows, whatever today's are."""
-    task = request.options.task
-    if not request.is_strict:
-        return math.inf
-    if not request.old:
-        return 0
-    if task.has_classes:
-        return math.log(len(request.old.settings.classes))
-    return task.constant_loss(labels)
 
 
 def make_plan(
@@ -130,7 +118,7 @@ def make_plan(
         labels=labels,
         epochs=epochs_for(options, growth, labels),
         scales=scales,
-        worst_loss=worst_loss(request, labels),
+        must_beat_constant=request.is_strict,
         mean_pools=pools[(vocabulary.counts[pools] >= FEWEST_POOLED) & (settings.unseen == "mean")],
         as_incoming=as_read_by(old, vocabulary, before, now) if old and options.auto_stop else None,
         exposure=exposure,

@@ -26,6 +26,7 @@ TINY = 1e-6  # the sums of squares cannot tell smaller values apart
 # if they are so many times as large. Where the scales cannot be used, only the worse case stops.
 FEW_ROWS, MANY_ROWS = 0.05, 0.5
 DROWNING, HOPELESS = 8, 16
+FEWEST_VALUES = 3
 DOMINANT_SHARE = 0.9  # of the rows
 
 
@@ -38,23 +39,30 @@ class ValueSums:
     counts: F64
     sums: F64
     squares: F64
+    magnitudes: F64
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, stats: DataStats) -> "ValueSums":
         today, size = stats.vocabulary, len(vocabulary)
         if stats.unit_rows == stats.labels.rows and stats.entries == vocabulary.counts.sum():
             counts = vocabulary.counts.astype(np.float64)  # the usual case needs no look-up
-            return cls(vocabulary, stats.labels.rows, counts, counts, counts)
+            return cls(vocabulary, stats.labels.rows, counts, counts, counts, counts)
         features, _ = vocabulary.feature_map.find(today.keys)
         pools = vocabulary.pools[0]
         if vocabulary.has_fields and today.has_fields:
             pools = vocabulary.pools[vocabulary.field_map.find(today.field_ids)[0][today.fields]]
         features = np.minimum(np.where(features == UNKNOWN, pools, features), size)
-        counts, sums, squares = (
+        counts, sums, squares, magnitudes = (
             np.asarray(np.bincount(features, each, size)[:size], np.float64)
             for each in (today.counts, *stats.value_sums.T)
         )
-        return cls(vocabulary, stats.labels.rows, counts, sums, np.maximum(squares, 0))
+        return cls(vocabulary, stats.labels.rows, counts, sums, np.maximum(squares, 0), magnitudes)
+
+    @property
+    def has_outlier(self) -> Mask:
+        """Whether a feature is large only by one or two of its values."""
+        is_large = self.squares > LARGE**2 * self.counts
+        return np.asarray(is_large & (self.magnitudes**2 < FEWEST_VALUES * self.squares))
 
     def by_field(self, values: F64) -> F64:
         """For each feature, the total of its field."""
@@ -91,7 +99,7 @@ def drowning_features(values: ValueSums, scales: F64, ratio: float) -> Mask:
     levels, numbers = np.unique(scales, return_inverse=True)
     entries_from_smallest = np.cumsum(np.bincount(numbers, values.counts)[::-1])
     is_enough = entries_from_smallest >= MANY_ROWS * values.rows
-    found = scales * ratio <= levels[::-1][np.argmax(is_enough)]
+    found = (scales * ratio <= levels[::-1][np.argmax(is_enough)]) & ~values.has_outlier
     if not is_enough.any() or values.counts[found].sum() < FEW_ROWS * values.rows:
         found[:] = False
     return np.asarray(found)

@@ -27,7 +27,7 @@ class DataStats:
     weight_squares: float
     unit_rows: int  # those whose values are all 1
     one_hot_rows: int  # and that also have no field twice
-    value_sums: F64  # features by two: the sums of its values, and of their squares
+    value_sums: F64  # for each feature: of its values, their squares and their magnitudes
 
     @property
     def mean_weight(self) -> float:
@@ -95,7 +95,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
 
 def combined(parts: Sequence[DataStats]) -> DataStats:
     vocabulary = merged([stats.vocabulary for stats in parts])
-    value_sums = np.zeros((len(vocabulary), 2))
+    value_sums = np.zeros((len(vocabulary), 3))
     for stats in parts:
         value_sums[vocabulary.feature_map.find(stats.vocabulary.keys)[0]] += stats.value_sums
     return DataStats(

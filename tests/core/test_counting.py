@@ -17,7 +17,7 @@ def test_feature_counts(threads):
     counted = FeatureCounts.of(rows.slices(9), 300, 70, threads)
     used, first = np.unique(features, return_index=True)
     assert np.array_equal(counted.usage[:, 0], np.bincount(features))
-    excess = [np.bincount(features, each - 1) for each in (values, values**2)]
+    excess = [np.bincount(features, each - 1) for each in (values, values**2, np.abs(values))]
     assert np.array_equal(counted.excess.T, excess)
     assert np.array_equal(counted.first_fields[used].astype(np.uint16), fields[first])
     assert np.argsort(counted.first_uses).tolist() == list(dict.fromkeys(fields.tolist()))

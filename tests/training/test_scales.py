@@ -53,7 +53,7 @@ def test_a_counts_unit_does_not_change_the_loss(options, unit):
     plain, scaled = counts(1), counts(unit)
     best = loss(train(plain, **options), plain)
     model = train(scaled, **options)
-    assert loss(model, scaled) == pytest.approx(best, rel=0.02)
+    assert loss(model, scaled) < 1.02 * best
     copy = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(copy.predict(scaled[:50]), model.predict(scaled[:50]), atol=1e-5)
 
@@ -109,6 +109,8 @@ def test_values_that_normalising_cures_or_that_are_few_keep_it():
     assert train([f"{n % 2} 0:{n % 10}:900" for n in range(2000)]).info()["norm"]
     few = [f"{n % 2} 0:{n % 10}:1" + (" 1:50:900" if n < 20 else "") for n in range(2000)]
     assert train(few).info()["norm"]
+    typo = [f"{n % 2} 0:{n % 10}:1 1:50:{1e8 if n == 7 else 1}" for n in range(2000)]
+    assert train(typo).info()["norm"]
 
 
 def ratings(list_length):

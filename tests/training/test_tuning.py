@@ -70,7 +70,7 @@ def test_cross_validation_predicts_out_of_fold():
 def test_a_rows_label_has_no_part_in_its_own_prediction(flags):
     rows, predicted = "1 0:1:1\n0 0:2:1\n" * 100, []
     for label in (0, 1):
-        data = write("data", f"{label}:1000 0:1:1\n{rows}")
+        data = write("data", f"{label}:30 0:1:1\n{rows}")
         ffm("cv", "--folds", 2, *flags, "-s", 1, "--predictions", "out", data)
         predicted.append(np.loadtxt("out")[0])
     assert predicted[0] == predicted[1]

@@ -22,6 +22,7 @@ from ffmcli.training.local import LocalData
 from ffmcli.training.planning import make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
+from ffmcli.training.scales import ValueSums
 
 LOOKS = 64, 512, 4096  # after so many labelled rows
 MOST_ENTRIES = 1 << 19
@@ -71,7 +72,10 @@ def better_start(
         if not len(data.stats.vocabulary):
             return None
         plan = make_plan(request, data.stats, None, None)
-        needs_scales = plan.scales is not None and not np.isin(plan.scales, (0, 1)).all()
+        needs_scales = False
+        if plan.scales is not None:  # a stream caps an outlier by itself
+            usual = ~ValueSums.of(plan.vocabulary, data.stats).has_outlier
+            needs_scales = not np.isin(plan.scales[usual], (0, 1)).all()
         if (needs_scales and not has_scales) or (plan.vocabulary.per_field_ids and not is_split):
             return fit(data, request, listener)
     return None

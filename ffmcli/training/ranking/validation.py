@@ -37,7 +37,7 @@ class ListMeasures:
     def values(self) -> dict[str, float]:
         return self.by_name
 
-    def clear_loss(self, allowed: float) -> tuple[float, float] | None:
+    def clear_loss(self) -> tuple[float, float] | None:
         return None
 
     def no_gain_warning(self, validated: bool) -> str | None:

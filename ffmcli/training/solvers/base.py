@@ -32,7 +32,7 @@ class Measures(Protocol):
 
     def no_gain_warning(self, validated: bool) -> str | None: ...
 
-    def clear_loss(self, allowed: float) -> tuple[float, float] | None: ...
+    def clear_loss(self) -> tuple[float, float] | None: ...
 
 
 class Solver(ABC):
@@ -43,6 +43,7 @@ class Solver(ABC):
         self.epochs = old.epochs if old else 0
         # How `old` does on the validation rows, if the plan makes it the one to beat.
         self.incoming: Measures | None = None
+        self.starting_loss: float | None = None  # of `old` on these rows, if a constant's is lower
         self.mixing_seconds: float | None = None  # of the last epoch, on a cluster
 
     @abstractmethod
