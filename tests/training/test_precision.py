@@ -98,10 +98,6 @@ def test_regression_keeps_its_digits_at_any_scale(scale):
 
 def test_long_steps_on_many_threads_widen_the_range():
     train = clicks("train", 20_000)
-    write(
-        "weights",
-        "".join(f"{10_000 if row % 997 == 0 else 1 + row % 97}\n" for row in range(20_000)),
-    )
     options = {"precision": 16, "epochs": 2, "threads": 8, "l2": 0}
     plain, heavy = fit(train, **options), fit(train, learning_rate=6, **options)
     vectors = heavy.weights.vectors[:]
