@@ -6,8 +6,8 @@ import time
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command does
 
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
+from ffmcli.options.options import Options
+from ffmcli.util.listeners import Listener
 
 try:
     from ffmcli.training.raw_dataset import RawDataset

@@ -6,7 +6,7 @@ The names in `__all__`, and the estimators in `ffmcli.sklearn`, are public. All 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ffmcli.core.errors import (
+from ffmcli.util.errors import (
     DataError,
     FfmError,
     FfmWarning,

@@ -9,16 +9,16 @@ from ffmcli.api.inputs import LABEL_COLUMN, Columns, as_data, is_frame
 from ffmcli.api.learner import Learner
 from ffmcli.api.model import Model, Path
 from ffmcli.api.reporting import Reporter
-from ffmcli.core.arrays import F64, Array
-from ffmcli.core.errors import DataError, OptionError, import_extra
-from ffmcli.core.events import Listener
-from ffmcli.core.model_kinds import FFM, FM, ModelKind
-from ffmcli.core.options import STREAMING, Options
-from ffmcli.core.tasks import BINARY, MULTICLASS, REGRESSION, Task
-from ffmcli.core.workers import usable_cores
 from ffmcli.io.matrices import check_indices
+from ffmcli.model.kinds import FFM, FM, ModelKind
+from ffmcli.model.tasks import BINARY, MULTICLASS, REGRESSION, Task
 from ffmcli.model_io.naming import with_labels
+from ffmcli.options.options import STREAMING, Options
 from ffmcli.training.fit import train
+from ffmcli.util.arrays import F64, Array
+from ffmcli.util.errors import DataError, OptionError, import_extra
+from ffmcli.util.listeners import Listener
+from ffmcli.util.workers import usable_cores
 
 import_extra("sklearn", "sklearn")
 

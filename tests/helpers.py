@@ -10,11 +10,11 @@ import fork_server
 import numpy as np
 
 from ffmcli.cli.group import Commands
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
 from ffmcli.data.reader import Reader
+from ffmcli.options.options import Options
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.training.fit import train
+from ffmcli.util.listeners import Listener
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "samples"

@@ -6,17 +6,17 @@ from typing import Any
 
 from ffmcli.api.inputs import whole_number
 from ffmcli.api.reporting import Reporter
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.names import Names
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Source
 from ffmcli.data.reader import Data, Frame, Lines, Reader
 from ffmcli.native.candidates import best_first
+from ffmcli.options.options import Options
+from ffmcli.rows.rows import Source
 from ffmcli.serving.candidates import PreparedCandidates
 from ffmcli.serving.columns import Entry
 from ffmcli.serving.rows import LAYOUTS_KEPT, RowEncoder, rows_of
 from ffmcli.serving.scorer import RowScorer
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError, quoted
+from ffmcli.util.names import Names
 
 
 class Candidates:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.frames import checked_frame, collected, is_any_frame
-from ffmcli.core.model import Model
-from ffmcli.core.option_spec import Spec
 from ffmcli.data.reader import Data, Frame, Lines
 from ffmcli.io.matrices import MatrixSource
+from ffmcli.model.model import Model
+from ffmcli.options.spec import Spec
+from ffmcli.util.errors import DataError, OptionError
+from ffmcli.util.frames import checked_frame, collected, is_any_frame
 
 LABEL_COLUMN = "label"
 

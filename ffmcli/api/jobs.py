@@ -7,16 +7,16 @@ from typing import Any
 from ffmcli.api.inputs import LABEL_COLUMN, as_data, is_path, whole_number
 from ffmcli.api.model import Model, Path, scoring_options
 from ffmcli.api.reporting import Reporter
-from ffmcli.core import model as core
-from ffmcli.core.errors import OptionError
-from ffmcli.core.option_spec import NEWER_NAMES, Spec
-from ffmcli.core.options import Options, plain_value
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Data, Frame
+from ffmcli.model import model as core
 from ffmcli.model_io.model_file import check_mapping, load_model
 from ffmcli.model_io.naming import encoding_of
+from ffmcli.options.options import Options, plain_value
+from ffmcli.options.spec import NEWER_NAMES, Spec
 from ffmcli.scoring.writing import Output
 from ffmcli.training import fit
+from ffmcli.util.errors import OptionError
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def tune(
     **options: Any,
 ) -> Tuning:
     """Do what `ffm tune` does. `budget` is in seconds, and the rest is as for `train`."""
-    from ffmcli.training.tuning import Search
+    from ffmcli.training.tuning.search import Search
 
     solver = solver or options.pop("optimizer", None)
     job = Job.of(data, valid, (labels, valid_labels), fields, None, path, options)

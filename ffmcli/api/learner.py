@@ -12,15 +12,15 @@ import numpy as np
 from ffmcli.api.inputs import as_data, check_is_not_a_line
 from ffmcli.api.model import Model, Path
 from ffmcli.api.reporting import Reporter
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import FfmError, OptionError
-from ffmcli.core.options import STREAMING, Options
-from ffmcli.core.workers import usable_cores
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.paths import check_replaceable
+from ffmcli.options.options import STREAMING, Options
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import open_stream
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import FfmError, OptionError
+from ffmcli.util.workers import usable_cores
 
 WEIGHT_COLUMN = "\0weights"
 

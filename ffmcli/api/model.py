@@ -10,18 +10,15 @@ import numpy as np
 from ffmcli.api.candidates import Candidates, prepare_candidates
 from ffmcli.api.inputs import as_data, check_is_not_a_line, whole_number
 from ffmcli.api.reporting import Reporter
-from ffmcli.core import model as core
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import OptionError
-from ffmcli.core.option_spec import Spec
-from ffmcli.core.options import SCORING, Options
-from ffmcli.core.rows import Source
-from ffmcli.core.workers import usable_cores
 from ffmcli.data.paths import check_replaceable
 from ffmcli.data.reader import Data, Reader
+from ffmcli.model import model as core
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, model_from_bytes, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
+from ffmcli.options.options import SCORING, Options
+from ffmcli.options.spec import Spec
+from ffmcli.rows.rows import Source
 from ffmcli.scoring.predicting import (
     Evaluation,
     Scoring,
@@ -30,6 +27,9 @@ from ffmcli.scoring.predicting import (
     evaluate,
 )
 from ffmcli.serving.scorer import RowScorer
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import OptionError
+from ffmcli.util.workers import usable_cores
 
 Path = str | os.PathLike[str]
 Records = list[dict[str, Any]]  # which a data frame takes as they are
@@ -139,7 +139,7 @@ class Model:
 
         `candidates` is `--from`. It and `exclude` are for metrics of lists, such as "ndcg@10".
         """
-        from ffmcli.insight.list_quality import asks_for_lists, evaluate_lists
+        from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
 
         chosen = scoring_options(options, *MEASURING, "item", "key")
         if asks_for_lists(self._model, chosen, exclude, candidates):
@@ -173,8 +173,8 @@ class Model:
     ) -> Records:
         """What `ffm recommend` writes: a record with both sides' columns, `rank` and `score` for
         each place in each list. `contexts` is `--for`, and `candidates` is `--from`."""
-        from ffmcli.insight.list_tables import list_records
-        from ffmcli.insight.recommending import recommend
+        from ffmcli.ranking.list_tables import list_records
+        from ffmcli.ranking.recommending import recommend
 
         ours, theirs, seen, new = self._each(fields, contexts, candidates, exclude, events)
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
@@ -192,7 +192,7 @@ class Model:
         **options: Any,
     ) -> Records:
         """What `ffm similar` prints: `feature`, `similarity` and `count`, and an item's columns."""
-        from ffmcli.insight.vectors import similar_items
+        from ffmcli.ranking.vectors import similar_items
 
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
         (items,), chosen = self._each(None, candidates), scoring_options(options)
@@ -213,7 +213,7 @@ class Model:
     ) -> Records:
         """What `ffm explain` prints, as records with a `name`. With `row`, which counts from 1,
         they are all the parts of that row's score, each with its `contribution`."""
-        from ffmcli.insight.explaining import BASELINE, UNITS, Explainer
+        from ffmcli.explain.explaining import BASELINE, UNITS, Explainer
 
         explainer = Explainer(
             self._model, self._data(data, fields), scoring_options(options), Reporter(),
@@ -233,7 +233,7 @@ class Model:
     ) -> dict[str, Any]:
         """A ranking model's `context_vectors` and `item_vectors`, whose dot products are its
         scores, with `context_names` and `item_names` for their rows."""
-        from ffmcli.insight.vectors import ranking_vectors
+        from ffmcli.ranking.vectors import ranking_vectors
 
         given = tuple(self._each(None, contexts, candidates, events))
         return ranking_vectors(self._model, given, scoring_options(options, "key"), Reporter())

@@ -3,8 +3,8 @@
 import logging
 import warnings
 
-from ffmcli.core.errors import FfmWarning
-from ffmcli.core.events import Epoch, Listener
+from ffmcli.util.errors import FfmWarning
+from ffmcli.util.listeners import Epoch, Listener
 
 LOG = logging.getLogger("ffmcli")
 

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from ffmcli.core.errors import printable
-from ffmcli.core.events import Epoch, Listener, Progress
 from ffmcli.io.outputs import is_standard_output
+from ffmcli.util.errors import printable
+from ffmcli.util.listeners import Epoch, Listener, Progress
 
 COLUMN, STREAM_COLUMN = 16, 14
 BAR_DELAY_SECONDS = 0.3

@@ -2,11 +2,11 @@
 
 from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, PATH, argument, option, quiet_option, subcommand
-from ffmcli.core.options import RESOURCES, TABLES, Options, in_groups
 from ffmcli.data.converting import convert
 from ffmcli.data.output_kinds import CONVERTED_ROWS, ENCODING
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import open_output
+from ffmcli.options.options import RESOURCES, TABLES, Options, in_groups
 
 
 @subcommand(

@@ -13,13 +13,13 @@ from ffmcli.cli.flags import (
     raw_option,
     subcommand,
 )
-from ffmcli.core.arrays import spans
-from ffmcli.core.options import TRAINING, VALIDATION, Options
 from ffmcli.data.output_kinds import PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import open_output
+from ffmcli.options.options import TRAINING, VALIDATION, Options
 from ffmcli.scoring.writing import format_predictions
 from ffmcli.training.crossval import cross_validate
+from ffmcli.util.arrays import spans
 
 
 @subcommand(

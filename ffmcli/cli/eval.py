@@ -14,17 +14,17 @@ from ffmcli.cli.flags import (
     quiet_option,
     subcommand,
 )
-from ffmcli.core.errors import OptionError, shortened
-from ffmcli.core.metrics import Auc
-from ffmcli.core.options import SCORING, Options
 from ffmcli.data.output_kinds import PLOT
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
-from ffmcli.insight.list_quality import asks_for_lists, evaluate_lists
+from ffmcli.model.metrics import Auc
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.options.options import SCORING, Options
+from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
+from ffmcli.ranking.top_lists import longest_list
 from ffmcli.scoring import plots
 from ffmcli.scoring.predicting import Evaluation, evaluate
-from ffmcli.scoring.top_lists import longest_list
+from ffmcli.util.errors import OptionError, shortened
 
 LONGEST_NAME = 60
 

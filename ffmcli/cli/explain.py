@@ -16,15 +16,15 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
-from ffmcli.core.errors import counted
-from ffmcli.core.options import SCORING, Options
-from ffmcli.core.tasks import Task
 from ffmcli.data.output_kinds import PLOT
 from ffmcli.data.paths import check_paths
-from ffmcli.insight import pictures
-from ffmcli.insight.explaining import BASELINE, UNITS, Breakdown, Explainer, Finding
+from ffmcli.explain import pictures
+from ffmcli.explain.explaining import BASELINE, UNITS, Breakdown, Explainer, Finding
+from ffmcli.model.tasks import Task
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.options.options import SCORING, Options
 from ffmcli.scoring import plots
+from ffmcli.util.errors import counted
 
 
 def decimals(largest: float) -> int:

@@ -6,12 +6,12 @@ import click
 
 from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, argument, option, subcommand
-from ffmcli.core.errors import OptionError
-from ffmcli.core.options import Options
 from ffmcli.data.output_kinds import EXPORT, LIBFFM_MODEL
 from ffmcli.data.paths import check_paths
-from ffmcli.model_io import exports
+from ffmcli.export import formats as exports
 from ffmcli.model_io.model_file import load_model
+from ffmcli.options.options import Options
+from ffmcli.util.errors import OptionError
 
 ONNX = "onnx"
 FORMATS = (*exports.FORMATS, ONNX)
@@ -41,14 +41,14 @@ def command(model_path: str, out: str, to: str | None) -> None:
     model = load_model(model_path)
     check_paths([model_path], [(out, LIBFFM_MODEL if to == "libffm" else EXPORT)])
     if to == ONNX:
-        from ffmcli.serving.onnx.writing import write_onnx
+        from ffmcli.export.onnx.writing import write_onnx
 
         if weights := write_onnx(model, out, [model_path]):
             Console().note(f"the weights are in {weights}, which must stay beside {out}")
         return
     vectors = None
     if model.ranking and to == "npz":
-        from ffmcli.insight.vectors import ranking_vectors
+        from ffmcli.ranking.vectors import ranking_vectors
 
         vectors = ranking_vectors(model, (None,) * 3, Options.of(), Console(quiet=True))
     exports.export(model, out, to, vectors)

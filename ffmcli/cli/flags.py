@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from ffmcli.cli.console import Console
-from ffmcli.core import options as core
-from ffmcli.core.memory import SMALLEST_KEPT_LIMIT
-from ffmcli.core.option_spec import NEWER_NAMES, flag
-from ffmcli.core.options import SPECS, Options
+from ffmcli.options import options as core
+from ffmcli.options.options import SPECS, Options
+from ffmcli.options.spec import NEWER_NAMES, flag
+from ffmcli.util.memory import SMALLEST_KEPT_LIMIT
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
 OUTPUT, COMMON = core.OUTPUT, "Common options"

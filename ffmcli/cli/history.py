@@ -4,8 +4,8 @@ import os
 from typing import BinaryIO
 
 from ffmcli.cli.console import as_json
-from ffmcli.core.events import Epoch, Listener, Progress
 from ffmcli.io.outputs import open_directly, write_errors
+from ffmcli.util.listeners import Epoch, Listener, Progress
 
 
 class History(Listener):

@@ -4,9 +4,9 @@ from typing import Any
 
 from ffmcli.cli import console as text
 from ffmcli.cli.flags import argument, json_option, subcommand
-from ffmcli.core.errors import counted, printable
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model
+from ffmcli.util.errors import counted, printable
 
 
 def format_join(join: dict[str, Any]) -> str:

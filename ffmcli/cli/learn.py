@@ -16,18 +16,18 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.cli.history import History
 from ffmcli.cli.signals import deferred_signals
-from ffmcli.core.amounts import Span
-from ffmcli.core.arrays import F64
-from ffmcli.core.events import ListenerGroup
-from ffmcli.core.options import DRIFT, STREAMING, Options
-from ffmcli.core.tasks import Task
 from ffmcli.data.output_kinds import HISTORY, PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import is_stream, open_directly, write_errors
+from ffmcli.model.tasks import Task
+from ffmcli.options.options import DRIFT, STREAMING, Options
 from ffmcli.scoring.writing import format_predictions
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import Stream, open_stream
+from ffmcli.util.amounts import Span
+from ffmcli.util.arrays import F64
+from ffmcli.util.listeners import ListenerGroup
 
 DEFAULT_SAVE_EVERY = "5m"
 

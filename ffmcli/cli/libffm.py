@@ -6,16 +6,16 @@ import click
 
 from ffmcli.cli.console import Console
 from ffmcli.cli.flags import argument
-from ffmcli.core.errors import FfmError, OptionError
-from ffmcli.core.events import Epoch
-from ffmcli.core.options import Options
 from ffmcli.data.output_kinds import PREDICTIONS
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io import libffm_model
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.options.options import Options
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.writing import Output, write_output
 from ffmcli.training.as_libffm import LibffmText, train_as_libffm
+from ffmcli.util.errors import FfmError, OptionError
+from ffmcli.util.listeners import Epoch
 
 COLUMN = 13
 

@@ -13,14 +13,14 @@ from ffmcli.cli.flags import (
     raw_option,
     subcommand,
 )
-from ffmcli.core.errors import OptionError
-from ffmcli.core.options import RESOURCES, SCORING, Options
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.options.options import RESOURCES, SCORING, Options
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
 from ffmcli.serving.reloading import ModelWatcher
+from ffmcli.util.errors import OptionError
 
 SMALL_BYTES = 64 << 10
 

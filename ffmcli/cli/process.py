@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from ffmcli.cli.signals import BY_SIGNAL, Stopped, die_of, handle_signals
-from ffmcli.core.errors import FfmError, OptionError, printable
+from ffmcli.util.errors import FfmError, OptionError, printable
 
 if TYPE_CHECKING:
     import click

@@ -21,15 +21,15 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
-from ffmcli.core.errors import OptionError, import_extra, printable, shortened
-from ffmcli.core.options import RANKING, SCORING, Options
-from ffmcli.core.tasks import REGRESSION, Task
 from ffmcli.data.output_kinds import LISTS
 from ffmcli.data.paths import check_paths
-from ffmcli.insight.list_tables import write_lists, writer_bytes
-from ffmcli.insight.recommending import Recommendations, recommend
-from ffmcli.insight.sides import Description, Side
+from ffmcli.model.tasks import REGRESSION, Task
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.options.options import RANKING, SCORING, Options
+from ffmcli.ranking.list_tables import write_lists, writer_bytes
+from ffmcli.ranking.recommending import Recommendations, recommend
+from ffmcli.ranking.sides import Description, Side
+from ffmcli.util.errors import OptionError, import_extra, printable, shortened
 
 SHOWN_CHARACTERS = 40
 BYTES_PER_CACHED = 200  # for each cached description, beside its text

@@ -2,13 +2,13 @@
 
 from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, argument, min_count_option, option, subcommand
-from ffmcli.core.amounts import parse_count
-from ffmcli.core.errors import counted
-from ffmcli.core.workers import usable_cores
 from ffmcli.data.output_kinds import SHRUNK_MODEL
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io.model_file import load_model, save_model, shrunk
 from ffmcli.model_io.pruning import pruned
+from ffmcli.util.amounts import parse_count
+from ffmcli.util.errors import counted
+from ffmcli.util.workers import usable_cores
 
 
 @subcommand(

@@ -14,12 +14,12 @@ from ffmcli.cli.flags import (
     subcommand,
     top_option,
 )
-from ffmcli.core.errors import shortened
-from ffmcli.core.options import SCORING, Options
 from ffmcli.data.paths import check_paths
-from ffmcli.insight.neighbours import Neighbour
-from ffmcli.insight.vectors import similar_items
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.options.options import SCORING, Options
+from ffmcli.ranking.neighbours import Neighbour
+from ffmcli.ranking.vectors import similar_items
+from ffmcli.util.errors import shortened
 
 
 def shown_names(neighbour: Neighbour) -> dict[str, str]:

@@ -16,14 +16,14 @@ from ffmcli.cli.flags import (
     valid_option,
 )
 from ffmcli.cli.history import History
-from ffmcli.core.events import ListenerGroup
-from ffmcli.core.options import TRAINING, Options
 from ffmcli.data.output_kinds import HISTORY, PLOT
 from ffmcli.data.paths import check_paths, default_model_path
 from ffmcli.model_io.model_file import save_model
+from ffmcli.options.options import TRAINING, Options
 from ffmcli.scoring import plots
 from ffmcli.training.fit import train
 from ffmcli.training.request import asks_to_validate
+from ffmcli.util.listeners import ListenerGroup
 
 
 @subcommand(

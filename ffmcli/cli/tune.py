@@ -7,12 +7,12 @@ import click
 from ffmcli.cli.console import Console, format_metric
 from ffmcli.cli.flags import argument, option, quiet_option, subcommand, valid_option
 from ffmcli.cli.signals import Stopped
-from ffmcli.core.errors import counted
-from ffmcli.core.optimizers import ADAGRAD, MCMC, OPTIMIZERS
-from ffmcli.core.options import SPECS, TRAINING, Options, as_words
 from ffmcli.data.paths import check_paths, default_model_path
+from ffmcli.model.solvers import ADAGRAD, MCMC, OPTIMIZERS
 from ffmcli.model_io.model_file import save_model
-from ffmcli.training.tuning import ANY, DEFAULT_SECONDS, Search
+from ffmcli.options.options import SPECS, TRAINING, Options, as_words
+from ffmcli.training.tuning.search import ANY, DEFAULT_SECONDS, Search
+from ffmcli.util.errors import counted
 
 
 def train_command(options: Options, valid: str | None, data: str, model_path: str) -> str:

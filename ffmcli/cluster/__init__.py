@@ -1,5 +1,5 @@
 """Training and predicting on a Dask cluster (the extra `dask`)."""
 
-from ffmcli.core.errors import import_extra
+from ffmcli.util.errors import import_extra
 
 import_extra("distributed", "dask")

@@ -17,12 +17,12 @@ import dask.config
 import distributed
 
 from ffmcli.cluster.watching import MOST_LOSSES, SCHEDULER_LOST, TIMEOUTS, WatchedClient, WorkerLost
-from ffmcli.core.errors import DataError, FfmError, OptionError, printable, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
-from ffmcli.core.temporary import temporary_space
-from ffmcli.core.workers import usable_cores
 from ffmcli.io.inputs import STANDARD_STREAM, find_parts
+from ffmcli.options.options import Options
+from ffmcli.util.errors import DataError, FfmError, OptionError, printable, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.temporary import temporary_space
+from ffmcli.util.workers import usable_cores
 
 MOST_LOCAL_WORKERS = 256
 CONNECT_SECONDS, CLOSE_SECONDS = 10, 5

@@ -17,14 +17,14 @@ import numpy as np
 
 from ffmcli.cluster.pool import ShardPool
 from ffmcli.cluster.shard import WAVE_BYTES, Mixture, Shard
-from ffmcli.core.arrays import F32, spans
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.rare_counts import RareCounts
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
+from ffmcli.model.parameters import ParameterTable
+from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.plan import Plan
 from ffmcli.training.solvers.base import Solver
+from ffmcli.util.arrays import F32, spans
 
 CLIENT_BYTES = 32 << 20  # pass through the scheduler at a time
 MOST_ROUNDS = 8

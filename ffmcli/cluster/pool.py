@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 from ffmcli.cluster.connection import Report
 from ffmcli.cluster.shard import Assignment, Shard, ShardLost
 from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, TASK_LOST, WatchedClient, WorkerLost
-from ffmcli.core.errors import FfmError
-from ffmcli.core.events import Listener
+from ffmcli.util.errors import FfmError
+from ffmcli.util.listeners import Listener
 
 Result = TypeVar("Result")
 

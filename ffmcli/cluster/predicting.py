@@ -13,9 +13,6 @@ from typing import Any
 
 from ffmcli.cluster.connection import Report, connect, on_this_worker, shared_parts
 from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, WatchedClient, WorkerLost
-from ffmcli.core.errors import FfmError, ModelError, OptionError
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
 from ffmcli.data import output_kinds
 from ffmcli.data.paths import check_holds
 from ffmcli.data.reader import Reader
@@ -23,8 +20,11 @@ from ffmcli.io.inputs import is_data_part
 from ffmcli.io.outputs import check_output, is_stream, open_output, write_errors
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.model_file import load_model
+from ffmcli.options.options import Options
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
+from ffmcli.util.errors import FfmError, ModelError, OptionError
+from ffmcli.util.listeners import Listener
 
 MARKER = "_SUCCESS"
 DISPATCH_SECONDS = 0.005

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ffmcli.cluster.connection import Report, on_this_worker
-from ffmcli.core.arrays import F32, F64, I64, U64, Mask
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.events import Listener
-from ffmcli.core.feature_counts import FeatureCounts
-from ffmcli.core.metrics import Metric
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Source
-from ffmcli.core.splits import Split, fold_of, holdout
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import Parts, Reader
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.model.metrics import Metric
+from ffmcli.options.options import Options
+from ffmcli.rows.feature_counts import FeatureCounts
+from ffmcli.rows.rows import Source
+from ffmcli.rows.splits import Split, fold_of, holdout
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
 from ffmcli.training.raw_dataset import RawDataset, RawRows
 from ffmcli.training.solvers.gradient import GradientSolver
 from ffmcli.training.stats import DataStats, count_data
+from ffmcli.util.arrays import F32, F64, I64, U64, Mask
+from ffmcli.util.listeners import Listener
+from ffmcli.util.moments import Moments
 
 if TYPE_CHECKING:
     from ffmcli.tables.profile import Profile

@@ -13,14 +13,11 @@ from ffmcli.cluster.connection import connect, live_workers, shared_parts
 from ffmcli.cluster.mixing import ClusterSolver
 from ffmcli.cluster.pool import ShardPool
 from ffmcli.cluster.shard import Assignment, Reading, Shard
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, OptionError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.moments import Moments
-from ffmcli.core.option_spec import flag
-from ffmcli.core.options import Options
 from ffmcli.data.reader import Parts, Reader
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.model.model import Model
+from ffmcli.options.options import Options
+from ffmcli.options.spec import flag
 from ffmcli.training.fit import fit
 from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
@@ -28,6 +25,9 @@ from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.solvers.gradient import GradientSolver
 from ffmcli.training.stats import DataStats, combined
+from ffmcli.util.errors import DataError, OptionError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.moments import Moments
 
 if TYPE_CHECKING:
     from ffmcli.tables.profile import Profile

@@ -14,8 +14,8 @@ import dask.config
 import dask.utils
 import distributed
 
-from ffmcli.core.errors import FfmError
-from ffmcli.core.events import Listener
+from ffmcli.util.errors import FfmError
+from ffmcli.util.listeners import Listener
 
 POLL_SECONDS, WORKER_SECONDS = 0.25, 120
 MOST_LOSSES = 4  # of one piece of work

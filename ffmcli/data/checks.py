@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import U64
-from ffmcli.core.errors import DataError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.rows import ERRORS_KEPT, Rows, Source
-from ffmcli.core.tasks import Task
-from ffmcli.core.vocabulary import field_ids
+from ffmcli.model.model import Model
+from ffmcli.model.tasks import Task
+from ffmcli.rows.rows import ERRORS_KEPT, Rows, Source
+from ffmcli.rows.vocabulary import field_ids
+from ffmcli.util.arrays import U64
+from ffmcli.util.errors import DataError, counted
+from ffmcli.util.listeners import Listener
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Rows
-from ffmcli.core.workers import ordered_map
 from ffmcli.data.checks import BadRowPolicy, RowValidator
 from ffmcli.data.reader import Reader, encoder_of
 from ffmcli.io.outputs import open_output
 from ffmcli.io.text import TextSource
 from ffmcli.native.formatting import format_rows
+from ffmcli.options.options import Options
+from ffmcli.rows.rows import Rows
+from ffmcli.util.errors import DataError, OptionError
+from ffmcli.util.listeners import Listener
+from ffmcli.util.workers import ordered_map
 
 
 def convert(data: str, path: str, options: Options, listener: Listener) -> bytes:

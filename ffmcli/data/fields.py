@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from ffmcli.core.errors import OptionError, quoted
-from ffmcli.core.vocabulary import MAX_FIELDS
+from ffmcli.rows.vocabulary import MAX_FIELDS
+from ffmcli.util.errors import OptionError, quoted
 
 
 def field_words(choices: Iterable[str], named: bool, flag: str) -> tuple[str, ...]:

@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ffmcli.core.errors import import_extra
 from ffmcli.io.signatures import PARQUET
 from ffmcli.model_io import container, libffm_model
 from ffmcli.model_io.model_file import is_model_or_empty
+from ffmcli.util.errors import import_extra
 
 HEAD_BYTES, MOST_ROWS, MOST_COLUMNS = 1 << 20, 200, 20
 # We write probabilities with 6 digits, and scores with 10. Trailing zeros are left out.

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable
 
-from ffmcli.core.errors import FfmError, OptionError
 from ffmcli.data.output_kinds import HEAD_BYTES, OutputKind
 from ffmcli.io.inputs import STANDARD_STREAM, find_parts
 from ffmcli.io.outputs import check_output, is_standard_output, is_stream
 from ffmcli.model_io.model_file import is_model_or_empty
+from ffmcli.util.errors import FfmError, OptionError
 
 
 def check_paths(

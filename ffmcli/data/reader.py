@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, ModelError, OptionError
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.option_spec import flag
-from ffmcli.core.options import SPECS, TABLES, Options
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.rows import Source
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import JSON_SUFFIXES, display_name, find_parts, open_input, plain_suffix
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.table_budget import TableBudget, encoding_bytes
 from ffmcli.io.text import Dialect, LineSource, TextSource
+from ffmcli.model.model import Model
 from ffmcli.model_io.model_file import load_model
+from ffmcli.options.options import SPECS, TABLES, Options
+from ffmcli.options.spec import flag
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.rows import Source
+from ffmcli.util.errors import DataError, ModelError, OptionError
+from ffmcli.util.listeners import Listener
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.encoder import Encoder, TableSource

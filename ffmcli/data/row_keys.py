@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U64
-from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.rows import Rows, Source
-from ffmcli.core.vocabulary import field_ids
 from ffmcli.data.fields import field_words
 from ffmcli.native.idmap import scoped_ids
+from ffmcli.rows.rows import Rows, Source
+from ffmcli.rows.vocabulary import field_ids
+from ffmcli.util.arrays import I64, U64
+from ffmcli.util.errors import DataError, OptionError, quoted
 
 if TYPE_CHECKING:
     from ffmcli.tables.encoder import TableSource

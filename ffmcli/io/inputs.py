@@ -13,8 +13,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ffmcli.core.errors import DataError
 from ffmcli.io.streams import decompressed
+from ffmcli.util.errors import DataError
 
 STANDARD_STREAM = "-"
 PIPE_BYTES = 1 << 20

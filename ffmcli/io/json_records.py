@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ffmcli.core.vocabulary import MAX_FIELDS
 from ffmcli.io.table_budget import MAX_ROW_BYTES
+from ffmcli.rows.vocabulary import MAX_FIELDS
 
 Record = dict[str, Any] | str  # or why the line is bad
 MAX_DEPTH = 200  # well within what `as_json` can recurse

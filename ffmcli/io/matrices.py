@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, U64, Array, spans
-from ffmcli.core.errors import DataError
-from ffmcli.core.model import Model
-from ffmcli.core.rows import Rows, Source
+from ffmcli.model.model import Model
+from ffmcli.rows.rows import Rows, Source
+from ffmcli.util.arrays import F64, U64, Array, spans
+from ffmcli.util.errors import DataError
 
 MANY_COLUMNS = 1 << 14
 BAD_FIELDS = "fields must be whole numbers from 0 to 2^64 - 1"

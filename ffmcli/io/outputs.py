@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from ffmcli.core.errors import FfmError
 from ffmcli.io.inputs import STANDARD_STREAM
+from ffmcli.util.errors import FfmError
 
 DESCRIPTOR_PATH = r"/dev/stdout|/dev/stderr|/(?:dev|proc/self)/fd/(\d+)"
 

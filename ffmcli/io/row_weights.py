@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError
-from ffmcli.core.rows import Rows
-from ffmcli.core.weight_array import LARGEST, WeightArray
 from ffmcli.io.inputs import find_parts
 from ffmcli.io.text import Dialect, TextSource
+from ffmcli.options.weight_array import LARGEST, WeightArray
+from ffmcli.rows.rows import Rows
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError
 
 
 class RowWeights:

@@ -2,7 +2,7 @@
 
 import re
 
-from ffmcli.core.errors import DataError
+from ffmcli.util.errors import DataError
 
 HEAD_BYTES = 1 << 16
 PARQUET = b"PAR1"

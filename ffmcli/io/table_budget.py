@@ -3,9 +3,9 @@
 import importlib.util
 import sys
 
-from ffmcli.core.errors import FfmError, counted
-from ffmcli.core.memory import format_size
-from ffmcli.core.options import Resources
+from ffmcli.options.options import Resources
+from ffmcli.util.errors import FfmError, counted
+from ffmcli.util.memory import format_size
 
 MAX_ROW_BYTES = 2_000_000
 LOWEST_LIMIT = 64 << 20  # not even Python fits below this, so such a limit only forces spooling

@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
-from ffmcli.core.arrays import I64
-from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.rows import Rows, Source
 from ffmcli.io.inputs import display_name, open_input
 from ffmcli.io.text_chunks import CHUNK_BYTES, MAX_LINE_BYTES, Chunk, file_chunks
 from ffmcli.io.text_faults import diagnose, token_at
 from ffmcli.io.text_layout import LayoutVote, RowFormat, check_bare_ids, layout_of_line
 from ffmcli.native.parser import parse
+from ffmcli.rows.rows import Rows, Source
+from ffmcli.util.arrays import I64
+from ffmcli.util.errors import DataError, quoted
 
 LINES, LINES_AT_ONCE = "<lines>", 2048
 

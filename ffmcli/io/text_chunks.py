@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ffmcli.core.errors import DataError
 from ffmcli.io.signatures import check_is_text
 from ffmcli.native.parser import count_lines
+from ffmcli.util.errors import DataError
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20

@@ -3,8 +3,8 @@
 import codecs
 import re
 
-from ffmcli.core.errors import quoted
 from ffmcli.io.text_layout import RowFormat
+from ffmcli.util.errors import quoted
 
 NUMBER = rb"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 FORMS = {3: "field:id:value", 2: "id:value", 1: "a bare id"}

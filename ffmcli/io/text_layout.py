@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ffmcli.core.arrays import U64
-from ffmcli.core.errors import DataError
+from ffmcli.util.arrays import U64
+from ffmcli.util.errors import DataError
 
 ROWS_ASKED, FEWEST_ROWS, ROWS_COMPARED = 25, 4, 500
 # Ids that rise: so many in a row, or with the highest below this many times their number.

@@ -6,9 +6,9 @@ import threading
 
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-from ffmcli.core.arrays import spans
-from ffmcli.core.errors import ModelError
-from ffmcli.core.workers import run_all, usable_cores
+from ffmcli.util.arrays import spans
+from ffmcli.util.errors import ModelError
+from ffmcli.util.workers import run_all, usable_cores
 
 RESIDUE = 0x2144DF1C  # the CRC of any bytes that end in the CRC of those before
 CACHED_BYTES = 256 << 10  # still in the processor's cache when they are summed

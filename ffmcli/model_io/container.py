@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-from ffmcli.core.arrays import Array, pieces
-from ffmcli.core.errors import ModelError
-from ffmcli.core.workers import ordered_map
+from ffmcli.util.arrays import Array, pieces
+from ffmcli.util.errors import ModelError
+from ffmcli.util.workers import ordered_map
 
 DTYPES = {
     "U8": "|u1", "U16": "<u2", "U32": "<u4", "U64": "<u8", "I64": "<i8",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ffmcli.core.model import Model
+from ffmcli.model.model import Model
 from ffmcli.model_io.naming import class_labels, encoding_of
 from ffmcli.model_io.schema import settings_to_header
 

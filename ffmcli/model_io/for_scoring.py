@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.arrays import spans
-from ffmcli.core.fixed_point import FixedPointTable
-from ffmcli.core.memory import Budget
-from ffmcli.core.model import Model
-from ffmcli.core.workers import ordered_map, usable_cores
 from ffmcli.io.inputs import display_name
+from ffmcli.model.fixed_point import FixedPointTable
+from ffmcli.model.model import Model
 from ffmcli.model_io import container, libffm_model
 from ffmcli.model_io.checksums import MOST_THREADS, CheckedFile
 from ffmcli.model_io.model_bytes import CAN_MAP, model_errors, open_content
 from ffmcli.model_io.model_file import parse_model
+from ffmcli.util.arrays import spans
+from ffmcli.util.memory import Budget
+from ffmcli.util.workers import ordered_map, usable_cores
 
 TRAINING_TENSORS = (
     "vectors_accumulators",

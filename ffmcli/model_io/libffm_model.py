@@ -10,18 +10,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.arrays import UNKNOWN, Array, pieces, spans
-from ffmcli.core.errors import ModelError
-from ffmcli.core.memory import format_size, machine_memory
-from ffmcli.core.model import Model, Weights
-from ffmcli.core.model_kinds import FFM
-from ffmcli.core.optimizers import ADAGRAD
-from ffmcli.core.settings import MAX_FACTORS, Settings
-from ffmcli.core.tasks import BINARY
-from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
-from ffmcli.core.workers import ordered_map, run_all, usable_cores
 from ffmcli.io.outputs import open_output
+from ffmcli.model.kinds import FFM
+from ffmcli.model.model import Model, Weights
+from ffmcli.model.settings import MAX_FACTORS, Settings
+from ffmcli.model.solvers import ADAGRAD
+from ffmcli.model.tasks import BINARY
 from ffmcli.model_io.container import Content
+from ffmcli.rows.vocabulary import MAX_FIELDS, Vocabulary
+from ffmcli.util.arrays import UNKNOWN, Array, pieces, spans
+from ffmcli.util.errors import ModelError
+from ffmcli.util.memory import format_size, machine_memory
+from ffmcli.util.workers import ordered_map, run_all, usable_cores
 
 HEADER = struct.Struct("<iiiB")
 MAX_ID = 2**31 - 2

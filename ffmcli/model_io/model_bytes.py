@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ffmcli.core.errors import ModelError
-from ffmcli.core.workers import run_all
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 from ffmcli.model_io.checksums import CheckedFile, parts_between, thread_count, verify_bytes
 from ffmcli.model_io.container import ALIGNMENT, Content, looks_like_container
+from ffmcli.util.errors import ModelError
+from ffmcli.util.workers import run_all
 
 HEAD_BYTES, PIPE_BYTES = 1 << 16, 4 << 20
 CAN_MAP = os.name != "nt"  # Windows would refuse to replace the file while it is mapped

@@ -7,19 +7,19 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import Array, mapping_of
-from ffmcli.core.errors import ModelError
-from ffmcli.core.model import Model, ResumeWeights, Weights, fold_into_16_bits
-from ffmcli.core.ranking import RankingState
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.recency import Recency
-from ffmcli.core.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
+from ffmcli.model.model import Model, ResumeWeights, Weights, fold_into_16_bits
+from ffmcli.model.ranking import RankingState
 from ffmcli.model_io import container, libffm_model, schema
 from ffmcli.model_io.checksums import verify_bytes
 from ffmcli.model_io.container import Content, Converted
 from ffmcli.model_io.model_bytes import check_not_text, model_errors, open_content
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.recency import Recency
+from ffmcli.rows.vocabulary import MAX_FIELDS, Vocabulary
+from ffmcli.util.arrays import Array, mapping_of
+from ffmcli.util.errors import ModelError
 
 METADATA_KEY = "ffmcli"
 SMALLEST_SHRUNK_SCALE = 1e-6  # vectors are about its root, and 16 bits lose digits below 6e-5

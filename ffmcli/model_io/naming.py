@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ffmcli.core.arrays import UNKNOWN
-from ffmcli.core.caching import cached_property
-from ffmcli.core.encoding import Column, Encoding
-from ffmcli.core.model import Model
+from ffmcli.encoding.encoding import Column, Encoding
+from ffmcli.model.model import Model
+from ffmcli.util.arrays import UNKNOWN
+from ffmcli.util.caching import cached_property
 
 RARE, MISSING = "(rare)", "(missing)"
 PLAIN_LABELS = (["0", "1"], ["false", "true"], ["no", "yes"])  # read without `label_words`

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U64, UNKNOWN, Mask
-from ffmcli.core.encoding import VALUE_KINDS, Encoding
-from ffmcli.core.errors import ModelError, OptionError
-from ffmcli.core.model import Model, Weights
-from ffmcli.core.recency import likely_last_seen, most_useful
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.encoding.encoding import VALUE_KINDS, Encoding
+from ffmcli.model.model import Model, Weights
+from ffmcli.rows.recency import likely_last_seen, most_useful
+from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.util.arrays import I64, U64, UNKNOWN, Mask
+from ffmcli.util.errors import ModelError, OptionError
 
 
 def removable(vocabulary: Vocabulary, encoding: Encoding | None) -> Mask:

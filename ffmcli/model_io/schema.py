@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ffmcli.core.amounts import Span
-from ffmcli.core.kinds import Kind
-from ffmcli.core.model_kinds import MODEL_KINDS
-from ffmcli.core.moments import Moments
-from ffmcli.core.optimizers import OPTIMIZERS
-from ffmcli.core.settings import MAX_DRAWS, MAX_FACTORS, Settings
-from ffmcli.core.tasks import TASKS
+from ffmcli.model.kinds import MODEL_KINDS
+from ffmcli.model.settings import MAX_DRAWS, MAX_FACTORS, Settings
+from ffmcli.model.solvers import OPTIMIZERS
+from ffmcli.model.tasks import TASKS
+from ffmcli.util.amounts import Span
+from ffmcli.util.kinds import Kind
+from ffmcli.util.moments import Moments
 
 REQUIRED = object()
 # These two sets are written only where they are used.

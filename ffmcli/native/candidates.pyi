@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, F64, I64, U8, U32, Array
+from ffmcli.util.arrays import F32, F64, I64, U8, U32, Array
 
 class CandidateScorer:
     def __init__(

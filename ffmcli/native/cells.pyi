@@ -1,6 +1,6 @@
 from enum import IntEnum
 
-from ffmcli.core.arrays import F64, I64, U8, U64
+from ffmcli.util.arrays import F64, I64, U8, U64
 
 class CellType(IntEnum):
     NUMBER = 0

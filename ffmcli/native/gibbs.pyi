@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ffmcli.core.arrays import F32, F64, I64, U16, U32, Mask
+from ffmcli.util.arrays import F32, F64, I64, U16, U32, Mask
 
 def draw_polya_gamma(state: F32, shapes: F32, first: int, key: int, kernel: str) -> None: ...
 

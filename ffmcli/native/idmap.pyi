@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import I64, U32, U64
+from ffmcli.util.arrays import I64, U32, U64
 
 class IdMap:
     def __len__(self) -> int: ...

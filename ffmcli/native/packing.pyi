@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, F64, I64, U32, U64
+from ffmcli.util.arrays import F32, F64, I64, U32, U64
 
 ABSENT: int
 

@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, F64, I64, U64
+from ffmcli.util.arrays import F32, F64, I64, U64
 
 def count_lines(text: bytes) -> int: ...
 def parse(

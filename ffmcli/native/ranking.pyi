@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, F64, I64, U8, U32, Array
+from ffmcli.util.arrays import F32, F64, I64, U8, U32, Array
 
 def sum_vectors(offsets: I64, features: U32, values: F32, table: F32, sums: F32) -> None: ...
 

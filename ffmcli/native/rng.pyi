@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, I64, U64
+from ffmcli.util.arrays import F32, I64, U64
 
 def fill_vectors(
     vectors: F32, keys: U64, fields: U64, factors: int, seed: int, low: float, high: float

@@ -1,4 +1,4 @@
-from ffmcli.core.arrays import F32, F64, I32, I64, U8, U16, U32, Array
+from ffmcli.util.arrays import F32, F64, I32, I64, U8, U16, U32, Array
 
 KERNELS: tuple[str, ...]
 FIXED_POINT_LIMIT: int

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ffmcli.core.arrays import F64, U32
+from ffmcli.util.arrays import F64, U32
 
 class Shortcut:
     def __init__(

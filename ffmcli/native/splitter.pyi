@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from enum import IntEnum
 
-from ffmcli.core.arrays import I64, U8
+from ffmcli.util.arrays import I64, U8
 
 class RowState(IntEnum):
     GOOD = 0

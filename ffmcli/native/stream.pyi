@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, U32, U64, Array
+from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array
 
 USAGE: np.dtype[Any]
 TOTALS: np.dtype[Any]

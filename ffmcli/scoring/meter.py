@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.metrics import Metric, Outcomes, quotient
-from ffmcli.core.options import Resources
-from ffmcli.core.settings import Settings
-from ffmcli.core.spooled import SpooledArray
+from ffmcli.model.metrics import Metric, Outcomes, quotient
+from ffmcli.model.settings import Settings
+from ffmcli.options.options import Resources
+from ffmcli.util.arrays import F64
+from ffmcli.util.spooled import SpooledArray
 
 SCORES_AT_ONCE = 1 << 16  # a meter makes several arrays of this size
 FEWEST_JUDGED_ROWS = 50

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, OptionError, import_extra
-from ffmcli.core.events import Epoch
-from ffmcli.core.metrics import Auc
 from ffmcli.io.outputs import open_output
+from ffmcli.model.metrics import Auc
 from ffmcli.scoring.meter import Meter
+from ffmcli.util.errors import DataError, OptionError, import_extra
+from ffmcli.util.listeners import Epoch
 
 CURVE_POINTS, CALIBRATION_BINS = 2000, 10
 GUIDE = {"color": "grey", "linestyle": "--", "linewidth": 1}

@@ -8,20 +8,20 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, U64, spans
-from ffmcli.core.errors import DataError, ModelError, OptionError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model
-from ffmcli.core.options import Options, RowOptions
-from ffmcli.core.rows import Block, Rows, Source
-from ffmcli.core.splits import group_numbers
-from ffmcli.core.workers import ordered_map
 from ffmcli.data.checks import BadRowPolicy, RowValidator
 from ffmcli.data.row_keys import key_reader
 from ffmcli.io.row_weights import RowWeights
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
+from ffmcli.options.options import Options, RowOptions
+from ffmcli.rows.rows import Block, Rows, Source
+from ffmcli.rows.splits import group_numbers
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
 from ffmcli.scoring.segments import Segment, SegmentMeter
+from ffmcli.util.arrays import F64, U64, spans
+from ffmcli.util.errors import DataError, ModelError, OptionError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.workers import ordered_map
 
 FEWEST_ROWS_JUDGED, MOST_UNSEEN = 200, 0.99
 FEW_OUTPUTS = 4  # with more, a source's block would give too many scores

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, U64
-from ffmcli.core.errors import DataError
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model
-from ffmcli.core.options import Resources
-from ffmcli.core.rows import Rows, Source
-from ffmcli.core.sorted_sums import SortedSums
 from ffmcli.data.row_keys import key_reader
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
 from ffmcli.native.idmap import IdMap
+from ffmcli.options.options import Resources
+from ffmcli.rows.rows import Rows, Source
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
+from ffmcli.util.arrays import F64, I64, U64
+from ffmcli.util.errors import DataError
+from ffmcli.util.sorted_sums import SortedSums
 
 MOST_SEGMENTS = 100_000
 BYTES_PER_SEGMENT, NAME_COPIES = 4096, 8  # as figures, and then as text or JSON

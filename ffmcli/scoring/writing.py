@@ -5,17 +5,17 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import OptionError
-from ffmcli.core.model import Model
-from ffmcli.core.rows import Source
-from ffmcli.core.tasks import Task
 from ffmcli.data.output_kinds import PREDICTIONS, SCORES, OutputKind
 from ffmcli.io.outputs import open_output
 from ffmcli.io.table_budget import TableBudget
+from ffmcli.model.model import Model
+from ffmcli.model.tasks import Task
 from ffmcli.model_io.naming import class_names
 from ffmcli.native.formatting import format_numbers
+from ffmcli.rows.rows import Source
 from ffmcli.scoring.predicting import Scored, Scoring, check_has_spread, deviations
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import OptionError
 
 PROBABILITY_DIGITS, VALUE_DIGITS = 6, 10
 PARQUET_BYTES = 24 << 20  # Arrow's writer

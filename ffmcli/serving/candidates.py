@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, ModelError
-from ffmcli.core.model import kernel_name
-from ffmcli.core.rows import Rows
+from ffmcli.model.model import kernel_name
 from ffmcli.native.candidates import CandidateScorer
+from ffmcli.rows.rows import Rows
 from ffmcli.scoring.predicting import OVERFLOW
 from ffmcli.serving.scorer import RowScorer
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError, ModelError
 
 
 class PreparedCandidates:

@@ -8,9 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.spellings import LIST_SEPARATOR, MISSING_WORDS, SIGNS, SPACES, thousands_patterns
+from ffmcli.encoding.spellings import (
+    LIST_SEPARATOR,
+    MISSING_WORDS,
+    SIGNS,
+    SPACES,
+    thousands_patterns,
+)
 from ffmcli.native.cells import CellType, read_number
+from ffmcli.util.errors import DataError, quoted
 
 NUMBER, BLANK, CODE, OTHER = map(int, CellType)  # plain numbers compare faster
 LISTS = list, tuple, set, np.ndarray

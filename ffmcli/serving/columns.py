@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.encoding import LARGEST, VALUE_KINDS, Column
-from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.spellings import FORMATTED_NUMBER, SPACES
-from ffmcli.core.time_spellings import PART_STEP, UNDECIDED_ORDER, code_of, not_a_time
+from ffmcli.encoding.encoding import LARGEST, VALUE_KINDS, Column
+from ffmcli.encoding.spellings import FORMATTED_NUMBER, SPACES
+from ffmcli.encoding.time_spellings import PART_STEP, UNDECIDED_ORDER, code_of, not_a_time
 from ffmcli.native.single_row import Shortcut
 from ffmcli.serving.cells import (
     BLANK,
@@ -24,6 +23,7 @@ from ffmcli.serving.cells import (
     number_of,
 )
 from ffmcli.serving.times import read_stamp
+from ffmcli.util.errors import DataError, quoted
 
 Entry = tuple[int, int, float]  # id, field, value
 ISO_TIME = re.compile(

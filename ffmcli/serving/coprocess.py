@@ -6,12 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.events import Listener
-from ffmcli.core.memory import Budget
-from ffmcli.core.model import Model
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Rows, Source
 from ffmcli.data.reader import Parts, Reader
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 from ffmcli.io.json_records import arriving_records
@@ -19,13 +13,19 @@ from ffmcli.io.outputs import is_stream, open_output
 from ffmcli.io.signatures import check_is_table
 from ffmcli.io.table_budget import encoding_bytes
 from ffmcli.io.text import TextSource, parse_jobs
+from ffmcli.model.model import Model
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.naming import encoding_of
+from ffmcli.options.options import Options
+from ffmcli.rows.rows import Rows, Source
 from ffmcli.scoring.predicting import ScoreTotals, Scoring, check_has_spread
 from ffmcli.scoring.writing import Output, write_lines
 from ffmcli.serving.json_rows import JsonSource, Records
 from ffmcli.serving.reloading import ModelWatcher
 from ffmcli.serving.rows import RowEncoder
+from ffmcli.util.errors import DataError, OptionError
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import Budget
 
 JSON_BYTES_AT_ONCE = 1 << 16
 INDEX_COPIES = 2  # Python's dicts of values and keys, against Arrow's arrays and our id maps

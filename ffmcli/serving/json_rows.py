@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.encoding import LARGEST, VALUE_KINDS, Encoding
-from ffmcli.core.errors import DataError, counted, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.names import listed
-from ffmcli.core.options import TableFormat
-from ffmcli.core.rows import Rows, Source
-from ffmcli.core.spellings import PLAIN_WORDS, SPACES, label_word
+from ffmcli.encoding.encoding import LARGEST, VALUE_KINDS, Encoding
+from ffmcli.encoding.spellings import PLAIN_WORDS, SPACES, label_word
 from ffmcli.io.json_records import Record, as_text
+from ffmcli.options.options import TableFormat
+from ffmcli.rows.rows import Rows, Source
 from ffmcli.serving.cells import OTHER, BadCell, cell_text, means_missing, number_of
 from ffmcli.serving.columns import Entry, Times
 from ffmcli.serving.rows import Layout, RowEncoder, rows_of
 from ffmcli.serving.side_tables import SideTable
 from ffmcli.serving.times import read_stamp
+from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import listed
 
 Records = dict[int, Record]  # by line
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import FfmError, ModelError, OptionError
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.spellings import PLAIN_WORDS, label_word
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.spellings import PLAIN_WORDS, label_word
 from ffmcli.io.outputs import is_stream
+from ffmcli.model.model import Model
 from ffmcli.model_io.naming import class_names, encoding_of, format_values
+from ffmcli.util.errors import FfmError, ModelError, OptionError
+from ffmcli.util.listeners import Listener
 
 Ready = TypeVar("Ready")
 

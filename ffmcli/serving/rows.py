@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, ModelError, quoted
-from ffmcli.core.names import Names, check_distinct, listed
-from ffmcli.core.rows import Rows
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.native.packing import entry_arrays
 from ffmcli.native.single_row import Shortcut, encode_cells
+from ffmcli.rows.rows import Rows
 from ffmcli.serving.columns import Entry, encoder_type
 from ffmcli.serving.side_tables import SideTable
+from ffmcli.util.errors import DataError, ModelError, quoted
+from ffmcli.util.names import Names, check_distinct, listed
 
 LAYOUTS_KEPT = 256
 ABSENT = -1  # the position of the None after a row's cells

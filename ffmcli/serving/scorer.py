@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.errors import DataError, ModelError
-from ffmcli.core.model import Model
-from ffmcli.core.rows import Block, Rows
 from ffmcli.data.checks import RowValidator
 from ffmcli.io.text import Dialect, one_line, parse_line
 from ffmcli.io.text_layout import layout_of_line
+from ffmcli.model.model import Model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.native.parser import parse_entries
 from ffmcli.native.single_row import RowPacker
+from ffmcli.rows.rows import Block, Rows
 from ffmcli.scoring.predicting import OVERFLOW
 from ffmcli.serving.rows import RowEncoder
+from ffmcli.util.errors import DataError, ModelError
 
 
 class RowScorer:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from ffmcli.core.errors import ModelError
-from ffmcli.core.joins import StoredJoin
+from ffmcli.encoding.joins import StoredJoin
 from ffmcli.serving.cells import Key, cell_text, key_of
+from ffmcli.util.errors import ModelError
 
 
 class SideTable:

@@ -4,8 +4,8 @@ import datetime
 import re
 from typing import NamedTuple
 
-from ffmcli.core.spellings import SPACES
-from ffmcli.core.time_spellings import FIRST_YEAR, MONTHS, NO_HOUR, PART_STEP, SPELLINGS
+from ffmcli.encoding.spellings import SPACES
+from ffmcli.encoding.time_spellings import FIRST_YEAR, MONTHS, NO_HOUR, PART_STEP, SPELLINGS
 
 PATTERNS = [(re.compile(pattern, re.ASCII), swaps) for pattern, swaps in SPELLINGS.items()]
 ORDERS = "dmy", "mdy"

@@ -1,5 +1,5 @@
 """Delimited text, JSON lines, Parquet and data frames. Arrow holds the columns."""
 
-from ffmcli.core.errors import import_extra
+from ffmcli.util.errors import import_extra
 
 import_extra("pyarrow", "tables")

@@ -7,10 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import F64, I64, U8, U64, Array, Mask
-from ffmcli.core.formulas import ESCAPE, FORMULA, HARMLESS
-from ffmcli.core.spellings import LIST_SEPARATOR, MISSING_WORDS, SIGNS, SPACES, thousands_patterns
+from ffmcli.encoding.spellings import (
+    LIST_SEPARATOR,
+    MISSING_WORDS,
+    SIGNS,
+    SPACES,
+    thousands_patterns,
+)
 from ffmcli.native.cells import CellType, hash_cells, read_cells
+from ffmcli.util.arrays import F64, I64, U8, U64, Array, Mask
+from ffmcli.util.formulas import ESCAPE, FORMULA, HARMLESS
 
 Cells: TypeAlias = Any  # an Arrow array of large strings, without nulls
 TEXT = pa.large_string()

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.arrays import F64, I64, Mask
 from ffmcli.native.idmap import IdMap
 from ffmcli.tables.cells import TEXT, Cells, buffers, cell_keys, trimmed
+from ffmcli.util.arrays import F64, I64, Mask
 
 
 class TextCounter:

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.names import column_numbers
-from ffmcli.core.options import TableFormat
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.native.splitter import RowState
+from ffmcli.options.options import TableFormat
 from ffmcli.tables.dialects import SplitRows, read_rows
 from ffmcli.tables.part import Part
 from ffmcli.tables.sniffing import read_layout
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch
+from ffmcli.util.errors import DataError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import column_numbers
 
 DOUBTS = {
     RowState.QUOTES_JOINED: "quotes join this line to later ones, which could be rows of their "

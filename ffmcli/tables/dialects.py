@@ -8,13 +8,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.arrays import I64
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import OptionError, counted, quoted
-from ffmcli.core.options import TableFormat
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.table_budget import MAX_ROW_BYTES
 from ffmcli.native.splitter import RowState, split_rows
+from ffmcli.options.options import TableFormat
 from ffmcli.tables.cells import TEXT
+from ffmcli.util.arrays import I64
+from ffmcli.util.errors import OptionError, counted, quoted
 
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 QUOTING_DELIMITERS = (",", ";", " ")  # files with others are often written with no regard to quotes

@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.arrays import F32, F64, I64, U64, UNKNOWN, Mask
-from ffmcli.core.encoding import LARGEST, VALUE_KINDS, Column, Encoding
-from ffmcli.core.errors import ModelError, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.names import check_distinct
-from ffmcli.core.options import TableFormat
-from ffmcli.core.rows import Rows
-from ffmcli.core.spellings import FORMATTED_NUMBER
-from ffmcli.core.time_spellings import PART_STEP, UNDECIDED_ORDER, code_of, not_a_time
-from ffmcli.core.vocabulary import numbered
+from ffmcli.encoding.encoding import LARGEST, VALUE_KINDS, Column, Encoding
+from ffmcli.encoding.spellings import FORMATTED_NUMBER
+from ffmcli.encoding.time_spellings import PART_STEP, UNDECIDED_ORDER, code_of, not_a_time
 from ffmcli.native.cells import CellType
+from ffmcli.options.options import TableFormat
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.vocabulary import numbered
 from ffmcli.tables import guessing, labels, times
 from ffmcli.tables.cells import TEXT, cell_keys, matches, read_numbers, split_cells
 from ffmcli.tables.table import Batch, Table
+from ffmcli.util.arrays import F32, F64, I64, U64, UNKNOWN, Mask
+from ffmcli.util.errors import ModelError, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import check_distinct
 
 
 @dataclass

@@ -4,20 +4,20 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.names import Names, given_names, plain_name
-from ffmcli.core.options import TableFormat
-from ffmcli.core.tasks import BINARY
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import JSON_SUFFIXES, display_name, plain_suffix
 from ffmcli.io.signatures import HEAD_BYTES, JSON_LINE, PARQUET, check_is_table
 from ffmcli.io.table_budget import TableBudget
+from ffmcli.model.tasks import BINARY
+from ffmcli.options.options import TableFormat
 from ffmcli.tables.delimited import DelimitedPart
 from ffmcli.tables.json_lines import JsonLinesPart
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch, gathered, positions_of
+from ffmcli.util.errors import DataError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import Names, given_names, plain_name
 
 
 class FileTable:

@@ -10,14 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import F64, I64, Mask
-from ffmcli.core.encoding import BOTH, VALUE_KINDS, Column, Encoding
-from ffmcli.core.errors import DataError, OptionError, counted, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.options import ColumnOptions
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.time_spellings import PARTS, format_code
+from ffmcli.encoding.encoding import BOTH, VALUE_KINDS, Column, Encoding
+from ffmcli.encoding.time_spellings import PARTS, format_code
+from ffmcli.model.model import Model
+from ffmcli.options.options import ColumnOptions
+from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.tables import guessing, times
 from ffmcli.tables.cells import TEXT, cell_keys, to_numpy
 from ffmcli.tables.dialects import given_mark
@@ -26,6 +23,9 @@ from ffmcli.tables.profile import ColumnProfile, Profile
 from ffmcli.tables.roles import Roles, read_roles
 from ffmcli.tables.table import Table
 from ffmcli.tables.value_counts import ValueCounter, count_keys
+from ffmcli.util.arrays import F64, I64, Mask
+from ffmcli.util.errors import DataError, OptionError, counted, quoted
+from ffmcli.util.listeners import Listener
 
 MOST_BINS = 32
 # The values of a number's bin and of its own feature. At 1 each, a quantity overfits by its many

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.arrays import spans
-from ffmcli.core.names import Names
-from ffmcli.core.options import Resources
 from ffmcli.io.table_budget import TableBudget, batch_rows
+from ffmcli.options.options import Resources
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.table import Batch, positions_of
+from ffmcli.util.arrays import spans
+from ffmcli.util.names import Names
 
 LISTS = list, tuple, set, np.ndarray
 

@@ -6,12 +6,12 @@ import unicodedata
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I64, spans
-from ffmcli.core.errors import quoted
-from ffmcli.core.spellings import FORMATTED_NUMBER
+from ffmcli.encoding.spellings import FORMATTED_NUMBER
 from ffmcli.native.cells import CellType
 from ffmcli.tables import times
 from ffmcli.tables.cells import Cells, matches, read_numbers
+from ffmcli.util.arrays import F64, I64, spans
+from ffmcli.util.errors import quoted
 
 FEW_VALUES = 32
 ID_WORDS = {

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, counted, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.names import Names, listed
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.tables.encoder import TableSource
 from ffmcli.tables.joins import Join, own_name
 from ffmcli.tables.table import Batch, Table, positions_of
+from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import Names, listed
 
 MOST_ADDED_BYTES = 16 << 20  # to one batch
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.joins import StoredJoin
-from ffmcli.core.names import PANDAS_INDEX, Names, listed
-from ffmcli.core.options import TableFormat
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.joins import StoredJoin
 from ffmcli.io.table_budget import TableBudget
+from ffmcli.options.options import TableFormat
 from ffmcli.tables.side_files import SideFile
 from ffmcli.tables.side_rows import SideRows, stored_rows
 from ffmcli.tables.table import Table
+from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import PANDAS_INDEX, Names, listed
 
 # A stored cell is text in Arrow, in Python and in JSON, which is then encoded and parsed again.
 STORING_COPIES, WIDE_STORING_COPIES = 5, 14

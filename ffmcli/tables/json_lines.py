@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.errors import DataError, counted
-from ffmcli.core.options import TableFormat
-from ffmcli.core.vocabulary import MAX_FIELDS
 from ffmcli.io.json_records import Record, as_text, record_of
 from ffmcli.io.table_budget import MAX_ROW_BYTES, TableBudget
+from ffmcli.options.options import TableFormat
+from ffmcli.rows.vocabulary import MAX_FIELDS
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch
+from ffmcli.util.errors import DataError, counted
 
 OBJECT_COPIES = 8  # Python's objects, against the text that they came from
 

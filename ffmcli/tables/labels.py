@@ -6,14 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import F32, F64, I64
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.names import listed
-from ffmcli.core.options import ColumnOptions
-from ffmcli.core.rows import Rows
-from ffmcli.core.spellings import FORMATTED_NUMBER, PLAIN_WORDS, label_word
-from ffmcli.core.tasks import Task
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.spellings import FORMATTED_NUMBER, PLAIN_WORDS, label_word
+from ffmcli.model.tasks import Task
+from ffmcli.options.options import ColumnOptions
+from ffmcli.rows.rows import Rows
 from ffmcli.tables.cells import (
     Cells,
     as_cells,
@@ -26,6 +23,9 @@ from ffmcli.tables.cells import (
 from ffmcli.tables.frames import as_array
 from ffmcli.tables.guessing import is_unique, number_advice, why_not_a_number
 from ffmcli.tables.table import Batch
+from ffmcli.util.arrays import F32, F64, I64
+from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.names import listed
 
 
 def canonical_words(cells: Cells, task: Task, decimal: str) -> list[str]:

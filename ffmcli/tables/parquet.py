@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, printable
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.tables.cells import to_numpy
 from ffmcli.tables.frames import stored_index
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch
+from ffmcli.util.errors import DataError, printable
 
 BUFFER_BYTES = 1 << 16  # for each column
 PAGE_BYTES = 1 << 20  # what writers aim at, for data and for a dictionary

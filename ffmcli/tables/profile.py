@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import Mask
-from ffmcli.core.encoding import VALUE_KINDS
-from ffmcli.core.errors import TrainingError, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.memory import format_size
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import ColumnOptions
-from ffmcli.core.spellings import LIST_SEPARATOR
-from ffmcli.core.splits import Split
-from ffmcli.core.workers import in_background
+from ffmcli.encoding.encoding import VALUE_KINDS
+from ffmcli.encoding.spellings import LIST_SEPARATOR
 from ffmcli.native.cells import CellType
+from ffmcli.options.options import ColumnOptions
+from ffmcli.rows.splits import Split
 from ffmcli.tables import times
 from ffmcli.tables.cells import Cells, cell_keys, is_list, read_numbers, split_cells
 from ffmcli.tables.counters import NumberCounter, TextCounter
 from ffmcli.tables.guessing import named_like_id
 from ffmcli.tables.roles import Role, Roles
 from ffmcli.tables.table import Batch, Table
+from ffmcli.util.arrays import Mask
+from ffmcli.util.errors import TrainingError, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import format_size
+from ffmcli.util.moments import Moments
+from ffmcli.util.workers import in_background
 
 PIECES = 3  # in memory at once: one is counted, and two wait
 DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14

@@ -3,12 +3,12 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from ffmcli.core.encoding import BOTH, Encoding
-from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.names import Names, listed
-from ffmcli.core.option_spec import flag
-from ffmcli.core.options import ColumnOptions
-from ffmcli.core.vocabulary import check_field_count
+from ffmcli.encoding.encoding import BOTH, Encoding
+from ffmcli.options.options import ColumnOptions
+from ffmcli.options.spec import flag
+from ffmcli.rows.vocabulary import check_field_count
+from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.names import Names, listed
 
 
 @dataclass(frozen=True)

@@ -12,21 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import I64
-from ffmcli.core.errors import DataError, counted, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.frames import checked_frame
-from ffmcli.core.joins import BYTES_PER_KEY, JoinRequest
-from ffmcli.core.names import Names
-from ffmcli.core.options import Options, TableFormat
+from ffmcli.encoding.joins import BYTES_PER_KEY
 from ffmcli.io.inputs import find_parts, open_input
 from ffmcli.io.signatures import PARQUET
 from ffmcli.io.table_budget import TableBudget
+from ffmcli.options.joins import JoinRequest
+from ffmcli.options.options import Options, TableFormat
 from ffmcli.tables.cells import Cells, as_cells, is_list, to_numpy
 from ffmcli.tables.files import FileTable
 from ffmcli.tables.frames import FrameTable
 from ffmcli.tables.side_rows import SideRows, row_keys, swap_decimal
 from ffmcli.tables.table import Batch, Table
+from ffmcli.util.arrays import I64
+from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.frames import checked_frame
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import Names
 
 CHUNK = 1 << 20
 COPIES = 2  # of the cells, while their batches are put together

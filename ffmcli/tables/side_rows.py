@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import I64, U64, UNKNOWN
-from ffmcli.core.errors import ModelError
-from ffmcli.core.joins import BYTES_PER_KEY, StoredColumn, StoredJoin
-from ffmcli.core.spellings import LIST_SEPARATOR
-from ffmcli.core.vocabulary import numbered
+from ffmcli.encoding.joins import BYTES_PER_KEY, StoredColumn, StoredJoin
+from ffmcli.encoding.spellings import LIST_SEPARATOR
 from ffmcli.native.idmap import scoped_ids
+from ffmcli.rows.vocabulary import numbered
 from ffmcli.tables.cells import TEXT, Cells, as_cells, buffers, read_numbers, to_numpy, value_keys
+from ffmcli.util.arrays import I64, U64, UNKNOWN
+from ffmcli.util.errors import ModelError
 
 OFFSET_BYTES = 8
 PRIVATE_USE = 0xE000

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.caching import cached_property
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, counted, quoted
-from ffmcli.core.names import given_names, plain_name
-from ffmcli.core.options import TableFormat
-from ffmcli.core.spellings import FORMATTED_NUMBER, PLAIN_WORDS, SPACES
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.spellings import FORMATTED_NUMBER, PLAIN_WORDS, SPACES
 from ffmcli.native.splitter import RowState
+from ffmcli.options.options import TableFormat
 from ffmcli.tables import times
 from ffmcli.tables.cells import TEXT, matches, means_missing, read_numbers
 from ffmcli.tables.dialects import CsvDialect, SplitRows, given_delimiter, given_mark, read_rows
 from ffmcli.tables.staging import StagedFile
+from ffmcli.util.caching import cached_property
+from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.names import given_names, plain_name
 
 HEAD_ROWS, HEAD_BYTES, FEWEST_ROWS, MOST_TITLES = 200, 1 << 17, 8, 30
 AGREEING = 0.8  # the share of rows that have the same width, if the delimiter is right

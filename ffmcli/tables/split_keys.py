@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import F64, Mask
-from ffmcli.core.errors import DataError, counted, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
-from ffmcli.core.splits import EARLIEST, RowKeys, group_numbers
-from ffmcli.core.time_spellings import NO_HOUR
+from ffmcli.encoding.time_spellings import NO_HOUR
+from ffmcli.options.options import Options
+from ffmcli.rows.splits import EARLIEST, RowKeys, group_numbers
 from ffmcli.tables import times
 from ffmcli.tables.cells import Cells, means_missing, read_numbers, to_numpy, trimmed, value_keys
 from ffmcli.tables.table import Batch, Table
+from ffmcli.util.arrays import F64, Mask
+from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.listeners import Listener
 
 PIECES = 2
 # What `times.read_stamps` leaves out.

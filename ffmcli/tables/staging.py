@@ -8,10 +8,10 @@ import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.options import TableFormat
-from ffmcli.core.temporary import temporary_space
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
+from ffmcli.options.options import TableFormat
+from ffmcli.util.errors import DataError, OptionError
+from ffmcli.util.temporary import temporary_space
 
 CHUNK = 1 << 20
 

@@ -6,21 +6,21 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.names import Names, listed
-from ffmcli.core.options import TableFormat
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import open_input
 from ffmcli.io.json_records import Record, arriving_records
 from ffmcli.io.signatures import HEAD_BYTES, PARQUET
 from ffmcli.io.table_budget import MAX_ROW_BYTES, TableBudget
+from ffmcli.options.options import TableFormat
 from ffmcli.tables.dialects import whole_lines
 from ffmcli.tables.files import FileTable
 from ffmcli.tables.json_lines import JsonLinesPart
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch, positions_of
+from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.names import Names, listed
 
 ROWS_BEFORE_DOUBT = 1000
 LEAST_LIKENESS = 0.8

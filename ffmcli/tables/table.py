@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import I64, Mask
-from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.names import Names
-from ffmcli.core.rows import Rows
-from ffmcli.core.spellings import LIST_SEPARATOR
+from ffmcli.encoding.spellings import LIST_SEPARATOR
 from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
+from ffmcli.rows.rows import Rows
 from ffmcli.tables.cells import Cells, as_cells, buffers, to_numpy
+from ffmcli.util.arrays import I64, Mask
+from ffmcli.util.errors import DataError, quoted
+from ffmcli.util.names import Names
 
 TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 GATHERED_BYTES, ARRAY_BYTES = 1 << 20, 512

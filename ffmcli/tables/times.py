@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import I64, Mask
-from ffmcli.core.time_spellings import FIRST_YEAR, MONTHS, NO_HOUR, PART_STEP, PARTS, SPELLINGS
+from ffmcli.encoding.time_spellings import FIRST_YEAR, MONTHS, NO_HOUR, PART_STEP, PARTS, SPELLINGS
 from ffmcli.tables.cells import TEXT, Cells, means_missing, read_numbers, to_numpy, trimmed
+from ffmcli.util.arrays import I64, Mask
 
 # A stamp is the digits SYYYYMMDDHH. S is 1 where month and day may be the other way round.
 SWAPPABLE, MISSING, UNREADABLE = 10**10, -1, -2

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.arrays import I64, U64
-from ffmcli.core.rare_counts import RareCounts
 from ffmcli.native.idmap import scoped_ids
+from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.tables.cells import TEXT, cell_keys, to_numpy
 from ffmcli.tables.profile import Profile
+from ffmcli.util.arrays import I64, U64
 
 
 def count_keys(column: str, values: Any) -> U64:

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, OptionError, quoted
-from ffmcli.core.formulas import ESCAPE
 from ffmcli.io.outputs import open_output
 from ffmcli.native.formatting import format_numbers
 from ffmcli.tables.cells import TEXT, Cells, are_formulas, as_cells, buffers, matches
 from ffmcli.tables.table import Table
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.formulas import ESCAPE
 
 GROUP_ROWS, ARRAY_BYTES = 1 << 16, 1 << 10
 Write = Callable[[Sequence[Any], F64], None]  # the kept columns, and the predictions

@@ -6,22 +6,22 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import Mask
-from ffmcli.core.errors import DataError
-from ffmcli.core.events import Listener
-from ffmcli.core.memory import format_size
-from ffmcli.core.model import Model
-from ffmcli.core.options import Options
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.rows import Rows, Source
-from ffmcli.core.vocabulary import MAX_FIELDS, in_training_order, merged
 from ffmcli.io.inputs import find_parts
 from ffmcli.io.text import Dialect, TextSource
+from ffmcli.model.model import Model
+from ffmcli.model.parameters import ParameterTable
 from ffmcli.model_io.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
+from ffmcli.options.options import Options
+from ffmcli.rows.rows import Rows, Source
+from ffmcli.rows.vocabulary import MAX_FIELDS, in_training_order, merged
 from ffmcli.training.fit import train
 from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats
+from ffmcli.util.arrays import Mask
+from ffmcli.util.errors import DataError
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import format_size
 
 FRACTION_WARNING = (
     "a label between 0 and 1 is negative here. libffm reads only its leading digits, so 0.5 is "

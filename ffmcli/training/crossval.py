@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, spans
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.events import Listener, WarningsOnly
-from ffmcli.core.model import Model
-from ffmcli.core.options import Options
-from ffmcli.core.splits import Fold, Split
-from ffmcli.core.tasks import Task
 from ffmcli.data.reader import Data
+from ffmcli.model.model import Model
+from ffmcli.model.tasks import Task
+from ffmcli.options.options import Options
+from ffmcli.rows.splits import Fold, Split
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
 from ffmcli.training.fit import fit, local_data, without_validation
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.stats import split_blocks
+from ffmcli.util.arrays import F64, spans
+from ffmcli.util.errors import DataError, OptionError
+from ffmcli.util.listeners import Listener, WarningsOnly
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def measure_folds(
             fold, raw, request, Listener() if number else WarningsOnly(listener), taken
         )
         if options.task.ranks:
-            from ffmcli.training.ranking.data import EventData
+            from ffmcli.ranking.event_data import EventData
 
             yield EventData.measure_fold(raw, request, fold, model)
             continue

@@ -2,13 +2,13 @@
 
 import math
 
-from ffmcli.core.errors import DataError
-from ffmcli.core.events import Listener
-from ffmcli.core.moments import Moments
 from ffmcli.scoring.meter import FEWEST_JUDGED_ROWS
 from ffmcli.training.outliers import few_effective_rows
 from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats
+from ffmcli.util.errors import DataError
+from ffmcli.util.listeners import Listener
+from ffmcli.util.moments import Moments
 
 LEAST_CHANCE = 1e-6
 

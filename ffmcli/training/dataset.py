@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, Mask
-from ffmcli.core.options import Resources
-from ffmcli.core.rows import Block
-from ffmcli.core.splits import Split
-from ffmcli.core.spooled import SpooledArray
-from ffmcli.core.store import WINDOWS_ALIVE, RowStore
-from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.core.workers import ordered_map, run_all
+from ffmcli.options.options import Resources
+from ffmcli.rows.rows import Block
+from ffmcli.rows.splits import Split
+from ffmcli.rows.store import WINDOWS_ALIVE, RowStore
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.stats import split_blocks
+from ffmcli.util.arrays import F32, Mask
+from ffmcli.util.spooled import SpooledArray
+from ffmcli.util.workers import ordered_map, run_all
 
 
 @dataclass(frozen=True)

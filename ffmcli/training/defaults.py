@@ -4,15 +4,15 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ffmcli.core.model import Model, kernel_name
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import ModelOptions, Options
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.settings import Settings
-from ffmcli.core.tasks import Task
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.model import Model, kernel_name
+from ffmcli.model.parameters import ParameterTable
+from ffmcli.model.settings import Settings
+from ffmcli.model.tasks import Task
+from ffmcli.options.options import ModelOptions, Options
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.request import SETTING_OPTIONS
 from ffmcli.training.stats import DataStats
+from ffmcli.util.moments import Moments
 
 CACHE_BYTES = 64 << 20  # a larger model is bound by memory
 DIRECT_SHARE = 0.95

@@ -8,15 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, pieces
-from ffmcli.core.errors import DataError, TrainingError
-from ffmcli.core.events import Epoch, Listener
-from ffmcli.core.model import Model
-from ffmcli.core.options import Schedule
-from ffmcli.core.packed_arrays import PackedArray
-from ffmcli.core.workers import ordered_map
+from ffmcli.model.model import Model
+from ffmcli.model.packed_arrays import PackedArray
 from ffmcli.model_io.model_file import save_model
+from ffmcli.options.options import Schedule
 from ffmcli.training.solvers.base import Measures, Solver
+from ffmcli.util.arrays import F32, pieces
+from ffmcli.util.errors import DataError, TrainingError
+from ffmcli.util.listeners import Epoch, Listener
+from ffmcli.util.workers import ordered_map
 
 Watcher = Callable[[Epoch, Solver], None]  # called after each epoch; it may raise to end the run
 MOST_CHECKING_THREADS = 8  # each has a temporary array

@@ -5,13 +5,11 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
-from ffmcli.core.errors import counted
-from ffmcli.core.events import Listener, ProgressOnly
-from ffmcli.core.model import Model
-from ffmcli.core.options import Options
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.splits import Split
 from ffmcli.data.reader import Data
+from ffmcli.model.model import Model
+from ffmcli.options.options import Options
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.splits import Split
 from ffmcli.training.data_checks import check_data
 from ffmcli.training.epochs import Watcher, run_epochs
 from ffmcli.training.local import LocalData
@@ -21,9 +19,11 @@ from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import VALIDATING, Request
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import DataStats
+from ffmcli.util.errors import counted
+from ffmcli.util.listeners import Listener, ProgressOnly
 
 if TYPE_CHECKING:
-    from ffmcli.training.ranking.data import EventData
+    from ffmcli.ranking.event_data import EventData
 
 Planner = Callable[[Request, DataStats, bytes | None, RareCounts | None], Plan]
 
@@ -52,7 +52,7 @@ def local_data(
 ) -> "LocalData | EventData":
     if not request.options.task.ranks:
         return LocalData(raw, request.options, split, ignored, reused, reserved)
-    from ffmcli.training.ranking.data import EventData
+    from ffmcli.ranking.event_data import EventData
 
     return EventData(raw, request, split, ignored, reused, reserved)
 

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import UNKNOWN
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.fixed_point import table_type
-from ffmcli.core.memory import BYTES_PER_FEATURE
-from ffmcli.core.model import BYTES_PER_KNOWN_FEATURE
-from ffmcli.core.options import Options
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.recency import Recency, forgotten_until, likely_last_seen, with_reading
-from ffmcli.core.settings import Settings
-from ffmcli.core.store import WINDOW_BYTES, WINDOWS_ALIVE
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.model.fixed_point import table_type
+from ffmcli.model.model import BYTES_PER_KNOWN_FEATURE
+from ffmcli.model.parameters import ParameterTable
+from ffmcli.model.settings import Settings
 from ffmcli.model_io.pruning import encoding_without, last_seen_of, removable, survivors
+from ffmcli.options.options import Options
+from ffmcli.rows.recency import Recency, forgotten_until, likely_last_seen, with_reading
+from ffmcli.rows.store import WINDOW_BYTES, WINDOWS_ALIVE
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.growth import Growth
 from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
+from ffmcli.util.arrays import UNKNOWN
+from ffmcli.util.memory import BYTES_PER_FEATURE
 
 BYTES_FOR_PRIORS = 16  # a feature
 SPARE_BYTES = WINDOW_BYTES[0] * WINDOWS_ALIVE + (8 << 20)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import U32, UNKNOWN
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.interner import Renumbering
-from ffmcli.core.model import Model
-from ffmcli.core.moments import Moments
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.vocabulary import Vocabulary, in_training_order, merged, pooled
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.model.model import Model
 from ffmcli.native.packing import ABSENT
+from ffmcli.rows.interner import Renumbering
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.vocabulary import Vocabulary, in_training_order, merged, pooled
 from ffmcli.training.stats import DataStats
+from ffmcli.util.arrays import U32, UNKNOWN
+from ffmcli.util.moments import Moments
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ffmcli.core.arrays import U64
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.util.arrays import U64
 
 FIELDS_TRACKED = 64
 MAJORITY = 0.5

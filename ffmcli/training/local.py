@@ -4,20 +4,20 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ffmcli.core.caching import cached_property
-from ffmcli.core.errors import DataError, TrainingError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.memory import Budget, format_size
-from ffmcli.core.model import Model
-from ffmcli.core.options import Resources
-from ffmcli.core.splits import Split
-from ffmcli.core.store import WINDOW_BYTES, WINDOWS_ALIVE
+from ffmcli.model.model import Model
+from ffmcli.options.options import Resources
+from ffmcli.rows.splits import Split
+from ffmcli.rows.store import WINDOW_BYTES, WINDOWS_ALIVE
 from ffmcli.training.dataset import Dataset, renumbered
 from ffmcli.training.plan import Plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import DataStats, count_data
+from ffmcli.util.caching import cached_property
+from ffmcli.util.errors import DataError, TrainingError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import Budget, format_size
 
 
 def room_beside_model(plan: Plan, budget: Budget, taken: int) -> int:

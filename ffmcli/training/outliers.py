@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.moments import Moments
+from ffmcli.util.arrays import F64
+from ffmcli.util.moments import Moments
 
 MOST_OUTLIERS, OUTLIER_SHARE = 100, 0.005
 FEWEST_OTHERS = 10

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, U32
-from ffmcli.core.fixed_point import table_type
-from ffmcli.core.interner import Renumbering
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model, ResumeWeights
-from ffmcli.core.moments import Moments
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.recency import Recency
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.fixed_point import table_type
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model, ResumeWeights
+from ffmcli.model.parameters import ParameterTable
+from ffmcli.model.settings import Settings
+from ffmcli.rows.interner import Renumbering
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.recency import Recency
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.priors import Exposure
+from ffmcli.util.arrays import F32, U32
+from ffmcli.util.moments import Moments
 
 SLICE_NANOSECONDS = 25e6  # short enough for Ctrl-C, and for the threads to finish together
 THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread

@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 
-from ffmcli.core.errors import DataError, OptionError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import Options
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.vocabulary import with_all_pools
 from ffmcli.data.reader import encoder_of
 from ffmcli.io.matrices import NO_FIELD
+from ffmcli.model.model import Model
+from ffmcli.options.options import Options
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.vocabulary import with_all_pools
 from ffmcli.training.defaults import (
     choose_settings,
     for_row_length,
@@ -32,6 +29,9 @@ from ffmcli.training.scales import (
     squared_length,
 )
 from ffmcli.training.stats import DataStats
+from ffmcli.util.errors import DataError, OptionError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.moments import Moments
 
 NEW_SHARE_POWER = 2
 FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
@@ -64,7 +64,7 @@ def make_plan(
 ) -> Plan:
     options, old = request.options, request.old
     if options.task.ranks:
-        from ffmcli.training.ranking.planning import ranking_plan
+        from ffmcli.ranking.planning import ranking_plan
 
         return ranking_plan(request, stats, encoding)
     if options.optimizer.keeps_draws:

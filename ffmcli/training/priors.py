@@ -17,12 +17,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, U16, Array
-from ffmcli.core.moments import Moments
-from ffmcli.core.parameters import ParameterTable, PriorTerms
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.parameters import ParameterTable, PriorTerms
+from ffmcli.model.settings import Settings
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.scales import ValueSums, scaled_squares, squared_length
+from ffmcli.util.arrays import F32, F64, I64, U16, Array
+from ffmcli.util.moments import Moments
 
 # Until the data says otherwise, a row's pair terms and linear terms have these variances.
 PAIR_VARIANCE, LINEAR_VARIANCE = 2.0, 1.0

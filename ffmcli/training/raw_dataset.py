@@ -6,38 +6,32 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, TrainingError, counted, quoted
-from ffmcli.core.events import Listener
-from ffmcli.core.interner import Interner
-from ffmcli.core.memory import BYTES_PER_FEATURE, format_size
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import RowOptions
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.rows import Block, Rows, Source
-from ffmcli.core.splits import (
-    RandomSplitter,
-    RankedSplitter,
-    RowKeys,
-    Split,
-    Splitter,
-    group_numbers,
-)
-from ffmcli.core.spooled import SpooledArray
-from ffmcli.core.store import RowStore
-from ffmcli.core.tasks import format_classes
-from ffmcli.core.workers import ordered_map
 from ffmcli.data.checks import BadRowPolicy, RowValidator
 from ffmcli.data.reader import Data, Reader, encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.io.text import LineSource, TextSource
+from ffmcli.model.tasks import format_classes
+from ffmcli.options.options import RowOptions
+from ffmcli.rows.interner import Interner
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.rows import Block, Rows, Source
+from ffmcli.rows.splits import RandomSplitter, RowKeys, Split, Splitter, group_numbers
+from ffmcli.rows.store import RowStore
+from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.training.outliers import Outliers, Tails, wild_labels, wild_weights
 from ffmcli.training.request import Request
 from ffmcli.training.table_passes import TablePasses
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError, TrainingError, counted, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import BYTES_PER_FEATURE, format_size
+from ffmcli.util.moments import Moments
+from ffmcli.util.spooled import SpooledArray
+from ffmcli.util.workers import ordered_map
 
 if TYPE_CHECKING:
-    from ffmcli.data.catalogue import Collector, SplitEvents
+    from ffmcli.ranking.catalogue import Collector, SplitEvents
     from ffmcli.tables.table import Table
 
 MAX_CLASSES = 1024
@@ -291,8 +285,8 @@ class RawDataset:
         validator = request.validator(bool(reader.encoding), classes)
         collector = None
         if options.task.ranks:
-            from ffmcli.data.catalogue import Collector
-            from ffmcli.data.event_forms import event_form
+            from ffmcli.ranking.catalogue import Collector
+            from ffmcli.ranking.event_forms import event_form
 
             collector = Collector(event_form(options.item, reader.encoding, options.names))
             if not request.old:  # user 5 is not item 5
@@ -301,7 +295,7 @@ class RawDataset:
         train = RawRows(validator, options, collector).read(source, listener, earlier=earlier)
         if not request.old:
             train.check_dropped(request.ignored_fields(bool(reader.encoding)))
-        splitter = splitter or RankedSplitter(train.split_keys(), options, train.name)
+        splitter = splitter or OrderedSplitter(train.split_keys(), options, train.name)
         if valid is not None:
             opened.append(reader.locate(valid))
             validation = train.read_validation(

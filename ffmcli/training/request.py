@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, fields
 
-from ffmcli.core.errors import OptionError
-from ffmcli.core.model import Model
-from ffmcli.core.optimizers import ADAGRAD, MCMC
-from ffmcli.core.option_spec import flag
-from ffmcli.core.options import SPECS, ModelOptions, Options, as_words
-from ffmcli.core.vocabulary import field_ids
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.fields import field_words
+from ffmcli.model.model import Model
+from ffmcli.model.solvers import ADAGRAD, MCMC
 from ffmcli.model_io.model_file import load_model
+from ffmcli.options.options import SPECS, ModelOptions, Options, as_words
+from ffmcli.options.spec import flag
+from ffmcli.rows.vocabulary import field_ids
+from ffmcli.util.errors import OptionError
 
 SETTING_OPTIONS = tuple(member.name for member in fields(ModelOptions) if member.name in SPECS)
 # These shape the weights, or what they mean, so a continued model must keep them.

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, UNKNOWN, Mask
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.errors import DataError, quoted
-from ffmcli.core.model import Model
-from ffmcli.core.model_kinds import ModelKind
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.model.kinds import ModelKind
+from ffmcli.model.model import Model
+from ffmcli.model.settings import Settings
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.stats import DataStats
+from ffmcli.util.arrays import F32, F64, UNKNOWN, Mask
+from ffmcli.util.errors import DataError, quoted
 
 # Root mean squares of a feature's values, or of a field's length in a row, that are left alone.
 SMALL, LARGE = 1 / 32, 5

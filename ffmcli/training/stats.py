@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, Mask
-from ffmcli.core.feature_counts import BYTES_PER_COUNTED_FEATURE
-from ffmcli.core.moments import Moments
-from ffmcli.core.rows import Block
-from ffmcli.core.splits import Split
-from ffmcli.core.store import RowStore
-from ffmcli.core.vocabulary import Vocabulary, merged
+from ffmcli.rows.feature_counts import BYTES_PER_COUNTED_FEATURE
+from ffmcli.rows.rows import Block
+from ffmcli.rows.splits import Split
+from ffmcli.rows.store import RowStore
+from ffmcli.rows.vocabulary import Vocabulary, merged
 from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.raw_dataset import RawRows
+from ffmcli.util.arrays import F64, Mask
+from ffmcli.util.moments import Moments
 
 
 @dataclass(frozen=True)

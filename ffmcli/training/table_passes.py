@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ffmcli.core.events import Listener
-from ffmcli.core.splits import RankedSplitter, Splitter
+from ffmcli.rows.splits import Splitter
+from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.training.request import Request
+from ffmcli.util.listeners import Listener
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.profile import Profile
@@ -28,7 +29,7 @@ class TablePasses:
         if not self.splitter:
             options = self.request.options
             keys = read_split_keys(table, label, options, self.listener)
-            self.splitter = RankedSplitter(keys, options, table.name)
+            self.splitter = OrderedSplitter(keys, options, table.name)
         return self.splitter
 
     def profile(self, roles: "Roles", table: "Table") -> "Profile":

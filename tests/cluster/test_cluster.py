@@ -33,8 +33,8 @@ from helpers import (
 import ffmcli
 from ffmcli.cluster import connection, mixing, pool, shard, watching
 from ffmcli.cluster.training import train_on
-from ffmcli.core.optimizers import SGD
-from ffmcli.core.options import Options
+from ffmcli.model.solvers import SGD
+from ffmcli.options.options import Options
 from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.solvers.gradient import GradientSolver
 

@@ -11,10 +11,10 @@ import pytest
 from helpers import Log, ffm, fit, run, scores, write
 from pyarrow import feather
 
-from ffmcli.core.errors import DataError, FfmError
-from ffmcli.core.options import Options
 from ffmcli.data.reader import Reader
 from ffmcli.model_io.naming import encoding_of
+from ffmcli.options.options import Options
+from ffmcli.util.errors import DataError, FfmError
 
 RATINGS = [(100 + at % 7, 200 + at % 5, 1 + at % 5) for at in range(70)]
 REGRESSION = {"task": "regression", "epochs": 1}

@@ -15,10 +15,10 @@ import pytest
 from helpers import write
 
 from ffmcli.cli.process import status_of
-from ffmcli.core import memory
-from ffmcli.core.errors import DataError
 from ffmcli.io.inputs import ZSTD, find_parts, open_input
 from ffmcli.model_io import model_bytes
+from ffmcli.util import memory
+from ffmcli.util.errors import DataError
 
 zstd = importlib.import_module(ZSTD)
 TEXTS = [b"".join(b"%d 0:%d:1\n" % (part, at * at) for at in range(9000)) for part in range(3)]

@@ -9,11 +9,11 @@ from helpers import SAMPLES, Log, ffm, fit, scores, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ffmcli.core.errors import DataError
-from ffmcli.core.workers import ordered_map
 from ffmcli.io.text import Dialect, parse_text
 from ffmcli.io.text_chunks import MAX_LINE_BYTES, UNREADABLE_LINE, Chunk, SharedFile, stream_chunks
 from ffmcli.io.text_layout import RowFormat
+from ffmcli.util.errors import DataError
+from ffmcli.util.workers import ordered_map
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 

@@ -10,10 +10,10 @@ import pytest
 from helpers import SAMPLES, refusal, write
 
 import ffmcli
-from ffmcli.core.memory import Budget
 from ffmcli.model_io import checksums
 from ffmcli.model_io.container import read_header
 from ffmcli.model_io.for_scoring import load_for_scoring
+from ffmcli.util.memory import Budget
 
 TEST = SAMPLES / "te.ffm"
 BUDGET = Budget.of(None)

@@ -10,8 +10,8 @@ from helpers import SAMPLES, ffm, ffm_json, read_rows, refusal, scores, write
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ffmcli.core.errors import FfmError
 from ffmcli.model_io.model_file import parse_model
+from ffmcli.util.errors import FfmError
 
 TEST = SAMPLES / "te.ffm"
 FEATURES = len({id for row in read_rows(SAMPLES / "tr.ffm")[1] for _, id, _ in row})

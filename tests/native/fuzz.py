@@ -19,15 +19,15 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
 
     import ffmcli
     from ffmcli.api import Model
-    from ffmcli.core.events import Listener
-    from ffmcli.core.interner import Interner
-    from ffmcli.core.options import Options
+    from ffmcli.export.formats import write_tsv
     from ffmcli.io import text, text_chunks
     from ffmcli.io.json_records import arriving_records, as_json
     from ffmcli.model_io import libffm_model, model_file
-    from ffmcli.model_io.exports import write_tsv
+    from ffmcli.options.options import Options
+    from ffmcli.rows.interner import Interner
     from ffmcli.serving.json_rows import JsonSource
     from ffmcli.tables import dialects
+    from ffmcli.util.listeners import Listener
 
 ROWS = ["1 0:1:1 1:2:0.5 1:3:1 2:9:-2e0", "0 2:4:1 0:1:1", "1:2 1:18446744073709551615:1", "0"]
 TEXTS = ["\n".join(ROWS), "+1 3:.5 7:1e-3\r\n-1\t4:1 # x", "\ufeff1 2 3\n\n0 4", "1 u:ann:1 i:up:2"]

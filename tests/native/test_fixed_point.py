@@ -10,10 +10,10 @@ from helpers import sigmoid
 from reference import Parameters
 from test_kernels import FEATURES, FIELDS, generated_rows, kernel, packed, random_records
 
-from ffmcli.core.fixed_point import FixedPointTable
-from ffmcli.core.model import Model
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.fixed_point import FixedPointTable
+from ffmcli.model.model import Model
+from ffmcli.model.parameters import ParameterTable
+from ffmcli.rows.vocabulary import Vocabulary
 
 pytestmark = pytest.mark.usefixtures(kernel.__name__)
 

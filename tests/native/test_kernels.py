@@ -9,13 +9,13 @@ import reference
 from helpers import ffm, refusal, sigmoid
 from reference import Parameters
 
-from ffmcli.core.model import Model
-from ffmcli.core.options import SPECS
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.rows import Rows
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.model import Model
+from ffmcli.model.parameters import ParameterTable
 from ffmcli.model_io.libffm_model import libffm_settings
 from ffmcli.native.rowloop import KERNELS
+from ffmcli.options.options import SPECS
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.vocabulary import Vocabulary
 
 FEATURES, FIELDS = 40, 23
 RULES = [("adagrad", "weight"), ("adagrad", "feature"), ("sgd", "weight")]

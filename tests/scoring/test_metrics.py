@@ -27,13 +27,13 @@ from sklearn import metrics
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import ffmcli
-from ffmcli.core import sorted_sums
-from ffmcli.core.metrics import METRICS, Outcomes
-from ffmcli.core.options import Resources
-from ffmcli.core.tasks import BINARY, TASKS
+from ffmcli.model.metrics import METRICS, Outcomes
+from ffmcli.model.tasks import BINARY, TASKS
 from ffmcli.model_io.libffm_model import libffm_settings
+from ffmcli.options.options import Resources
 from ffmcli.scoring import predicting
 from ffmcli.scoring.meter import Meter
+from ffmcli.util import sorted_sums
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"

@@ -8,8 +8,8 @@ import pytest
 from helpers import ROOT, SAMPLES, ffm, ffm_json, numbers, write
 
 import ffmcli
-from ffmcli.core import sorted_sums
 from ffmcli.scoring import predicting, segments
+from ffmcli.util import sorted_sums
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 CLICKS = pd.read_csv(SAMPLES / "clicks.csv", nrows=500).assign(w=lambda rows: rows.id % 4)

@@ -30,7 +30,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ffmcli
-from ffmcli.core.encoding import KINDS
+from ffmcli.encoding.encoding import KINDS
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.serving.cells import cell_text
 from ffmcli.serving.times import read_stamp

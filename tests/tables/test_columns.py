@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from pyarrow import csv, dataset, parquet
 
 import ffmcli
-from ffmcli.core.errors import DataError
 from ffmcli.model_io.naming import Naming, encoding_of
 from ffmcli.tables import profile
 from ffmcli.tables.fitting import MOST_BINS, bin_edges
+from ffmcli.util.errors import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 

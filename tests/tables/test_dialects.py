@@ -15,13 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.options import Options
 from ffmcli.data.reader import Frame, Reader
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.native.splitter import RowState, split_rows
+from ffmcli.options.options import Options
 from ffmcli.tables import dialects
 from ffmcli.tables.dialects import CsvDialect, read_rows
+from ffmcli.util.errors import DataError, OptionError
 
 NAMES = ["y", "a", "b"]
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ffmcli
-from ffmcli.core.formulas import is_formula
 from ffmcli.tables.cells import TEXT, are_formulas
+from ffmcli.util.formulas import is_formula
 
 RUN = ["=1+1", "@SUM(A1)", "-2+3", "+E1", "-1-1", "\t=1", "-cmd|x", "+1\n=2", "\uff1d1"]
 KEPT = ["-3", "+1.5e-3", "-.5", "-1,200.50", "-5%", "-$4", "-", "--", "-inf", "a=b", "'a"]

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ffmcli
-from ffmcli.core.encoding import Encoding
-from ffmcli.core.options import Options
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.options.options import Options
 from ffmcli.sklearn import FFMRegressor
 from ffmcli.training.crossval import cross_validate
 

@@ -19,11 +19,11 @@ from helpers import SAMPLES, Log, ffm, ffm_json, fit, numbers, refusal, scores, 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ffmcli.core.errors import DataError, OptionError
-from ffmcli.core.options import Options
 from ffmcli.data.converting import convert
 from ffmcli.io import table_budget
 from ffmcli.model_io.naming import Naming, encoding_of
+from ffmcli.options.options import Options
+from ffmcli.util.errors import DataError, OptionError
 
 CLICKS = SAMPLES / "clicks.csv"
 OPTIONS = {"label": "clicked", "ignore": "id", "multi": "topics=|", "epochs": 2}

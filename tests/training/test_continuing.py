@@ -25,7 +25,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ffmcli
-from ffmcli.core import rare_counts
+from ffmcli.rows import rare_counts
 from ffmcli.sklearn import FMRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")

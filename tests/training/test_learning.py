@@ -20,7 +20,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 import ffmcli
-from ffmcli.core.errors import TrainingError
+from ffmcli.util.errors import TrainingError
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 

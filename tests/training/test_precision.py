@@ -22,11 +22,11 @@ from helpers import (
 from safetensors.numpy import load_file
 
 import ffmcli
-from ffmcli.core.fixed_point import FixedPointVectors
-from ffmcli.core.memory import Budget
+from ffmcli.model.fixed_point import FixedPointVectors
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.model_file import load_model, save_model
 from ffmcli.training import defaults
+from ffmcli.util.memory import Budget
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 

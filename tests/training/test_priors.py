@@ -9,8 +9,8 @@ from helpers import SAMPLES, Log, ffm, ffm_json, fit, log_loss, scores, write, w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ffmcli.core.fixed_point import table_type
-from ffmcli.core.parameters import PriorTerms
+from ffmcli.model.fixed_point import table_type
+from ffmcli.model.parameters import PriorTerms
 from ffmcli.model_io.model_file import load_model
 from ffmcli.native.rowloop import KERNELS
 from ffmcli.training import priors

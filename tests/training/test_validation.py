@@ -14,16 +14,17 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import TimeSeriesSplit
 
 import ffmcli
-from ffmcli.core import sorted_sums
-from ffmcli.core.options import Options
-from ffmcli.core.splits import RankedSplitter, RowKeys
-from ffmcli.training import tuning
+from ffmcli.options.options import Options
+from ffmcli.rows.splits import RowKeys
 from ffmcli.training.crossval import cross_validate
+from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
-from ffmcli.training.search_space import DEFAULTS
 from ffmcli.training.stats import split_blocks
-from ffmcli.training.tuning import Search
+from ffmcli.training.tuning import search as tuning
+from ffmcli.training.tuning.search import Search
+from ffmcli.training.tuning.search_space import DEFAULTS
+from ffmcli.util import sorted_sums
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 LINES = (SAMPLES / "tr.ffm").read_text().splitlines(True)[:600]
@@ -59,7 +60,7 @@ def splitter(times=None, groups=None, usable=None, **options):
         for at in np.array_split(np.arange(count), 3)
     ]
     with mock.patch.multiple(sorted_sums, FEWEST_RUN_VALUES=8, MARK_ROWS=2):
-        return RankedSplitter(parts, Options.of(max_memory="1K", **options), "data")
+        return OrderedSplitter(parts, Options.of(max_memory="1K", **options), "data")
 
 
 @given(st.lists(st.integers(-5, 20), min_size=2), st.floats(0.01, 0.9))

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from ffmcli.core.errors import counted
-from ffmcli.core.rows import Rows
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import MAX_FIELDS
+from ffmcli.model.settings import Settings
 from ffmcli.native.stream import Outliers, Wild
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.vocabulary import MAX_FIELDS
 from ffmcli.training.online.growing import GrowingModel
+from ffmcli.util.errors import counted
 
 MOST_EVICTED_SHARE = 1 / 4  # by one row
 # Each field makes every feature of an FFM larger for good.

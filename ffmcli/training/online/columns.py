@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.core.arrays import I64, U64, UNKNOWN, Mask
-from ffmcli.core.encoding import VALUE_KINDS, Column, Encoding
-from ffmcli.core.model import Model
-from ffmcli.core.time_spellings import format_code
-from ffmcli.core.vocabulary import POOL_SEED, numbered
+from ffmcli.encoding.encoding import VALUE_KINDS, Column, Encoding
+from ffmcli.encoding.time_spellings import format_code
+from ffmcli.model.model import Model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.native.idmap import scoped_ids
+from ffmcli.rows.vocabulary import POOL_SEED, numbered
 from ffmcli.tables.cells import TEXT, trimmed
 from ffmcli.tables.encoder import ColumnEncoder, Encoder, Entries
 from ffmcli.tables.value_counts import count_keys
+from ffmcli.util.arrays import I64, U64, UNKNOWN, Mask
 
 # What a key is hashed with, for the features that stand for no value.
 BY_ID, MISSING = 1, 2

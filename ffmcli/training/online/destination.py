@@ -6,10 +6,10 @@ import itertools
 import os
 import stat
 
-from ffmcli.core.errors import FfmError
-from ffmcli.core.model import Model
 from ffmcli.io.outputs import is_stream, open_output
+from ffmcli.model.model import Model
 from ffmcli.model_io.model_file import save_model, write_model
+from ffmcli.util.errors import FfmError
 
 Version = tuple[int, int, int]  # of a file: its inode, size and time of modification
 

@@ -11,18 +11,18 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.events import Listener
-from ffmcli.core.model import Model
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Rows, Source
-from ffmcli.io.held_entries import HeldEntries
+from ffmcli.model.model import Model
+from ffmcli.options.options import Options
+from ffmcli.ranking.held_entries import HeldEntries
+from ffmcli.rows.rows import Rows, Source
 from ffmcli.training.fit import fit
 from ffmcli.training.local import LocalData
 from ffmcli.training.planning import make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.scales import ValueSums
+from ffmcli.util.arrays import F64
+from ffmcli.util.listeners import Listener
 
 LOOKS = 64, 512, 4096  # after so many labelled rows
 MOST_ENTRIES = 1 << 19

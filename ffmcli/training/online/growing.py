@@ -8,27 +8,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.arrays import I64, U32, Mask
-from ffmcli.core.errors import TrainingError
-from ffmcli.core.fixed_point import table_type
-from ffmcli.core.memory import Budget, format_size
-from ffmcli.core.model import Model
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import Options
-from ffmcli.core.rare_counts import CAPACITY
-from ffmcli.core.recency import Recency, most_useful
-from ffmcli.core.rows import Rows
-from ffmcli.core.settings import Settings
-from ffmcli.core.temporary import temporary_space
-from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.io.table_budget import BUFFER_BYTES, LEAST_BATCH_BYTES, LIBRARY_BYTES
+from ffmcli.model.fixed_point import table_type
+from ffmcli.model.model import Model
+from ffmcli.model.settings import Settings
 from ffmcli.model_io.model_file import load_model, write_model
 from ffmcli.model_io.pruning import last_seen_of
 from ffmcli.native.stream import TOTALS
+from ffmcli.options.options import Options
+from ffmcli.rows.rare_counts import CAPACITY
+from ffmcli.rows.recency import Recency, most_useful
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.online.starting import starting_model, with_encoding
 from ffmcli.training.online.vocabulary import GrowingVocabulary
 from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
 from ffmcli.training.request import Request
+from ffmcli.util.arrays import I64, U32, Mask
+from ffmcli.util.errors import TrainingError
+from ffmcli.util.memory import Budget, format_size
+from ffmcli.util.moments import Moments
+from ffmcli.util.temporary import temporary_space
 
 # Its id, key, field and usage, its slots in an id map that grows, and what pruning takes.
 BYTES_PER_FEATURE, BYTES_PER_NAME, BYTES_PER_VALUE = 128, 192, 256

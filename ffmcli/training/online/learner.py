@@ -11,16 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, UNKNOWN, pieces
-from ffmcli.core.errors import TrainingError
-from ffmcli.core.events import Progress
-from ffmcli.core.model import Model, Weights
-from ffmcli.core.options import Options
-from ffmcli.core.recency import CHECKS, Recency, forgotten_until, with_reading
-from ffmcli.core.rows import Rows
-from ffmcli.core.vocabulary import field_ids
 from ffmcli.data.checks import RowValidator
+from ffmcli.model.model import Model, Weights
 from ffmcli.native.stream import Outliers
+from ffmcli.options.options import Options
+from ffmcli.rows.recency import CHECKS, Recency, forgotten_until, with_reading
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.vocabulary import field_ids
 from ffmcli.training.defaults import rounded, target_scale
 from ffmcli.training.online.admission import why_too_large, why_wild
 from ffmcli.training.online.first_look import LOOKS, FirstRows, better_start
@@ -29,6 +26,9 @@ from ffmcli.training.online.progress import ProgressiveLoss
 from ffmcli.training.online.starting import RATE_FACTOR, for_first_row
 from ffmcli.training.online.vocabulary import Lookup
 from ffmcli.training.online.warm_up import WARM_UP_ROWS, capped_moments, capped_weights
+from ffmcli.util.arrays import F64, UNKNOWN, pieces
+from ffmcli.util.errors import TrainingError
+from ffmcli.util.listeners import Progress
 
 EVICTED_SHARE = 1 / 16  # at once, so that a pass over the model is paid for by many new features
 DECAYS = 8  # within a half-life

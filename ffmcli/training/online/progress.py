@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.metrics import Outcomes, quotient
-from ffmcli.core.settings import Settings
+from ffmcli.model.metrics import Outcomes, quotient
+from ffmcli.model.settings import Settings
+from ffmcli.util.arrays import F64
 
 RECENT_ROWS = 10_000
 # A model has diverged if its recent loss is so many times that of scores of 0.

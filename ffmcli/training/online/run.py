@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.core.amounts import Span
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import DataError, FfmError, OptionError, counted
-from ffmcli.core.events import Listener
-from ffmcli.core.option_spec import flag
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Rows, Source
-from ffmcli.core.workers import in_background
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.reader import Data, Parts, Reader
 from ffmcli.io.inputs import display_name, find_parts
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.text import TextSource
+from ffmcli.options.options import Options
+from ffmcli.options.spec import flag
+from ffmcli.rows.rows import Rows, Source
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
+from ffmcli.util.amounts import Span
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError, FfmError, OptionError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.workers import in_background
 
 FIRST_REPORT_ROWS, SECONDS_BETWEEN_REPORTS = 1000, 10
 MOST_READERS = 3  # more would outrun the one thread that learns

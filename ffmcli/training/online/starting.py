@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.errors import ModelError, OptionError
-from ffmcli.core.model import Model, Weights, kernel_name
-from ffmcli.core.moments import Moments
-from ffmcli.core.options import Options
-from ffmcli.core.rows import Rows
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
 from ffmcli.data.reader import encoder_of, load_encoding
+from ffmcli.model.model import Model, Weights, kernel_name
+from ffmcli.model.settings import Settings
 from ffmcli.model_io.pruning import clock_of
+from ffmcli.options.options import Options
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.defaults import FEWEST_ENTRIES, MOST_FM_ENTRIES, given_settings, new_settings
 from ffmcli.training.request import Request
+from ffmcli.util.errors import ModelError, OptionError
+from ffmcli.util.moments import Moments
 
 RATE_FACTOR = 2  # over that of `train`: one pass has no time for short steps
 

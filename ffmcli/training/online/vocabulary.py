@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, I64, U32, U64, UNKNOWN, Array, Mask
-from ffmcli.core.rare_counts import RareCounts
-from ffmcli.core.rows import Block, Rows
-from ffmcli.core.vocabulary import Vocabulary, keys_of, name_bytes, numbered
 from ffmcli.native.idmap import IdMap
 from ffmcli.native.stream import USAGE, Outliers, RecentCounts, StreamPacker
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.rows import Block, Rows
+from ffmcli.rows.vocabulary import Vocabulary, keys_of, name_bytes, numbered
+from ffmcli.util.arrays import F32, F64, I64, U32, U64, UNKNOWN, Array, Mask
 
 
 @dataclass(frozen=True)

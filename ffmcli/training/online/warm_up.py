@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.core.moments import Moments
 from ffmcli.native.stream import capped_label, capped_weight
+from ffmcli.util.moments import Moments
 
 WARM_UP_ROWS = 8
 

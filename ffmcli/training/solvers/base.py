@@ -6,17 +6,17 @@ from typing import Protocol
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model
-from ffmcli.core.options import Resources
-from ffmcli.core.rows import Block
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
-from ffmcli.core.workers import ordered_map
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
+from ffmcli.model.settings import Settings
+from ffmcli.options.options import Resources
+from ffmcli.rows.rows import Block
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter, Sums
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
+from ffmcli.util.arrays import F64
+from ffmcli.util.workers import ordered_map
 
 Progress = Callable[[int], None]  # takes the rows done so far in this epoch
 SAMPLE_ROWS = 20_000

@@ -12,13 +12,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, U16, spans
-from ffmcli.core.model import Model, Weights, row_loop_shape
-from ffmcli.core.rows import Block
+from ffmcli.model.model import Model, Weights, row_loop_shape
 from ffmcli.native.gibbs import Sampler
+from ffmcli.rows.rows import Block
 from ffmcli.training.plan import Plan
 from ffmcli.training.solvers.field_priors import MOMENTS, FieldPriors
 from ffmcli.training.solvers.likelihoods import LIKELIHOODS, PRECISION, PULL, SCORE
+from ffmcli.util.arrays import F32, F64, U16, spans
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, I64, Array, pieces
-from ffmcli.core.model import Weights, fold_into_16_bits
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.model import Weights, fold_into_16_bits
+from ffmcli.model.settings import Settings
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.solvers.chain import Chain
+from ffmcli.util.arrays import F32, I64, Array, pieces
 
 # Vectors are about the root of the labels' scale, over the values. 16 bits hold 6e-5 to 65,504.
 FP16_SCALES, FP16_LARGEST_VALUE, FP16_SMALLEST_SQUARE = (1e-3, 1e5), 30, 1e-3

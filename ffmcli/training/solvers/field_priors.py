@@ -13,7 +13,7 @@ A field's `unit` takes out the size of its values and the length of the rows.
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64, Array, Mask
+from ffmcli.util.arrays import F32, F64, Array, Mask
 
 MOMENTS = 5  # src/gibbs/gibbs.h says what they are
 DRAW_SUM, DRAW_SQUARES, MEAN_SUM, MEAN_SQUARES, DETERMINED = range(MOMENTS)

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.core.arrays import F64
-from ffmcli.core.errors import TrainingError
-from ffmcli.core.memory import format_size
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model
-from ffmcli.core.options import Resources
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
+from ffmcli.model.settings import Settings
+from ffmcli.options.options import Resources
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
@@ -19,6 +16,9 @@ from ffmcli.training.solvers.base import LocalSolver, Progress
 from ffmcli.training.solvers.chain import Chain
 from ffmcli.training.solvers.draws import Draws, draw_bytes, vector_type
 from ffmcli.training.solvers.inheriting import inherit
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import TrainingError
+from ffmcli.util.memory import format_size
 
 BURN_IN, FITTING = 0.25, 0.2  # shares of the sweeps: whose draws are not used, and that fit priors
 FOR_POOLS = 1  # sets their random numbers apart from the chain's

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, Array
-from ffmcli.core.fixed_point import table_type
-from ffmcli.core.metrics import Metric
-from ffmcli.core.model import Model
-from ffmcli.core.options import Resources
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.settings import Settings
-from ffmcli.core.vocabulary import Vocabulary
+from ffmcli.model.fixed_point import table_type
+from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
+from ffmcli.model.parameters import ParameterTable
+from ffmcli.model.settings import Settings
+from ffmcli.options.options import Resources
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
@@ -19,6 +18,7 @@ from ffmcli.training.priors import Priors
 from ffmcli.training.solvers.base import LocalSolver, Progress
 from ffmcli.training.solvers.hogwild import Hogwild
 from ffmcli.training.solvers.snapshot import Snapshot
+from ffmcli.util.arrays import F64, Array
 
 AVERAGED_POINTS = 16
 ROW_NUMBER_BITS = 40

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.core.arrays import F64, I32, spans
-from ffmcli.core.memory import Budget
-from ffmcli.core.parameters import ParameterTable
-from ffmcli.core.rows import Block
-from ffmcli.core.workers import ordered_map
+from ffmcli.model.parameters import ParameterTable
 from ffmcli.native.rowloop import Learner
+from ffmcli.rows.rows import Block
 from ffmcli.training.plan import Plan
+from ffmcli.util.arrays import F64, I32, spans
+from ffmcli.util.memory import Budget
+from ffmcli.util.workers import ordered_map
 
 COPY_BYTES = 512 << 10  # of frequent features, for each thread
 PROBE_ROWS = range(48, 193)  # two thirds are learned from, and the others are watched

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ffmcli.core.arrays import pieces
-from ffmcli.core.model import Model, inverse_scales
-from ffmcli.core.vocabulary import numbered
+from ffmcli.model.model import Model, inverse_scales
+from ffmcli.rows.vocabulary import numbered
 from ffmcli.training.solvers.chain import Chain
+from ffmcli.util.arrays import pieces
 
 
 def inherit(chain: Chain, old: Model) -> None:

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ffmcli.core.arrays import F32, F64
-from ffmcli.core.model import kernel_name
-from ffmcli.core.tasks import BINARY, REGRESSION, Task
+from ffmcli.model.model import kernel_name
+from ffmcli.model.tasks import BINARY, REGRESSION, Task
 from ffmcli.native.gibbs import draw_polya_gamma
 from ffmcli.training.plan import Plan
+from ffmcli.util.arrays import F32, F64
 
 SCORE, PRECISION, PULL = range(3)  # the columns of the rows' state
 

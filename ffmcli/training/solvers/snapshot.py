@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.core.arrays import Array
-from ffmcli.core.temporary import temporary_space
+from ffmcli.util.arrays import Array
+from ffmcli.util.temporary import temporary_space
 
 
 class Snapshot:

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import ffmcli
-from ffmcli.core.recency import most_useful
 from ffmcli.native.stream import RecentCounts
+from ffmcli.rows.recency import most_useful
 from ffmcli.sklearn import FFMClassifier, FMRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")

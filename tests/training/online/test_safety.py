@@ -9,7 +9,7 @@ import pytest
 from helpers import SAMPLES
 
 import ffmcli
-from ffmcli.core.parameters import ParameterTable
+from ffmcli.model.parameters import ParameterTable
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 

@@ -6,16 +6,16 @@ import reference
 from helpers import SAMPLES, Log, fit, scores, sigmoid, write, write_rows
 
 import ffmcli
-from ffmcli.core.events import Listener
-from ffmcli.core.options import Options
 from ffmcli.native.gibbs import Sampler, draw_polya_gamma
 from ffmcli.native.rowloop import KERNELS
+from ffmcli.options.options import Options
 from ffmcli.training.local import LocalData
 from ffmcli.training.planning import make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.solvers import chain as chain_module
 from ffmcli.training.solvers.likelihoods import PRECISION, PULL, SCORE
+from ffmcli.util.listeners import Listener
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"

@@ -5,10 +5,10 @@ import pytest
 from scipy import sparse
 
 import ffmcli
-from ffmcli.core.arrays import spans
-from ffmcli.core.workers import ordered_map
 from ffmcli.training import plan
 from ffmcli.training.solvers import hogwild
+from ffmcli.util.arrays import spans
+from ffmcli.util.workers import ordered_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 

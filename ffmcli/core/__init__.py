@@ -1,1 +1,0 @@
-"""Rows, vocabulary, model, options and worker threads."""

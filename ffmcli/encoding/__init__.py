@@ -1,0 +1,1 @@
+"""How a table's cells become features. Nothing here needs Arrow."""

@@ -1,0 +1,1 @@
+"""Takes scores apart into the effects of features, fields and pairs."""

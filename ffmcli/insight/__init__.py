@@ -1,1 +1,0 @@
-"""What a model has learned: explanations, recommendations and neighbours."""

@@ -1,0 +1,43 @@
+"""What a ranking model has beyond its weights, and which field tells users apart."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.util.arrays import F32
+
+UNIQUE_SHARE = 0.98
+
+
+@dataclass(frozen=True)
+class RankingState:
+    # For folding in new contexts: the items' Gram matrix, which is diagonal, and the summed
+    # weight of a usual event.
+    gram: F32
+    weight_unit: float
+    # The catalogue: a row for each context's key and for each item's, as `HeldRows.dump` wrote.
+    contexts: bytes = b""
+    items: bytes = b""
+
+    @property
+    def nbytes(self) -> int:
+        return self.gram.nbytes + len(self.contexts) + len(self.items)
+
+
+def identifying_field(vocabulary: Vocabulary, fields: Iterable[int], rows: int) -> int | None:
+    """The one with the most values: likely the user among a context's, or an item's id.
+
+    Lists and times have many entries a row, and an event's number a value a row, so those come
+    last. A number that has both a bin and a value has two entries.
+    """
+    count = len(vocabulary.field_ids)
+    values = np.bincount(vocabulary.fields, vocabulary.counts > 0, count)
+    entries = np.bincount(vocabulary.fields, vocabulary.counts, count)
+
+    def merit(field: int) -> tuple[bool, float]:
+        is_plain = entries[field] <= 2 * rows and values[field] < UNIQUE_SHARE * rows
+        return bool(is_plain), values[field]
+
+    return max(fields, key=merit, default=None)

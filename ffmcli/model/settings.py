@@ -1,0 +1,73 @@
+"""The values that a model was trained with. `model_io.schema` says how a file holds them."""
+
+import math
+from dataclasses import dataclass
+
+from ffmcli.model.kinds import ModelKind
+from ffmcli.model.solvers import Optimizer
+from ffmcli.model.tasks import Task
+from ffmcli.util.amounts import Span
+
+MAX_FACTORS = 1024
+MAX_DRAWS = 4096
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A member that is named like an option holds that option's value."""
+
+    model: ModelKind
+    task: Task
+    factors: int
+    linear: bool
+    norm: bool
+    min_count: int
+    learning_rate: float
+    l2: float
+    linear_l2: float
+    init_scale: float
+    optimizer: Optimizer
+    accumulators: str
+    average: bool
+    pos_weight: float
+    negative_rate: float
+    seed: int
+    init_centred: bool  # starting weights are in [-scale, scale), else in [0, scale)
+    accumulator_start: float
+    linear_rate_share: float  # of the learning rate, for the bias and linear terms
+    target_scale: float  # regression steps as if the target had been divided by this
+    classes: tuple[float, ...]
+    unseen: str = "pool"
+    prior: bool = False  # learned priors regularise, in place of `l2`
+    linear_prior: bool = False  # and of `linear_l2`
+    precision: int = 32
+    vector_unit: float | None = None  # with 16 bits, training's vectors are multiples of this
+    ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
+    draws: int | None = None  # the most samples that a sampler keeps
+    # 0, or an empty span, for none.
+    half_life: int = 0
+    max_features: int = 0
+    forget_after: Span = Span()  # noqa: RUF009
+    # For ranking. These are columns, or fields as the rows spell them.
+    item: tuple[str, ...] = ()
+    key: tuple[str, ...] = ()
+    item_fields: tuple[str, ...] = ()  # with what is joined; a table's count its columns from 0
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+    @property
+    def width(self) -> int:
+        """Floats in a stored vector: the factors, then zeros that fill a register."""
+        return 4 if self.factors <= 4 else -(-self.factors // 8) * 8
+
+    @property
+    def rule(self) -> str:
+        """The kernel's step rule."""
+        return self.accumulators if self.optimizer.is_adaptive else "fixed"
+
+    @property
+    def score_shift(self) -> float:
+        """Undoes the sampling of negatives."""
+        return math.log(self.negative_rate)

@@ -1,0 +1,1 @@
+"""Every option, for the command and for Python."""

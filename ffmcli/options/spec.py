@@ -1,0 +1,72 @@
+"""What one option takes: its type, range and help."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ffmcli.util.errors import OptionError
+
+# Options that users now know by another name. Both work; code and model files keep the older.
+NEWER_NAMES = {"optimizer": "solver"}
+
+
+@dataclass(frozen=True)
+class Spec:
+    kind: type
+    help: str
+    group: str
+    short: str = ""
+    metavar: str | None = None
+    choices: Collection[str] = ()  # a mapping turns each name into its object
+    low: float = -math.inf
+    high: float = math.inf
+    exclusive: bool = False  # of `low`
+    repeated: bool = False
+    negatable: bool = False
+    parse: Callable[[Any], Any] | None = None  # for a value that is neither a number nor text
+
+    def checked(self, name: str, value: Any) -> Any:
+        """Return the value as a plain Python one, or say what the option takes."""
+        if self.parse:
+            return self.parse(value)
+        if self.repeated:
+            values = value if isinstance(value, list | tuple) else [value]
+            return tuple(self.checked_one(name, each) for each in values)
+        return self.checked_one(name, value)
+
+    def checked_one(self, name: str, value: Any) -> Any:
+        if self.kind is str:
+            text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+            if not self.choices or text in self.choices:
+                return self.choices[text] if isinstance(self.choices, Mapping) else text
+            wanted = "one of " + ", ".join(self.choices)
+        elif self.kind is bool:
+            if value in (True, False):
+                return bool(value)
+            wanted = "True or False"
+        else:
+            if (
+                isinstance(value, numbers.Integral if self.kind is int else numbers.Real)
+                and abs(self.kind(value)) < math.inf
+                and self.low <= self.kind(value) <= self.high
+                and not (self.exclusive and value == self.low)
+            ):
+                return self.kind(value)
+            wanted = (
+                f"a {'whole ' * (self.kind is int)}number "
+                f"{'above' if self.exclusive else 'of at least'} {self.low:,}"
+                + (f" and at most {self.high:,}" if self.high < math.inf else "")
+            )
+        flags = f"{self.short}/" * bool(self.short) + flag(name)
+        raise OptionError(f"{flags} takes {wanted}, not {value!r}")
+
+
+def flag(name: str) -> str:
+    return "--" + NEWER_NAMES.get(name, name).replace("_", "-")
+
+
+def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:
+    return field(default=default, metadata={"spec": Spec(kind, help, group, **details)})

@@ -1,0 +1,1 @@
+"""Top-K lists: events, their solver, lists and their metrics, and neighbours."""

@@ -1,0 +1,61 @@
+"""Collects the distinct contexts and items of events, as the user wrote them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.ranking.distinct import DistinctRows, latest
+from ffmcli.ranking.event_forms import ITEM, SIDES, EventForm
+from ffmcli.ranking.held_rows import HeldRows, joined_rows
+from ffmcli.rows.rows import Rows
+from ffmcli.util.arrays import I64, U32, U64
+
+
+@dataclass(frozen=True)
+class SplitEvents:
+    """The events among a block's rows."""
+
+    rows: I64
+    sides: list[tuple[U64, HeldRows]]
+
+
+class Collector:
+    def __init__(self, form: EventForm) -> None:
+        self.form = form
+        self.sides = [DistinctRows(joined_rows) for _ in SIDES]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(side.nbytes for side in self.sides)
+
+    def split(self, rows: Rows, any_label: bool = False) -> SplitEvents:
+        """Any thread may call this. An event has a label and a weight above 0, if it has those."""
+        held = self.form.split(rows)
+        signatures = [side.signatures() for side in held]
+        why = f"the row has no item: nothing is under --item {','.join(self.form.item)}"
+        rows.reject(signatures[ITEM] == 0, lambda _: why)
+        good = np.ones(len(rows), bool) if rows.bad is None else ~rows.bad
+        for values in (None if any_label else rows.labels, rows.weights):
+            good &= True if values is None else values > 0
+        events = np.flatnonzero(good)
+        if not good.all():
+            held = [side.take(events) for side in held]
+        return SplitEvents(events, [(s[events], h) for s, h in zip(signatures, held, strict=True)])
+
+    def add(self, events: SplitEvents) -> list[U32]:
+        """Return the numbers of the events' contexts, and of their items."""
+        return [side.add(*own) for side, own in zip(self.sides, events.sides, strict=True)]
+
+    def latest_rows(self, side: int, key: Sequence[str]) -> HeldRows:
+        """For each key, the row that it had last."""
+        rows, times = self.sides[side].result()
+        return rows.take(latest(rows.signatures(key), times))
+
+
+def updated(parts: Sequence[HeldRows], key: Sequence[str]) -> HeldRows:
+    """All the parts' rows. One replaces an earlier one with its key."""
+    if len(parts) == 1:
+        return parts[0]
+    rows = joined_rows(parts)
+    return rows.take(latest(rows.signatures(key), np.arange(len(rows))))

@@ -1,0 +1,226 @@
+"""Events on this machine, made ready once for any number of ranking models."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ffmcli.data.reader import encoder_of
+from ffmcli.model.model import Model
+from ffmcli.model.ranking import RankingState
+from ffmcli.ranking.advice import warnings_on
+from ffmcli.ranking.als import AlsSolver
+from ffmcli.ranking.catalogue import updated
+from ffmcli.ranking.event_forms import CONTEXT, SIDE_WORDS, SIDES
+from ffmcli.ranking.events import Events
+from ffmcli.ranking.planning import EventStats
+from ffmcli.ranking.problem import Keys, Problem, pairs_by_key
+from ffmcli.ranking.validation import ListValidator
+from ffmcli.rows.rows import Block
+from ffmcli.rows.splits import Fold, Split
+from ffmcli.rows.vocabulary import Vocabulary, with_all_pools
+from ffmcli.training.data_checks import check_has_rows
+from ffmcli.training.growth import Growth
+from ffmcli.training.plan import Plan
+from ffmcli.training.raw_dataset import RawDataset, RawRows
+from ffmcli.training.request import Request
+from ffmcli.training.stats import DataStats, count_data, split_blocks
+from ffmcli.util.arrays import I64, UNKNOWN, Mask
+from ffmcli.util.caching import cached_property
+from ffmcli.util.errors import DataError, OptionError, TrainingError, counted, import_extra, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import BYTES_PER_FEATURE
+
+BYTES_PER_THREAD = 4 << 20
+EVENTS_A_THREAD = 10_000
+
+
+class EventData:
+    """The arguments are those of `LocalData`."""
+
+    def __init__(
+        self,
+        raw: RawDataset,
+        request: Request,
+        split: Split | None,
+        ignored: Split | None = None,
+        reused: bool = False,
+        reserved: Callable[[Plan], int] = lambda _: 0,
+    ) -> None:
+        assert raw.train.collector
+        self.raw, self.options, self.old = raw, request.options, request.old
+        self.split, self.ignored, self.reused, self.reserved = split, ignored, reused, reserved
+        self.name, self.encoding, self.table_counts = raw.train.name, raw.encoding, raw.table_counts
+        self.form, self.budget = raw.train.collector.form, request.options.budget
+        self.validator: ListValidator | None = None
+        self.warnings: list[str] = []
+        if self.old and set(self.form.item) != set(self.old.settings.item):
+            own = ",".join(self.old.settings.item)
+            raise OptionError(f"--item conflicts with the model being continued, which has {own}")
+
+    @cached_property
+    def stats(self) -> EventStats:
+        counts = count_data(self.raw.train, self.split)
+        check_has_rows(counts, self.name)
+        vocabulary = with_all_pools(Growth.of(counts, self.old).vocabulary(1)[0])
+        self.keys = self.form.keys(self.options.key, counts.vocabulary, counts.labels.rows)
+        self.catalogue = [self.listed(side) for side in SIDES]
+        if not self.reused:
+            self.raw.train.collector = None
+        events, held = self.read_events(counts, vocabulary)
+        if not self.reused:
+            self.raw.close()
+            encoder_of.cache_clear()
+            vocabulary.forget_map()
+        self.release_heap()
+        is_key = vocabulary.features_in(self.form.fields_of(self.keys[0] + self.keys[1]))
+        keys = Keys(events.contexts, is_key), Keys(events.items, is_key)
+        by_key = pairs_by_key(events.pairs, *keys)
+        if held:
+            self.validator = ListValidator(held, events, keys, by_key[0])
+        self.warnings = warnings_on(events, keys, vocabulary, self.form)
+        threads = min(self.options.thread_count, len(events.pairs) // EVENTS_A_THREAD + 1)
+        threads = min(threads, max(self.budget.limit // 16 // BYTES_PER_THREAD, 1))
+        self.problem = Problem.of(events, keys, by_key, vocabulary, threads)
+        key = self.keys[0] + self.keys[1]
+        return EventStats(
+            **vars(counts), contexts=keys[0].count, items=keys[1].count,
+            pairs=self.problem.pair_count, grown=vocabulary,
+            names={"item": self.form.item, "key": key, "item_fields": self.form.item_fields},
+        )  # fmt: skip
+
+    @classmethod
+    def measure_fold(
+        cls, raw: RawDataset, request: Request, fold: Fold, model: Model
+    ) -> dict[str, float]:
+        """On the fold's test events, which must be new beside all that came before them."""
+
+        def not_tested(numbers: I64, positions: I64) -> Mask:
+            return fold.left_out(numbers, positions) & ~fold.test(numbers, positions)
+
+        data = cls(raw, request, fold.left_out, not_tested, reused=True)
+        vocabulary = data.stats.grown
+        assert data.validator
+        features, _ = model.vocabulary.feature_map.find(vocabulary.keys)
+        fields, _ = model.vocabulary.field_map.find(vocabulary.field_ids[vocabulary.fields])
+        known = np.where(
+            features == UNKNOWN, model.vocabulary.pools.take(fields, mode="clip"), features
+        )
+        table = model.table[known] * (fields != UNKNOWN)[:, None]
+        options = request.options
+        metrics = options.task.chosen_metrics(options.metric)
+        return data.validator.values(table, metrics, data.problem.items.tower.threads)
+
+    def listed(self, side: int) -> bytes:
+        """One side of the catalogue. A fold's model has none."""
+        collector, old = self.raw.train.collector, self.old and self.old.ranking
+        if self.ignored or not collector:
+            return b""
+        parts = [self.form.load((old.contexts, old.items)[side], side)] if old else []
+        return updated(
+            [*parts, collector.latest_rows(side, self.keys[side])], self.keys[side]
+        ).dump()
+
+    def release_heap(self) -> None:
+        """Reading a table leaves holes in the heap, which are too small for the model's arrays."""
+        if self.encoding:
+            import_extra("pyarrow", "tables").default_memory_pool().release_unused()
+
+    def taken(self, vocabulary: Vocabulary) -> int:
+        """Beside the events and the model."""
+        ids = BYTES_PER_FEATURE * len(vocabulary) + vocabulary.name_bytes
+        own = self.raw.library_bytes + self.raw.row_bytes + sum(map(len, self.catalogue))
+        return ids + own + (self.old.resident_bytes if self.old else 0)
+
+    def blocks(
+        self, rows: RawRows, vocabulary: Vocabulary, split: Split | None, held: bool
+    ) -> Iterator[Block]:
+        renumber = rows.interner.renumbering(vocabulary)
+        for block, *masks in split_blocks(rows.store, split, self.ignored if split else None):
+            yield renumber(block.take(masks[held]))
+
+    def read_events(
+        self, counts: DataStats, vocabulary: Vocabulary
+    ) -> tuple[Events, Events | None]:
+        """The training events, and those to validate on."""
+        raw, is_item = self.raw, vocabulary.features_in(self.form.item_fields)
+        threads, taken = self.budget.readers(self.options.thread_count), self.taken(vocabulary)
+
+        def check(size: int) -> None:
+            self.budget.claim(taken + size, f"the events of {self.name}, which ranking holds,")
+
+        events = Events.of(
+            self.blocks(raw.train, vocabulary, self.split, False),
+            counts.labels.rows,
+            is_item,
+            threads,
+            check,
+        )
+        taken += 2 * events.pairs.nbytes + events.contexts.nbytes + events.items.nbytes
+        if raw.valid and not self.ignored:
+            held, most = self.blocks(raw.valid, vocabulary, None, False), len(raw.valid.store)
+        elif self.split and self.split is not self.ignored:
+            held, most = (
+                self.blocks(raw.train, vocabulary, self.split, True),
+                len(raw.train.store) - counts.labels.rows,
+            )
+        else:
+            return events, None
+        return events, Events.of(held, most, is_item, threads, check)
+
+    def describe(self, plan: Plan, listener: Listener) -> None:
+        stats, validator = self.stats, self.validator
+        counts = (
+            f"{counted(count, SIDE_WORDS[side])} by {', '.join(map(quoted, self.keys[side]))}"
+            for side, count in enumerate((stats.contexts, stats.items))
+        )
+        has_choice = len(self.form.names_of(CONTEXT, stats.grown)) > 1 and not self.options.key
+        listener.note(
+            f"{counted(stats.pairs, 'pair')} of {' and '.join(counts)}"
+            + "; --key names others to tell them apart by" * has_choice
+        )
+        for warning in self.warnings:
+            listener.warn(warning)
+        if self.old and (absent := self.absent_share(plan)) > 0.5:
+            listener.warn(
+                f"{absent:.0%} of the model's features have no event in {self.name}. Ranking "
+                "relearns a context or an item from these events alone, so give the earlier ones "
+                "too; recommend --events adds a few without training"
+            )
+        if not validator:
+            return
+        if not len(validator.contexts):
+            raise DataError(
+                "there is nothing to validate on: no held-out event is a new pair of a context "
+                "and an item that have training events"
+            )
+        figures = ", ".join(f"{n} = {v:.5f}" for n, v in validator.popular(plan.metrics).items())
+        listener.note(
+            f"validating on {counted(len(validator.wanted), 'pair')} of "
+            f"{counted(len(validator.contexts), 'context')}; the most popular items get {figures}"
+        )
+
+    def absent_share(self, plan: Plan) -> float:
+        assert self.old
+        known = self.old.vocabulary.keys[self.old.vocabulary.counts > 0]
+        return self.stats.vocabulary.feature_map.find(known)[1] / max(len(known), 1)
+
+    @contextlib.contextmanager
+    def solver(self, plan: Plan, old: Model | None, listener: Listener) -> Iterator[AlsSolver]:
+        width, problem, validator = plan.settings.width, self.problem, self.validator
+        self.describe(plan, listener)
+        self.release_heap()
+        needed = self.taken(plan.vocabulary) + self.reserved(plan) + plan.model_bytes
+        needed += problem.bytes_needed(width) + (validator.bytes_needed(width) if validator else 0)
+        needed += problem.items.tower.threads * (BYTES_PER_THREAD + 12 * width * width)
+        room = self.budget.claim(
+            needed, "the model and its events", "use a smaller -k", TrainingError
+        )
+        state = RankingState(np.empty(0, np.float32), problem.weight_unit, *self.catalogue)
+        solver = AlsSolver(plan, problem, validator, state, self.options, room, old)
+        with contextlib.closing(solver):
+            yield solver
+
+    def close(self) -> None:
+        for name in ("problem", "validator", "stats"):
+            vars(self).pop(name, None)

@@ -1,0 +1,65 @@
+"""Reads events that a model is to fold in, or to be measured on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.reader import Data, Reader
+from ffmcli.model.model import Model
+from ffmcli.ranking.catalogue import Collector, SplitEvents
+from ffmcli.ranking.event_forms import EventForm
+from ffmcli.ranking.held_rows import HeldRows
+from ffmcli.ranking.sides import expect_new_values
+from ffmcli.rows.rows import Rows
+from ffmcli.scoring.memory_account import MemoryAccount
+from ffmcli.util.arrays import F32, I64, U32
+from ffmcli.util.errors import DataError
+from ffmcli.util.workers import ordered_map
+
+BYTES_PER_EVENT = 80  # with the arrays that sort them
+
+
+@dataclass(frozen=True)
+class EventFile:
+    """Each list has the contexts' member, and then the items'."""
+
+    name: str
+    sides: list[HeldRows]  # distinct
+    times: list[I64]  # when each of those was last seen
+    numbers: list[U32]  # each event's, among those
+    weights: F32
+
+
+def read_events(
+    data: Data, form: EventForm, model: Model, reader: Reader, memory: MemoryAccount
+) -> EventFile:
+    """With a rating, any row is an event. Other labels must be positive."""
+    source, collector, options = reader.open(data), Collector(form), reader.options
+    validator, task = RowValidator.of(model, needs_labels=False), model.settings.task
+    form.prepare(source)
+    expect_new_values(source)
+
+    def split(job: Callable[[], Rows]) -> tuple[Rows, SplitEvents]:
+        validator.check(rows := job())
+        if validator.ignored_fields is not None:
+            rows.drop_fields(validator.ignored_fields)
+        return rows, collector.split(rows, any_label=not task.has_positive_class)
+
+    policy, numbers, weights, held = BadRowPolicy(options.on_error, reader.listener), [], [], 0
+    threads = options.budget.readers(options.thread_count)
+    for rows, events in ordered_map(split, source.jobs(), threads):
+        policy.admit(rows)
+        numbers.append(collector.add(events))
+        weights.append((np.ones(len(rows)) if rows.weights is None else rows.weights)[events.rows])
+        held += BYTES_PER_EVENT * len(events.rows)
+        memory.check(held + collector.nbytes, f"the events of {source.name}", "split the file")
+    policy.finish(source)
+    if not held:
+        why = "no row is positive" if policy.rows > policy.skipped else "there are no rows"
+        raise DataError(f"{source.name} has no events: {why}")
+    memory.add(held + collector.nbytes)
+    sides, times = zip(*(side.result() for side in collector.sides), strict=True)
+    each = [np.concatenate(own) for own in zip(*numbers, strict=True)]
+    return EventFile(source.name, [*sides], [*times], each, np.concatenate(weights, dtype="f4"))

@@ -1,0 +1,250 @@
+"""Which pairs of a context and a candidate have been seen already.
+
+Rows are compared by signature: a hash of what the user wrote. The model's features would not do,
+because rare values share one.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.fields import field_words
+from ffmcli.data.reader import Data, Reader
+from ffmcli.model.model import Model
+from ffmcli.model.ranking import identifying_field
+from ffmcli.model_io.naming import Naming
+from ffmcli.native.idmap import scoped_ids
+from ffmcli.ranking.event_forms import Keys
+from ffmcli.ranking.held_entries import HeldEntries, entry_hashes, fields_of
+from ffmcli.ranking.pairs import Pairs, pair_keys
+from ffmcli.ranking.sides import Side
+from ffmcli.ranking.top_lists import Seen
+from ffmcli.rows.rows import Rows, Source
+from ffmcli.rows.sparse_rows import row_totals
+from ffmcli.rows.vocabulary import field_ids
+from ffmcli.scoring.memory_account import ArraySpool, MemoryAccount
+from ffmcli.util.arrays import I64, U32, U64, Array, Mask, is_among, run_starts
+from ffmcli.util.errors import DataError, OptionError, counted, quoted
+
+if TYPE_CHECKING:
+    from ffmcli.tables.table import Table
+
+BYTES_PER_PAIR = 48  # while they are merged
+
+
+@dataclass(frozen=True)
+class Signatures:
+    """The sides' own, and what they were made from, in words. Those of the seen rows go to a
+    spool: two arrays, and two more by the `likely` keys if those differ."""
+
+    own: list[U64]
+    basis: str
+    likely: Keys | None = None
+
+
+def entry_keys(rows: Rows) -> U64:
+    return rows.ids if rows.fields is None else scoped_ids(rows.ids, rows.fields)
+
+
+def row_signatures(rows: Rows, included: Mask) -> U64:
+    return row_totals(entry_hashes(rows) * included, rows.offsets)
+
+
+def distinct(parts: Iterable[Array]) -> Array:
+    """Sorted. `numpy.unique` may use a hash table, which takes several times the memory."""
+    keys = np.concatenate(list(parts))
+    keys.sort()
+    return keys[run_starts(keys)]
+
+
+def keys_among(choices: Sequence[str], sides: Sequence[Side], model: Model) -> Keys:
+    """Share out the names of --key between the sides that have them."""
+    if sides[0].columns is None:
+        named = model.vocabulary.names is not None
+        words = field_words(choices, named, "--key")
+        has = [np.isin(field_ids(words, named), side.field_ids()) for side in sides]
+        found = [[word for at, word in enumerate(words) if own[at]] for own in has]
+    else:
+        from ffmcli.util.names import Names
+
+        columns = [side.columns or () for side in sides]
+        every = Names([*dict.fromkeys([*columns[0], *columns[1]])], "--for or --from")
+        words = tuple(every.several(choices, "--key"))
+        found = [[word for word in words if word in own] for own in columns]
+    for word in set(words).difference(*found):
+        raise OptionError(f"--key: neither --for nor --from has the field {quoted(word)}")
+    for side, own in zip(sides, found, strict=True):
+        if not own:
+            raise OptionError(f"--key names nothing of {side.name}; it needs both sides")
+    return tuple(found[0]), tuple(found[1])
+
+
+def likely_keys(model: Model, names: Sequence[Sequence[str]]) -> Keys | None:
+    """Of each side's columns or fields, the one that seems to identify its rows."""
+    vocabulary, fields = model.vocabulary, Naming(model).fields
+    rows = (
+        model.labels.rows if model.labels else int(vocabulary.counts.sum()) // max(len(fields), 1)
+    )
+    found = []
+    for own in names:
+        folded = {name.casefold(): name for name in own}
+        by_field = {
+            at: folded[n.casefold()] for at, n in enumerate(fields) if n.casefold() in folded
+        }
+        if (field := identifying_field(vocabulary, by_field, rows)) is None:
+            return None
+        found.append((by_field[field],))
+    return (found[0], found[1]) if max(map(len, names)) > 1 else None
+
+
+def text_signatures(
+    source: Source, sides: Sequence[Side], keys: Keys | None, reader: Reader, seen: ArraySpool
+) -> Signatures:
+    """Without keys, split each seen row between the sides: by field, or by feature in a shared
+    field."""
+    assert reader.model
+    fields, vocabulary = [side.field_ids() for side in sides], reader.model.vocabulary
+    features = [distinct(map(entry_keys, side.originals)) for side in sides]
+    alone = [np.setdiff1d(fields[0], fields[1]), np.setdiff1d(fields[1], fields[0])]
+    names = np.array(Naming(reader.model).fields, object)
+    own_names = [names[np.isin(vocabulary.field_ids, each)].tolist() for each in alone]
+    likely = None if keys else likely_keys(reader.model, own_names)
+    policy, seen_fields = BadRowPolicy(reader.options.on_error, reader.listener), fields[0][:0]
+    for job in source.jobs():
+        policy.admit(rows := job())
+        signatures = []
+        for at in () if keys else (0, 1):
+            seen_fields = distinct([seen_fields, fields_of(rows)])
+            owned = np.isin(fields_of(rows), alone[at])
+            owned[~owned] = is_among(entry_keys(rows)[~owned], features[at])
+            signatures.append(row_signatures(rows, owned))
+        signatures += map(HeldEntries(rows).signatures, keys or likely or ())
+        seen.append(np.array(signatures)[:, np.diff(rows.offsets) > 0])
+    policy.finish(source)
+    if keys:
+        basis = "the fields " + ", ".join(map(quoted, keys[0] + keys[1]))
+        return Signatures([*map(Side.signatures, sides, keys)], basis)
+    own = [
+        [row_signatures(block, np.isin(fields_of(block), seen_fields)) for block in side.originals]
+        for side in sides
+    ]
+    return Signatures([*map(np.concatenate, own)], "the fields that it has", likely)
+
+
+def table_signatures(
+    table: "Table", sides: Sequence[Side], keys: Keys | None, reader: Reader, seen: ArraySpool
+) -> Signatures:
+    from ffmcli.ranking.held_cells import cell_signatures
+
+    assert reader.model
+    shared = [[n for n in side.columns or () if table.names.find(n) is not None] for side in sides]
+    for side, names in zip(sides, keys or shared, strict=True):
+        if not names:
+            raise DataError(f"--exclude: {table.name} shares no column with {side.name}")
+    likely = None if keys else likely_keys(reader.model, shared)
+    groups = [*(keys or shared), *(likely or ())]
+    wanted = list(dict.fromkeys(name for names in groups for name in names))
+    policy, nothing = BadRowPolicy(reader.options.on_error, reader.listener), np.empty(0, np.uint64)
+    for batch in table.batches(wanted):
+        if batch.ragged is not None:  # the pair of a row that cannot be read would be recommended
+            offsets = np.zeros(batch.size + 1, np.int64)
+            rows = Rows(offsets, nothing, None, np.empty(0, np.float32), place=batch.place)
+            rows.reject(batch.ragged, batch.why_ragged)
+            policy.admit(rows)
+        seen.append(
+            np.array([cell_signatures([*map(batch.cells, n)], batch.decimal) for n in groups])
+        )
+    own = [*map(Side.signatures, sides, groups)]
+    return Signatures(own, ", ".join(map(quoted, wanted)), likely)
+
+
+def matching_pairs(seen: Iterable[Array], known: Sequence[U64], memory: MemoryAccount) -> U64:
+    """The distinct pairs of `known` signatures that were seen, by their positions there."""
+    held, count, merged = [np.empty(0, np.uint64)], 0, 0
+    for signatures in seen:
+        signatures = signatures[:, is_among(signatures[0], known[0])]
+        signatures = signatures[:, is_among(signatures[1], known[1])]
+        held.append(pair_keys(*(np.searchsorted(known[at], signatures[at]) for at in (0, 1))))
+        count += len(held[-1])
+        if count > min(2 * merged, merged + memory.room // BYTES_PER_PAIR // 4):
+            held = [distinct(held)]
+            count = merged = len(held[0])
+            memory.check(BYTES_PER_PAIR * count, f"excluding {counted(count, 'pair')} or more")
+    return distinct(held)
+
+
+def near_misses(seen: ArraySpool, known: Sequence[U64], by_key: Sequence[U64]) -> int:
+    """The seen rows that match by the likely keys, but not in full."""
+    count, every = 0, [*known, *map(np.unique, by_key)]
+    for signatures in seen:
+        found = [*map(is_among, signatures, every)]
+        count += int((found[2] & found[3] & ~(found[0] & found[1])).sum())
+    return count
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """A row's key is the rank of its signature among the `known` ones of its side."""
+
+    known: list[U64]
+    keys: list[U32]  # by the rows' numbers
+    pairs: Pairs
+
+    @classmethod
+    def read(
+        cls,
+        data: Data | None,
+        sides: Sequence[Side],
+        keys: Keys | None,
+        reader: Reader,
+        memory: MemoryAccount,
+        also: Array | None = None,
+    ) -> "Exclusions":
+        """`also` has the signatures of further pairs by the `keys`, as two arrays."""
+        # The sides' signatures depend on the fields in the whole file, so spool the file's first.
+        seen, name = ArraySpool(memory.room // 4, reader.options.tmp_dir), ""
+        if data is not None:
+            found = reader.locate_alone(data, some_columns=True)
+            if isinstance(found, Source) != (sides[0].columns is None):
+                raise DataError("--exclude must be a table if --for is one, and libffm text if not")
+            name, signed = (
+                found.name,
+                (
+                    text_signatures(found, sides, keys, reader, seen)
+                    if isinstance(found, Source)
+                    else table_signatures(found, sides, keys, reader, seen)
+                ),
+            )
+        elif keys:
+            signed = Signatures([*map(Side.signatures, sides, keys)], "")
+        else:
+            signed = Signatures([np.zeros(side.block_ends[-1], np.uint64) for side in sides], "")
+        known, numbers = zip(*(np.unique(s, return_inverse=True) for s in signed.own), strict=True)
+        pairs = matching_pairs(seen, known, memory)
+        if len(pairs):
+            reader.listener.note(
+                f"excluding {counted(len(pairs), 'pair')}, matched on {signed.basis}"
+            )
+        elif name:
+            reader.listener.warn(
+                f"--exclude excludes nothing: no row of {name} matches both a context and a "
+                f"candidate on {signed.basis}"
+            )
+        likely = signed.likely
+        if likely and (count := near_misses(seen, known, [*map(Side.signatures, sides, likely)])):
+            key = ",".join(likely[0] + likely[1])
+            reader.listener.warn(
+                f"--exclude: {counted(count, 'row')} of {name} match on {key} but differ "
+                f"elsewhere, so their pairs may be listed; to exclude those too, add --key {key}"
+            )
+        if also is not None:
+            pairs = distinct([pairs, matching_pairs([also], known, memory)])
+        memory.add(pairs.nbytes)
+        return cls([*known], [n.astype(np.uint32) for n in numbers], Pairs.of(pairs, len(known[0])))
+
+    def seen_by(self, contexts: I64) -> Seen:
+        """For the rows with these numbers."""
+        return Seen.of(self.pairs, self.keys[0][contexts])

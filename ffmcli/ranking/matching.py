@@ -1,0 +1,162 @@
+"""Finds the two sides of a recommendation: in the user's files, or in the model's catalogue."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ffmcli.data.reader import Data, Reader
+from ffmcli.model.model import Model
+from ffmcli.model_io.naming import Naming
+from ffmcli.options.options import Options
+from ffmcli.ranking.catalogue import updated
+from ffmcli.ranking.event_files import EventFile, read_events
+from ffmcli.ranking.event_forms import CONTEXT, ITEM, SIDE_WORDS, SIDES, EventForm, Keys, form_of
+from ffmcli.ranking.exclusion import Exclusions, keys_among
+from ffmcli.ranking.held_rows import HeldRows
+from ffmcli.ranking.sides import Side, expect_new_values, read_side, table_sources
+from ffmcli.rows.rows import Source
+from ffmcli.scoring.memory_account import MemoryAccount
+from ffmcli.util.arrays import Array
+from ffmcli.util.caching import cached_property
+from ffmcli.util.errors import DataError, ModelError, OptionError, counted, quoted
+from ffmcli.util.listeners import Listener
+
+BYTES_PER_STORED_BYTE = 12  # while a catalogue is parsed
+
+
+class Matching:
+    """One job's reader and memory. A side is data, rows in memory, or None for the model's own."""
+
+    def __init__(
+        self, model: Model, options: Options, listener: Listener, item: Sequence[str] = ()
+    ) -> None:
+        """A model that is not for ranking knows an item from a context only by `item`."""
+        if model.settings.task.has_classes:
+            raise ModelError("lists rank by one score, and a multiclass model has one a class")
+        self.model, self.options, self.listener = model, options, listener
+        self.reader = Reader(options, listener, model)
+        self.memory = MemoryAccount(options.budget, model)
+        self.item, self.reads_tables = tuple(item or model.settings.item), False
+        if self.item and model.encoding:
+            self.hold_table_reader()
+            self.reader.locate(self.form.as_data(self.form.header(), "the events"))  # plans joins
+
+    @cached_property
+    def form(self) -> EventForm:
+        return form_of(self.model, self.item)
+
+    @cached_property
+    def keys(self) -> Keys:
+        model = self.model
+        rows = model.labels.rows if model.labels else int(model.vocabulary.counts.sum())
+        return self.form.keys(self.options.key or model.settings.key, model.vocabulary, rows)
+
+    def hold_table_reader(self) -> None:
+        if not self.reads_tables:
+            self.memory.hold_table_reader(self.reader.encoding)
+        self.reads_tables = True
+
+    def events(self, data: Data) -> EventFile:
+        return read_events(data, self.form, self.model, self.reader, self.memory)
+
+    def catalogue(self, side: int) -> HeldRows:
+        """The items include those of a side table."""
+        model, state = self.model, self.model.ranking
+        if state:
+            text = (state.contexts, state.items)[side]
+            self.memory.check(BYTES_PER_STORED_BYTE * len(text), "the model's catalogue")
+            rows = self.form.load(text, side)
+        elif self.item and side == ITEM:
+            rows = self.form.known_items(model.vocabulary)
+        else:
+            raise OptionError("give --for and --from; only a --task ranking model knows its own")
+        if side == ITEM:
+            rows = self.form.with_side_table(rows, self.reader)
+        return rows
+
+    def source(self, given: Data | HeldRows | None, side: int, name: str = "") -> Any:
+        rows = self.catalogue(side) if given is None else given
+        if isinstance(rows, HeldRows):
+            rows = self.form.as_data(rows, name or f"the model's {SIDE_WORDS[side]}s")
+        return self.reader.locate(rows, some_columns=True)
+
+    def sides(
+        self, given: Sequence[Data | HeldRows | None], name: str = "", are_new: bool = False
+    ) -> list[Side]:
+        """Unless the contexts `are_new`, many unknown values in a file get a warning."""
+        found = [self.source(given[side], side, name * (given[side] is not None)) for side in SIDES]
+        sources = [each for each in found if isinstance(each, Source)]
+        if len(sources) == 1:
+            raise DataError(
+                "--for and --from must both be tables, or both be libffm text"
+                + ", as the model's events were" * (None in given)
+            )
+        if not sources:
+            self.hold_table_reader()
+            sources = table_sources(self.reader, found)
+        expected = [are_new or given[CONTEXT] is None, are_new or given[ITEM] is None]
+        return [self.read(sources[side], side, expected[side]) for side in SIDES]
+
+    def items(self, given: Data | None) -> Side:
+        """The candidates alone."""
+        source = self.source(given, ITEM)
+        if not isinstance(source, Source):
+            self.hold_table_reader()
+            (source,) = table_sources(self.reader, [source])
+        return self.read(source, ITEM, True)
+
+    def read(self, source: Source, side: int, is_new: bool) -> Side:
+        model = self.model
+        if is_new:
+            expect_new_values(source)
+        found = read_side(source, self.reader, model, self.memory, not is_new)
+        if model.ranking and (wrong := model.is_item[found.rows.features] != (side == ITEM)).any():
+            name = Naming(model).field_of(int(found.rows.features[np.argmax(wrong)]))
+            raise DataError(
+                f"{found.name} has {quoted(name)}, which is part of the {SIDE_WORDS[1 - side]} in "
+                f"this model, and so belongs in {('--from', '--for')[side]}"
+            )
+        return found
+
+    def sides_with_events(
+        self, contexts: Data | None, candidates: Data | None, events: Data | None
+    ) -> tuple[list[Side], Array | None]:
+        """Also return the events' signatures, to exclude them."""
+        if events is None:
+            return self.sides([contexts, candidates]), None
+        from ffmcli.ranking.folding import fold_in
+
+        model = self.model
+        if not model.ranking:
+            raise ModelError("--events is for a model from --task ranking; for others, use --init")
+        read, keys = self.events(events), self.keys
+        own = self.sides(read.sides, read.name, are_new=True)
+        vectors = 5 * len(read.sides[CONTEXT]) + len(read.sides[ITEM])
+        self.memory.hold(4 * model.settings.width * vectors, f"folding in {read.name}")
+        key_fields = self.form.fields_of(keys[CONTEXT])
+        folded = fold_in(model, read, own, keys, key_fields, self.options.thread_count)
+        self.listener.note(
+            f"folded {counted(len(read.weights), 'event')} into "
+            f"{counted(len(folded.signatures), 'context')}, {folded.new:,} of them new"
+        )
+        rows: Data | HeldRows | None = contexts
+        if contexts is None:
+            in_order = read.sides[CONTEXT].take(np.argsort(read.times[CONTEXT]))
+            rows = updated([self.catalogue(CONTEXT), in_order], keys[CONTEXT])
+        sides = self.sides([rows, candidates], are_new=True)
+        positions = folded.positions(sides[CONTEXT].signatures(keys[CONTEXT]))
+        sides[CONTEXT] = replace(sides[CONTEXT], changes=(folded.changes, positions))
+        seen = [read.sides[at].signatures(keys[at])[read.numbers[at]] for at in SIDES]
+        return sides, np.array(seen)
+
+    def exclusions(
+        self, data: Data | None, sides: Sequence[Side], also: Array | None = None
+    ) -> Exclusions:
+        keys = self.keys if self.item else None
+        if self.options.key and not keys:
+            if data is None:
+                raise OptionError("--key says what --exclude matches on, so it needs --exclude")
+            keys = keys_among(self.options.key, sides, self.model)
+        return Exclusions.read(data, sides, keys, self.reader, self.memory, also)

@@ -1,0 +1,137 @@
+"""The least-squares problem of some events: two towers, their confidences and their penalties."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.ranking.events import Events
+from ffmcli.ranking.pairs import Pairs, pair_keys
+from ffmcli.ranking.towers import Tower
+from ffmcli.rows.sparse_rows import SparseRows
+from ffmcli.rows.vocabulary import Vocabulary, numbered
+from ffmcli.util.arrays import F32, Array, Mask
+
+# A key's penalty is l2 times its events to this power. docs/ranking.md gives the reasons.
+CONTEXT_POWER, ITEM_POWER = 0.5, 0.25
+SHARED_PENALTY = 2
+# A field with a value of its own in this share of so many rows, as a title has, repeats the id.
+REPEATING_SHARE, REPEATING_ROWS = 0.9, 50
+
+
+def confidences(totals: F32, unit: float) -> F32:
+    """From the summed weights of a pair's events. A thousand plays say less than ten times what a
+    hundred do."""
+    roots = np.sqrt(totals)
+    roots /= np.float32(math.sqrt(unit))
+    return roots
+
+
+def key_penalties(l2: float, events: Array, power: float) -> F32:
+    return np.asarray(l2 * np.maximum(events, 1) ** power, np.float32)
+
+
+class Keys:
+    """Numbers one side's keys. Several rows have one key if, say, a user comes at several hours."""
+
+    def __init__(self, rows: SparseRows, is_key: Mask) -> None:
+        self.is_key = is_key if is_key[rows.features].any() else np.ones_like(is_key)
+        self.map, self.of_row, _ = numbered(self.signatures(rows))
+        self.count = len(self.map)
+
+    def signatures(self, rows: SparseRows) -> Array:
+        return rows.within(self.is_key).signatures()
+
+    def find(self, rows: SparseRows) -> Array:
+        return self.map.find(self.signatures(rows))[0]
+
+    @property
+    def shares(self) -> F32:
+        """A key's rows count as one among the pairs without an event."""
+        return np.asarray(1 / np.bincount(self.of_row)[self.of_row], np.float32)
+
+
+def pairs_by_key(pairs: Pairs, contexts: Keys, items: Keys) -> tuple[Pairs, Array | None]:
+    """Also return where among those each of the given pairs is, unless they are the same."""
+    if all(keys.count == len(keys.of_row) for keys in (contexts, items)):
+        return pairs, None
+    keys = pair_keys(contexts.of_row[pairs.row_of()], items.of_row[pairs.partners])
+    merged = Pairs.of(keys.copy(), contexts.count, pairs.weights)
+    return merged, np.searchsorted(merged.keys, keys)
+
+
+def repeating_features(rows: SparseRows, keys: Keys, vocabulary: Vocabulary) -> Mask:
+    counts = np.bincount(rows.features, minlength=len(vocabulary)) * ~keys.is_key
+    alone, entries = (np.bincount(vocabulary.fields, each) for each in (counts == 1, counts))
+    repeats = (alone >= REPEATING_SHARE * entries) & (alone >= REPEATING_ROWS)
+    return np.asarray(repeats[vocabulary.fields])
+
+
+@dataclass(frozen=True)
+class Half:
+    """One side, with its events."""
+
+    tower: Tower
+    pairs: Pairs
+    power: float
+    is_key: Mask
+
+    def penalties(self, l2: float) -> F32:
+        """By feature, and 0 for those of the other side."""
+        tower, rows, totals = self.tower, self.tower.rows, self.pairs.totals()
+        events = np.bincount(rows.features, totals[rows.row_of()], len(self.is_key))
+        counts = np.bincount(rows.features, minlength=len(self.is_key))
+        usual = key_penalties(l2, totals.sum() / tower.shares.sum(), self.power)
+        found = (SHARED_PENALTY * usual * np.sqrt(counts)).astype(np.float32)
+        own = self.is_key & (counts > 0)
+        found[own] = key_penalties(l2, events[own], self.power)
+        return found
+
+
+@dataclass(frozen=True)
+class Problem:
+    contexts: Half
+    items: Half
+    unused: Mask  # features whose vectors stay 0
+    weight_unit: float
+    pair_count: int  # by key
+
+    @classmethod
+    def of(
+        cls,
+        events: Events,
+        keys: tuple[Keys, Keys],
+        by_key: tuple[Pairs, Array | None],
+        vocabulary: Vocabulary,
+        threads: int,
+    ) -> "Problem":
+        """This uses up the events' pairs."""
+        pairs, (merged, places), unit = events.pairs, by_key, 1.0
+        if merged.weights is not None:
+            unit = float(np.sqrt(merged.weights).mean(dtype=np.float64)) ** 2
+            weights = confidences(merged.weights, unit)
+            if places is not None:
+                own = 1 if pairs.weights is None else pairs.weights
+                weights = (weights / merged.weights)[places] * own
+            pairs = replace(pairs, weights=weights)
+        sides = [*zip((events.contexts, events.items), keys, strict=True)]
+        unused = np.logical_or(*(repeating_features(*side, vocabulary) for side in sides))
+        contexts, items = (
+            Tower(rows.within(~unused) if unused.any() else rows, own.is_key, own.shares, threads)
+            for rows, own in sides
+        )
+        by_item = pairs.transposed(len(events.items))
+        pairs.rename_partners(items.places)
+        by_item.rename_partners(contexts.places)
+        return cls(
+            Half(contexts, pairs, CONTEXT_POWER, keys[0].is_key),
+            Half(items, by_item, ITEM_POWER, keys[1].is_key),
+            unused, unit, len(merged),
+        )  # fmt: skip
+
+    @property
+    def halves(self) -> tuple[Half, Half]:
+        return self.contexts, self.items
+
+    def bytes_needed(self, width: int) -> int:
+        return sum(half.pairs.nbytes + half.tower.bytes_needed(width) for half in self.halves)

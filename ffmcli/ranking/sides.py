@@ -1,0 +1,205 @@
+"""Reads the two sides of a recommendation: contexts and candidates."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ffmcli.data.reader import Reader, encoder_of
+from ffmcli.model.model import Model
+from ffmcli.ranking.held_entries import HeldEntries, fields_of
+from ffmcli.rows.rows import Rows, Source
+from ffmcli.scoring.memory_account import MemoryAccount
+from ffmcli.scoring.predicting import Scoring
+from ffmcli.scoring.unpacked import Unpacked
+from ffmcli.util.arrays import F32, F64, I64, U32, U64, UNKNOWN, Mask
+from ffmcli.util.caching import cached_property
+from ffmcli.util.errors import DataError, counted, import_extra, quoted
+
+if TYPE_CHECKING:
+    from ffmcli.tables.table import Batch, Table
+
+Description = str | dict[str, str]  # a row's entries, or its cells
+
+# Unpacked, copied once while blocks are joined or filtered, and described in a table.
+BYTES_PER_ROW, BYTES_PER_ENTRY, BYTES_PER_DRAW = 200, 56, 40
+
+
+@dataclass(frozen=True)
+class Side:
+    """The contexts, or the candidates."""
+
+    name: str
+    rows: Unpacked
+    linear: F64  # each row's own parts of the score, before normalising: rows by draws
+    pairs: F64
+    has_unseen: Mask
+    originals: Sequence[Rows]  # the blocks as they were read, bad rows included
+    columns: Sequence[str] | None  # of a table
+    is_text: bool = False  # the table's cells have no types
+    # From folding in: vectors to add, and which of them each row takes, by its number.
+    changes: tuple[F32, U32] | None = None
+
+    def take(self, rows: Mask) -> "Side":
+        arrays = {name: getattr(self, name)[rows] for name in ("linear", "pairs", "has_unseen")}
+        return replace(self, rows=self.rows.take(rows), **arrays)
+
+    @cached_property
+    def block_ends(self) -> Any:
+        return np.cumsum([len(block) for block in self.originals])
+
+    def describe(self, number: int) -> Description:
+        at = int(np.searchsorted(self.block_ends, number, "right"))
+        block: Any = self.originals[at]
+        row = int(number - self.block_ends[at] + len(block))
+        if self.columns is None:
+            return str(block.format(row))
+        return {name: block.batch.cell(name, row) for name in self.columns}
+
+    @property
+    def batches(self) -> list["Batch"]:
+        return [getattr(block, "batch") for block in self.originals]  # noqa: B009
+
+    def column(self, name: str) -> str:
+        """As this table spells it."""
+        from ffmcli.util.names import Names
+
+        return Names(self.columns or (), self.name).one(name, "--key")
+
+    def cells(self, name: str) -> Any:
+        """A column as text, by the rows' numbers."""
+        from ffmcli.tables.writing import as_written, typed_column
+
+        return typed_column([as_written(b.columns[self.column(name)]) for b in self.batches], False)
+
+    def arrays(self, title: str) -> dict[str, Any]:
+        """Arrow's, by the rows' numbers. Rows of libffm text are one column, called `title`."""
+        from ffmcli.tables.writing import typed_column
+
+        if self.columns is None:
+            arrow = import_extra("pyarrow", "tables")
+            texts = map(self.describe, range(self.block_ends[-1]))
+            return {title: arrow.array(texts, arrow.large_string())}
+        return {
+            name: typed_column([batch.columns[name] for batch in self.batches], self.is_text)
+            for name in self.columns
+        }
+
+    def values(self, title: str) -> dict[str, Callable[[I64], list[Any]]]:
+        """For each of the `arrays`, what picks Python's values from it. Text needs no Arrow."""
+        if self.columns is None:
+            return {title: lambda rows: [*map(self.describe, rows.tolist())]}
+        return {
+            name: partial(lambda array, rows: array.take(rows).to_pylist(), array)
+            for name, array in self.arrays(title).items()
+        }
+
+    def field_ids(self) -> U64:
+        return np.unique(np.concatenate([np.unique(fields_of(block)) for block in self.originals]))
+
+    def signatures(self, names: Sequence[str]) -> U64:
+        """As `HeldRows.signatures`, by the rows' numbers."""
+        if self.columns is None:
+            return np.concatenate([HeldEntries(rows).signatures(names) for rows in self.originals])
+        from ffmcli.ranking.held_cells import cell_signatures
+
+        own = [*map(self.column, names)]
+        return np.concatenate(
+            [cell_signatures([*map(b.cells, own)], b.decimal) for b in self.batches]
+        )
+
+    def vectors(self, model: Model, part: slice) -> F32:
+        """For a ranking model, whose score is a context's dot product with an item's."""
+        vectors = self.rows.take(part).sparse().sums(model.table)
+        if self.changes:
+            vectors += self.changes[0][self.changes[1][self.rows.numbers[part]]]
+        return vectors
+
+
+def expect_new_values(source: Any) -> None:
+    """Spare a table the warning that many of its values are unknown."""
+    if hasattr(source, "unknown_is_usual"):
+        source.unknown_is_usual = True
+
+
+def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
+    """Each of the model's columns must be in exactly one of two tables. One table may lack some."""
+    contexts, candidates = tables[0], tables[-1]
+    fields: list[list[int]] = [[] for _ in tables]
+    for field, column in enumerate(encoder_of(reader.encoding).encoding.columns):
+        owners = [
+            at for at, table in enumerate(tables) if table.names.find(column.name) is not None
+        ]
+        if len(owners) != 1 and tables[1:]:
+            cause = f"both {contexts.name} and" if owners else f"neither {contexts.name} nor"
+            raise DataError(
+                f"the model's column {quoted(column.name)} is in {cause} {candidates.name}; "
+                "it must be in exactly one"
+            )
+        for owner in owners:
+            fields[owner].append(field)
+    sources: list[Source] = []
+    for table, own in zip(tables, fields, strict=True):
+        if not own:
+            raise DataError(f"{table.name} has none of the model's columns")
+        source = reader.encoded(table, own)
+        source.keep(table.names.names)
+        sources.append(source)
+    return sources
+
+
+def bytes_held(block: Rows) -> int:
+    """Its arrays, the text that its `words` are looked up in, and a table's cells."""
+    members = [*vars(block).values()]
+    if block.words:
+        members += inspect.getclosurevars(block.words).nonlocals.values()
+    if batch := getattr(block, "batch", None):
+        members += batch.columns.values()
+    return sum(len(m) if isinstance(m, bytes) else getattr(m, "nbytes", 0) for m in members)
+
+
+def read_side(
+    source: Source, reader: Reader, model: Model, memory: MemoryAccount, reports_unseen: bool
+) -> Side:
+    scoring = Scoring(
+        model.pairs_only,
+        reader.options,
+        reader.listener,
+        reads_labels=False,
+        reports_unseen=reports_unseen,
+        taken=memory.kept_from_readers,
+    )
+    blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
+    draws = len(model.weights.bias)  # or the one output
+    row_bytes = BYTES_PER_ROW + BYTES_PER_DRAW * (draws - 1)
+    for scored in scoring.run(source):
+        block = scored.rows
+        memory.hold(
+            bytes_held(block) + row_bytes * len(block) + BYTES_PER_ENTRY * len(block.ids),
+            f"the first {counted(first + len(block), 'row')} of {source.name}",
+            "split the file",
+        )
+        blocks.append(block)
+        parts.append(Unpacked.of(scored, model.vocabulary, first))
+        pairs.append(scoring.model.each_score(scored.block) if draws > 1 else scored.scores)
+        unseen = (model.vocabulary.find(block) == UNKNOWN) & (block.values != 0)
+        has_unseen.append(np.bincount(block.row_of(), unseen, len(block)) > 0)
+        first += len(block)
+    if not sum(map(len, parts)):
+        raise DataError(f"{source.name}: it is empty: there are no rows")
+    rows = Unpacked.joined(parts)
+    parts.clear()
+    linear = model.weights.linear.T
+    return Side(
+        source.name,
+        rows,
+        np.column_stack([rows.row_sums(rows.values * w[rows.features]) for w in linear]),
+        np.concatenate(pairs)[rows.numbers],
+        np.concatenate(has_unseen)[rows.numbers],
+        blocks,
+        getattr(source, "kept", None),
+        bool(getattr(getattr(source, "table", None), "delimiter", None)),
+    )

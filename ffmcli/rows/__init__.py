@@ -1,0 +1,1 @@
+"""Rows, their packed form and their store, and the vocabulary that numbers their features."""

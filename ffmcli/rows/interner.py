@@ -1,0 +1,173 @@
+"""Provisional indices for data whose vocabulary is not known yet."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ffmcli.native import packing
+from ffmcli.native.idmap import IdMap
+from ffmcli.rows.feature_counts import NEVER, FeatureCounts
+from ffmcli.rows.rows import Block, Rows
+from ffmcli.rows.vocabulary import Vocabulary, check_field_count, keys_of, name_bytes
+from ffmcli.util.arrays import F32, F64, I64, U32, U64, UNKNOWN, Array
+from ffmcli.util.errors import DataError
+
+
+class Numbering:
+    """An id map that remembers what it numbered."""
+
+    def __init__(self) -> None:
+        self.map = IdMap()
+        self.lock = threading.Lock()
+        self.keys: list[U64] = [np.empty(0, np.uint64)]
+        self.ids = self.keys.copy()
+        self.names: list[bytes] = []
+        self.name_bytes = 0
+
+    def number(self, keys: U64, ids: U64, names: Callable[[I64], list[bytes]]) -> U32:
+        indices, unknown = self.map.find(keys)
+        if unknown:
+            # Other threads wait for the lock, so it covers only the keys that need it.
+            missing = np.flatnonzero(indices == UNKNOWN)
+            found = indices[missing]
+            with self.lock:
+                try:
+                    new = missing[self.map.add(keys[missing], found, unknown)]
+                except OverflowError:
+                    raise DataError("more than 4.29 billion features, the limit") from None
+                self.keys.append(keys[new])
+                self.ids.append(self.keys[-1] if ids is keys else ids[new])
+                words = names(new)
+                self.names += words
+                self.name_bytes += name_bytes(words)
+            indices[missing] = found
+        return indices
+
+    def adopt(self, other: "Numbering") -> U32:
+        def names(new: I64) -> list[bytes]:
+            return [other.names[at] for at in new.tolist()] if other.names else []
+
+        return self.number(np.concatenate(other.keys), np.concatenate(other.ids), names)
+
+
+class Interner:
+    """Packs rows on any number of threads. Their timing decides the provisional indices,
+    so nothing that lasts may depend on those."""
+
+    def __init__(self, named: bool, per_field_ids: bool) -> None:
+        self.named, self.per_field_ids = named, per_field_ids
+        self.features, self.fields = Numbering(), Numbering()
+
+    def __len__(self) -> int:
+        return len(self.features.map)
+
+    def pack(self, rows: Rows) -> Block:
+        def words(part: int) -> Callable[[I64], list[bytes]]:
+            return lambda new: [pair[part] for pair in rows.words(new)] if rows.words else []
+
+        fields = None
+        if rows.fields is not None:
+            pattern = rows.field_pattern()
+            fields = self.fields.number(pattern, pattern, words(0))
+            check_field_count(len(self.fields.map))
+        keys = keys_of(rows.ids, rows.fields, self.per_field_ids)
+        features = self.features.number(keys, rows.ids, words(1))
+        return Block(
+            *packing.pack(
+                rows.offsets, features, fields, rows.values, rows.labels, rows.weights, None
+            )
+        )
+
+    def count_features(
+        self, blocks: Iterable[Block], threads: int = 1
+    ) -> tuple[Vocabulary, U64, F64, I64]:
+        """The features that the blocks use, each with a bit mask of its first 64 fields, and
+        with the sums of its values, their squares and their magnitudes. Last come the
+        blocks' `count_plain_rows`."""
+        counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
+        usage = counted.usage
+
+        def names(numbering: Numbering) -> Array | None:
+            return np.array(numbering.names, object) if self.named else None
+
+        everything = Vocabulary(
+            np.concatenate(self.features.ids),
+            usage[:, 0].astype(np.int64),
+            counted.first_fields.astype(np.uint16),
+            np.concatenate(self.fields.ids),
+            self.per_field_ids,
+            names(self.features),
+            names(self.fields),
+        )
+        used: Array | slice = slice(None) if usage[:, 0].all() else np.flatnonzero(usage[:, 0])
+        by_first_use = np.argsort(counted.first_uses)[
+            : np.count_nonzero(counted.first_uses < NEVER)
+        ]
+        vocabulary = everything.take(used).take_fields(by_first_use)
+        value_sums = counted.excess[used] + vocabulary.counts[:, None]
+        return vocabulary, usage[used, 1], value_sums, counted.plain_rows
+
+    def adopt(self, other: "Interner") -> Callable[[Block], Block]:
+        """Number the other's features too. Return what makes one of its blocks one of ours."""
+        features, fields = self.features.adopt(other.features), self.fields.adopt(other.fields)
+        check_field_count(len(self.fields.map))
+        arrays = features, fields if len(fields) else None, None
+        return lambda block: Block(*packing.renumber(block.words, block.starts, *arrays))
+
+    def unpacker(self) -> Callable[[Block], Rows]:
+        """What gives back the rows of a block that this packed."""
+        ids, field_ids = np.concatenate(self.features.ids), np.concatenate(self.fields.ids)
+        field_names = self.fields.names or [b""]
+
+        def unpack(block: Block) -> Rows:
+            counts, features, fields, values = packing.unpack(block.words, block.starts)
+            labels, weights = block.targets()
+
+            def words(entries: I64) -> list[tuple[bytes, bytes]]:
+                pairs = zip(fields[entries].tolist(), features[entries].tolist(), strict=True)
+                return [(field_names[at], self.features.names[own]) for at, own in pairs]
+
+            return Rows(
+                np.append(0, np.cumsum(counts)),
+                ids[features],
+                field_ids[fields] if len(field_ids) else None,
+                values.astype(np.float32),
+                labels,
+                weights.astype(np.float32),
+                words=words if self.named else None,
+            )
+
+        return unpack
+
+    def renumbering(self, vocabulary: Vocabulary, scales: F32 | None = None) -> "Renumbering":
+        features, _ = vocabulary.feature_map.find(np.concatenate(self.features.keys))
+        fields = None
+        if vocabulary.has_fields and len(self.fields.map):
+            fields, _ = vocabulary.field_map.find(np.concatenate(self.fields.keys))
+        return Renumbering(features, fields, vocabulary.pools, scales)
+
+
+@dataclass(frozen=True)
+class Renumbering:
+    """From provisional indices to a vocabulary's."""
+
+    features: U32
+    fields: U32 | None
+    pools: U32
+    scales: F32 | None = None  # of the values, by the new features
+
+    def __call__(self, block: Block) -> Block:
+        arrays = self.features, self.fields, self.pools, self.scales
+        return Block(*packing.renumber(block.words, block.starts, *arrays))
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether rows that the vocabulary was counted on change only in their features."""
+        fields = self.fields
+        same_fields = fields is None or (fields == np.arange(len(fields))).all()
+        return bool(same_fields and self.scales is None and UNKNOWN not in self.features)
+
+    def in_place(self, block: Block) -> None:
+        packing.renumber_in_place(block.words, block.starts, self.features)

@@ -1,0 +1,165 @@
+"""A block of rows: as a source yields it, and packed for the row loop."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+
+from ffmcli.native import packing
+from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array, Mask, spans
+
+ERRORS_KEPT = 5
+FEW_ENTRIES = 4096
+Self = TypeVar("Self", bound="Rows")
+
+
+@dataclass
+class Rows:
+    """Row `i` has the entries from `offsets[i]` to `offsets[i + 1]`, with the user's own ids."""
+
+    offsets: I64
+    ids: U64
+    fields: U64 | None
+    values: F32
+    labels: F64 | None = None
+    weights: F32 | None = None
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"
+    # The field's and the feature's word for each given entry, where ids are hashed words.
+    words: Callable[[I64], list[tuple[bytes, bytes]]] | None = None
+    bad: Mask | None = None
+    # About the first bad rows. Each is formatted only if shown, since finding a line takes time.
+    errors: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
+    first: int = 0  # see `take`
+    queries: U64 | None = None  # each row's qid:N, which is no feature
+    bare_ids: bool = False  # the text had neither fields nor values, so it may really be a table
+    has_tentative_form: bool = False  # a stream's first rows, which later ones may outvote
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def row_of(self) -> I64:
+        """Each entry's row."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def field_pattern(self) -> U64:
+        """The first row's fields if the others only repeat them, as is usual; else all fields."""
+        fields, count = self.fields, int(self.offsets[min(len(self), 1)])
+        assert fields is not None
+        repeats = count and len(fields) % count == 0 and len(fields) > FEW_ENTRIES
+        return fields[:count] if repeats and (fields[count:] == fields[:-count]).all() else fields
+
+    def take(self: Self, part: slice) -> Self:
+        """Consecutive rows, which remember where in the whole they began."""
+        first, entries = part.start, slice(*self.offsets[[part.start, part.stop]])
+        words, bad = self.words, None if self.bad is None else self.bad[part]
+        return replace(
+            self,
+            offsets=self.offsets[first : part.stop + 1] - entries.start,
+            ids=self.ids[entries],
+            fields=None if self.fields is None else self.fields[entries],
+            values=self.values[entries],
+            labels=None if self.labels is None else self.labels[part],
+            weights=None if self.weights is None else self.weights[part],
+            queries=None if self.queries is None else self.queries[part],
+            place=lambda row: self.place(first + row),
+            words=words and (lambda chosen: words(entries.start + chosen)),
+            bad=bad if bad is not None and bad.any() else None,
+            errors=[
+                (row - first, partial(lambda why, at: why(first + at), why))
+                for row, why in self.errors
+                if first <= row < part.stop
+            ],
+            first=self.first + first,
+        )
+
+    def drop_fields(self, fields: U64) -> Mask:
+        """Remove these fields' entries. Return which of the fields had any."""
+        if self.fields is None:
+            return np.zeros(len(fields), bool)
+        dropped, words = np.isin(self.fields, fields), self.words
+        found, kept = np.isin(fields, self.fields[dropped]), np.flatnonzero(~dropped)
+        self.offsets = np.searchsorted(kept, self.offsets)
+        self.ids, self.fields, self.values = self.ids[kept], self.fields[kept], self.values[kept]
+        self.words = words and (lambda chosen: words(kept[chosen]))
+        return found
+
+    def format(self, row: int) -> str:
+        """A row's entries, each without its value where that is 1."""
+        entries = np.arange(self.offsets[row], self.offsets[row + 1])
+        keys: list[list[Any]] = [self.ids[entries].tolist()]
+        if self.fields is not None:
+            keys.insert(0, self.fields[entries].tolist())
+        if self.words:
+            pairs = self.words(entries)
+            keys = [[p[at].decode(errors="backslashreplace") for p in pairs] for at in (0, 1)][
+                -len(keys) :
+            ]
+        return " ".join(
+            ":".join(map(str, key)) + f":{value:g}" * (value != 1)
+            for *key, value in zip(*keys, self.values[entries].tolist(), strict=True)
+        )
+
+    def reject(self, bad: Mask, why: Callable[[int], str]) -> None:
+        """Mark rows as bad. Whoever takes the block decides whether that ends the run."""
+        fresh = bad if self.bad is None else bad & ~self.bad
+        if fresh.any():
+            self.bad = fresh if self.bad is None else fresh | self.bad
+            first = np.flatnonzero(fresh)[:ERRORS_KEPT].tolist()
+            self.errors += [(row, why) for row in first]
+            self.errors.sort(key=lambda message: message[0])
+
+    def missing_label(self, row: int) -> str:
+        return "the label is missing"
+
+    def format_errors(self, count: int) -> list[str]:
+        return [f"{self.place(row)}: {why(row)}" for row, why in self.errors[:count]]
+
+
+@runtime_checkable
+class Source(Protocol):
+    """Data that can be read once, in order. The jobs may run on any thread."""
+
+    name: str
+
+    def jobs(self) -> Iterator[Callable[[], Rows]]: ...
+
+    @property
+    def resident_bytes(self) -> int:
+        """What reading takes beyond the memory budget's reserve."""
+        return 0
+
+    @property
+    def pooled_entries(self) -> int:
+        """How many so far were unseen values to which the source itself gave a pool's id."""
+        return 0
+
+    def finish(self) -> None:
+        """Called after the last job, to report on the whole."""
+        return
+
+
+@dataclass(frozen=True)
+class Block:
+    """Packed rows with dense indices; src/packed.pxd has the layout."""
+
+    words: U32
+    starts: I64
+    unseen: int = 0  # entries that the vocabulary lacked
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def take(self, which: Array | slice) -> "Block":
+        return Block(self.words, self.starts[which])
+
+    def slices(self, rows: int) -> Iterator["Block"]:
+        return map(self.take, spans(len(self), rows))
+
+    def targets(self) -> tuple[F64, F64]:
+        """Labels and weights. A row without a usable label has NaN."""
+        return packing.targets(self.words, self.starts)
+
+    def scale_weights(self, factors: F64) -> None:
+        packing.scale_weights(self.words, self.starts, factors)

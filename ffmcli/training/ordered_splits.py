@@ -1,0 +1,139 @@
+"""Holds out rows by groups, or the last ones."""
+
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ffmcli.native.idmap import IdMap
+from ffmcli.options.options import Options
+from ffmcli.rows.splits import DEFAULT_VALID_FRACTION, EARLIEST, Fold, RowKeys, Split, hashed
+from ffmcli.util.arrays import F64, I64, Array, Mask, spans
+from ffmcli.util.errors import DataError, counted
+from ffmcli.util.sorted_sums import SortedSums
+from ffmcli.util.spooled import SpooledArray
+
+ROWS_AT_ONCE = 1 << 16
+BYTES_PER_GROUP = 80  # in an id map and an array, while both grow
+
+
+class OrderedSplitter:
+    """Ranks the rows and cuts between ranks, so rows of one rank stay together.
+
+    The rank is a row's time, or its group's last time, or without an order its group's hash.
+    A *level* is a position among the distinct ranks.
+    """
+
+    def __init__(self, parts: Iterable[RowKeys], options: Options, name: str) -> None:
+        self.options, self.name = options, name
+        self.ranks = self.rank(parts)  # NaN for a row that is not usable
+        self.levels, self.rows_below = self.new_array(), self.new_array()
+        self.rows = 0
+        for ranks, counts in self.distinct():
+            self.levels.append(ranks)
+            self.rows_below.append(self.rows + np.cumsum(counts) - counts)
+            self.rows += int(counts.sum())
+        self.count = len(self.levels)
+        self.levels.append(np.array([np.inf]))
+        self.rows_below.append(np.array([self.rows]))
+
+    def new_array(self) -> SpooledArray:
+        return SpooledArray(self.options.budget.limit, self.options.tmp_dir)
+
+    def rank(self, parts: Iterable[RowKeys]) -> SpooledArray:
+        options, ranks, numbering, last = self.options, self.new_array(), IdMap(), np.empty(0)
+        for part in parts:
+            positions = len(ranks) + np.arange(len(part.usable))
+            own: Array = positions if part.times is None else part.times
+            if part.groups is not None and not options.in_order:
+                own = hashed(part.groups, options.seed)
+            elif part.groups is not None:
+                keys = part.groups.astype(np.uint64)
+                groups, unknown = numbering.find(keys)
+                options.budget.claim(
+                    BYTES_PER_GROUP * (len(numbering) + unknown), f"the groups of {self.name}"
+                )
+                numbering.add(keys, groups, unknown)
+                if len(numbering) > len(last):
+                    last = np.append(last, np.full(len(numbering), EARLIEST))
+                np.maximum.at(last, groups[part.usable], own[part.usable].astype(np.float64))
+                own = groups
+            ranks.append(np.where(part.usable, own, np.nan))
+        if not len(numbering):
+            return ranks
+        by_last_row = self.new_array()
+        for own in pieces_of(ranks):
+            by_last_row.append(np.where(np.isnan(own), own, last[np.nan_to_num(own).astype(int)]))
+        return by_last_row
+
+    def distinct(self) -> Iterator[tuple[F64, F64]]:
+        """The ranks in order, and the number of rows that have each."""
+        options = self.options
+        usable = (ranks[~np.isnan(ranks)] for ranks in pieces_of(self.ranks))
+        if not (options.order_by or options.group):
+            return ((ranks, np.ones(len(ranks))) for ranks in usable)
+        sums = SortedSums(options.budget.limit, options.tmp_dir, width=2)
+        sums += (np.column_stack([ranks, np.ones(len(ranks))]) for ranks in usable)
+        return ((rows[:, 0], rows[:, 1]) for rows in sums)
+
+    def cuts(self, targets: Sequence[float], low: int, high: int, purpose: str) -> list[int]:
+        """Levels between `low` and `high`, with as nearly as possible so many rows below each."""
+        if high - low <= len(targets):
+            options, count = self.options, high - low
+            what = counted(count, "row")
+            if options.group:
+                what = counted(count, "group") + " with a last time of its own" * options.in_order
+            elif options.order_by:
+                what = counted(count, "distinct value") + " to order by"
+            raise DataError(f"{self.name} has too few rows or groups {purpose}: only {what}")
+        levels = [low]
+        for done, target in enumerate(targets):
+            level = bisect.bisect_left(self.rows_below, target, 1, self.count)
+            level -= target - self.rows_below[level - 1] < self.rows_below[level] - target
+            levels.append(min(max(level, levels[-1] + 1), high - len(targets) + done))
+        return levels[1:]
+
+    def between(self, first: int, end: int) -> Split:
+        low, high = self.levels[first], self.levels[end]
+
+        def chosen(_: I64, positions: I64) -> Mask:
+            if len(positions) and positions[-1] >= len(self.ranks):
+                raise DataError(f"{self.name} changed while it was being read")
+            ranks = self.ranks.take(positions)
+            return (ranks >= low) & (ranks < high)
+
+        return chosen
+
+    def holdout(self) -> Split:
+        options = self.options
+        share = options.valid_last or options.valid_fraction or DEFAULT_VALID_FRACTION
+        (cut,) = self.cuts([self.rows * (1 - share)], 0, self.count, "to hold some out")
+        return self.between(cut, self.count)
+
+    def folds(self, count: int, tested: float | None = None) -> list[Fold]:
+        in_order = self.options.in_order
+        start = 1 - (tested or count / (count + 1)) if in_order else 0
+        targets = self.rows * np.linspace(start, 1, count + 1)[(not in_order) : -1]
+        cuts = self.cuts(targets.tolist(), 0, self.count, f"for {count} folds")
+        return [self.fold(*pair) for pair in pairwise([0] * (not in_order) + [*cuts, self.count])]
+
+    def fold(self, first: int, end: int) -> Fold:
+        """It stops on the training rows next to it: in time, those just before."""
+        options, test = self.options, self.between(first, end)
+        end = self.count if options.in_order else end
+        left_out = self.between(first, end)
+        if not options.auto_stop:
+            return Fold(test, left_out, left_out)
+        below, above = self.rows_below[first], self.rows - self.rows_below[end]
+        wanted = (options.valid_fraction or DEFAULT_VALID_FRACTION) * (below + above)
+        purpose = "for --auto-stop within each fold"
+        if first >= self.count - end:  # the far side may go whole, if the other is left to train on
+            (first,) = self.cuts([below - wanted], -(end < self.count), first, purpose)
+        else:
+            (end,) = self.cuts([self.rows - above + wanted], end, self.count + (first > 0), purpose)
+        return Fold(test, left_out, self.between(first, end))
+
+
+def pieces_of(array: SpooledArray) -> Iterator[F64]:
+    return (array.read(part.start, part.stop) for part in spans(len(array), ROWS_AT_ONCE))

@@ -1,1 +1,0 @@
-"""Training a ranking model from events, by alternating least squares."""

@@ -1,0 +1,325 @@
+"""A ranking model's lists, metrics and vectors, and those of a rating model."""
+
+import json
+import pickle
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from events import RANKING, grouped, list_metrics, lists_of, planted, read_csv, write_csv
+from helpers import ffm, ffm_json, refusal, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ffmcli
+from ffmcli.native.ranking import sort_ranks
+from ffmcli.ranking import top_lists
+from ffmcli.ranking.pairs import Pairs, pair_keys
+
+PAIRS = planted()
+TRAIN, TEST = PAIRS[800:], PAIRS[:800]
+ITEMS = [(item, f"Film {item}", f"k{item % 6}") for item in range(126)]  # six have no events
+
+
+@pytest.fixture
+def model():
+    write_csv("train.csv", ["user", "item"], TRAIN)
+    write_csv("test.csv", ["user", "item"], TEST)
+    write_csv("items.csv", ["item", "title", "kind"], ITEMS)
+    return ffmcli.train("train.csv", "model", task="ranking", item="item", join="items.csv")
+
+
+@given(
+    st.integers(0, 2**32), st.integers(1, 9), st.integers(1, 150), st.integers(1, 12),
+    st.sampled_from([np.float32, np.float64]),
+)  # fmt: skip
+def test_heaps_keep_the_best_unseen_and_the_earlier_of_equals(seed, rows, count, top, dtype):
+    random = np.random.default_rng(seed)
+    scores, seen = random.integers(-5, 5, (rows, count)), random.random((rows, count)) < 0.3
+    own = top_lists.Seen.of(Pairs.of(pair_keys(*np.nonzero(seen)), rows), np.arange(rows))
+    ranks = top_lists.empty_ranks(rows, top)
+    for part in np.array_split(random.permutation(count), min(count, 2)):
+        tile = np.ascontiguousarray(scores[:, part], dtype)
+        top_lists.merge_scores(tile, part, part.astype(np.uint32), own, ranks)
+    sort_ranks(ranks)
+    for row in range(rows):
+        expected = sorted(np.flatnonzero(~seen[row]), key=lambda at: -scores[row, at])[:top]
+        assert ranks[row]["candidate"][ranks[row]["score"] > -np.inf].tolist() == expected
+    keys = random.integers(count, size=rows)
+    assert (top_lists.unseen_pairs(own, keys) == ~seen[np.arange(rows), keys]).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_score_that_is_not_finite_is_an_error(bad):
+    scores, numbers = -np.arange(100, dtype=np.float32)[None], np.arange(100)
+    scores[0, 70] = bad
+    nothing = top_lists.Seen(*np.zeros((2, 1), np.int64), np.empty(0, np.uint32))
+    with pytest.raises(ffmcli.DataError, match="overflows"):
+        keys, ranks = numbers.astype(np.uint32), top_lists.empty_ranks(1, 2)
+        top_lists.merge_scores(scores, numbers, keys, nothing, ranks)
+
+
+def test_lists_are_the_best_predictions_over_the_whole_catalogue(model):
+    every = [{"user": user, "item": item} for user in range(300) for item in range(126)]
+    scores = model.predict(every).reshape(300, 126)
+    scores[tuple(zip(*TRAIN, strict=True))] = -np.inf
+    found = pd.DataFrame(model.recommend(exclude="train.csv", top=7, threads=3))
+    assert list(found.columns) == ["user", "item", "title", "kind", "rank", "score"]
+    found = found.sort_values(["user", "rank"])
+    np.testing.assert_allclose(found["score"], -np.sort(-scores)[:, :7].ravel(), atol=1e-6)
+    np.testing.assert_allclose(found["score"], scores[found["user"], found["item"]], atol=1e-6)
+    assert model.recommend(top=3) == pickle.loads(pickle.dumps(model)).recommend(top=3)
+
+
+def test_files_hold_what_python_gets(model):
+    expected = pd.DataFrame(model.recommend(exclude="train.csv", top=200))
+    assert len(expected) == 300 * 126 - len(TRAIN)
+    for name, read in (("lists.csv", pd.read_csv), ("lists.parquet", pd.read_parquet)):
+        ffm("recommend", "model", name, "--exclude", "train.csv", "--top", 200)
+        # A score near 0 is a sum of larger float32 terms, which BLAS adds in any order.
+        pd.testing.assert_frame_equal(read(name), expected, check_dtype=False, atol=1e-6)
+    assert ffm("recommend", "model", "-", "--top", 1).stdout.startswith("user,item,title,kind,rank")
+    write("for.csv", "user,name,score,note\n3,a,1,=1+1\n")
+    write("from.csv", "item,name\n3,b\n")
+    flags = "recommend", "model", "-", "--for", "for.csv", "--from", "from.csv"
+    assert ",=1+1," in ffm(*flags, "--no-escape-formulas").stdout
+    header, row = ffm(*flags).stdout.splitlines()
+    assert (
+        header == "user,context.name,context.score,note,item,candidate.name,title,kind,rank,score"
+    )
+    assert row.startswith("3,a,1,'=1+1,3,b,Film 3,k3,1,")
+    assert "train.csv" in refusal("recommend", "model", "train.csv", "--exclude", "train.csv")
+    assert "belongs in --from" in refusal(*flags[:3], "--for", "from.csv", "--from", "for.csv")
+
+
+def popular(pairs, users, seen):
+    counts = Counter(item for _, item in pairs)
+    return {u: [i for i, _ in counts.most_common() if i not in seen[u]] for u in users}
+
+
+@pytest.mark.parametrize("top", [1, 10, 500])
+def test_metrics_agree_with_plain_python(model, top):
+    wanted = [*TEST, (0, 9999), (0, 9998), ("stranger", 3), TEST[0]]
+    write_csv("test.csv", ["user", "item"], [*wanted, TRAIN[0]])
+    write_csv("users.csv", ["user"], ([user] for user in grouped(wanted)))
+    ffm(
+        "recommend",
+        "model",
+        "lists.csv",
+        "--for",
+        "users.csv",
+        "--exclude",
+        "train.csv",
+        "--top",
+        top,
+    )
+    as_text = [(str(user), str(item)) for user, item in wanted]
+    expected = list_metrics(as_text, lists_of(read_csv("lists.csv")), top)
+    baseline = list_metrics(wanted, popular(TRAIN, grouped(wanted), grouped(TRAIN)), top)
+    expected |= {f"popular_{name}": value for name, value in baseline.items()}
+    flags = [word for name in baseline for word in ("--metric", name)]
+    found = ffm_json("eval", "test.csv", "model", "--exclude", "train.csv", *flags)
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize("task", ["regression", "binary"])
+def test_metrics_of_a_model_with_labels(task, as_text):
+    """Any rating is an event, but only a click."""
+    for name, pairs in (("train", TRAIN), ("test", TEST)):
+        write_csv(
+            f"{name}.csv", ["user", "film", "y"], [(u, i, int(u % 6 == i % 6)) for u, i in pairs]
+        )
+        write(
+            f"{name}.ffm",
+            "".join(f"{int(u % 6 == i % 6)} 0:{u}:1 1:{1000 + i}:1\n" for u, i in pairs),
+        )
+    train, test, item = (
+        ("train.ffm", "test.ffm", 1) if as_text else ("train.csv", "test.csv", "film")
+    )
+    table = {} if as_text else {"label": "y", "categorical": "film"}
+    model = ffmcli.train(train, "model", task=task, threads=1, **table)
+    every = [(user, item) for user in range(300) for item in range(120)]
+    rows = [f"0:{u}:1 1:{1000 + i}:1" if as_text else {"user": u, "film": i} for u, i in every]
+    scores = model.predict(rows, raw=True).reshape(300, 120)
+    scores[tuple(zip(*TRAIN, strict=True))] = -np.inf
+    wanted = [(u, i) for u, i in TEST if task == "regression" or u % 6 == i % 6]
+    expected = list_metrics(wanted, dict(enumerate(np.argsort(-scores).tolist())), 10)["ndcg@10"]
+    flags = "eval", test, "model", "--exclude", train, "--metric", "ndcg@10"
+    assert ffm_json(*flags, "--item", item)["ndcg@10"] == pytest.approx(expected, abs=1e-3)
+    assert "with --item" in refusal(*flags, status=2)
+    assert "one kind" in refusal(*flags, "--metric", "mae", status=2)
+    assert "such as ndcg@10" in refusal(*flags[:5], status=2)
+    if not as_text:
+        write_csv("films.csv", ["film"], ([item] for item in range(120)))
+        assert ffm_json(*flags, "--from", "films.csv")["ndcg@10"] == pytest.approx(
+            expected, abs=1e-3
+        )
+    assert "give --for and --from" in refusal("recommend", "model", status=2)
+
+
+def test_new_items_are_ranked_by_their_side_features(model):
+    known = [pair for pair in PAIRS if pair[1] >= 30]
+    write_csv("known.csv", ["user", "item"], known)
+    write_csv("old.csv", ["item", "title", "kind"], ITEMS[30:])
+    write_csv("new.csv", ["item", "title", "kind"], ITEMS[:30])
+    model = ffmcli.train("known.csv", task="ranking", item="item", join="old.csv")
+    wanted = [pair for pair in PAIRS if pair[1] < 30]
+    random = np.random.default_rng(0)
+    chance = list_metrics(wanted, {u: random.permutation(30).tolist() for u in range(300)}, 5)
+    found = list_metrics(wanted, lists_of(model.recommend(candidates="new.csv")), 5)
+    assert found["ndcg@5"] > 3 * chance["ndcg@5"]
+    # --join adds them to the catalogue.
+    assert {each["item"] for each in model.recommend(top=200)} == set(range(30, 126))
+    assert {each["item"] for each in model.recommend(top=200, join="new.csv")} == set(range(126))
+
+
+def test_folded_in_users_do_as_well_as_trained_ones_and_change_no_other(model):
+    known, new = ([pair for pair in TRAIN if (pair[0] < 240) == side] for side in (True, False))
+    write_csv("known.csv", ["user", "item"], known)
+    write_csv("new.csv", ["user", "item"], new)
+    fewer = ffmcli.train("known.csv", "fewer", task="ranking", item="item", join="items.csv")
+    result = ffm("recommend", "fewer", "lists.csv", "--events", "new.csv", "--exclude", "known.csv")
+    assert "60 of them new" in result.stderr and "warning" not in result.stderr
+    lists = pd.read_csv("lists.csv")
+    wanted = [pair for pair in TEST if pair[0] >= 240]
+    folded = list_metrics(wanted, lists_of(lists.to_dict("records")), 10)["ndcg@10"]
+    trained = list_metrics(wanted, lists_of(model.recommend(exclude="train.csv")), 10)["ndcg@10"]
+    assert folded > 0.9 * trained
+    before = pd.DataFrame(fewer.recommend(exclude="known.csv"))
+    pd.testing.assert_frame_equal(lists[lists["user"] < 240], before, check_dtype=False, atol=1e-6)
+    assert not set(zip(lists["user"], lists["item"], strict=True)) & set(new)
+
+
+@pytest.mark.parametrize("form", ["table", "names"])
+def test_a_copy_of_a_user_gets_that_users_vector(form):
+    def events(pairs):
+        if form == "names":
+            return [f"1:{1 + i % 5} who:u{u}:1 what:i{i}:1" for u, i in pairs]
+        return [{"who": f"u{u}", "what": f"i{i}", "plays": 1 + i % 5} for u, i in pairs]
+
+    options = {"names": True} if form == "names" else {"weight": "plays"}
+    model = ffmcli.train(events(TRAIN), task="ranking", item="what", epochs=40, **options)
+    found = model.vectors(events=events(("copy", item) for item in grouped(TRAIN)[7]))
+    by_name = dict(zip(found["context_names"], found["context_vectors"], strict=True))
+    prefix = "who:" * (form == "names")
+    np.testing.assert_allclose(by_name[f"{prefix}ucopy"], by_name[f"{prefix}u7"], atol=1e-4)
+
+
+def test_events_move_a_known_user_and_a_stranger_gets_the_mean_list(model):
+    def mean_scores(**more):
+        found = pd.DataFrame(model.recommend([{"user": 0}], top=200, **more))
+        return found.groupby("kind")["score"].mean()
+
+    before = mean_scores()
+    after = mean_scores(events=[{"user": 0, "item": item} for item in (1, 7, 13)])
+    assert after["k1"] > before["k1"] + 0.05 and after.idxmax() == before.idxmax() == "k0"
+    stranger = model.vectors([{"user": "stranger"}])["context_vectors"][0]
+    np.testing.assert_allclose(stranger, model.vectors()["context_vectors"].mean(0), atol=1e-6)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
+    def rows(name, columns, cells):
+        if not as_text:
+            return write_csv(f"{name}.csv", columns, cells)
+        entries = (
+            [f"{c}:{c}{cell}:1" for c, cell in zip(columns, row, strict=True)] for row in cells
+        )
+        return write(f"{name}.ffm", "".join(f"1 {' '.join(row)}\n" for row in entries))
+
+    seen = rows("seen", ["user", "age", "film"], [(u, u % 3, i) for u, i in TRAIN])
+    if as_text:
+        ffm("train", seen, "model", "-t", 1, "--names")
+    else:
+        write_csv(
+            "rated.csv", ["user", "age", "film", "y"], [(u, u % 3, i, i % 5) for u, i in TRAIN]
+        )
+        ffm("train", "rated.csv", "model", "--label", "y", "--task", "regression", "-t", 1)
+    flags = (
+        "recommend", "model", "--for", rows("for", ["user", "age"], [(0, 0), (1, 2)]),
+        "--from", rows("from", ["film"], [[item] for item in range(120)]), "--exclude", seen,
+        "--top", 120, "--json",
+    )  # fmt: skip
+    counts = [120 - len(grouped(TRAIN)[user]) for user in (0, 1)]
+    result = ffm(*flags)
+    assert f"{120 - counts[1]} rows" in result.stderr and "add --key user,film" in result.stderr
+    assert [len(each["top"]) for each in json.loads(result.stdout)] == [counts[0], 120]
+    result = ffm(*flags, "--key", "user,film")
+    assert [len(each["top"]) for each in json.loads(result.stdout)] == counts
+    assert "warning" not in result.stderr
+    assert "both sides" in refusal(*flags, "--key", "user", status=2)
+
+
+def test_a_row_of_exclude_that_cannot_be_read_is_an_error(model):
+    write("seen.csv", "user,item\n1,2\n3,4,5\n6,7\n")
+    assert "seen.csv:3" in refusal("recommend", "model", "--exclude", "seen.csv")
+    skipping = ffm("recommend", "model", "--exclude", "seen.csv", "--on-error", "skip")
+    assert "seen.csv:3" in skipping.stderr
+
+
+def test_exported_matrices_rank_as_recommend_does(model):
+    ffm("export", "model", "model.npz")
+    saved = np.load("model.npz")
+    scores = saved["context_vectors"] @ saved["item_vectors"].T
+    best = saved["item_names"][np.argsort(-scores, kind="stable")[:, :5]]
+    lists = lists_of(model.recommend(top=5))
+    assert {
+        int(u): [*map(int, own)] for u, own in zip(saved["context_names"], best, strict=True)
+    } == lists
+
+
+def test_similar_compares_whole_items(model):
+    found = model.vectors()
+    vectors = found["item_vectors"] / np.linalg.norm(found["item_vectors"], axis=1, keepdims=True)
+    cosines = dict(
+        zip(found["item_names"], vectors @ vectors[found["item_names"].index("4")], strict=True)
+    )
+    for name in ("Film 4", "film 4", "title=Film 4", "item=4", 4):
+        neighbours = pd.DataFrame(model.similar(name, top=8))
+        assert list(neighbours["item"]) == sorted(cosines, key=cosines.get, reverse=True)[1:9]
+        np.testing.assert_allclose(
+            neighbours["similarity"], [*map(cosines.get, neighbours["item"])], 1e-5
+        )
+    assert set(neighbours["kind"]) == {"k4"}
+    assert {each["kind"] for each in model.similar("Film 125", top=5)} == {"k5"}  # it has no events
+    assert min(each["count"] for each in model.similar(4, min_count=30)) >= 30
+    assert [each["feature"][:5] for each in model.similar("kind=k1")] == ["kind="] * 5
+    assert model.similar("user=3")[0]["feature"].startswith("user=")
+    lines = ffm("similar", "model", "Film 4").stdout.splitlines()
+    assert lines[0].split() == ["item", "title", "kind", "similarity", "count"]
+    assert "spelled like 'item=" in refusal("similar", "model", "Film 999")
+
+
+def test_similar_items_of_a_rating_model(samples):
+    model = ffmcli.train("ratings.csv", label="rating", task="regression", threads=1)
+    films = pd.read_csv("films.csv")
+    horror = films[films["genre"] == "Horror"]["film"].iloc[0]
+    assert {each["genre"] for each in model.similar(horror, films, top=5)} == {"Horror"}
+
+
+def test_explanations_add_up_and_have_no_pair_within_a_side(model):
+    parts = pd.DataFrame(model.explain("test.csv", by="field-pair", row=3))
+    assert parts["contribution"].sum() == pytest.approx(model.predict("test.csv")[2], abs=1e-6)
+    pairs = pd.DataFrame(model.explain("test.csv", by="field-pair"))
+    assert sorted(pairs["name"]) == ["user with item", "user with kind", "user with title"]
+    printed = ffm_json("explain", "test.csv", "model", "--by", "field-pair")["top"]
+    assert [each["strength"] for each in printed] == pytest.approx(list(pairs["strength"]))
+
+
+def test_decimal_commas_and_pipes():
+    rows = "".join(f"{u};{i};{i % 7},5\n" for u, i in TRAIN)
+    flags = "--format", "csv", "--decimal", ",", "--numeric", "price"
+    ffm("train", "-", "model", *RANKING, "item,price", *flags, stdin="user;item;price\n" + rows)
+    best = ffmcli.load("model").recommend(top=1)[0]
+    write("row.csv", f"user;item;price\n{best['user']};{best['item']};{best['item'] % 7},5\n")
+    assert float(ffm("predict", "row.csv", "model").stdout) == pytest.approx(best["score"], 1e-5)
+
+
+@pytest.mark.parametrize("text", [b"[]", b'{"user": [1]}', b'{"a": [], "b": [""]}', b"\xff"])
+def test_a_damaged_catalogue_is_named(model, text):
+    inner = model._model
+    with pytest.raises(ffmcli.ModelError, match="catalogue is damaged"):
+        ffmcli.Model(replace(inner, ranking=replace(inner.ranking, contexts=text))).recommend()
