@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 
 from ffmcli.api.inputs import LABEL_COLUMN, Columns, as_data, is_frame
-from ffmcli.api.learner import Learner
+from ffmcli.api.learner import Learner, unpickled_options
 from ffmcli.api.model import Model, Path
 from ffmcli.api.reporting import Reporter
 from ffmcli.io.matrices import check_indices
@@ -130,6 +130,8 @@ class _Machine(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.pop(PICKLE_VERSION, 1) == 1 and state.get("epochs") == 15:
             state["epochs"] = None  # up to 0.2.0, 15 stood for the solver's default
+        if state.get("options"):
+            state["options"] = unpickled_options(state["options"])
         super().__setstate__(state)
 
     @property
@@ -178,7 +180,7 @@ class _Machine(BaseEstimator):
             return self
         old = self.model_._model if continues else None
         self._learner = self._learner_model = None
-        if partial and not Options.of(**given).optimizer.keeps_draws:  # a sampler needs them all
+        if partial and not Options.of(**given).solver.keeps_draws:  # a sampler needs them all
             given |= {"epochs": 1}
         if self.early_stopping:
             given |= {"auto_stop": True, "valid_fraction": self.validation_fraction}

@@ -13,7 +13,7 @@ from ffmcli.model import model as core
 from ffmcli.model_io.model_file import check_mapping, load_model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.options.options import Options, plain_value
-from ffmcli.options.spec import NEWER_NAMES, Spec
+from ffmcli.options.spec import Spec
 from ffmcli.scoring.writing import Output
 from ffmcli.training import fit
 from ffmcli.util.errors import OptionError
@@ -152,7 +152,6 @@ def tune(
     """Do what `ffm tune` does. `budget` is in seconds, and the rest is as for `train`."""
     from ffmcli.training.tuning.search import Search
 
-    solver = solver or options.pop("optimizer", None)
     job = Job.of(data, valid, (labels, valid_labels), fields, None, path, options)
     if job.options.checkpoint or job.options.init:
         raise OptionError("tune starts each trial anew, so it takes no init and no checkpoint")
@@ -163,7 +162,7 @@ def tune(
     search.run(job.data, job.valid, trials)
     assert search.winner
     best = search.best_options(valid is not None)
-    chosen = {NEWER_NAMES.get(name, name): plain_value(getattr(best, name)) for name in best.given}
+    chosen = {name: plain_value(getattr(best, name)) for name in best.given}
     model = saved(Model(search.refitted or search.winner.model), path)
     return Tuning(model, chosen, search.history)
 

@@ -25,6 +25,14 @@ from ffmcli.util.workers import usable_cores
 WEIGHT_COLUMN = "\0weights"
 
 
+def unpickled_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Pickles of 0.2.0 and earlier may have `optimizer` for `solver`."""
+    renamed = {name: value for name, value in options.items() if name != "optimizer"}
+    if options.get("optimizer") is not None:
+        renamed["solver"] = options["optimizer"]
+    return renamed
+
+
 class LearnerLock:
     """A forked child has none of its parent's other threads, so it must not wait for them."""
 
@@ -92,7 +100,8 @@ class Learner:
         return self.model(), self._given | {"encoding_from": None}
 
     def __setstate__(self, state: tuple[Model, dict[str, Any]]) -> None:
-        Learner.__init__(self, state[0], **state[1])
+        model, options = state
+        Learner.__init__(self, model, **unpickled_options(options))
 
     def learn(
         self,

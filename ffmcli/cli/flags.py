@@ -8,7 +8,7 @@ import click
 from ffmcli.cli.console import Console
 from ffmcli.options import options as core
 from ffmcli.options.options import SPECS, Options
-from ffmcli.options.spec import NEWER_NAMES, flag
+from ffmcli.options.spec import flag
 from ffmcli.util.memory import SMALLEST_KEPT_LIMIT
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
@@ -53,7 +53,7 @@ def shared_option(name: str) -> GroupedOption:
             "metavar": spec.metavar or {int: "N", float: "X"}.get(spec.kind),
         }
     return GroupedOption(
-        [*filter(None, [spec.short]), long, *[f"--{name}"] * (name in NEWER_NAMES), name],
+        [*filter(None, [spec.short]), long, name],
         group=spec.group,
         default=None,
         help=spec.help + f" Default: {'on' if default is True else default}." * bool(shown),

@@ -72,10 +72,7 @@ def command(
         plots.check_path(plot)
     console = Console(quiet, outputs)
     validates = valid or asks_to_validate(options)
-    if (
-        not (validates or options.optimizer.keeps_draws or options.task.ranks)
-        and sys.stderr.isatty()
-    ):
+    if not (validates or options.solver.keeps_draws or options.task.ranks) and sys.stderr.isatty():
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
         listeners = ListenerGroup([console, record])

@@ -8,7 +8,7 @@ from ffmcli.cli.console import Console, format_metric
 from ffmcli.cli.flags import argument, option, quiet_option, subcommand, valid_option
 from ffmcli.cli.signals import Stopped
 from ffmcli.data.paths import check_paths, default_model_path
-from ffmcli.model.solvers import ADAGRAD, MCMC, OPTIMIZERS
+from ffmcli.model.solvers import ADAGRAD, MCMC, SOLVER_KINDS
 from ffmcli.model_io.model_file import save_model
 from ffmcli.options.options import SPECS, TRAINING, Options, as_words
 from ffmcli.training.tuning.search import ANY, DEFAULT_SECONDS, Search
@@ -23,7 +23,7 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
 
 @subcommand(
     "tune",
-    (name for name in TRAINING if name not in ("checkpoint", "init", "optimizer")),
+    (name for name in TRAINING if name not in ("checkpoint", "init", "solver")),
     "ffm tune -p valid.ffm --budget 60 train.ffm model",
     "ffm tune --solver any -p valid.ffm train.ffm model",
     "ffm tune --trials 30 --model fm --metric auc train.ffm model",
@@ -33,7 +33,7 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
 @argument("model_path", "[MODEL]", required=False)
 @valid_option
 @option(
-    "--solver", "--optimizer", type=click.Choice([*OPTIMIZERS, ANY]), group="Search",
+    "--solver", type=click.Choice([*SOLVER_KINDS, ANY]), group="Search",
     help=f"{ANY} tries both {ADAGRAD} and {MCMC}, and saves the better. Default: {ADAGRAD}.",
 )  # fmt: skip
 @option(

@@ -164,9 +164,9 @@ def train_on(
     encoding = Reader(options, listener, request.old).encoding
     if options.join or (encoding and Encoding.from_json(encoding, "the model").joins):
         raise OptionError("side tables do not work in training on a cluster: join them beforehand")
-    if SOLVERS[options.optimizer] is not GradientSolver:
+    if SOLVERS[options.solver] is not GradientSolver:
         raise OptionError(
-            f"--solver {options.optimizer} does not work on a cluster, which mixes only "
+            f"--solver {options.solver} does not work on a cluster, which mixes only "
             "models that learn by gradient steps; use --solver adagrad, or one machine"
         )
     train, valid_parts = Parts(data, shared_parts(data)), shared_parts(valid) if valid else []

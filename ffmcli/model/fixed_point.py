@@ -95,7 +95,7 @@ class FixedPointTable(ParameterTable):
 
     @property
     def accumulators(self) -> Weights | None:
-        return self._accumulators() if self.settings.optimizer.is_adaptive else None
+        return self._accumulators() if self.settings.solver.is_adaptive else None
 
     def _accumulators(self) -> Weights:
         halves = self._records.view(np.uint16)[:, :, self._layout.span + 2 :]
@@ -104,7 +104,7 @@ class FixedPointTable(ParameterTable):
 
     def _starting_accumulators(self) -> tuple[float, float]:
         """Plain SGD's stay at 1."""
-        return super()._starting_accumulators() if self.settings.optimizer.is_adaptive else (1, 1)
+        return super()._starting_accumulators() if self.settings.solver.is_adaptive else (1, 1)
 
     def _parts_to_start(self) -> Iterator[slice]:
         return spans(

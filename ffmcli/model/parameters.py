@@ -311,7 +311,7 @@ class ParameterTable:
         The factors make the steps those of a target of scale 1, in the target's own units.
         """
         settings, scale = self.settings, self.settings.target_scale
-        rate = settings.learning_rate * (math.sqrt(scale) if settings.optimizer.is_adaptive else 1)
+        rate = settings.learning_rate * (math.sqrt(scale) if settings.solver.is_adaptive else 1)
         return rate, settings.learning_rate * settings.linear_rate_share * scale
 
     def squares_and_rates(self, features: I64) -> tuple[F64, F64]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ffmcli.model.kinds import ModelKind
-from ffmcli.model.solvers import Optimizer
+from ffmcli.model.solvers import SolverKind
 from ffmcli.model.tasks import Task
 from ffmcli.util.amounts import Span
 
@@ -26,7 +26,7 @@ class Settings:
     l2: float
     linear_l2: float
     init_scale: float
-    optimizer: Optimizer
+    solver: SolverKind
     accumulators: str
     average: bool
     pos_weight: float
@@ -65,7 +65,7 @@ class Settings:
     @property
     def rule(self) -> str:
         """The kernel's step rule."""
-        return self.accumulators if self.optimizer.is_adaptive else "fixed"
+        return self.accumulators if self.solver.is_adaptive else "fixed"
 
     @property
     def score_shift(self) -> float:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from ffmcli.util.kinds import Kind, by_name
 
 
-class Optimizer(Kind):
+class SolverKind(Kind):
     is_adaptive: ClassVar[bool] = False  # it keeps accumulators of squared gradients
     keeps_draws: ClassVar[bool] = False  # its model is several samples of the weights
     ranks: ClassVar[bool] = False  # it is for the tasks that do, and only for those
@@ -15,15 +15,15 @@ class Optimizer(Kind):
     defaults: ClassVar[Mapping[str, Any]] = {}
 
 
-class AdaGrad(Optimizer):
+class AdaGrad(SolverKind):
     name, is_adaptive = "adagrad", True
 
 
-class Sgd(Optimizer):
+class Sgd(SolverKind):
     name, unused_options = "sgd", ("draws", "half_life")
 
 
-class Mcmc(Optimizer):
+class Mcmc(SolverKind):
     name, keeps_draws, format_version = "mcmc", True, 2
     unused_options = (
         "learning_rate", "l2", "linear_l2", "init_scale", "accumulators", "average", "auto_stop",
@@ -32,7 +32,7 @@ class Mcmc(Optimizer):
     defaults: ClassVar[Mapping[str, Any]] = {"epochs": 200, "draws": 32, "norm": False}
 
 
-class Als(Optimizer):
+class Als(SolverKind):
     name, ranks, format_version = "als", True, 3
     unused_options = (
         "learning_rate", "linear_l2", "init_scale", "accumulators", "average", "precision", "draws",
@@ -41,4 +41,4 @@ class Als(Optimizer):
 
 
 ADAGRAD, SGD, MCMC, ALS = AdaGrad(), Sgd(), Mcmc(), Als()
-OPTIMIZERS = by_name(ADAGRAD, SGD, MCMC, ALS)
+SOLVER_KINDS = by_name(ADAGRAD, SGD, MCMC, ALS)

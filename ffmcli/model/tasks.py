@@ -296,7 +296,7 @@ class Ranking(Regression):
     ranks = has_positive_class = True
     scales_target = can_clip = can_sample = False
     fixed_options: ClassVar[Mapping[str, Any]] = {
-        "model": FM, "optimizer": ALS, "linear": False, "norm": False, "min_count": 1,
+        "model": FM, "solver": ALS, "linear": False, "norm": False, "min_count": 1,
     }  # fmt: skip
 
     def notable_labels(self, labels: F64) -> list[float]:

@@ -9,7 +9,7 @@ from ffmcli.model_io.schema import settings_to_header
 
 def facts_of(model: Model) -> dict[str, Any]:
     settings, vocabulary = settings_to_header(model.settings), model.vocabulary
-    unused = model.settings.optimizer.unused_options
+    unused = model.settings.solver.unused_options
     facts = {
         **{name: settings.pop(name) for name in ("model", "task", "factors")},
         "features": len(vocabulary),

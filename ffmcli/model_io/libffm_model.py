@@ -30,7 +30,7 @@ MAX_ID = 2**31 - 2
 def libffm_settings(factors: int, norm: bool) -> Settings:
     return Settings(
         model=FFM, task=BINARY, factors=factors, linear=False, norm=norm, min_count=1,
-        learning_rate=0.2, l2=2e-5, linear_l2=0, init_scale=factors**-0.5, optimizer=ADAGRAD,
+        learning_rate=0.2, l2=2e-5, linear_l2=0, init_scale=factors**-0.5, solver=ADAGRAD,
         accumulators="weight", average=False, pos_weight=1, negative_rate=1, seed=0,
         init_centred=False, accumulator_start=1, linear_rate_share=1, target_scale=1, classes=(),
     )  # fmt: skip
@@ -97,7 +97,7 @@ def parse_model(content: Content) -> Model:
 def check_expressible(model: Model) -> None:
     settings, vocabulary = model.settings, model.vocabulary
     missing = {
-        "--solver adagrad": settings.optimizer.keeps_draws,
+        "--solver adagrad": settings.solver.keeps_draws,
         "--model ffm": settings.model != FFM,
         "--task binary": settings.task != BINARY,
         "--no-linear": settings.linear,

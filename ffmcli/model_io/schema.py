@@ -10,7 +10,7 @@ from typing import Any
 
 from ffmcli.model.kinds import MODEL_KINDS
 from ffmcli.model.settings import MAX_DRAWS, MAX_FACTORS, Settings
-from ffmcli.model.solvers import OPTIMIZERS
+from ffmcli.model.solvers import SOLVER_KINDS
 from ffmcli.model.tasks import TASKS
 from ffmcli.util.amounts import Span
 from ffmcli.util.kinds import Kind
@@ -20,6 +20,7 @@ REQUIRED = object()
 # These two sets are written only where they are used.
 BOUND_KEYS = ("half_life", "max_features", "forget_after")
 RANKING_KEYS = ("item", "key", "item_fields")
+SETTING_NAMES = {"optimizer": "solver"}  # where a key is not named like its setting
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ KEYS = {
     "l2": Key(not_negative),
     "linear_l2": Key(not_negative),
     "init_scale": Key(positive),
-    "optimizer": Key(OPTIMIZERS.__getitem__),
+    "optimizer": Key(SOLVER_KINDS.__getitem__),
     "accumulators": Key(one_of("weight", "feature")),
     "average": Key(boolean),
     "pos_weight": Key(positive),
@@ -90,13 +91,17 @@ KEYS = {
 }
 NEWEST_FORMAT = max(
     each.format_version
-    for group in (KEYS, MODEL_KINDS, TASKS, OPTIMIZERS)
+    for group in (KEYS, MODEL_KINDS, TASKS, SOLVER_KINDS)
     for each in group.values()
 )
 
 
+def stored_values(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, SETTING_NAMES.get(name, name)) for name in KEYS}
+
+
 def settings_to_header(settings: Settings) -> dict[str, Any]:
-    values = {name: getattr(settings, name) for name in KEYS}
+    values = stored_values(settings)
     values |= {name: values[name] or None for name in (*RANKING_KEYS, *BOUND_KEYS)}
     return {
         n: str(v) if isinstance(v, Kind | Span) else v for n, v in values.items() if v is not None
@@ -108,24 +113,22 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
         name: key.parse(header[name]) if name in header or key.default is REQUIRED else key.default
         for name, key in KEYS.items()
     }
-    settings = Settings(**values)
+    settings = Settings(**{SETTING_NAMES.get(name, name): value for name, value in values.items()})
     if settings.task.has_classes != bool(settings.classes):
         raise ValueError("classes")
-    if settings.optimizer.keeps_draws != bool(settings.draws) or (
-        settings.draws and settings.classes
-    ):
+    if settings.solver.keeps_draws != bool(settings.draws) or (settings.draws and settings.classes):
         raise ValueError("draws")
     task = settings.task
-    if {task.ranks, settings.optimizer.ranks, *(bool(values[n]) for n in RANKING_KEYS)} != {
+    if {task.ranks, settings.solver.ranks, *(bool(values[n]) for n in RANKING_KEYS)} != {
         task.ranks
-    } or any(values[name] != value for name, value in task.fixed_options.items()):
+    } or any(getattr(settings, name) != value for name, value in task.fixed_options.items()):
         raise ValueError("task")
     return settings
 
 
 def lowest_format(settings: Settings) -> int:
     """So that an older release reads every model that it can."""
-    values = [(key, getattr(settings, name)) for name, key in KEYS.items()]
+    values = [(KEYS[name], value) for name, value in stored_values(settings).items()]
     return max(
         max(key.format_version, value.format_version if isinstance(value, Kind) else 1)
         for key, value in values

@@ -12,10 +12,10 @@ from ffmcli.model.kinds import FFM, MODEL_KINDS, ModelKind
 from ffmcli.model.list_metrics import METRIC_NAMES, metrics_named
 from ffmcli.model.metrics import Metric
 from ffmcli.model.settings import MAX_DRAWS, MAX_FACTORS
-from ffmcli.model.solvers import ADAGRAD, MCMC, OPTIMIZERS, Optimizer
+from ffmcli.model.solvers import ADAGRAD, MCMC, SOLVER_KINDS, SolverKind
 from ffmcli.model.tasks import BINARY, TASKS, Task
 from ffmcli.options.joins import JoinRequest, join_requests
-from ffmcli.options.spec import NEWER_NAMES, Spec, flag, option
+from ffmcli.options.spec import Spec, flag, option
 from ffmcli.options.weight_array import WeightArray, path_or_weights
 from ffmcli.util.amounts import Span, parse_count, parse_rows
 from ffmcli.util.errors import OptionError
@@ -227,11 +227,11 @@ class ModelOptions(TaskOptions):
         None, float, LEARNING, "Size of the starting vectors. Default: follows the model.",
         **POSITIVE,
     )  # fmt: skip
-    optimizer: Optimizer = option(
+    solver: SolverKind = option(
         ADAGRAD, str, LEARNING,
         "Gradient steps, or Gibbs sampling, which needs no tuning and gives predict --std. "
         "Ranking uses als.",
-        choices=OPTIMIZERS,
+        choices=SOLVER_KINDS,
     )  # fmt: skip
     draws: int | None = option(
         None, int, LEARNING,
@@ -332,13 +332,8 @@ class Options(ColumnOptions, Schedule, ModelOptions):
     @classmethod
     def of(cls, **values: Any) -> "Options":
         """None and empty values count as not given."""
-        for older, newer in NEWER_NAMES.items():
-            if (value := values.pop(newer, None)) is not None:
-                if str(values.get(older) or value) != str(value):
-                    raise OptionError(f"{older} is the older name of {newer}; give only one")
-                values[older] = value
         for name in values.keys() - SPECS.keys():
-            close = difflib.get_close_matches(name, [*SPECS, *NEWER_NAMES.values()], 1)
+            close = difflib.get_close_matches(name, SPECS, 1)
             raise OptionError(f"unknown option {name!r}" + "".join(f"; try {c!r}" for c in close))
         given = {
             name: SPECS[name].checked(name, value)

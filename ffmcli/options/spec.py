@@ -9,9 +9,6 @@ from typing import Any
 
 from ffmcli.util.errors import OptionError
 
-# Options that users now know by another name. Both work; code and model files keep the older.
-NEWER_NAMES = {"optimizer": "solver"}
-
 
 @dataclass(frozen=True)
 class Spec:
@@ -65,7 +62,7 @@ class Spec:
 
 
 def flag(name: str) -> str:
-    return "--" + NEWER_NAMES.get(name, name).replace("_", "-")
+    return "--" + name.replace("_", "-")
 
 
 def option(default: Any, kind: type, group: str, help: str, **details: Any) -> Any:

@@ -101,7 +101,7 @@ class Meter:
             if validated
             else ("training", "another -r")
         )
-        if self.settings.optimizer.keeps_draws:
+        if self.settings.solver.keeps_draws:
             advice = "a larger -t"
         return (
             f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, "

@@ -29,7 +29,7 @@ def rounded(value: float) -> float:
 def given_settings(options: ModelOptions) -> dict[str, Any]:
     given = {name: getattr(options, name) for name in SETTING_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
-    prior = "l2" not in given and not options.optimizer.keeps_draws
+    prior = "l2" not in given and not options.solver.keeps_draws
     given |= {"prior": prior, "linear_prior": prior and "linear_l2" not in given}
     return dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
 
@@ -42,7 +42,7 @@ def new_settings(
     task, model = options.task, options.model
     norm = given.get("norm", task.default_norm)
     # Small gradients take long to fit, which gains nothing with priors, or in one pass.
-    is_quick = (given["prior"] or one_pass) and norm and options.optimizer.is_adaptive
+    is_quick = (given["prior"] or one_pass) and norm and options.solver.is_adaptive
     chosen = {
         "norm": norm,
         "learning_rate": 0.2 if norm else 0.1,
@@ -80,7 +80,7 @@ def for_row_length(settings: Settings, options: Options, squared_length: float) 
     """Settings that step on rows of this length as the usual ones do on normalised rows."""
     usual = new_settings(options.updated(norm=True), settings.classes)
     length = math.sqrt(squared_length)
-    rate = usual.learning_rate / (length if settings.optimizer.is_adaptive else squared_length)
+    rate = usual.learning_rate / (length if settings.solver.is_adaptive else squared_length)
     return replace(
         settings,
         learning_rate=options.learning_rate or rounded(rate),
@@ -122,7 +122,7 @@ def suits_16_bits(settings: Settings, stats: DataStats) -> bool:
     return (
         model.has_pairs
         and settings.norm
-        and settings.optimizer.is_adaptive
+        and settings.solver.is_adaptive
         and kernel_name() != "portable"
         and direct >= DIRECT_SHARE * stats.labels.rows
         and fewest_entries <= entries <= most_entries

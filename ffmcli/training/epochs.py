@@ -25,7 +25,7 @@ COARSE_UNIT = 2**-8  # of 16-bit weights, whose range is then 128
 
 def diverged(solver: Solver, what: str) -> TrainingError:
     settings = solver.plan.settings
-    if settings.optimizer.keeps_draws:
+    if settings.solver.keeps_draws:
         return TrainingError(
             f"sampling failed in epoch {solver.epochs}: {what} is no longer finite, so no model "
             "was saved. Try values nearer to 1, or --norm"
@@ -40,7 +40,7 @@ def diverged(solver: Solver, what: str) -> TrainingError:
         f"saved. Try a smaller -r (it was {settings.learning_rate:g})"
         + (f" or -l (it was {settings.l2:g})" if settings.l2 > 1 else "")
         + ("" if settings.norm else ", --norm, or values nearer to 1")
-        + ("" if settings.optimizer.is_adaptive else ", or --solver adagrad")
+        + ("" if settings.solver.is_adaptive else ", or --solver adagrad")
     )
 
 
@@ -79,7 +79,7 @@ def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | N
         return None
     settings = solver.plan.settings
     advice = "a larger -t"
-    if not settings.optimizer.keeps_draws:
+    if not settings.solver.keeps_draws:
         advice = f"a smaller -r (it was {settings.learning_rate:g}), or a larger -t"
     if not settings.linear:
         advice += ", or leave out --no-linear"

@@ -58,7 +58,7 @@ def bounded(
     """`vocabulary` has the old model's features and this run's, and `clock` counts all rows."""
     old, today, span = growth.old, growth.stats.vocabulary, settings.forget_after
     most, for_memory = settings.max_features, False
-    if old and options.max_memory and not settings.optimizer.keeps_draws:
+    if old and options.max_memory and not settings.solver.keeps_draws:
         fitting = features_that_fit(options, settings, vocabulary, growth)
         # With hardly any room, a refusal says more than an empty model.
         for_memory = len(old.vocabulary) // 8 < fitting < min(most or np.inf, len(vocabulary))

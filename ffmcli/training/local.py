@@ -23,7 +23,7 @@ from ffmcli.util.memory import Budget, format_size
 def room_beside_model(plan: Plan, budget: Budget, taken: int) -> int:
     """Refuse a model that cannot fit, before it is allocated; return the bytes left."""
     settings, vocabulary = plan.settings, plan.vocabulary
-    bytes_needed = SOLVERS[settings.optimizer].bytes_needed
+    bytes_needed = SOLVERS[settings.solver].bytes_needed
     size = bytes_needed(settings, vocabulary)
     room = budget.room(len(vocabulary)) - vocabulary.name_bytes - taken - size
     if room >= 0:
@@ -35,8 +35,8 @@ def room_beside_model(plan: Plan, budget: Budget, taken: int) -> int:
         )
         < size,
         "--no-average": settings.average,
-        "fewer --draws": settings.optimizer.keeps_draws,
-        "--solver adagrad": settings.optimizer.keeps_draws,
+        "fewer --draws": settings.solver.keeps_draws,
+        "--solver adagrad": settings.solver.keeps_draws,
         "a smaller -k": settings.factors > 4 and settings.model.has_pairs,
         "--model fm": settings.model.is_field_aware,
         "a larger --max-memory": True,
@@ -124,7 +124,7 @@ class LocalData:
                 )
                 raise DataError(f"{self.name} has too few rows {why}")
             listener.note(f"holding out {counted(len(dataset.valid), 'row')} for validation")
-        solver = SOLVERS[plan.settings.optimizer](plan, dataset, self.resources, room, old)
+        solver = SOLVERS[plan.settings.solver](plan, dataset, self.resources, room, old)
         if dataset.train.spool:
             listener.note("the rows do not fit in --max-memory; streaming them from disk")
         with contextlib.closing(solver):

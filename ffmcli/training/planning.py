@@ -67,18 +67,18 @@ def make_plan(
         from ffmcli.ranking.planning import ranking_plan
 
         return ranking_plan(request, stats, encoding)
-    if options.optimizer.keeps_draws:
+    if options.solver.keeps_draws:
         options = sized_for_sampling(options, len(stats.vocabulary.field_ids), bool(encoding))
     min_count = options.min_count
     if encoding:  # which has pooled the rare values already
         options, min_count = options.updated(min_count=options.table_min_count), 1
     growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
-    if old and options.optimizer.keeps_draws:
+    if old and options.solver.keeps_draws:
         check_same_rows(growth, old)
     vocabulary, rare = growth.vocabulary(min_count)
     if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
         raise DataError("the matrix has columns that the model does not know; pass fields=")
-    if options.optimizer.keeps_draws:  # an unseen value is drawn from its field's prior
+    if options.solver.keeps_draws:  # an unseen value is drawn from its field's prior
         vocabulary = with_all_pools(vocabulary)
     values = ValueSums.of(vocabulary, stats)
     sizes = size_scales(values, options.model)
@@ -147,11 +147,11 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
         if plan.forgets_for_memory:
             say, why = listener.warn, "the least useful lately, to keep within --max-memory"
         say(f"evicted {counted(plan.forgotten, 'feature')}, {why}")
-    shown = (*SHOWN, *("optimizer", "draws", "min_count") * settings.optimizer.keeps_draws)
+    shown = (*SHOWN, *("solver", "draws", "min_count") * settings.solver.keeps_draws)
     if settings.task.ranks:
         shown = ("task", "factors", "l2", "pos_weight")
     learned = ("l2",) * settings.prior + ("linear_l2",) * settings.linear_prior
-    used = (name for name in shown if name not in (*settings.optimizer.unused_options, *learned))
+    used = (name for name in shown if name not in (*settings.solver.unused_options, *learned))
     listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))
     if settings.prior:
         listener.note("regularising by priors that are learned from the data; -l gives a fixed L2")

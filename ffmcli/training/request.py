@@ -15,7 +15,7 @@ from ffmcli.util.errors import OptionError
 SETTING_OPTIONS = tuple(member.name for member in fields(ModelOptions) if member.name in SPECS)
 # These shape the weights, or what they mean, so a continued model must keep them.
 FIXED_BY_OLD = (
-    "model", "task", "factors", "linear", "norm", "optimizer", "accumulators", "names",
+    "model", "task", "factors", "linear", "norm", "solver", "accumulators", "names",
     "per_field_ids",
 )  # fmt: skip
 VALIDATING = ("auto_stop", "metric", "valid_fraction", "valid_last", "order_by", "group", "refit")
@@ -33,11 +33,7 @@ def check_combination(options: Options) -> None:
             raise OptionError(f"{flag(name)} needs --task binary")
     if options.precision == 16 and not options.model.has_pairs:
         raise OptionError(f"--precision 16 is for vectors, and --model {options.model} has none")
-    if (
-        options.precision == 16
-        and options.accumulators == "weight"
-        and options.optimizer.is_adaptive
-    ):
+    if options.precision == 16 and options.accumulators == "weight" and options.solver.is_adaptive:
         raise OptionError(
             "--precision 16 needs --accumulators feature, in a model that is continued too"
         )
@@ -71,7 +67,7 @@ def asks_to_validate(options: Options) -> bool:
 
 def for_solver(options: Options, typed: tuple[str, ...]) -> Options:
     """Refuse what the solver cannot use, and fill in its own defaults."""
-    solver = options.optimizer
+    solver = options.solver
     for name in solver.unused_options:
         if name in typed and getattr(options, name) != getattr(Options, name):
             if solver.ranks:
@@ -99,7 +95,7 @@ def for_task(options: Options) -> Options:
                 + format_option(name, getattr(options, name))
             )
     if not task.ranks:
-        for name in ("item", "key", *["optimizer"] * options.optimizer.ranks):
+        for name in ("item", "key", *["solver"] * options.solver.ranks):
             if value := getattr(options, name):
                 raise OptionError(f"{format_option(name, value)} needs --task ranking")
     elif not options.item:

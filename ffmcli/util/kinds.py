@@ -1,4 +1,4 @@
-"""The base of tasks, metrics, model kinds and optimizers."""
+"""The base of tasks, metrics, model kinds and solvers."""
 
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar

@@ -127,7 +127,7 @@ def test_other_commands_take_it(model):
         ({"l2": 0.1}, "no use for --l2"),
         ({"task": "multiclass"}, "use --solver adagrad"),
         ({"cluster": "local:2"}, "does not work on a cluster"),
-        ({"optimizer": "sgd"}, "give only one"),
+        ({"optimizer": "sgd"}, "unknown option"),
         ({"solver": None, "draws": 5}, "use --solver mcmc"),
         ({"max_memory": "1M", "draws": 1}, "--solver adagrad, which streams"),
         ({"max_memory": "4M", "draws": 4000}, "fewer --draws"),
@@ -142,7 +142,7 @@ def test_std_needs_draws(click_model):
     assert "--solver mcmc" in refusal("predict", "--std", TEST, click_model, "out")
     assert not Path("out").exists()
     with pytest.raises(ffmcli.ModelError, match="several draws"):
-        ffmcli.train(TRAIN, optimizer="mcmc", epochs=1).predict(TEST, return_std=True)
+        ffmcli.train(TRAIN, solver="mcmc", epochs=1).predict(TEST, return_std=True)
 
 
 def test_estimators_sample():

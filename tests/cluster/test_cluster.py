@@ -441,13 +441,13 @@ def test_refusals(words, cause):
     assert cause in refusal("train", "--cluster", *words, "model", status=2)
 
 
-def test_an_optimizer_with_another_solver_is_refused(client, monkeypatch):
+def test_a_solver_without_gradient_steps_is_refused(client, monkeypatch):
     class OtherSolver(GradientSolver):
         pass
 
     monkeypatch.setitem(SOLVERS, SGD, OtherSolver)
     with pytest.raises(ffmcli.OptionError, match="--solver sgd does not work on a cluster"):
-        ffmcli.train(TRAIN, cluster=client, optimizer="sgd", epochs=1)
+        ffmcli.train(TRAIN, cluster=client, solver="sgd", epochs=1)
 
 
 def test_a_local_cluster_survives_a_kill_and_ends_on_ctrl_c():

@@ -71,7 +71,7 @@ def test_a_late_bad_row_keeps_the_old_output(click_model):
 
 
 def test_divergence_saves_nothing():
-    assert "diverged" in refusal("train", "--optimizer", "sgd", "-r", 1e6, TRAIN, "model")
+    assert "diverged" in refusal("train", "--solver", "sgd", "-r", 1e6, TRAIN, "model")
     assert os.listdir() == []
 
 

@@ -16,7 +16,7 @@ ODD_NUMBERS = [-1, 0.5, 7, 2**31, 2**53 + 1, 2**64, 10**400, 1e38, np.nan, np.in
 DTYPES = ["f8", "f4", "i8", "i1", "u8", "?", "g", "f2", ">f4", ">i4", "c8", "O", "U3", "m8[s]"]
 OPTIONS = {
     "model": ["fm", "ffm", "linear"], "task": ["binary", "regression", "multiclass"],
-    "factors": [4, 1, 9], "min_count": [1, 2, 4], "optimizer": ["adagrad", "sgd"],
+    "factors": [4, 1, 9], "min_count": [1, 2, 4], "solver": ["adagrad", "sgd"],
     "accumulators": ["weight", "feature"], "average": [False, True], "linear": [True, False],
     "threads": [1, 1, 2, 5], "epochs": [1, 2], "on_error": ["skip", "stop"],
 }  # fmt: skip

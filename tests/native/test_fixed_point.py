@@ -57,11 +57,11 @@ def one_hot(fields):
 
 
 @pytest.mark.parametrize("model", ["ffm", "fm"])
-@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
-def test_score_and_step_match_the_reference_within_rounding(model, optimizer):
+@pytest.mark.parametrize("solver", ["adagrad", "sgd"])
+def test_score_and_step_match_the_reference_within_rounding(model, solver):
     random = np.random.default_rng(0)
     for factors in (1, 3, 4, 5, 8, 16, 17, 33):
-        table = fixed_table(random, factors, factors != 3, model=model, optimizer=optimizer)
+        table = fixed_table(random, factors, factors != 3, model=model, solver=solver)
         learner = table.learner()
         for position, row in enumerate(generated_rows(random)):
             label, before = position % 2, state(table)[0]
@@ -106,7 +106,7 @@ def test_every_number_of_fields_steps_rightly(fields):
 @pytest.mark.parametrize("value", [1.0, 0.5])  # in integers, and widened to floats
 def test_steps_below_one_unit_are_unbiased(model, factors, value):
     """Rounding to nearest would lose all of these steps, and of the penalty."""
-    table = fixed_table(np.random.default_rng(1), factors, model=model, optimizer="sgd")
+    table = fixed_table(np.random.default_rng(1), factors, model=model, solver="sgd")
     rate = 4e-3 if model == "ffm" else 6e-4
     table.settings = replace(table.settings, learning_rate=rate, l2=0.02)
     row = [(field, feature, value) for field, feature, _ in one_hot(FIELDS)]
@@ -130,7 +130,7 @@ def test_steps_below_one_unit_are_unbiased(model, factors, value):
 @pytest.mark.parametrize("model", ["ffm", "fm"])
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_step_past_the_range_widens_it_and_is_not_clipped(model, repeats):
-    table = fixed_table(np.random.default_rng(2), 4, False, model=model, optimizer="sgd")
+    table = fixed_table(np.random.default_rng(2), 4, False, model=model, solver="sgd")
     rate = 40.0 if repeats == 1 else {"ffm": 3.0, "fm": 0.5}[model]  # repeats compound
     table.settings = replace(table.settings, learning_rate=rate, l2=0.0)
     row, unit = one_hot(FIELDS) * repeats, table.unit
@@ -148,7 +148,7 @@ def test_a_step_past_the_range_widens_it_and_is_not_clipped(model, repeats):
 
 
 def test_small_steps_towards_the_end_of_the_range_widen_it():
-    table = fixed_table(np.random.default_rng(3), 4, optimizer="sgd")
+    table = fixed_table(np.random.default_rng(3), 4, solver="sgd")
     table.settings = replace(table.settings, l2=0.0, learning_rate=0.05)
     unit, vectors = table.unit, np.zeros(table.weights.vectors.shape, np.float32)
     vectors[0, 0, 1, 0], vectors[1, 0, 0, 0] = 28_600 * unit, 2_000 * unit
@@ -163,7 +163,7 @@ def test_small_steps_towards_the_end_of_the_range_widen_it():
 
 
 def test_merging_copies_past_the_range_widens_it():
-    table = fixed_table(np.random.default_rng(4), 4, False, optimizer="sgd")
+    table = fixed_table(np.random.default_rng(4), 4, False, solver="sgd")
     table.settings = replace(table.settings, l2=0.0, learning_rate=1.0)
     unit, vectors = table.unit, np.zeros(table.weights.vectors.shape, np.float32)
     vectors[0, 0, 1, 0], vectors[1, 0, 0, 0] = 10_000 * unit, 10_000 * unit

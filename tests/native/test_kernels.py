@@ -79,15 +79,15 @@ def assert_same_change(actual, expected, before):
 
 
 @pytest.mark.parametrize("model", ["ffm", "fm", "linear"])
-@pytest.mark.parametrize(("optimizer", "accumulators"), RULES)
-def test_score_and_update_match_the_reference(kernel, model, optimizer, accumulators):
+@pytest.mark.parametrize(("solver", "accumulators"), RULES)
+def test_score_and_update_match_the_reference(kernel, model, solver, accumulators):
     random = np.random.default_rng(0)
     # Each rule meets each padded width and the full registers; together they meet each length.
-    lengths = {*range(1 + RULES.index((optimizer, accumulators)), 34, len(RULES)), 4, 8, 16, 32}
+    lengths = {*range(1 + RULES.index((solver, accumulators)), 34, len(RULES)), 4, 8, 16, 32}
     for factors in sorted(lengths) if model != "linear" else [4]:
         records = random_records(
             random, factors, factors % 3 > 0,
-            model=model, optimizer=optimizer, accumulators=accumulators,
+            model=model, solver=solver, accumulators=accumulators,
         )  # fmt: skip
         settings, learner = records.settings, records.learner()
         scorer = Model(settings, records.vocabulary, records.weights)

@@ -39,7 +39,7 @@ TRAIN = SAMPLES / "tr.ffm"
     [
         "",
         "--model fm --accumulators feature --min-count 250",
-        "--optimizer sgd --task regression -r 0.01",
+        "--solver sgd --task regression -r 0.01",
         "--task multiclass --valid-fraction 0.2",
         "--average",
         "--average --min-count 250 --task regression",

@@ -78,11 +78,11 @@ def test_fm_on_breast_cancer():
     assert auc >= 0.98
 
 
-@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
+@pytest.mark.parametrize("solver", ["adagrad", "sgd"])
 @pytest.mark.parametrize(("factor", "shift"), [(1e5, 3e5), (1e-6, 0), (1, 1e9)])
-def test_regression_is_the_same_at_any_scale(factor, shift, optimizer):
+def test_regression_is_the_same_at_any_scale(factor, shift, solver):
     ratings, rows = read_rows(SAMPLES / "ratings-tr.ffm")
-    options = {"model": "fm", "task": "regression", "epochs": 5, "optimizer": optimizer}
+    options = {"model": "fm", "task": "regression", "epochs": 5, "solver": solver}
     plain = scores(fit(SAMPLES / "ratings-tr.ffm", **options), SAMPLES / "ratings-tr.ffm")
     data = write_rows("prices", ratings * factor + shift, rows)
     np.testing.assert_allclose(
@@ -128,7 +128,7 @@ def test_without_auto_stop_every_epoch_runs():
 
 def test_divergence_is_an_error_with_advice():
     with pytest.raises(TrainingError, match=r"diverged.*smaller -r"):
-        fit(SAMPLES / "tr.ffm", optimizer="sgd", learning_rate=1e4, norm=False)
+        fit(SAMPLES / "tr.ffm", solver="sgd", learning_rate=1e4, norm=False)
 
 
 def test_large_ids_and_gaps_take_no_memory():
@@ -180,7 +180,7 @@ def test_average_is_the_mean_of_sixteen_points():
     """All rows are the same, so their order does not matter."""
     options = {"model": "fm", "task": "regression", "linear": False, "norm": False}
     data = write("data", "1 0:1:1 1:2:1\n" * 48)
-    options |= {"optimizer": "sgd", "learning_rate": 0.01, "l2": 0, "epochs": 1}
+    options |= {"solver": "sgd", "learning_rate": 0.01, "l2": 0, "epochs": 1}
     start = fit(data, **options | {"learning_rate": 1e-30}).weights.vectors[:, 0, 0].astype(float)
     (a, b), points = start, []
     for _ in range(48):
@@ -249,7 +249,7 @@ def test_a_time_column_predicts_with_its_own_pool():
 
 def test_each_epoch_has_its_own_order():
     """At this rate each step fits its row exactly, so the model predicts the last row's label."""
-    options = {"model": "linear", "optimizer": "sgd", "learning_rate": 0.5, "l2": 0}
+    options = {"model": "linear", "solver": "sgd", "learning_rate": 0.5, "l2": 0}
     data, row = labelled(range(40)), write("row", "0:1:1\n")
     last = [scores(fit(data, task="regression", epochs=n, **options), row) for n in (1, 2, 3)]
     np.testing.assert_allclose(last, np.round(last), atol=0.01)

@@ -53,7 +53,7 @@ def clicks(name, rows=3000, fields=16, value=1, present=1.0, seed=0, label=None)
         ({}, {"precision": 32}, 32),
         ({}, {"accumulators": "weight"}, 32),
         ({}, {"model": "linear"}, 32),
-        ({}, {"optimizer": "sgd"}, 32),
+        ({}, {"solver": "sgd"}, 32),
         ({"value": 0.5}, {}, 32),
         ({"fields": 5}, {}, 32),
         ({"fields": 60, "present": 0.3}, {}, 32),
@@ -72,7 +72,7 @@ def test_large_models_get_16_bits_only_where_that_gains(monkeypatch, shape, opti
     "options",
     [
         {}, {"model": "fm", "factors": 16}, {"factors": 7}, {"l2": 1e-3}, {"average": True},
-        {"norm": False}, {"optimizer": "sgd"}, {"min_count": 3}, {"threads": 8},
+        {"norm": False}, {"solver": "sgd"}, {"min_count": 3}, {"threads": 8},
         {"max_memory": "96M"}, {"pos_weight": 20},
     ],
     ids=str,

@@ -35,7 +35,7 @@ def noisy_ids(name, rows, seed, classes=2, weight=""):
     "options",
     [
         {}, {"model": "fm", "factors": 8}, {"precision": 16}, {"threads": 8}, {"norm": False},
-        {"accumulators": "feature"}, {"optimizer": "sgd"}, {"average": True}, {"min_count": 3},
+        {"accumulators": "feature"}, {"solver": "sgd"}, {"average": True}, {"min_count": 3},
         {"task": "regression"}, {"task": "multiclass"},
     ],
     ids=str,
@@ -93,7 +93,7 @@ def test_a_field_of_noise_is_held_harder_than_a_field_of_signal():
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"accumulators": "feature"}, {"optimizer": "sgd"}, {"precision": 16, "factors": 5}],
+    [{}, {"accumulators": "feature"}, {"solver": "sgd"}, {"precision": 16, "factors": 5}],
     ids=str,
 )
 def test_the_kernels_take_the_implicit_step(monkeypatch, kernel, options):

@@ -11,7 +11,7 @@ TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"optimizer": "sgd"}, {"task": "regression", "model": "fm"}, {"task": "multiclass"}],
+    [{}, {"solver": "sgd"}, {"task": "regression", "model": "fm"}, {"task": "multiclass"}],
 )
 @pytest.mark.parametrize("factor", [2e-4, 1e12])
 def test_a_constant_factor_in_the_weights_changes_nothing(options, factor):

@@ -110,7 +110,7 @@ class OnlineLearner(GrowingModel):
 
     @property
     def decay_period(self) -> int:
-        return -(-self.settings.half_life // DECAYS) * self.settings.optimizer.is_adaptive
+        return -(-self.settings.half_life // DECAYS) * self.settings.solver.is_adaptive
 
     def look_at_first_rows(self, rows: FirstRows) -> None:
         settings, vocabulary, options = self.settings, self.vocabulary, self.given_options
@@ -118,7 +118,7 @@ class OnlineLearner(GrowingModel):
         if model := better_start(rows, options, settings.classes, *has):
             assert model.labels
             ignored, rate = settings.ignored_fields, model.settings.learning_rate
-            if settings.optimizer.is_adaptive:
+            if settings.solver.is_adaptive:
                 rate = options.learning_rate or RATE_FACTOR * rate
             own = replace(model.settings, ignored_fields=ignored, learning_rate=rate)
             labels = replace(model.labels, rows=self.clock)

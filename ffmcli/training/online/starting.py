@@ -42,7 +42,7 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
             "that have them all, and go on with --init"
         )
     settings = new_settings(options, classes, one_pass=True)
-    if settings.optimizer.is_adaptive:
+    if settings.solver.is_adaptive:
         settings = replace(
             settings, learning_rate=options.learning_rate or RATE_FACTOR * settings.learning_rate
         )
@@ -60,8 +60,8 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
 def starting_model(request: Request, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
     """It goes on from the weights that it predicts with, so its pools are then what they seem."""
     options, old = request.options, request.old
-    if options.optimizer.keeps_draws or options.task.ranks:
-        what = f"--task {options.task}" if options.task.ranks else f"--solver {options.optimizer}"
+    if options.solver.keeps_draws or options.task.ranks:
+        what = f"--task {options.task}" if options.task.ranks else f"--solver {options.solver}"
         raise ModelError(f"{what} needs all rows at once, so it cannot learn from a stream")
     if old and encoding and old.encoding not in (None, encoding):
         raise OptionError("--encoding-from conflicts with the model's own encoding")
@@ -91,7 +91,7 @@ def for_first_row(settings: Settings, options: Options, row: Rows) -> Settings:
     settings = replace(settings, precision=options.precision or 32)
     if entries < FEWEST_ENTRIES or not model.has_pairs or options.accumulators == "weight":
         return settings
-    is_plain = (row.values == 1).all() and settings.norm and settings.optimizer.is_adaptive
+    is_plain = (row.values == 1).all() and settings.norm and settings.solver.is_adaptive
     if model.is_field_aware:
         assert row.fields is not None
         is_plain = is_plain and len(np.unique(row.fields)) == entries

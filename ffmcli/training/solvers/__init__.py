@@ -1,11 +1,11 @@
-"""The code that fits weights, for each optimizer."""
+"""The code that fits weights, for each solver."""
 
-from ffmcli.model.solvers import ADAGRAD, MCMC, SGD, Optimizer
+from ffmcli.model.solvers import ADAGRAD, MCMC, SGD, SolverKind
 from ffmcli.training.solvers.base import LocalSolver
 from ffmcli.training.solvers.gibbs import GibbsSolver
 from ffmcli.training.solvers.gradient import GradientSolver
 
-SOLVERS: dict[Optimizer, type[LocalSolver]] = {
+SOLVERS: dict[SolverKind, type[LocalSolver]] = {
     ADAGRAD: GradientSolver,
     SGD: GradientSolver,
     MCMC: GibbsSolver,

@@ -40,7 +40,7 @@ def short_chains(options: Options, stats: DataStats) -> list[dict[str, Any]]:
     for kind, factors in SHAPES:
         if kind.is_field_aware and not stats.vocabulary.has_fields:
             continue
-        values = {"optimizer": MCMC, "model": kind, "factors": factors, "epochs": SHORT_SWEEPS}
+        values = {"solver": MCMC, "model": kind, "factors": factors, "epochs": SHORT_SWEEPS}
         if "model" in options.given and options.model.is_field_aware and not kind.is_field_aware:
             continue  # FM's long vectors would make a huge FFM
         if not options.model.has_pairs:

@@ -14,7 +14,6 @@ from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
 from ffmcli.model.solvers import ADAGRAD, MCMC
 from ffmcli.options.options import Options, as_words, plain_value
-from ffmcli.options.spec import NEWER_NAMES
 from ffmcli.rows.splits import DEFAULT_VALID_FRACTION, Fold
 from ffmcli.training.crossval import measure_folds
 from ffmcli.training.data_checks import check_data
@@ -80,7 +79,7 @@ class TrialPruner(Listener):
 
     def watch(self, epoch: Epoch, solver: Solver) -> None:
         search, options = self.search, self.options
-        if options.optimizer.keeps_draws:  # its model is whole only after the last sweep
+        if options.solver.keeps_draws:  # its model is whole only after the last sweep
             self.last_epoch = epoch
             return
         value = epoch.validation[search.metric.name]
@@ -106,7 +105,7 @@ class Search:
     ) -> None:
         self.started, self.seconds = time.monotonic(), seconds or math.inf
         self.deadline = self.started + self.seconds
-        self.steps = not options.optimizer.keeps_draws
+        self.steps = not options.solver.keeps_draws
         self.samples = not self.steps or (any_solver and options.task.can_sample)
         self.draws = options.draws  # with any solver, each takes the options that it can use
         self.options = options = options.without(*ADAGRAD.unused_options * any_solver)
@@ -134,7 +133,7 @@ class Search:
         trials: int | None,
         listener: Listener,
     ) -> "Search":
-        options = options if solver == ANY else options.updated(optimizer=solver)
+        options = options if solver == ANY else options.updated(solver=solver)
         seconds = budget or (None if trials else DEFAULT_SECONDS)
         return cls(options, listener, seconds, any_solver=solver == ANY)
 
@@ -223,7 +222,7 @@ class Search:
             self.listener.warn(winner.warning)
 
     def report(self, outcome: str, chosen: dict[str, Any], value: float = math.nan) -> None:
-        plain = {NEWER_NAMES.get(name, name): plain_value(each) for name, each in chosen.items()}
+        plain = {name: plain_value(each) for name, each in chosen.items()}
         self.history.append(
             {"trial": self.trials, self.metric.name: value, **plain, "outcome": outcome}
         )

@@ -46,7 +46,7 @@ def thread_counts(monkeypatch):
 CASES = [
     ("regression", {}),
     ("regression", {"model": "fm", "factors": 64}),
-    ("regression", {"model": "linear", "optimizer": "sgd", "learning_rate": 0.02}),
+    ("regression", {"model": "linear", "solver": "sgd", "learning_rate": 0.02}),
     ("binary", {"norm": False, "accumulators": "feature", "average": True}),
     ("multiclass", {"model": "fm", "min_count": 3}),
     ("binary", {"precision": 16}),
@@ -79,7 +79,7 @@ def test_longer_steps_get_fewer_threads(thread_counts):
     for rate in (0.001, 0.1):
         thread_counts.clear()
         ffmcli.train(
-            **data, task="regression", model="linear", optimizer="sgd", learning_rate=rate,
+            **data, task="regression", model="linear", solver="sgd", learning_rate=rate,
             epochs=1, threads=64,
         )  # fmt: skip
         most.append(max(thread_counts))
