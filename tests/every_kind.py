@@ -68,18 +68,28 @@ def features(row):
 
 @cache
 def table_model(variant):
-    options = {"label": "y", "epochs": 4, "threads": 1, "init_scale": 0.3} | VARIANTS[variant]
+    return train_on_table(**VARIANTS[variant])
+
+
+@cache
+def training_table():
+    return table()
+
+
+def train_on_table(**given):
+    options = {"label": "y", "epochs": 4, "threads": 1, "init_scale": 0.3} | given
     if "solver" in options:
         del options["init_scale"]
     ignored = set(FORM["ignore"].split(",")) - {options["label"], options.get("weight")}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ffmcli.FfmWarning)
-        return ffmcli.train(table(), **FORM | {"ignore": ",".join(sorted(ignored))}, **options)
+        form = FORM | {"ignore": ",".join(sorted(ignored))}
+        return ffmcli.train(training_table(), **form | options)
 
 
 TEXT_VARIANTS = {
     "ffm": {"factors": 5},
-    "fm": {"model": "fm", "norm": False, "linear": False, "epochs": 12},
+    "fm": {"model": "fm", "norm": False, "linear": False, "l2": 0},
     "pools": {"min_count": 12},
     "per-field": {"per_field_ids": True, "min_count": 4},
     "names": {"names": True, "min_count": 12, "ignore": "2"},

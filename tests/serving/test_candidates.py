@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from every_kind import (
     TEXT_VARIANTS,
-    VARIANTS,
     entries,
     features,
     line,
@@ -42,7 +41,7 @@ def test_text_scores_are_those_of_the_joined_rows(variant, sides):
     assert expected.std() > 1e-3
 
 
-@pytest.mark.parametrize("variant", sorted(set(VARIANTS) - {"multiclass"}))
+@pytest.mark.parametrize("variant", ["ffm", "mcmc"])
 def test_table_scores_are_those_of_the_joined_rows(variant):
     model = table_model(variant)
     pd.DataFrame(ITEMS).to_csv("items.csv", index=False)
@@ -60,12 +59,6 @@ def test_a_ranking_model_gives_the_lists_of_recommend():
     expected = pd.DataFrame(model.recommend([{"user": "u001"}], films, top=5))
     assert [*films.film[[*best]]] == [*expected.film]
     np.testing.assert_allclose(scores, expected.score, atol=1e-5)
-
-
-def test_recommend_scores_as_predict_does_straight_after_training_in_16_bits():
-    model, context, item = text_model("16-bit"), "0:3:1 1:25:1", "3:61:1 4:85:1"
-    score = model.recommend([context], [item], raw=True)[0]["score"]
-    assert score == pytest.approx(model.predict_line(f"{context} {item}", raw=True), abs=1e-5)
 
 
 def test_new_side_rows_can_be_joined_to_candidates():

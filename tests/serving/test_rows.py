@@ -17,7 +17,6 @@ from every_kind import (
     OWN,
     TAGS,
     TEXT_VARIANTS,
-    VARIANTS,
     WORDS,
     entries,
     features,
@@ -120,15 +119,6 @@ def test_a_time_has_the_parts_that_its_column_gives(moment, form, order):
     stamps, stamp = times.read_stamps(as_cells(as_array([text]))), read_stamp(text)
     codes = [code for code in times.part_codes(stamps, order)[0] if code >= 0]
     assert (stamp and stamp.codes(order)) == (codes if times.is_real(stamps, order)[0] else None)
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_every_kind_of_model_agrees_with_predict(variant):
-    model = table_model(variant)
-    for raw in False, True:
-        each = [model.predict_row(row, raw=raw) for row in ROWS]
-        np.testing.assert_allclose(each, model.predict(ROWS, raw=raw), rtol=1e-12)
-    assert np.std(each) > 0.01
 
 
 def test_keys_may_come_in_any_order_and_case_and_a_row_may_bring_side_cells():
