@@ -31,10 +31,10 @@ lint: $(VENV)/dev-ready
 	PATH="$(BIN):$$PATH" $(BIN)/cython-lint src/*.pyx src/*.pxd src/*.pxi
 	$(BIN)/mypy
 
-# Tests start the command a thousand times, and Python may be set to cache no bytecode by itself.
+# Some tests start the command anew, and Python may be set to cache no bytecode by itself.
 pytest: $(VENV)/dev-ready
 	$(BIN)/python -m compileall -q ffmcli
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # This checks the packaging, so it does not wait for the optimiser.
 check-wheel: $(VENV)/dev-ready

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 
 import hypothesis
@@ -18,6 +19,11 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_finish():
     # Otherwise each full garbage collection walks through every imported library.
     gc.freeze()
+    # On small matrices, BLAS's threads only spin on the cores that other tests need.
+    with contextlib.suppress(ImportError):
+        import threadpoolctl
+
+        threadpoolctl.threadpool_limits(1)
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,12 @@ NUMBER = r"[-+]?\d+\.\d+"
 
 
 # What cannot run as it stands: a scheduler, an endless pipe, and a minute of tuning.
-STAND_INS = {"tcp://scheduler:8786": "local:2", "tail -f": "cat", "--budget 60": "--trials 2"}
+STAND_INS = {
+    "train --cluster": "train -t 2 --cluster",
+    "tcp://scheduler:8786": "local:2",
+    "tail -f": "cat",
+    "--budget 60": "--trials 2",
+}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SAMPLES, ffm, ffm_json, numbers
+from joblib import parallel_config
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_iris
 from sklearn.metrics import roc_auc_score
@@ -48,7 +49,8 @@ def test_pipeline_and_grid_search():
     ratings = pd.read_csv(SAMPLES / "ratings.csv")
     pipeline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), FMRegressor())
     search = GridSearchCV(pipeline, {"fmregressor__l2": [0.02, 20]}, cv=2, n_jobs=2)
-    search.fit(ratings[["user", "genre", "film"]], ratings.rating)
+    with parallel_config("multiprocessing"):  # forks, where the default imports all anew
+        search.fit(ratings[["user", "genre", "film"]], ratings.rating)
     assert search.best_params_ == {"fmregressor__l2": 0.02}
     assert search.best_score_ > 0.6
 

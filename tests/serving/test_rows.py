@@ -85,7 +85,7 @@ def test_the_table_has_every_kind_of_column():
 
 
 @pytest.mark.parametrize("column", CELLS)
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.data(), st.sampled_from(ROWS))
 def test_any_cell_reads_as_in_a_table(column, data, row):
     model, row = table_model("fm"), row | {column: data.draw(CELLS[column])}

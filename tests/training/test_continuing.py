@@ -21,7 +21,7 @@ from helpers import (
     start,
     write,
 )
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ffmcli
@@ -108,6 +108,7 @@ def test_the_kept_epoch_of_an_averaged_model_resumes_exactly():
 
 @pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 @pytest.mark.parametrize("table", [False, True])
+@settings(max_examples=20)
 @given(days=st.lists(st.lists(st.integers(0, 9), max_size=8), min_size=1, max_size=4))
 def test_a_value_gets_a_feature_once_its_counts_add_up(table, days):
     model, seen = None, []

@@ -101,8 +101,8 @@ def test_regression_is_the_same_at_any_scale(factor, shift, solver):
     ],
 )
 def test_weights_move_the_probability(text, options, expected):
-    write("weights", "1\n3\n")
-    model = fit(write("data", text), epochs=1000, **options)
+    write("weights", "1\n3\n" * 20)
+    model = fit(write("data", text * 20), epochs=100, **options)
     assert sigmoid(scores(model, write("row", "0:1:1\n"))) == pytest.approx(expected, abs=0.01)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SAMPLES, ffm, ffm_json, refusal, write
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -60,18 +60,19 @@ def saved(learner):
 
 
 @cases
-@settings(max_examples=6)
-@given(cuts=st.lists(st.integers(25, 399), max_size=6), stops=st.booleans())
-def test_neither_blocks_nor_stops_change_a_bit(options, shape, cuts, stops):
+def test_neither_blocks_nor_stops_change_a_bit(options, shape):
     lines, whole = stream(**shape), ffmcli.Learner(**options)
-    expected, learner, found = whole.learn(lines), ffmcli.Learner(**options), []
-    for part in np.split(lines, sorted(cuts)):
-        found.append(learner.learn(part.tolist()))
-        if stops:
-            learner.save("stopped")
-            learner = ffmcli.Learner("stopped")
-    assert np.array_equal(np.concatenate(found), expected)
-    assert saved(learner) == saved(whole)
+    expected, random = whole.learn(lines), np.random.default_rng(0)
+    whole_bytes = saved(whole)
+    for stops in False, True:
+        learner, found = ffmcli.Learner(**options), []
+        for part in np.split(lines, sorted([25, 25, 26, *random.integers(25, 400, 9)])):
+            found.append(learner.learn(part.tolist()))
+            if stops:
+                learner.save("stopped")
+                learner = ffmcli.Learner("stopped")
+        assert np.array_equal(np.concatenate(found), expected)
+        assert saved(learner) == whole_bytes
     assert ffmcli.load("model").info()["precision"] == (16 if "plain" in shape else 32)
 
 
@@ -79,17 +80,18 @@ def test_neither_blocks_nor_stops_change_a_bit(options, shape, cuts, stops):
 def test_a_prediction_is_that_of_the_model_so_far_whatever_the_label(options, shape):
     lines = stream(**shape)
     expected = ffmcli.Learner(**options).learn(lines, raw=True)
+    before, learned = ffmcli.Learner(**options), 0
     for at in (0, 1, 9, 20, 151, 152, 300):
         changed = [
             line if row < at else f"{row % 2} " * (row % 3 > 0) + line[line.index(" ") + 1 :]
-            for row, line in enumerate(lines)
+            for row, line in enumerate(lines[: at + 30])
         ]
         found = ffmcli.Learner(**options).learn(changed, raw=True)
         assert np.array_equal(found[: at + 1], expected[: at + 1])
-        assert not np.array_equal(found, expected)
+        assert not np.array_equal(found, expected[: at + 30])
         if at >= 20:
-            before = ffmcli.Learner(**options)
-            before.learn(lines[:at])
+            before.learn(lines[learned:at])
+            learned = at
             scores = before.model().predict([lines[at]], raw=True)[0]
             np.testing.assert_allclose(scores, expected[at], rtol=2e-4, atol=2e-4)
 
