@@ -18,7 +18,6 @@ from ffmcli.model_io.model_file import load_model, model_from_bytes, save_model,
 from ffmcli.model_io.naming import class_labels, encoding_of
 from ffmcli.options.options import SCORING, Options
 from ffmcli.options.spec import Spec
-from ffmcli.rows.rows import Source
 from ffmcli.scoring.predicting import (
     Evaluation,
     Scoring,
@@ -103,7 +102,9 @@ class Model:
         if return_std:
             check_has_spread(model, "return_std")
         scores, spreads = [np.empty((0, model.settings.outputs))], [np.empty(0)]
-        for scored in Scoring(model, chosen, Reporter()).run(self._open(data, chosen, fields)):
+        reader = Reader(chosen, Reporter(), model)
+        scoring = Scoring(model, chosen, Reporter(), memory=reader.memory)
+        for scored in scoring.run(reader.open(self._data(data, fields, None))):
             scores.append(scored.scores)
             if return_std:
                 spreads.append(deviations(model, scored, raw)[:, 0])
@@ -247,11 +248,9 @@ class Model:
         chosen = scoring_options(options, *MEASURING)
         if self._model.ranking:
             raise OptionError("segments are for metrics of rows, and a ranking model has none")
-        source = self._open(data, chosen, fields, labels)
-        return evaluate(self._model, source, chosen, Reporter(), by=by)
-
-    def _open(self, data: Any, options: Options, fields: Any, labels: Any = None) -> Source:
-        return Reader(options, Reporter(), self._model).open(self._data(data, fields, labels))
+        reader = Reader(chosen, Reporter(), self._model)
+        source = reader.open(self._data(data, fields, labels))
+        return evaluate(self._model, source, chosen, Reporter(), by=by, memory=reader.memory)
 
     def _data(self, data: Any, fields: Any, labels: Any = None) -> Data:
         model = self._model

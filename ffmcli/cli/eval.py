@@ -95,7 +95,8 @@ def command(
     Prints the task's usual metrics, or each --metric. A metric of top-K lists is followed by its
     value for the most popular items.
     """
-    model = load_for_scoring(model_path, options.budget, packed=not longest_list(options.metric))
+    memory = options.new_ledger()
+    model = load_for_scoring(model_path, memory, packed=not longest_list(options.metric))
     check_paths([data, model_path, exclude, candidates, *options.input_paths], [(plot, PLOT)])
     console = text.Console(quiet)
     if asks_for_lists(model, options, exclude, candidates):
@@ -108,8 +109,8 @@ def command(
         plots.check_path(plot)
         if Auc() not in model.settings.task.metrics:
             raise OptionError("--plot draws ROC and calibration curves, which need a binary model")
-    source = Reader(options, console, model).open(data)
-    result = evaluate(model, source, options, console, [Auc()] * bool(plot), by)
+    source = Reader(options, console, model, memory=memory).open(data)
+    result = evaluate(model, source, options, console, [Auc()] if plot else [], by, memory)
     console.clear()
     if by is None:
         print(format_values(result.values, as_json))

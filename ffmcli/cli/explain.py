@@ -109,7 +109,7 @@ def command(
     Contributions are centred, so a pair shows only what its two members do not explain alone.
     Strength is the root mean square over all rows.
     """
-    model = load_for_scoring(model_path, options.budget)
+    model = load_for_scoring(model_path, options.new_ledger())
     check_paths([data, model_path, *options.input_paths], [(plot, PLOT)])
     if plot:
         plots.check_path(plot)

@@ -9,7 +9,7 @@ from ffmcli.cli.console import Console
 from ffmcli.options import options as core
 from ffmcli.options.options import SPECS, Options
 from ffmcli.options.spec import flag
-from ffmcli.util.memory import SMALLEST_KEPT_LIMIT
+from ffmcli.util.memory import PROGRAM_BYTES
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
 OUTPUT, COMMON = core.OUTPUT, "Common options"
@@ -83,9 +83,9 @@ def subcommand(
             if shared:
                 given = {name: values.pop(name) for name in shared}
                 values["options"] = options = Options.of(**given)
-                if options.max_memory and options.budget.limit < SMALLEST_KEPT_LIMIT:
+                if options.max_memory and options.memory_limit < PROGRAM_BYTES:
                     Console().warn(
-                        f"--max-memory below {SMALLEST_KEPT_LIMIT >> 20}M bounds the rows and the "
+                        f"--max-memory below {PROGRAM_BYTES >> 20}M bounds the rows and the "
                         "model, but not the process: Python itself needs much of that"
                     )
             function(**values)

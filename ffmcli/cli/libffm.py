@@ -96,7 +96,7 @@ def train(
 @argument("out", "OUT")
 def predict(data: str, model_path: str, out: str) -> None:
     """Write one probability a line, as libffm does, and print the log loss."""
-    model = load_for_scoring(model_path, Options().budget)
+    model = load_for_scoring(model_path, Options().new_ledger())
     check_paths([data, model_path], [(out, PREDICTIONS)])
     console = LibffmTable(False, out, False)
     scoring = Scoring(model, Options(), console, is_strict=False)

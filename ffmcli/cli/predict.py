@@ -41,17 +41,21 @@ def predict(
     reload: bool,
 ) -> ScoreTotals:
     watcher = ModelWatcher(model_path, console) if reload else None
-    model = load_for_scoring(model_path, options.budget, mapped, packed=True)
+    memory = options.new_ledger()
+    model = load_for_scoring(model_path, memory, mapped, packed=True)
     check_paths([data, model_path, *options.input_paths], [(out, output.kind)])
     if reload or options.format == "jsonl":
         from ffmcli.serving.coprocess import Coprocess, open_feed
 
-        if feed := open_feed(data, Reader(options, console, model), out, output, reload):
-            coprocess = Coprocess(feed, model, output, options, console)
+        if feed := open_feed(
+            data, Reader(options, console, model, memory=memory), out, output, reload
+        ):
+            coprocess = Coprocess(feed, model, output, options, console, memory)
             del model  # so that it is freed when another takes its place
             return coprocess.run(out, watcher, mapped)
-    scoring = Scoring(model, options, console)
-    write_output(scoring, Reader(options, console, model).open(data, eager=True), out, output)
+    scoring = Scoring(model, options, console, memory=memory)
+    source = Reader(options, console, model, memory=memory).open(data, eager=True)
+    write_output(scoring, source, out, output)
     return scoring.totals
 
 

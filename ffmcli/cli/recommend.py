@@ -145,7 +145,7 @@ def command(
     """
     if out is not None and as_json:
         raise OptionError("--json prints the lists, so leave out OUT")
-    model = load_for_scoring(model_path, options.budget)
+    model = load_for_scoring(model_path, options.new_ledger())
     inputs = [model_path, contexts, candidates, exclude, events, *options.input_paths]
     check_paths(inputs, [(out, LISTS)])
     console, task = text.Console(quiet, [out]), model.settings.task

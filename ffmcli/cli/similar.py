@@ -58,7 +58,7 @@ def command(
     compares whole items, side features included.
     FEATURE is field:id, column=value, or just the id or value.
     """
-    model, console = load_for_scoring(model_path, options.budget), text.Console(quiet)
+    model, console = load_for_scoring(model_path, options.new_ledger()), text.Console(quiet)
     check_paths([model_path, candidates, *options.input_paths], [])
     found = similar_items(model, feature, candidates, top, min_count, options, console)
     console.clear()

@@ -213,7 +213,7 @@ def connect(
             if not 1 <= count <= MOST_LOCAL_WORKERS:
                 raise OptionError(f"--cluster local:N takes 1 to {MOST_LOCAL_WORKERS} workers")
             options = options.updated(
-                max_memory=options.max_memory or options.budget.limit // count
+                max_memory=options.max_memory or options.memory_limit // count
             )
             cluster = cleanup.enter_context(local_cluster(count, options.tmp_dir))
         client = cluster

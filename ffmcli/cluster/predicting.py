@@ -46,9 +46,10 @@ def score_part(
 ) -> ScoreTotals:
     """Write to `out`, which the client will rename to `final`."""
     options = on_this_worker(job.options, [part, job.model_path, os.path.dirname(out)])
-    model = load_for_scoring(job.model_path, options.budget, mapped=True)  # tasks share its pages
-    scoring = Scoring(model, options, listener, reports_unseen=False)
-    source = Reader(options, listener, model).open(part)
+    memory = options.new_ledger()
+    model = load_for_scoring(job.model_path, memory, mapped=True)  # tasks share its pages
+    scoring = Scoring(model, options, listener, reports_unseen=False, memory=memory)
+    source = Reader(options, listener, model, memory=memory).open(part)
     with open_output(out, like=final):
         pass  # an empty file, whose permissions the predictions inherit
     write_output(scoring, source, out, job.output)

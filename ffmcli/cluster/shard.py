@@ -72,7 +72,7 @@ class Shard:
         self.at_round = self.kept_round = -1
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("rows", "dataset", "solver"):  # Dask has made the shard anew, empty
+        if name in ("reader", "rows", "dataset", "solver"):  # Dask has made the shard anew, empty
             raise ShardLost
         raise AttributeError(name)
 
@@ -107,12 +107,18 @@ class Shard:
         return take_profile(table, roles, self.held_out, options, self.listener)
 
     def open(self, parts: Parts) -> Source:
-        return Reader(self.options, self.listener, encoding=self.encoding).open(parts)
+        self.reader.listener = self.listener  # each task has its own
+        return self.reader.open(parts)
 
     def read(self, encoding: bytes, reading: Reading) -> DataStats:
-        self.encoding, parts = encoding or None, reading.all_parts or self.assignment.train
+        parts = reading.all_parts or self.assignment.train
+        self.reader = Reader(self.options, self.listener, encoding=encoding or None)
         options = on_this_worker(self.options, list(parts.paths))
-        self.rows = RawRows(reading.validator, options.updated(per_field_ids=reading.per_field_ids))
+        self.rows = RawRows(
+            reading.validator,
+            options.updated(per_field_ids=reading.per_field_ids),
+            self.reader.memory,
+        )
         self.rows.read(
             self.open(parts), self.listener, may_be_empty=True, earlier=reading.earlier_labels
         )
@@ -141,15 +147,11 @@ class Shard:
             valid = self.rows.read_validation(
                 source, classes, options.min_count, self.listener, True
             )
+        self.reader.finish_reading()
         in_transit = WAVE_COPIES * min(WAVE_BYTES, plan.model_bytes)
-        data = LocalData(
-            RawDataset(self.rows, valid),
-            options,
-            self.split,
-            self.ignored,
-            reserved=lambda _: in_transit,
-        )
-        self.dataset, self.room = data.prepare(plan)
+        self.reader.memory.record("the weights in transit", in_transit)
+        data = LocalData(RawDataset(self.rows, valid), options, self.split, self.ignored)
+        self.dataset = data.prepare(plan)
         counted = FeatureCounts.of(self.dataset.train.blocks(), len(plan.vocabulary), 0, 1)
         self.counts = counted.usage[:, 0].copy()
         return len(self.dataset.train), len(self.dataset.valid or ()), self.counts
@@ -157,7 +159,9 @@ class Shard:
     def start(self, mixture: "Mixture") -> F64:
         """Return the starting bias."""
         self.at_round = self.kept_round = -1
-        self.solver = GradientSolver(self.plan, self.dataset, self.options, self.room, None)
+        self.solver = GradientSolver(
+            self.plan, self.dataset, self.options, self.reader.memory, None
+        )
         self.solver.table().scale_accumulators(1 / mixture.spreads, 1 / mixture.shards)
         self.shares = np.where(
             mixture.totals > 0, self.counts / np.maximum(mixture.totals, 1), 1 / mixture.shards

@@ -39,7 +39,7 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
         return rows, format_rows(*arrays, rows.weights, good), bool(np.isnan(labels[good]).any())
 
     policy, made_up = BadRowPolicy(options.on_error, listener), False
-    threads = options.budget.readers(options.thread_count)
+    threads = reader.memory.readers(options.thread_count)
     with open_output(path) as file:
         for rows, text, unlabelled in ordered_map(formatted, source.jobs(), threads):
             policy.admit(rows)

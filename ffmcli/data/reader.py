@@ -20,6 +20,7 @@ from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Source
 from ffmcli.util.errors import DataError, ModelError, OptionError
 from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import MODEL, Ledger
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.encoder import Encoder, TableSource
@@ -29,6 +30,7 @@ if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.table import Table
 
 LIMIT_PER_LINE_BYTE = 96  # a line's entries take many times its bytes, in each block in flight
+SIDE_TABLES = "the side tables"
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".pq", *JSON_SUFFIXES)
 TEXT_SUFFIXES = (".ffm", ".libffm", ".libsvm", ".svm")
 TEXT_START = rb"(?m)\A(\xef\xbb\xbf)?(\s*#.*\n)*\s*(\S+[ \t]+)?(\d+:\d+:[-+.\deE]+([ \t\r]+|$))+$"
@@ -90,8 +92,16 @@ class Reader:
         model: Model | None = None,
         encoding: bytes | None = None,
         endless: bool = False,
+        memory: Ledger | None = None,
     ) -> None:
-        """In data that may be `endless`, a label is optional, and a table is not read ahead."""
+        """In data that may be `endless`, a label is optional, and a table is not read ahead.
+
+        Unless it is given the job's ledger, the reader starts one.
+        """
+        self.memory = memory or options.new_ledger()
+        self.table_budget: TableBudget | None = None  # from the first table on
+        if model:
+            self.memory.record(MODEL, model.resident_bytes)
         self.endless = endless
         self.options, self.listener, self.model = options, listener, model
         self.encoding = model.encoding if model else encoding
@@ -109,11 +119,19 @@ class Reader:
             name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
         ]
 
-    @property
-    def side_bytes(self) -> int:
-        """What side tables keep in memory after reading: their rows, and the encoding twice."""
-        rows = sum(join.loaded.nbytes for join in self.joins or () if join.loaded)
-        return rows + 2 * len(self.encoding or b"") if rows else 0
+    def expect_tables(self) -> TableBudget:
+        """Claim the memory for reading tables, once."""
+        if not self.table_budget:
+            self.table_budget = TableBudget(self.options, self.memory)
+            self.table_budget.claim("the table's encoding", encoding_bytes(self.encoding))
+        return self.table_budget
+
+    def finish_reading(self) -> None:
+        """Release what only reading took. Side tables stay: their rows, and the encoding twice."""
+        if self.table_budget:
+            self.table_budget.finish_reading()
+        if rows := sum(join.loaded.nbytes for join in self.joins or () if join.loaded):
+            self.memory.record(SIDE_TABLES, rows + 2 * len(self.encoding or b""))
 
     def is_table(self, parts: Parts) -> bool:
         """By --format, else the suffix, else whether the options or the model expect one."""
@@ -148,6 +166,9 @@ class Reader:
         if self.joins is None:
             known = encoder_of(self.encoding).encoding if self.encoding else None
             self.joins = plan_joins(table, known, self.options, self.listener)
+            for join in self.joins:
+                if join.stored:  # now, before a job shares out what is free
+                    join.claim(self.table_budget or table.budget, join.stored.indexed_bytes)
         return JoinedTable(table, self.joins) if self.joins else table
 
     def locate_alone(
@@ -167,10 +188,9 @@ class Reader:
         if not isinstance(data, Parts):
             return data
         if not self.is_table(data):
-            longest = self.options.budget.limit // LIMIT_PER_LINE_BYTE
+            longest = self.memory.limit // LIMIT_PER_LINE_BYTE
             return TextSource(data.name, data.paths, self.dialect, eager, max_line_bytes=longest)
-        budget = TableBudget(self.options, self.model.resident_bytes if self.model else 0)
-        budget.claim("encoding", encoding_bytes(self.encoding), "the table's encoding")
+        budget = self.expect_tables()
         from ffmcli.tables.files import FileTable
 
         known = encoder_of(self.encoding).encoding if self.encoding else None

@@ -14,7 +14,6 @@ from ffmcli.model.model import Model
 from ffmcli.model_io.naming import Naming, class_names
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Source
-from ffmcli.scoring.memory_account import MemoryAccount
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.unpacked import Unpacked
 from ffmcli.util.arrays import F64, I64, Array, Mask, run_starts
@@ -105,18 +104,17 @@ class Explainer:
         if self.by_pair and not has_pairs:
             raise ModelError(f"--by {by} needs pairs, and a linear model has none")
         output, self.row = output_of(model, class_name), None if row is None else row - 1
-        self.memory = MemoryAccount(options.budget, model)
-        if plots:
-            self.memory.hold(PLOT_BYTES, "drawing a picture", "leave out --plot")
         reader = Reader(options, listener, model)
+        self.memory = reader.memory
+        self.memory.claim_working_space()
+        if plots:
+            self.memory.claim("drawing a picture", PLOT_BYTES, "leave out --plot")
         if not isinstance(source := reader.locate(data), Source):
-            self.memory.hold_table_reader(reader.encoding)
             source = reader.encoded(source)
 
         def blocks() -> Iterator[Unpacked]:
             first = 0
-            taken = self.memory.kept_from_readers
-            scoring = Scoring(model, options, listener, reads_labels=False, taken=taken)
+            scoring = Scoring(model, options, listener, reads_labels=False, memory=self.memory)
             for scored in scoring.run(source):
                 if self.row is not None and 0 <= self.row - first < len(scored.rows):
                     self.row_scores = scored.scores[[self.row - first]]
@@ -132,7 +130,7 @@ class Explainer:
             listener.warn(f"{share}; a higher --max-memory takes more")
         elif len(self.rows) < sample.seen:
             listener.note(f"{share}; --sample takes more")
-        self.memory.hold(int(sample.row_bytes(self.rows).sum()), "the sample")
+        self.memory.claim("the sample", int(sample.row_bytes(self.rows).sum()))
         self.effects = Effects(model, output, self.rows)
         if not self.effects.is_centred:
             listener.note("too few different rows to centre on, so these are the model's own terms")
@@ -148,12 +146,12 @@ class Explainer:
         return self.naming.feature(int(self.rows.features[entry]), field)
 
     def check_report(self, lines: int) -> None:
-        self.memory.check(BYTES_PER_LINE * lines, f"a report of {lines:,} lines", "lower --top")
+        self.memory.check(f"a report of {lines:,} lines", BYTES_PER_LINE * lines, "lower --top")
 
     def hold_line(self, names: Names) -> Names:
         size = BYTES_PER_LINE + BYTES_PER_CHARACTER * sum(map(len, names))
         advice = "lower --top" if self.row is None else "choose a --by with fewer parts"
-        self.memory.hold(size, "the report", advice)
+        self.memory.add("the report", size, advice)
         return names
 
     def interactions(self) -> Iterator[Interactions]:

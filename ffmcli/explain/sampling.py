@@ -6,10 +6,10 @@ import numpy as np
 
 from ffmcli.model.model import Model
 from ffmcli.rows.splits import hashed
-from ffmcli.scoring.memory_account import MemoryAccount
 from ffmcli.scoring.unpacked import Unpacked
 from ffmcli.util.arrays import F64, I64, run_starts
 from ffmcli.util.errors import DataError, OptionError, counted
+from ffmcli.util.memory import Ledger
 
 PAIRS = 20e6
 DRAWS_A_PAIR = 8  # their vectors take about as long as the rest of the work on a pair
@@ -33,9 +33,7 @@ class Sample:
     Without a `size`, it keeps as many as have PAIRS pairs and fit in memory.
     """
 
-    def __init__(
-        self, model: Model, size: int | None, wanted: int | None, memory: MemoryAccount
-    ) -> None:
+    def __init__(self, model: Model, size: int | None, wanted: int | None, memory: Ledger) -> None:
         self.size, self.wanted, self.memory = size, wanted, memory
         self.has_fields = model.vocabulary.has_fields
         self.has_pairs = model.settings.model.has_pairs
@@ -44,7 +42,7 @@ class Sample:
         self.lengths: set[int] = set()  # has one member while all rows are equally long
         self.cutoff = np.iinfo(np.int64).max  # the lowest hash that has been dropped
         self.cut_by_memory = False
-        self.room = memory.room - memory.room // 5  # the rest is for the report
+        self.room = memory.free - memory.free // 5  # the rest is for the report
 
     def costs(self, rows: Unpacked) -> F64:
         if self.size:
@@ -71,11 +69,11 @@ class Sample:
         if short := fitting < min(count, len(rows)):
             if self.size:
                 what = f"a sample of {counted(count, 'row')}"
-                self.memory.check(int(sizes[count - 1]), what, "lower --sample")
+                self.memory.check(what, int(sizes[count - 1]), "lower --sample")
                 short = False
             else:
                 largest = int(np.diff(sizes[: fitting + 1], prepend=0).max())
-                self.memory.check(largest, "the pairs of a single row")
+                self.memory.check("the pairs of a single row", largest)
                 count = max(fitting, 1)
         if count < len(rows):
             self.cutoff, self.cut_by_memory = hashes[order[count]], short
@@ -95,7 +93,7 @@ class Sample:
                 self.lengths |= {int(rows.counts.min()), int(rows.counts.max())}
             held.append(rows := rows.take(self.hashes(rows) < self.cutoff))
             cost, entries = cost + self.costs(rows).sum(), entries + len(rows) + len(rows.values)
-            if cost > 2 * self.budget or entries * BYTES_PER_ENTRY > 1.5 * self.memory.room:
+            if cost > 2 * self.budget or entries * BYTES_PER_ENTRY > 1.5 * self.memory.free:
                 held = [self.trimmed(Unpacked.joined(held))]
                 cost, entries = self.budget, len(held[0]) + len(held[0].values)
         if not self.seen:

@@ -13,7 +13,7 @@ from ffmcli.model_io.checksums import MOST_THREADS, CheckedFile
 from ffmcli.model_io.model_bytes import CAN_MAP, model_errors, open_content
 from ffmcli.model_io.model_file import parse_model
 from ffmcli.util.arrays import spans
-from ffmcli.util.memory import Budget
+from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map, usable_cores
 
 TRAINING_TENSORS = (
@@ -28,9 +28,9 @@ READS_A_JOB = 32
 
 
 def load_for_scoring(
-    path: str, budget: Budget, mapped: bool = False, packed: bool = False, held: int = 0
+    path: str, memory: Ledger, mapped: bool = False, packed: bool = False
 ) -> Model:
-    """Keeps nothing that only training needs. The caller has `held` bytes already.
+    """Keeps nothing that only training needs. Refuses a model that does not fit in `memory`.
 
     With `packed`, vectors that were trained in 16 bits go back to 16 bits. They are then good for
     `Model.scores` alone.
@@ -41,8 +41,8 @@ def load_for_scoring(
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
         # libffm's weights are copied once more, to part them from its accumulators.
         needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
-        name = display_name(path) + " beside the one in use" * bool(held)
-        budget.claim(needed + held, name, "use ffm shrink" + ", or predict --mmap" * CAN_MAP)
+        advice = "use ffm shrink, or predict --mmap" if CAN_MAP else "use ffm shrink"
+        memory.check(f"loading {display_name(path)}", needed, advice)
         if packed and b"vector_unit" in head:
             vectors.extend(container.byte_ranges(head, ["vectors"]))
         return skipped + vectors
@@ -51,7 +51,7 @@ def load_for_scoring(
         model: Model | None = parse_model(content)
         if model and file and vectors:
             model = packed_model(model, file, vectors[0].start)
-    return model.for_scoring() if model else load_for_scoring(path, budget, held=held)
+    return model.for_scoring() if model else load_for_scoring(path, memory)
 
 
 def packed_model(model: Model, file: CheckedFile, start: int) -> Model | None:

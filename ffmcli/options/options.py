@@ -20,7 +20,7 @@ from ffmcli.options.weight_array import WeightArray, path_or_weights
 from ffmcli.util.amounts import Span, parse_count, parse_rows
 from ffmcli.util.errors import OptionError
 from ffmcli.util.kinds import Kind
-from ffmcli.util.memory import Budget
+from ffmcli.util.memory import Ledger, parse_limit
 from ffmcli.util.workers import usable_cores
 
 GROUPS = MODEL, LEARNING, VALIDATION, DRIFT, RANKING, INPUT, TABLES, RESOURCES, OUTPUT = (
@@ -56,8 +56,11 @@ class Resources:
         return self.threads or usable_cores()
 
     @property
-    def budget(self) -> Budget:
-        return Budget.of(self.max_memory)
+    def memory_limit(self) -> int:
+        return parse_limit(self.max_memory)
+
+    def new_ledger(self) -> Ledger:
+        return Ledger(self.memory_limit)
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

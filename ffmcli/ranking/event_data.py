@@ -1,7 +1,7 @@
 """Events on this machine, made ready once for any number of ranking models."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from ffmcli.util.arrays import I64, UNKNOWN, Mask
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, OptionError, TrainingError, counted, import_extra, quoted
 from ffmcli.util.listeners import Listener
-from ffmcli.util.memory import BYTES_PER_FEATURE
 
 BYTES_PER_THREAD = 4 << 20
 EVENTS_A_THREAD = 10_000
@@ -45,13 +44,12 @@ class EventData:
         split: Split | None,
         ignored: Split | None = None,
         reused: bool = False,
-        reserved: Callable[[Plan], int] = lambda _: 0,
     ) -> None:
         assert raw.train.collector
         self.raw, self.options, self.old = raw, request.options, request.old
-        self.split, self.ignored, self.reused, self.reserved = split, ignored, reused, reserved
+        self.split, self.ignored, self.reused = split, ignored, reused
         self.name, self.encoding, self.table_counts = raw.train.name, raw.encoding, raw.table_counts
-        self.form, self.budget = raw.train.collector.form, request.options.budget
+        self.form, self.memory = raw.train.collector.form, raw.memory
         self.validator: ListValidator | None = None
         self.warnings: list[str] = []
         if self.old and set(self.form.item) != set(self.old.settings.item):
@@ -67,7 +65,9 @@ class EventData:
         self.catalogue = [self.listed(side) for side in SIDES]
         if not self.reused:
             self.raw.train.collector = None
-        events, held = self.read_events(counts, vocabulary)
+        with self.memory.temporarily():
+            self.claim_catalogue(vocabulary)
+            events, held = self.read_events(counts, vocabulary)
         if not self.reused:
             self.raw.close()
             encoder_of.cache_clear()
@@ -80,7 +80,7 @@ class EventData:
             self.validator = ListValidator(held, events, keys, by_key[0])
         self.warnings = warnings_on(events, keys, vocabulary, self.form)
         threads = min(self.options.thread_count, len(events.pairs) // EVENTS_A_THREAD + 1)
-        threads = min(threads, max(self.budget.limit // 16 // BYTES_PER_THREAD, 1))
+        threads = min(threads, max(self.memory.limit // 16 // BYTES_PER_THREAD, 1))
         self.problem = Problem.of(events, keys, by_key, vocabulary, threads)
         key = self.keys[0] + self.keys[1]
         return EventStats(
@@ -126,11 +126,9 @@ class EventData:
         if self.encoding:
             import_extra("pyarrow", "tables").default_memory_pool().release_unused()
 
-    def taken(self, vocabulary: Vocabulary) -> int:
-        """Beside the events and the model."""
-        ids = BYTES_PER_FEATURE * len(vocabulary) + vocabulary.name_bytes
-        own = self.raw.library_bytes + self.raw.row_bytes + sum(map(len, self.catalogue))
-        return ids + own + (self.old.resident_bytes if self.old else 0)
+    def claim_catalogue(self, vocabulary: Vocabulary) -> None:
+        self.raw.claim_vocabulary(vocabulary)
+        self.memory.record("the catalogue", sum(map(len, self.catalogue)))
 
     def blocks(
         self, rows: RawRows, vocabulary: Vocabulary, split: Split | None, held: bool
@@ -144,10 +142,10 @@ class EventData:
     ) -> tuple[Events, Events | None]:
         """The training events, and those to validate on."""
         raw, is_item = self.raw, vocabulary.features_in(self.form.item_fields)
-        threads, taken = self.budget.readers(self.options.thread_count), self.taken(vocabulary)
+        threads = self.memory.readers(self.options.thread_count)
 
         def check(size: int) -> None:
-            self.budget.claim(taken + size, f"the events of {self.name}, which ranking holds,")
+            self.memory.check(f"the events of {self.name}, which ranking holds,", size)
 
         events = Events.of(
             self.blocks(raw.train, vocabulary, self.split, False),
@@ -156,7 +154,8 @@ class EventData:
             threads,
             check,
         )
-        taken += 2 * events.pairs.nbytes + events.contexts.nbytes + events.items.nbytes
+        size = 2 * events.pairs.nbytes + events.contexts.nbytes + events.items.nbytes
+        self.memory.record("the training events", size)
         if raw.valid and not self.ignored:
             held, most = self.blocks(raw.valid, vocabulary, None, False), len(raw.valid.store)
         elif self.split and self.split is not self.ignored:
@@ -210,16 +209,16 @@ class EventData:
         width, problem, validator = plan.settings.width, self.problem, self.validator
         self.describe(plan, listener)
         self.release_heap()
-        needed = self.taken(plan.vocabulary) + self.reserved(plan) + plan.model_bytes
-        needed += problem.bytes_needed(width) + (validator.bytes_needed(width) if validator else 0)
+        needed = plan.model_bytes + problem.bytes_needed(width)
+        needed += validator.bytes_needed(width) if validator else 0
         needed += problem.items.tower.threads * (BYTES_PER_THREAD + 12 * width * width)
-        room = self.budget.claim(
-            needed, "the model and its events", "use a smaller -k", TrainingError
-        )
         state = RankingState(np.empty(0, np.float32), problem.weight_unit, *self.catalogue)
-        solver = AlsSolver(plan, problem, validator, state, self.options, room, old)
-        with contextlib.closing(solver):
-            yield solver
+        with self.memory.temporarily():
+            self.claim_catalogue(plan.vocabulary)
+            self.memory.claim("the model and its events", needed, "use a smaller -k", TrainingError)
+            solver = AlsSolver(plan, problem, validator, state, self.options, self.memory.free, old)
+            with contextlib.closing(solver):
+                yield solver
 
     def close(self) -> None:
         for name in ("problem", "validator", "stats"):

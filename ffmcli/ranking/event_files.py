@@ -13,9 +13,9 @@ from ffmcli.ranking.event_forms import EventForm
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import expect_new_values
 from ffmcli.rows.rows import Rows
-from ffmcli.scoring.memory_account import MemoryAccount
 from ffmcli.util.arrays import F32, I64, U32
 from ffmcli.util.errors import DataError
+from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
 BYTES_PER_EVENT = 80  # with the arrays that sort them
@@ -33,7 +33,7 @@ class EventFile:
 
 
 def read_events(
-    data: Data, form: EventForm, model: Model, reader: Reader, memory: MemoryAccount
+    data: Data, form: EventForm, model: Model, reader: Reader, memory: Ledger
 ) -> EventFile:
     """With a rating, any row is an event. Other labels must be positive."""
     source, collector, options = reader.open(data), Collector(form), reader.options
@@ -48,18 +48,17 @@ def read_events(
         return rows, collector.split(rows, any_label=not task.has_positive_class)
 
     policy, numbers, weights, held = BadRowPolicy(options.on_error, reader.listener), [], [], 0
-    threads = options.budget.readers(options.thread_count)
+    threads = memory.readers(options.thread_count)
     for rows, events in ordered_map(split, source.jobs(), threads):
         policy.admit(rows)
         numbers.append(collector.add(events))
         weights.append((np.ones(len(rows)) if rows.weights is None else rows.weights)[events.rows])
         held += BYTES_PER_EVENT * len(events.rows)
-        memory.check(held + collector.nbytes, f"the events of {source.name}", "split the file")
+        memory.claim(f"the events of {source.name}", held + collector.nbytes, "split the file")
     policy.finish(source)
     if not held:
         why = "no row is positive" if policy.rows > policy.skipped else "there are no rows"
         raise DataError(f"{source.name} has no events: {why}")
-    memory.add(held + collector.nbytes)
     sides, times = zip(*(side.result() for side in collector.sides), strict=True)
     each = [np.concatenate(own) for own in zip(*numbers, strict=True)]
     return EventFile(source.name, [*sides], [*times], each, np.concatenate(weights, dtype="f4"))

@@ -10,7 +10,6 @@ import numpy as np
 from ffmcli.data.fields import field_words
 from ffmcli.data.reader import Data, Frame, Reader, encoder_of
 from ffmcli.encoding.encoding import BOTH
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.model.model import Model
 from ffmcli.model.ranking import identifying_field
 from ffmcli.ranking.held_entries import HeldEntries, HeldSource
@@ -223,7 +222,7 @@ class TableForm(EventForm):
         )
 
     def with_side_table(self, items: Any, reader: Reader) -> HeldRows:
-        budget = TableBudget(reader.options)
+        budget = reader.expect_tables()
         for join in reader.joins or ():
             if join.keys.keys() <= set(self.item):
                 cells = dict(zip(join.keys, join.rows(join.columns, budget).keys, strict=True))

@@ -25,9 +25,10 @@ from ffmcli.ranking.top_lists import Seen
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.rows.sparse_rows import row_totals
 from ffmcli.rows.vocabulary import field_ids
-from ffmcli.scoring.memory_account import ArraySpool, MemoryAccount
+from ffmcli.util.array_spool import ArraySpool
 from ffmcli.util.arrays import I64, U32, U64, Array, Mask, is_among, run_starts
 from ffmcli.util.errors import DataError, OptionError, counted, quoted
+from ffmcli.util.memory import Ledger
 
 if TYPE_CHECKING:
     from ffmcli.tables.table import Table
@@ -161,7 +162,7 @@ def table_signatures(
     return Signatures(own, ", ".join(map(quoted, wanted)), likely)
 
 
-def matching_pairs(seen: Iterable[Array], known: Sequence[U64], memory: MemoryAccount) -> U64:
+def matching_pairs(seen: Iterable[Array], known: Sequence[U64], memory: Ledger) -> U64:
     """The distinct pairs of `known` signatures that were seen, by their positions there."""
     held, count, merged = [np.empty(0, np.uint64)], 0, 0
     for signatures in seen:
@@ -169,10 +170,10 @@ def matching_pairs(seen: Iterable[Array], known: Sequence[U64], memory: MemoryAc
         signatures = signatures[:, is_among(signatures[1], known[1])]
         held.append(pair_keys(*(np.searchsorted(known[at], signatures[at]) for at in (0, 1))))
         count += len(held[-1])
-        if count > min(2 * merged, merged + memory.room // BYTES_PER_PAIR // 4):
+        if count > min(2 * merged, merged + memory.free // BYTES_PER_PAIR // 4):
             held = [distinct(held)]
             count = merged = len(held[0])
-            memory.check(BYTES_PER_PAIR * count, f"excluding {counted(count, 'pair')} or more")
+            memory.check(f"excluding {counted(count, 'pair')} or more", BYTES_PER_PAIR * count)
     return distinct(held)
 
 
@@ -200,12 +201,12 @@ class Exclusions:
         sides: Sequence[Side],
         keys: Keys | None,
         reader: Reader,
-        memory: MemoryAccount,
+        memory: Ledger,
         also: Array | None = None,
     ) -> "Exclusions":
         """`also` has the signatures of further pairs by the `keys`, as two arrays."""
         # The sides' signatures depend on the fields in the whole file, so spool the file's first.
-        seen, name = ArraySpool(memory.room // 4, reader.options.tmp_dir), ""
+        seen, name = ArraySpool(memory.free // 4, reader.options.tmp_dir), ""
         if data is not None:
             found = reader.locate_alone(data, some_columns=True)
             if isinstance(found, Source) != (sides[0].columns is None):
@@ -242,7 +243,7 @@ class Exclusions:
             )
         if also is not None:
             pairs = distinct([pairs, matching_pairs([also], known, memory)])
-        memory.add(pairs.nbytes)
+        memory.record("the excluded pairs", pairs.nbytes)
         return cls([*known], [n.astype(np.uint32) for n in numbers], Pairs.of(pairs, len(known[0])))
 
     def seen_by(self, contexts: I64) -> Seen:

@@ -17,7 +17,6 @@ from ffmcli.ranking.exclusion import Exclusions, keys_among
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import Side, expect_new_values, read_side, table_sources
 from ffmcli.rows.rows import Source
-from ffmcli.scoring.memory_account import MemoryAccount
 from ffmcli.util.arrays import Array
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, ModelError, OptionError, counted, quoted
@@ -37,10 +36,11 @@ class Matching:
             raise ModelError("lists rank by one score, and a multiclass model has one a class")
         self.model, self.options, self.listener = model, options, listener
         self.reader = Reader(options, listener, model)
-        self.memory = MemoryAccount(options.budget, model)
-        self.item, self.reads_tables = tuple(item or model.settings.item), False
+        self.memory = self.reader.memory
+        self.memory.claim_working_space()
+        self.item = tuple(item or model.settings.item)
         if self.item and model.encoding:
-            self.hold_table_reader()
+            self.reader.expect_tables()
             self.reader.locate(self.form.as_data(self.form.header(), "the events"))  # plans joins
 
     @cached_property
@@ -53,11 +53,6 @@ class Matching:
         rows = model.labels.rows if model.labels else int(model.vocabulary.counts.sum())
         return self.form.keys(self.options.key or model.settings.key, model.vocabulary, rows)
 
-    def hold_table_reader(self) -> None:
-        if not self.reads_tables:
-            self.memory.hold_table_reader(self.reader.encoding)
-        self.reads_tables = True
-
     def events(self, data: Data) -> EventFile:
         return read_events(data, self.form, self.model, self.reader, self.memory)
 
@@ -66,7 +61,7 @@ class Matching:
         model, state = self.model, self.model.ranking
         if state:
             text = (state.contexts, state.items)[side]
-            self.memory.check(BYTES_PER_STORED_BYTE * len(text), "the model's catalogue")
+            self.memory.check("the model's catalogue", BYTES_PER_STORED_BYTE * len(text))
             rows = self.form.load(text, side)
         elif self.item and side == ITEM:
             rows = self.form.known_items(model.vocabulary)
@@ -94,7 +89,7 @@ class Matching:
                 + ", as the model's events were" * (None in given)
             )
         if not sources:
-            self.hold_table_reader()
+            self.reader.expect_tables()
             sources = table_sources(self.reader, found)
         expected = [are_new or given[CONTEXT] is None, are_new or given[ITEM] is None]
         return [self.read(sources[side], side, expected[side]) for side in SIDES]
@@ -103,7 +98,7 @@ class Matching:
         """The candidates alone."""
         source = self.source(given, ITEM)
         if not isinstance(source, Source):
-            self.hold_table_reader()
+            self.reader.expect_tables()
             (source,) = table_sources(self.reader, [source])
         return self.read(source, ITEM, True)
 
@@ -134,7 +129,7 @@ class Matching:
         read, keys = self.events(events), self.keys
         own = self.sides(read.sides, read.name, are_new=True)
         vectors = 5 * len(read.sides[CONTEXT]) + len(read.sides[ITEM])
-        self.memory.hold(4 * model.settings.width * vectors, f"folding in {read.name}")
+        self.memory.claim(f"folding in {read.name}", 4 * model.settings.width * vectors)
         key_fields = self.form.fields_of(keys[CONTEXT])
         folded = fold_in(model, read, own, keys, key_fields, self.options.thread_count)
         self.listener.note(

@@ -25,11 +25,12 @@ from ffmcli.ranking.top_lists import (
     merge_scores,
 )
 from ffmcli.rows.rows import Block
-from ffmcli.scoring.memory_account import ArraySpool, MemoryAccount
 from ffmcli.scoring.unpacked import Unpacked, equal_runs
+from ffmcli.util.array_spool import ArraySpool
 from ffmcli.util.arrays import F32, F64, I64, U32, Array, ranges, spans
 from ffmcli.util.errors import DataError, counted
 from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import WORKING_SPACE, Ledger
 from ffmcli.util.workers import run_all, usable_cores
 
 FACTOR_FLOATS, JOINED_ENTRIES = 1 << 24, 1 << 18
@@ -206,19 +207,21 @@ class Ranker:
             tiling = tiling.smaller()
         return tiling
 
-    def run(self, options: Resources, memory: MemoryAccount, listener: Listener) -> ArraySpool:
+    def run(self, options: Resources, memory: Ledger, listener: Listener) -> ArraySpool:
         """Rank the contexts in batches whose results fit in memory."""
         contexts, candidates = len(self.contexts.rows), len(self.candidates.rows)
         list_bytes = self.top * RANK.itemsize
-        room = memory.room - min(contexts * list_bytes, memory.room // 2)
+        room = memory.free - min(contexts * list_bytes, memory.free // 2)
         tiling = self.fitting_tiling(options.thread_count, room)
         what = f"ranking the top {self.top:,}"
-        memory.hold(
-            self.working_bytes(tiling) + 2 * list_bytes, what, "lower --top" * (self.top > 999)
+        memory.claim(
+            what,
+            self.working_bytes(tiling) + 2 * list_bytes,
+            "lower --top" if self.top > 999 else "",
         )
-        fits = contexts * list_bytes <= memory.room
-        at_once = contexts if fits else memory.room // (3 * list_bytes) + 1  # two may be in memory
-        memory.add(at_once * list_bytes * (1 if fits else 2))
+        fits = contexts * list_bytes <= memory.free
+        at_once = contexts if fits else memory.free // (3 * list_bytes) + 1  # two may be in memory
+        memory.record("the lists", at_once * list_bytes * (1 if fits else 2))
         results = ArraySpool(contexts * list_bytes * fits, options.tmp_dir)
         for batch in spans(contexts, at_once):
             ranks = empty_ranks(batch.stop - batch.start, self.top)
@@ -274,12 +277,12 @@ def frequent_candidates(job: Matching, candidates: Side, min_count: int) -> Side
 
 def ranked(job: Matching, sides: list[Side], seen: Exclusions, top: int) -> Recommendations:
     (contexts, candidates), memory = sides, job.memory
-    memory.release_working_space()  # nothing more is read, and the ranker counts its own
+    memory.release(WORKING_SPACE)  # nothing more is read, and the ranker counts its own
     ranker = (DotRanker if job.model.ranking else Ranker)(
         job.model, contexts, candidates, top, seen
     )
     ranks = ranker.run(job.options, memory, job.listener)
-    return Recommendations(contexts, candidates, ranks, memory.room)
+    return Recommendations(contexts, candidates, ranks, memory.free)
 
 
 def recommend(
@@ -295,7 +298,7 @@ def recommend(
 ) -> Recommendations:
     """`given` are the contexts and the candidates. A ranking model has its own."""
     job = Matching(model, options, listener)
-    job.memory.hold(writer_bytes, "writing a table")
+    job.memory.claim("writing a table", writer_bytes)
     sides, folded = job.sides_with_events(*given, events)
     seen = job.exclusions(exclude, sides, folded)
     if min_count:

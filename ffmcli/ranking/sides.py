@@ -12,12 +12,12 @@ from ffmcli.data.reader import Reader, encoder_of
 from ffmcli.model.model import Model
 from ffmcli.ranking.held_entries import HeldEntries, fields_of
 from ffmcli.rows.rows import Rows, Source
-from ffmcli.scoring.memory_account import MemoryAccount
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.unpacked import Unpacked
 from ffmcli.util.arrays import F32, F64, I64, U32, U64, UNKNOWN, Mask
 from ffmcli.util.caching import cached_property
-from ffmcli.util.errors import DataError, counted, import_extra, quoted
+from ffmcli.util.errors import DataError, import_extra, quoted
+from ffmcli.util.memory import Ledger
 
 if TYPE_CHECKING:
     from ffmcli.tables.table import Batch, Table
@@ -162,7 +162,7 @@ def bytes_held(block: Rows) -> int:
 
 
 def read_side(
-    source: Source, reader: Reader, model: Model, memory: MemoryAccount, reports_unseen: bool
+    source: Source, reader: Reader, model: Model, memory: Ledger, reports_unseen: bool
 ) -> Side:
     scoring = Scoring(
         model.pairs_only,
@@ -170,16 +170,16 @@ def read_side(
         reader.listener,
         reads_labels=False,
         reports_unseen=reports_unseen,
-        taken=memory.kept_from_readers,
+        memory=memory,
     )
     blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
     draws = len(model.weights.bias)  # or the one output
     row_bytes = BYTES_PER_ROW + BYTES_PER_DRAW * (draws - 1)
     for scored in scoring.run(source):
         block = scored.rows
-        memory.hold(
+        memory.add(
+            f"the rows of {source.name}",
             bytes_held(block) + row_bytes * len(block) + BYTES_PER_ENTRY * len(block.ids),
-            f"the first {counted(first + len(block), 'row')} of {source.name}",
             "split the file",
         )
         blocks.append(block)

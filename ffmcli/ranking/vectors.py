@@ -49,7 +49,7 @@ def ranking_vectors(
     sides = job.sides_with_events(*given)[0]
     found: dict[str, Any] = {}
     size = 8 * model.settings.width * sum(len(side.rows) for side in sides)
-    job.memory.check(size, "the vectors")
+    job.memory.check("the vectors", size)
     for at in SIDES:
         vectors = sides[at].vectors(model, slice(0, len(sides[at].rows)))
         found[f"{SIDE_WORDS[at]}_names"] = key_names(sides[at], job.keys[at])

@@ -126,11 +126,6 @@ class Source(Protocol):
     def jobs(self) -> Iterator[Callable[[], Rows]]: ...
 
     @property
-    def resident_bytes(self) -> int:
-        """What reading takes beyond the memory budget's reserve."""
-        return 0
-
-    @property
     def pooled_entries(self) -> int:
         """How many so far were unseen values to which the source itself gave a pool's id."""
         return 0

@@ -43,8 +43,12 @@ class RowStore:
         return self.rows
 
     @property
+    def nbytes(self) -> int:
+        return 4 * self.words + BYTES_PER_ROW * self.rows
+
+    @property
     def bytes_in_memory(self) -> int:
-        return 0 if self.spool else 4 * self.words + BYTES_PER_ROW * self.rows
+        return 0 if self.spool else self.nbytes
 
     @property
     def window_bytes(self) -> int:

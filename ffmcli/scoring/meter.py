@@ -39,7 +39,7 @@ class Meter:
         self.settings, self.rows, self.groups = settings, 0, groups
         self.negative_weight = 1 / negative_rate
         self.sums = {
-            each: each.start(resources.budget.limit, resources.tmp_dir) for each in metrics
+            each: each.start(resources.memory_limit, resources.tmp_dir) for each in metrics
         }
         # As training sees the rows, with --pos-weight.
         self.loss_sums = np.zeros(2)

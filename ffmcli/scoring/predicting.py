@@ -21,6 +21,7 @@ from ffmcli.scoring.segments import Segment, SegmentMeter
 from ffmcli.util.arrays import F64, U64, spans
 from ffmcli.util.errors import DataError, ModelError, OptionError, counted
 from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import MODEL, Ledger
 from ffmcli.util.workers import ordered_map
 
 FEWEST_ROWS_JUDGED, MOST_UNSEEN = 200, 0.99
@@ -154,10 +155,10 @@ class Scoring:
         metrics: Sequence[Metric] = (),
         reads_labels: bool = True,
         reports_unseen: bool = True,
-        taken: int = 0,
+        memory: Ledger | None = None,
         is_strict: bool = True,
     ) -> None:
-        """Rows need labels if `metrics` are asked for. The caller holds `taken` bytes.
+        """Rows need labels if `metrics` are asked for. `memory` is the job's ledger.
 
         If it `is_strict`, many rows of which the model knows nothing are an error.
         """
@@ -169,7 +170,9 @@ class Scoring:
         self.reads_labels = reads_labels and not settings.task.ranks
         self.reports_unseen, loss = reports_unseen, settings.task.metrics[: self.reads_labels]
         self.totals = ScoreTotals(Meter(settings, metrics or loss, options))
-        self.spare = options.budget.room(0) - model.resident_bytes - taken
+        self.memory = memory or options.new_ledger()
+        if not memory:
+            self.memory.record(MODEL, model.resident_bytes)
         self.limits = label_range(model) if options.clip else None
 
     def run(
@@ -199,8 +202,7 @@ class Scoring:
             blocks = (job() for job in jobs)
             size = SCORES_AT_ONCE // outputs
             jobs = (partial(rows.take, part) for rows in blocks for part in spans(len(rows), size))
-        spare = 0 if source.resident_bytes else self.spare // 2  # a table shares that out itself
-        for scored in ordered_map(score, jobs, options.budget.readers(options.thread_count, spare)):
+        for scored in ordered_map(score, jobs, self.memory.claim_readers(options.thread_count)):
             policy.admit(scored.rows)
             yield scored
             if weights:
@@ -235,6 +237,7 @@ def evaluate(
     listener: Listener,
     also: Sequence[Metric] = (),
     by: str | None = None,
+    memory: Ledger | None = None,
 ) -> Evaluation:
     """The metrics asked for, or else the task's usual ones. The meter has those in `also` too.
 
@@ -248,10 +251,12 @@ def evaluate(
     rate = options.negative_rate
     if rate != 1 and not task.has_positive_class:
         raise OptionError("--negative-rate is for a binary model")
-    scoring, segments = Scoring(model, options, listener, [*metrics, *also]), None
+    scoring, segments = Scoring(model, options, listener, [*metrics, *also], memory=memory), None
     scoring.totals.meter.negative_weight = 1 / rate
     if by is not None:
-        scoring.totals.segments = segments = SegmentMeter(source, by, model, options)
+        scoring.totals.segments = segments = SegmentMeter(
+            source, by, model, options, scoring.memory
+        )
     deque(scoring.run(source), maxlen=0)
     values = scoring.totals.meter.values()
     for metric in metrics:

@@ -16,6 +16,7 @@ from ffmcli.rows.rows import Rows, Source
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
 from ffmcli.util.arrays import F64, I64, U64
 from ffmcli.util.errors import DataError
+from ffmcli.util.memory import Ledger
 from ffmcli.util.sorted_sums import SortedSums
 
 MOST_SEGMENTS = 100_000
@@ -36,13 +37,14 @@ class Segment:
 class SegmentMeter:
     """Sorts the scored rows by segment, so that only one segment has a meter at a time."""
 
-    def __init__(self, source: Source, by: str, model: Model, resources: Resources) -> None:
+    def __init__(
+        self, source: Source, by: str, model: Model, resources: Resources, memory: Ledger
+    ) -> None:
         self.reader = key_reader(source, by, "--by", model.vocabulary.names is not None)
-        self.settings, self.resources = model.settings, resources
-        self.table, self.model_bytes = getattr(source, "table", None), model.resident_bytes
-        self.numbering, self.rows, self.size = IdMap(), 0, 0
+        self.settings, self.resources, self.memory = model.settings, resources, memory
+        self.numbering, self.rows = IdMap(), 0
         self.names: list[str] = []
-        limit, width = resources.budget.limit, SCORES + self.settings.outputs
+        limit, width = memory.limit, SCORES + self.settings.outputs
         self.sorted = SortedSums(limit, resources.tmp_dir, width, keys=2)
 
     def add(
@@ -58,13 +60,8 @@ class SegmentMeter:
             )
         if len(new):
             self.names += (names := self.reader.values(rows, chosen[new]))
-            self.size += sum(BYTES_PER_SEGMENT + NAME_COPIES * len(name) for name in names)
-            if self.table:
-                self.table.budget.claim("segments", self.size, "the segments of --by")
-            else:  # the threads that read may take half of the room
-                self.resources.budget.claim(
-                    self.model_bytes + 2 * self.size, "the segments of --by"
-                )
+            size = sum(BYTES_PER_SEGMENT + NAME_COPIES * len(name) for name in names)
+            self.memory.add("the segments of --by", size)
         scores, labels, weights = outcome
         positions = self.rows + np.arange(len(chosen))
         groups = np.zeros(len(chosen)) if groups is None else groups

@@ -76,8 +76,9 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     """Predictions under a header, beside the columns to keep."""
     model, is_parquet = scoring.model, path.lower().endswith(".parquet")
     table = getattr(source, "table", None)
-    budget = table.budget if table else TableBudget(scoring.options, model.resident_bytes)
-    budget.claim("writer", PARQUET_BYTES * is_parquet, "writing Parquet", "write CSV")
+    budget = table.budget if table else TableBudget(scoring.options, scoring.memory)
+    if is_parquet:
+        budget.claim("writing Parquet", PARQUET_BYTES, "write CSV")
     from ffmcli.tables.encoder import TableRows, TableSource
     from ffmcli.tables.writing import common_types, open_table
 

@@ -25,7 +25,7 @@ from ffmcli.serving.reloading import ModelWatcher
 from ffmcli.serving.rows import RowEncoder
 from ffmcli.util.errors import DataError, OptionError
 from ffmcli.util.listeners import Listener
-from ffmcli.util.memory import Budget
+from ffmcli.util.memory import MODEL, Ledger
 
 JSON_BYTES_AT_ONCE = 1 << 16
 INDEX_COPIES = 2  # Python's dicts of values and keys, against Arrow's arrays and our id maps
@@ -37,7 +37,7 @@ class Feed(Protocol):
         """The whole lines that the pipe holds, each time that it holds any."""
         ...
 
-    def prepare(self, model: Model, budget: Budget) -> SourceOf: ...
+    def prepare(self, model: Model, memory: Ledger) -> SourceOf: ...
 
 
 class TextFeed(Source):
@@ -47,7 +47,7 @@ class TextFeed(Source):
     def arrivals(self) -> Iterator[Any]:
         return self.chunks
 
-    def prepare(self, model: Model, budget: Budget) -> SourceOf:
+    def prepare(self, model: Model, memory: Ledger) -> SourceOf:
         return lambda chunks: TextFeed(self.source, chunks)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
@@ -74,9 +74,8 @@ class JsonFeed:
         if is_empty:
             raise DataError(f"{name}: it is empty: there are no rows")
 
-    def prepare(self, model: Model, budget: Budget) -> SourceOf:
-        needed = model.resident_bytes + INDEX_COPIES * encoding_bytes(model.encoding)
-        budget.claim(needed, "the model with its table's encoding")
+    def prepare(self, model: Model, memory: Ledger) -> SourceOf:
+        memory.claim("the table's encoding", INDEX_COPIES * encoding_bytes(model.encoding))
         encoder, options = RowEncoder(encoding_of(model)), self.options
         return lambda arrivals: JsonSource(
             display_name(self.path), arrivals, encoder, self.listener, options, not self.reloads
@@ -110,17 +109,25 @@ def open_feed(data: str, reader: Reader, out: str, output: Output, reloads: bool
 
 class Coprocess:
     def __init__(
-        self, feed: Feed, model: Model, output: Output, options: Options, listener: Listener
+        self,
+        feed: Feed,
+        model: Model,
+        output: Output,
+        options: Options,
+        listener: Listener,
+        memory: Ledger,
     ) -> None:
         self.feed, self.output, self.listener = feed, output, listener
         # On one thread, no row is read before the one before it has been answered.
-        self.options, self.budget = options.updated(threads=1), options.budget
+        self.options, self.memory = options.updated(threads=1), memory
         self.current = self.prepare(model)
 
     def prepare(self, model: Model) -> tuple[Scoring, SourceOf]:
         if self.output.std:
             check_has_spread(model, "--std")
-        return Scoring(model, self.options, self.listener), self.feed.prepare(model, self.budget)
+        self.memory.record(MODEL, model.resident_bytes)
+        scoring = Scoring(model, self.options, self.listener, memory=self.memory)
+        return scoring, self.feed.prepare(model, self.memory)
 
     def run(self, out: str, watcher: ModelWatcher | None, mapped: bool) -> ScoreTotals:
         arrivals, totals = self.feed.arrivals(), None
@@ -147,8 +154,8 @@ class Coprocess:
     def reload(self, watcher: ModelWatcher, old: Model, mapped: bool) -> bool:
         def load() -> Model:
             gc.collect()  # the encoder before the old one, whose caches refer to it
-            held = 0 if mapped else old.resident_bytes
-            return load_for_scoring(watcher.path, self.budget, mapped, packed=True, held=held)
+            self.memory.record(MODEL, 0 if mapped else old.resident_bytes)
+            return load_for_scoring(watcher.path, self.memory, mapped, packed=True)
 
         ready = watcher.replacement(old, load, self.prepare, isinstance(self.feed, TextFeed))
         self.current = ready or self.current

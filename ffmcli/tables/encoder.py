@@ -217,11 +217,6 @@ class TableSource:
         self.counting, self.unknown_is_usual = threading.Lock(), False
 
     @property
-    def resident_bytes(self) -> int:
-        """What reading takes beside a model and the budget's reserve."""
-        return max(self.table.budget.resident_bytes - self.options.budget.reserve, 0)
-
-    @property
     def pooled_entries(self) -> int:
         columns = self.encoder.encoding.columns
         return sum(n for field, n in self.unknown.items() if columns[field].other is not None)

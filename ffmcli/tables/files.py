@@ -36,7 +36,7 @@ class FileTable:
     ) -> None:
         self.name, self.options, self.listener = display_name(name), options, listener
         self.known = known
-        self.budget = budget or TableBudget(options)
+        self.budget = budget or TableBudget(options, options.new_ledger())
         self.files = [self.file_type(path, options) for path in paths]
         self.opened: dict[int, tuple[Part, Names]] = {}
         first, names = next(self.parts(), (None, None))

@@ -65,7 +65,7 @@ class FrameTable:
         columns += extra.items()
         self.names = Names([str(name).strip() for name, _ in columns], self.name, index)
         self.columns = [values for _, values in columns]
-        self.budget = TableBudget(options, is_frame=True)
+        self.budget = TableBudget(options)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         arrays = {

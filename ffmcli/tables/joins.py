@@ -42,9 +42,9 @@ class Join:
         own = f"the model's table of {listed(self.keys)}"
         return own if not self.file else self.file.name + f" or {own}" * bool(self.stored)
 
-    def claim(self, budget: TableBudget, size: int, purpose: str = "rows") -> None:
+    def claim(self, budget: TableBudget, size: int, purpose: str = "joining") -> None:
         advice = "" if self.stored else "--ignore some of its columns"
-        budget.claim(f"{purpose} of join {id(self)}", size, f"joining {self.name}", advice)
+        budget.claim(f"{purpose} {self.name} on {listed(self.keys)}", size, advice)
 
     def rows(self, wanted: Collection[str], budget: TableBudget) -> SideRows:
         """Only columns that are wanted take memory."""
@@ -80,7 +80,7 @@ class Join:
             return self.stored
         rows = self.rows(columns, budget)
         size, is_ascii = rows.text_size(columns)
-        self.claim(budget, size * (STORING_COPIES if is_ascii else WIDE_STORING_COPIES), "text")
+        self.claim(budget, size * (STORING_COPIES if is_ascii else WIDE_STORING_COPIES), "storing")
         stored = rows.stored(self.keys, columns, separators_of(encoding))
         pa.default_memory_pool().release_unused()  # the JSON is made in Python's memory
         return stored

@@ -19,7 +19,7 @@ from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import Mask
 from ffmcli.util.errors import TrainingError, quoted
 from ffmcli.util.listeners import Listener
-from ffmcli.util.memory import format_size
+from ffmcli.util.memory import BYTES_PER_FEATURE
 from ffmcli.util.moments import Moments
 from ffmcli.util.workers import in_background
 
@@ -141,10 +141,10 @@ class Profile:
 def take_profile(
     table: Table, roles: Roles, split: Split | None, options: ColumnOptions, listener: Listener
 ) -> Profile:
-    affordable = options.budget.limit // (8 * COUNTER_BYTES * len(roles.features))
+    affordable = options.memory_limit // (8 * COUNTER_BYTES * len(roles.features))
     limit = min(max(affordable, DISTINCT_WHOLE), DISTINCT_IDS)
     columns = {name: ColumnProfile(name, role, limit) for name, role in roles.features.items()}
-    profile, budget, seen = Profile(columns, TextCounter()), options.budget, 0
+    profile, seen, values = Profile(columns, TextCounter()), 0, "the table's distinct values"
     passed = 0  # rows, usable or not
     separators = {name: role.separator for name, role in roles.features.items() if role.separator}
 
@@ -158,7 +158,7 @@ def take_profile(
         total = sum(sizes.values()) + (COUNTER_COPIES + ENCODING_COPIES) * profile.labels.text_bytes
         total += STAMP_BYTES * max((len(each.stamps) for each in columns.values()), default=0)
         advice += f"--ignore {quoted(max(sizes, key=sizes.__getitem__, default=''))}"
-        table.budget.claim("values", total, f"the distinct values of {table.name}", advice)
+        table.budget.claim(values, total, advice)
 
     for batch in in_background(lambda batch: batch, pieces(), 1, 2):
         positions, passed = passed + np.arange(batch.size), passed + batch.size
@@ -181,13 +181,11 @@ def take_profile(
             column.add(batch, trains)
         profile.rows += int(trains.sum())
         claim({name: each.counter_bytes() for name, each in columns.items()})
-        # `claim` has no limit for a frame, or below `table_budget.LOWEST_LIMIT`.
+        # `claim` refuses nothing for a frame, or under a tiny limit, but the ids must still fit.
         sizes = {name: len(each.text) + len(each.numbers) for name, each in columns.items()}
-        if budget.room(sum(sizes.values())) < 0:
-            raise TrainingError(
-                f"the distinct values of {table.name} do not fit in {format_size(budget.limit)}; "
-                f"raise --max-memory, or --ignore {quoted(max(sizes, key=sizes.__getitem__))}"
-            )
+        advice = f"--ignore {quoted(max(sizes, key=sizes.__getitem__, default=''))}"
+        ids = BYTES_PER_FEATURE * sum(sizes.values())
+        options.new_ledger().check(values, ids, advice, TrainingError)
         listener.progress("fitting", profile.rows, None)
     min_count = options.table_min_count
     sizes = {name: c.counter_bytes() + c.encoding_bytes(min_count) for name, c in columns.items()}

@@ -101,7 +101,7 @@ class Batch:
         if sizes.max() > size:
             excess = (int(sizes.max()) - size) * jobs
             advice = "use fewer threads" * (budget.readers > 1)
-            budget.claim("long rows", excess, "the table's longest rows", advice)
+            budget.claim("the table's longest rows", excess, advice)
         while start < self.size:
             end = ends[start] - sizes[start] + size
             stop = max(int(np.searchsorted(ends, end, "right")), start + 1)

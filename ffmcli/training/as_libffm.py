@@ -21,7 +21,7 @@ from ffmcli.training.stats import DataStats
 from ffmcli.util.arrays import Mask
 from ffmcli.util.errors import DataError
 from ffmcli.util.listeners import Listener
-from ffmcli.util.memory import format_size
+from ffmcli.util.memory import BYTES_PER_FEATURE, format_size
 
 FRACTION_WARNING = (
     "a label between 0 and 1 is negative here. libffm reads only its leading digits, so 0.5 is "
@@ -68,7 +68,8 @@ def libffm_plan(request: Request, stats: DataStats, *_: object) -> Plan:
     )
     ids, fields = int(seen.ids.max()) + 1, int(seen.field_ids.max()) + 1
     size = ids * ParameterTable.feature_bytes(settings, fields)
-    if ids > MAX_ID + 1 or fields > MAX_FIELDS or size > options.budget.room(ids):
+    fits = size + ids * BYTES_PER_FEATURE <= options.new_ledger().free
+    if ids > MAX_ID + 1 or fields > MAX_FIELDS or not fits:
         raise DataError(
             f"libffm's model has weights for every id up to {ids - 1:,} and field up to "
             f"{fields - 1:,}, which is too large ({format_size(size)}); "

@@ -37,13 +37,11 @@ class CrossValidation:
         }
 
 
-def fit_without(
-    fold: Fold, raw: RawDataset, request: Request, listener: Listener, taken: int
-) -> Model:
+def fit_without(fold: Fold, raw: RawDataset, request: Request, listener: Listener) -> Model:
     options, old = request.options, request.old
 
     def fitted(held_out: Split, request: Request, listener: Listener) -> Model:
-        data = local_data(raw, request, held_out, fold.left_out, True, lambda _: taken)
+        data = local_data(raw, request, held_out, fold.left_out, reused=True)
         with closing(data):
             return fit(data, request, listener)
 
@@ -65,12 +63,10 @@ def measure_folds(
     scores: F64 | None = None,
 ) -> Iterator[dict[str, float]]:
     """Fit and measure one fold at a time; fill `scores` with the out-of-fold ones."""
-    options, taken = request.options, 0 if scores is None else scores.nbytes
+    options = request.options
     groups = raw.train.groups
     for number, fold in enumerate(folds):
-        model = fit_without(
-            fold, raw, request, Listener() if number else WarningsOnly(listener), taken
-        )
+        model = fit_without(fold, raw, request, Listener() if number else WarningsOnly(listener))
         if options.task.ranks:
             from ffmcli.ranking.event_data import EventData
 
@@ -109,8 +105,8 @@ def cross_validate(
         if shape[0] < folds:
             raise DataError(f"{raw.train.name} has fewer rows than --folds {folds}")
         if keep_scores:
-            needed = 8 * math.prod(shape) + raw.row_bytes
-            options.budget.claim(needed, "the out-of-fold predictions", "leave out --predictions")
+            needed = 8 * math.prod(shape)
+            raw.memory.claim("the out-of-fold predictions", needed, "leave out --predictions")
             out_of_fold = np.full(shape, np.nan)
         splits = raw.splitter.folds(folds, options.valid_last)
         for values in measure_folds(raw, request, splits, listener, out_of_fold):

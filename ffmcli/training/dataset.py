@@ -41,7 +41,7 @@ def validation_groups(
     """In the order of `renumbered`: the held-out rows, and then the validation data's."""
     if not raw.train.groups:
         return None
-    groups = SpooledArray(resources.budget.limit, resources.tmp_dir)
+    groups = SpooledArray(resources.memory_limit, resources.tmp_dir)
     parts = [(raw.train, (held for *_, held in split_blocks(raw.train.store, split, ignored)))]
     if raw.valid:
         parts.append((raw.valid, (usable for _, usable, _ in split_blocks(raw.valid.store, None))))
@@ -70,9 +70,7 @@ def renumbered(
     `may_take` lets the training rows be changed where they are.
     """
     renumber, store = raw.train.interner.renumbering(vocabulary, scales), raw.train.store
-    threads = resources.budget.readers(resources.thread_count)
-    held_by_raw = raw.row_bytes + raw.library_bytes + sum(part.id_bytes for part in raw.parts)
-    room = min(room, resources.budget.room(0) - held_by_raw)
+    threads = raw.memory.readers(resources.thread_count)
 
     def both_sides(job: tuple[Block, Mask, Mask]) -> tuple[Block, Block]:
         block, trains, held = job

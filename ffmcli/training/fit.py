@@ -48,13 +48,12 @@ def local_data(
     split: Split | None,
     ignored: Split | None = None,
     reused: bool = False,
-    reserved: Callable[[Plan], int] = lambda _: 0,
 ) -> "LocalData | EventData":
     if not request.options.task.ranks:
-        return LocalData(raw, request.options, split, ignored, reused, reserved)
+        return LocalData(raw, request.options, split, ignored, reused)
     from ffmcli.ranking.event_data import EventData
 
-    return EventData(raw, request, split, ignored, reused, reserved)
+    return EventData(raw, request, split, ignored, reused)
 
 
 def fit(
@@ -78,14 +77,12 @@ def without_validation(request: Request, epochs: int) -> Request:
     )
 
 
-def refit(
-    raw: RawDataset, request: Request, epochs: int, listener: Listener, taken: int = 0
-) -> Model:
+def refit(raw: RawDataset, request: Request, epochs: int, listener: Listener) -> Model:
     """Train anew on all rows, which uses up `raw`. The first run has given the notes."""
     request, quiet = without_validation(request, epochs), ProgressOnly(listener)
     with (
         closing(raw.all_rows(request, quiet)) as whole,
-        closing(local_data(whole, request, None, reserved=lambda _: taken)) as local,
+        closing(local_data(whole, request, None)) as local,
     ):
         rows = counted(local.stats.labels.rows, "row")
         listener.note(f"refitting on all {rows}, for {counted(epochs, 'epoch')}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.table_budget import KEPT_LIBRARY_BYTES
 from ffmcli.model.fixed_point import table_type
 from ffmcli.model.model import BYTES_PER_KNOWN_FEATURE
 from ffmcli.model.parameters import ParameterTable
@@ -16,7 +17,6 @@ from ffmcli.rows.recency import Recency, forgotten_until, likely_last_seen, with
 from ffmcli.rows.store import WINDOW_BYTES, WINDOWS_ALIVE
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.growth import Growth
-from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
 from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.memory import BYTES_PER_FEATURE
 
@@ -42,7 +42,7 @@ def features_that_fit(
     floats = ParameterTable.feature_bytes(settings, fields)
     each = table_type(settings).feature_bytes(settings, fields) + floats * settings.average
     each += BYTES_PER_FEATURE + BYTES_FOR_PRIORS + vocabulary.name_bytes // len(vocabulary)
-    room = options.budget.room(0) - SPARE_BYTES - TABLE_LIBRARY_BYTES * is_table
+    room = options.new_ledger().free - SPARE_BYTES - (KEPT_LIBRARY_BYTES if is_table else 0)
     now = (room - growth.old.resident_bytes) // each
     return min(now, room // (each + floats + BYTES_PER_KNOWN_FEATURE))
 

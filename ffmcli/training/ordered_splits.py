@@ -11,6 +11,7 @@ from ffmcli.options.options import Options
 from ffmcli.rows.splits import DEFAULT_VALID_FRACTION, EARLIEST, Fold, RowKeys, Split, hashed
 from ffmcli.util.arrays import F64, I64, Array, Mask, spans
 from ffmcli.util.errors import DataError, counted
+from ffmcli.util.memory import Ledger
 from ffmcli.util.sorted_sums import SortedSums
 from ffmcli.util.spooled import SpooledArray
 
@@ -25,8 +26,10 @@ class OrderedSplitter:
     A *level* is a position among the distinct ranks.
     """
 
-    def __init__(self, parts: Iterable[RowKeys], options: Options, name: str) -> None:
-        self.options, self.name = options, name
+    def __init__(
+        self, parts: Iterable[RowKeys], options: Options, name: str, memory: Ledger
+    ) -> None:
+        self.options, self.name, self.memory = options, name, memory
         self.ranks = self.rank(parts)  # NaN for a row that is not usable
         self.levels, self.rows_below = self.new_array(), self.new_array()
         self.rows = 0
@@ -39,7 +42,7 @@ class OrderedSplitter:
         self.rows_below.append(np.array([self.rows]))
 
     def new_array(self) -> SpooledArray:
-        return SpooledArray(self.options.budget.limit, self.options.tmp_dir)
+        return SpooledArray(self.options.memory_limit, self.options.tmp_dir)
 
     def rank(self, parts: Iterable[RowKeys]) -> SpooledArray:
         options, ranks, numbering, last = self.options, self.new_array(), IdMap(), np.empty(0)
@@ -51,8 +54,8 @@ class OrderedSplitter:
             elif part.groups is not None:
                 keys = part.groups.astype(np.uint64)
                 groups, unknown = numbering.find(keys)
-                options.budget.claim(
-                    BYTES_PER_GROUP * (len(numbering) + unknown), f"the groups of {self.name}"
+                self.memory.check(
+                    f"the groups of {self.name}", BYTES_PER_GROUP * (len(numbering) + unknown)
                 )
                 numbering.add(keys, groups, unknown)
                 if len(numbering) > len(last):
@@ -73,7 +76,7 @@ class OrderedSplitter:
         usable = (ranks[~np.isnan(ranks)] for ranks in pieces_of(self.ranks))
         if not (options.order_by or options.group):
             return ((ranks, np.ones(len(ranks))) for ranks in usable)
-        sums = SortedSums(options.budget.limit, options.tmp_dir, width=2)
+        sums = SortedSums(options.memory_limit, options.tmp_dir, width=2)
         sums += (np.column_stack([ranks, np.ones(len(ranks))]) for ranks in usable)
         return ((rows[:, 0], rows[:, 1]) for rows in sums)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy, RowValidator
-from ffmcli.data.reader import Data, Reader, encoder_of
+from ffmcli.data.reader import SIDE_TABLES, Data, Reader, encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.io.text import LineSource, TextSource
@@ -18,6 +18,7 @@ from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Block, Rows, Source
 from ffmcli.rows.splits import RandomSplitter, RowKeys, Split, Splitter, group_numbers
 from ffmcli.rows.store import RowStore
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.training.outliers import Outliers, Tails, wild_labels, wild_weights
 from ffmcli.training.request import Request
@@ -25,7 +26,7 @@ from ffmcli.training.table_passes import TablePasses
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import DataError, TrainingError, counted, quoted
 from ffmcli.util.listeners import Listener
-from ffmcli.util.memory import BYTES_PER_FEATURE, format_size
+from ffmcli.util.memory import BYTES_PER_FEATURE, Ledger
 from ffmcli.util.moments import Moments
 from ffmcli.util.spooled import SpooledArray
 from ffmcli.util.workers import ordered_map
@@ -37,9 +38,8 @@ if TYPE_CHECKING:
 MAX_CLASSES = 1024
 LABEL, WEIGHT = 0, 1  # in `Block.targets`
 # Renumbering copies the rows, so the first copy may take only part of the room.
-TRAIN_SHARE, VALID_SHARE = 0.3, 0.1
+TRAIN_SHARE, VALID_SHARE = 0.3, 0.15
 EVENT_ROW_BYTES = 32 << 20
-TABLE_LIBRARY_BYTES = 160 << 20  # the most that Arrow keeps after reading
 
 Packed = tuple[Rows, Block, list[float], F64 | None, "SplitEvents | None"]
 
@@ -48,13 +48,21 @@ class RawRows:
     """Packed rows with provisional indices. Skipped rows are still there, with a label of NaN."""
 
     def __init__(
-        self, validator: RowValidator, options: RowOptions, collector: "Collector | None" = None
+        self,
+        validator: RowValidator,
+        options: RowOptions,
+        memory: Ledger,
+        collector: "Collector | None" = None,
+        validates: bool = False,
     ) -> None:
+        self.memory, self.validates = memory, validates
+        role = "validation" if validates else "training"
+        self.ids_claim, self.rows_claim = f"the ids of the {role} data", f"the {role} data as read"
         self.collector = collector  # of a ranking model's catalogue
-        self.validator, self.options, self.name, self.library_bytes = validator, options, "", 0
+        self.validator, self.options, self.name = validator, options, ""
         self.interner = Interner(options.names, options.per_field_ids)
         self.store = RowStore(
-            options.budget.room(0), options.tmp_dir, options.budget.readers(options.thread_count)
+            max(memory.free, 0), options.tmp_dir, memory.readers(options.thread_count)
         )
         if validator.task.ranks:  # it goes on with the events as a matrix, which is far smaller
             self.store.limit_to(EVENT_ROW_BYTES)
@@ -93,21 +101,17 @@ class RawRows:
         source: Source,
         listener: Listener,
         may_be_empty: bool = False,
-        beside: "RawRows | None" = None,
         earlier: Moments | None = None,
     ) -> "RawRows":
-        """Validation rows are read `beside` the training rows, and take no --weights.
-
-        `earlier` are the labels of the model being continued.
-        """
-        options, budget, self.name = self.options, self.options.budget, source.name
+        """`earlier` are the labels of the model being continued."""
+        options, memory, self.name = self.options, self.memory, source.name
         policy = BadRowPolicy(options.on_error, listener)
-        weights = RowWeights(options.weights) if options.weights and not beside else None
-        share, taken = (VALID_SHARE, beside.id_bytes) if beside else (TRAIN_SHARE, 0)
-        threads = budget.readers(options.thread_count)
+        weights = RowWeights(options.weights) if options.weights and not self.validates else None
+        share = VALID_SHARE if self.validates else TRAIN_SHARE
+        threads = memory.readers(options.thread_count)
         if options.group:
             self.group_reader = key_reader(source, options.group, "--group", options.names)
-            self.groups = SpooledArray(budget.limit, options.tmp_dir)
+            self.groups = SpooledArray(memory.limit, options.tmp_dir)
         if self.collector:
             self.collector.form.prepare(source)
         for rows, block, notable, groups, events in ordered_map(self.pack, source.jobs(), threads):
@@ -125,14 +129,10 @@ class RawRows:
                     f"{source.name} has more than {MAX_CLASSES:,} classes, the limit "
                     f"({format_classes(self.classes)}); did you mean --task regression?"
                 )
-            room = budget.room(0) - taken - self.id_bytes - source.resident_bytes
-            if room < 0:
-                raise TrainingError(
-                    f"the ids of {len(self.interner):,} features, and more to come, do not fit in "
-                    f"{format_size(budget.limit)}; raise --max-memory, or hash ids into a smaller "
-                    "range"
-                )
-            self.store.limit_to(int(room * share))
+            memory.claim(
+                self.ids_claim, self.id_bytes, "hash ids into a smaller range", TrainingError
+            )
+            self.store.limit_to(int(memory.free * share))
             self.store.add(block)
             listener.progress("reading", policy.rows, None)
         policy.finish(source)
@@ -148,7 +148,7 @@ class RawRows:
             raise DataError(f"{source.name} {conflict}")
         if warning := self.validator.task.label_warning(self.notable_labels):
             listener.warn(f"{source.name} {warning}")
-        self.library_bytes = min(source.resident_bytes, TABLE_LIBRARY_BYTES)
+        memory.record(self.rows_claim, self.store.bytes_in_memory)
         return self
 
     def watch_tails(self, rows: Rows, block: Block) -> None:
@@ -189,7 +189,7 @@ class RawRows:
         self.rewrite(without_outliers)
 
     def rewrite(self, convert: Callable[[Block], Block]) -> None:
-        old, threads = self.store, self.options.budget.readers(self.options.thread_count)
+        old, threads = self.store, self.memory.readers(self.options.thread_count)
         self.store = RowStore(old.room, old.folder, old.threads)
         for block in ordered_map(convert, old.blocks(), threads):
             self.store.add(block)
@@ -219,8 +219,8 @@ class RawRows:
         validator = replace(self.validator, classes=classes, needs_fields=needs_fields)
         # Only to refit do their contexts and items join the catalogue.
         collector = self.collector if getattr(self.options, "refit", False) else None
-        rows = RawRows(validator, self.options, collector)
-        return rows.read(source, listener, may_be_empty, beside=self)
+        rows = RawRows(validator, self.options, self.memory, collector, validates=True)
+        return rows.read(source, listener, may_be_empty)
 
     def check_dropped(self, fields: tuple[str, ...]) -> None:
         for at, word in enumerate(fields):
@@ -240,12 +240,15 @@ class RawRows:
         for block in other.store.blocks():
             self.store.add(as_own(block))
         other.close()
+        self.memory.record(self.ids_claim, self.id_bytes)
+        self.memory.record(self.rows_claim, self.store.bytes_in_memory)
 
     def take_store(self) -> RowStore:
         store, self.store = self.store, RowStore(0, None)
         return store
 
     def close(self) -> None:
+        self.memory.release(self.ids_claim, self.rows_claim)
         self.store.close()
         self.interner = Interner(self.options.names, self.options.per_field_ids)
 
@@ -270,10 +273,11 @@ class RawDataset:
         listener: Listener,
         classes: tuple[float, ...] = (),
         also_fitted: "Table | None" = None,
+        memory: Ledger | None = None,
     ) -> "RawDataset":
         """A table's encoding is fitted to its training rows, and to `also_fitted`."""
         options, validation = request.options, None
-        reader = Reader(options, listener, request.old)
+        reader = Reader(options, listener, request.old, memory=memory)
         opened = [found := reader.locate(data)]
         splitter: Splitter | None = None
         if valid is not None or not (options.in_order or options.group):
@@ -292,10 +296,14 @@ class RawDataset:
             if not request.old:  # user 5 is not item 5
                 options = options.updated(per_field_ids=isinstance(source, TextSource | LineSource))
         earlier = request.old.labels if request.old else None
-        train = RawRows(validator, options, collector).read(source, listener, earlier=earlier)
+        train = RawRows(validator, options, reader.memory, collector).read(
+            source, listener, earlier=earlier
+        )
         if not request.old:
             train.check_dropped(request.ignored_fields(bool(reader.encoding)))
-        splitter = splitter or OrderedSplitter(train.split_keys(), options, train.name)
+        splitter = splitter or OrderedSplitter(
+            train.split_keys(), options, train.name, reader.memory
+        )
         if valid is not None:
             opened.append(reader.locate(valid))
             validation = train.read_validation(
@@ -307,8 +315,7 @@ class RawDataset:
             raise DataError(
                 "--refit trains on the rows of -p too, so they must have the training data's form"
             )
-        for part in filter(None, [train, validation]):
-            part.library_bytes += reader.side_bytes
+        reader.finish_reading()
         split = splitter.holdout() if request.holds_out else None
         return cls(
             train,
@@ -333,8 +340,11 @@ class RawDataset:
             classes = self.train.classes
             self.close()
             encoder_of.cache_clear()
-            data.budget.claim("first encoding", len(self.encoding or b""), "--refit")
-            raw = RawDataset.read(data, valid, request, listener, classes, also_fitted=valid)
+            self.memory.release(SIDE_TABLES)  # the joins claim them again
+            data.budget.start_reading()
+            data.budget.claim("the encoding before --refit", len(self.encoding or b""))
+            raw = RawDataset.read(data, valid, request, listener, classes, valid, self.memory)
+            data.budget.finish_reading()
         if raw.valid:
             raw.train.absorb(raw.valid)
         return RawDataset(raw.train, None, raw.encoding, raw.table_counts)
@@ -344,12 +354,14 @@ class RawDataset:
         return [self.train, self.valid] if self.valid else [self.train]
 
     @property
-    def row_bytes(self) -> int:
-        return sum(part.store.bytes_in_memory for part in self.parts)
+    def memory(self) -> Ledger:
+        return self.train.memory
 
-    @property
-    def library_bytes(self) -> int:
-        return max(part.library_bytes for part in self.parts)
+    def claim_vocabulary(self, vocabulary: Vocabulary) -> None:
+        """Its ids take the place of those that were read."""
+        self.memory.release(*(part.ids_claim for part in self.parts))
+        size = BYTES_PER_FEATURE * len(vocabulary) + vocabulary.name_bytes
+        self.memory.record("the features' ids", size)
 
     def close(self) -> None:
         for part in self.parts:

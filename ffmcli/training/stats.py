@@ -62,8 +62,8 @@ def split_blocks(
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
     labels, weighted_rows, weight_squares = Moments(), 0, 0.0
     options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
-    spare = max(options.budget.room(0) - raw.id_bytes - raw.store.bytes_in_memory, 0) // 4
-    threads = options.budget.readers(options.thread_count, spare)
+    spare = max(raw.memory.free, 0) // 4
+    threads = raw.memory.readers(options.thread_count, spare)
     threads = min(threads, 1 + min(spare // size, 4 * raw.store.words // size))
 
     def training_rows() -> Iterator[Block]:

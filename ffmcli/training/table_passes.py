@@ -29,7 +29,7 @@ class TablePasses:
         if not self.splitter:
             options = self.request.options
             keys = read_split_keys(table, label, options, self.listener)
-            self.splitter = OrderedSplitter(keys, options, table.name)
+            self.splitter = OrderedSplitter(keys, options, table.name, table.budget.memory)
         return self.splitter
 
     def profile(self, roles: "Roles", table: "Table") -> "Profile":

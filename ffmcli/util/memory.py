@@ -1,8 +1,10 @@
-"""How much memory training may use."""
+"""The ledger of what a job holds, which keeps it within --max-memory."""
 
+import contextlib
+import math
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from ffmcli.util.cgroups import memory_limits
@@ -13,7 +15,14 @@ SAFE_SHARE = 0.75
 # Ids, counts, names and the hash tables, while they grow and are sorted.
 BYTES_PER_FEATURE = 128
 BYTES_PER_READER = 12 << 20
-SMALLEST_KEPT_LIMIT = 96 << 20
+PROGRAM_BYTES = 96 << 20  # the interpreter, and text on its way through the threads
+WORKING_BYTES = 16 << 20  # one block of rows, or one batch of pairs
+MIB = 1 << 20
+CLAIMS_NAMED = 3  # in a refusal
+
+# The names of claims that several modules make.
+PROGRAM, MODEL, READERS = "the program itself", "the model", "the threads that read"
+WORKING_SPACE = "working space"
 
 
 def parse_size(text: str) -> int:
@@ -49,37 +58,118 @@ def machine_memory() -> int:
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits()])
 
 
-@dataclass(frozen=True)
-class Budget:
-    limit: int
+def parse_limit(max_memory: str | int | None) -> int:
+    if max_memory is None:
+        return int(machine_memory() * SAFE_SHARE)
+    return parse_size(str(max_memory))
 
-    @classmethod
-    def of(cls, max_memory: str | int | None) -> "Budget":
-        if max_memory is None:
-            return cls(int(machine_memory() * SAFE_SHARE))
-        return cls(parse_size(str(max_memory)))
+
+class Ledger:
+    """The named claims of one job on its memory. A claim's name is what a refusal calls it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.reserve = max(min(PROGRAM_BYTES, limit // 2), limit // 32)
+        self.claims = {PROGRAM: self.reserve}
+        self.rules: dict[str, Callable[[Ledger], int]] = {}  # see `set_aside`
 
     @property
-    def reserve(self) -> int:
-        """For the interpreter, and for text on its way through the threads."""
-        return max(min(96 << 20, self.limit // 2), self.limit // 32)
+    def free(self) -> int:
+        return self.limit - sum(self.claims.values())
 
-    def readers(self, threads: int, spare: int = 0) -> int:
-        """How many threads may each hold a block of rows, given room that nothing else needs."""
-        return max(1, min(threads, (self.reserve + max(spare, 0)) // 2 // BYTES_PER_READER))
+    def size_of(self, name: str) -> int:
+        return self.claims.get(name, 0)
 
-    def room(self, features: int) -> int:
-        """What is left for weights and rows."""
-        return self.limit - self.reserve - features * BYTES_PER_FEATURE
+    def check(
+        self, name: str, size: int, advice: str = "", error: type[FfmError] = FfmError
+    ) -> None:
+        """Refuse unless the claim could have this size. `advice` is a cure beside more memory."""
+        if size > self.free + self.size_of(name):
+            raise error(self.refusal(name, size, advice))
 
     def claim(
-        self, needed: int, what: str, advice: str = "", error: type[FfmError] = FfmError
-    ) -> int:
-        """Return the room that is left beside `needed` bytes, or refuse in words."""
-        if needed > self.room(0):
-            advice = advice and f", or {advice}"
-            raise error(
-                f"{what} would take {format_size(needed + self.reserve)} with the program itself, "
-                f"and the limit is {format_size(self.limit)}; raise --max-memory{advice}"
-            )
-        return self.room(0) - needed
+        self, name: str, size: int, advice: str = "", error: type[FfmError] = FfmError
+    ) -> None:
+        """Make a claim or change its size, or refuse."""
+        self.check(name, size, advice, error)
+        self.record(name, size)
+
+    def add(self, name: str, more: int, advice: str = "", error: type[FfmError] = FfmError) -> None:
+        self.claim(name, self.size_of(name) + more, advice, error)
+
+    def record(self, name: str, size: int) -> None:
+        """Like `claim`, but never refuses: for memory that is in use already."""
+        self.claims[name] = size
+
+    def set_aside(self, name: str, rule: "Callable[[Ledger], int]") -> None:
+        """Record a claim whose size follows from the limit, such as a share of what is free.
+
+        The rule is kept, since a higher limit would raise this claim too.
+        """
+        self.release(name)
+        self.record(name, max(rule(self), 0))
+        self.rules[name] = rule
+
+    def release(self, *names: str) -> None:
+        for name in names:
+            self.claims.pop(name, None)
+            self.rules.pop(name, None)
+
+    @contextlib.contextmanager
+    def temporarily(self) -> Iterator[None]:
+        """Afterwards, the claims are as they were before."""
+        before = dict(self.claims), dict(self.rules)
+        try:
+            yield
+        finally:
+            self.claims, self.rules = before
+
+    def readers(self, threads: int, spare: int = 0) -> int:
+        """How many threads may each hold a block of rows, in the reserve and `spare` bytes."""
+        return max(1, min(threads, (self.reserve + max(spare, 0)) // 2 // BYTES_PER_READER))
+
+    def claim_readers(self, threads: int) -> int:
+        """Like `readers`, with half of what is free, unless the job has given them a share."""
+
+        def half(ledger: Ledger) -> int:
+            return min(ledger.free // 2, 2 * BYTES_PER_READER * threads - ledger.reserve)
+
+        if READERS not in self.claims:
+            self.set_aside(READERS, half)
+        return self.readers(threads, self.size_of(READERS))
+
+    def claim_working_space(self) -> None:
+        """For a job that keeps the rows that it reads, and so can spare little for threads."""
+        self.claim(WORKING_SPACE, WORKING_BYTES)
+        self.set_aside(READERS, lambda ledger: ledger.free // 16)
+
+    def with_limit(self, limit: int) -> "Ledger":
+        other = Ledger(limit)
+        for name, size in list(self.claims.items()):
+            if name in self.rules:
+                other.set_aside(name, self.rules[name])
+            elif name != PROGRAM:
+                other.record(name, size)
+        return other
+
+    def limit_for(self, name: str, size: int) -> str:
+        """A --max-memory under which the claim could have this size."""
+        mebibytes = math.ceil(self.limit / MIB)
+        while True:
+            other = self.with_limit(mebibytes * MIB)
+            missing = size - other.size_of(name) - other.free
+            if missing <= 0:
+                return f"{mebibytes}M"
+            mebibytes += math.ceil(missing / MIB)
+
+    def refusal(self, name: str, size: int, advice: str = "") -> str:
+        others = {other: held for other, held in list(self.claims.items()) if other != name}
+        largest = sorted(filter(others.get, others), key=others.__getitem__, reverse=True)
+        beside = ", ".join(
+            f"{each} ({format_size(others[each])})" for each in largest[:CLAIMS_NAMED]
+        )
+        message = (
+            f"{name} would take {format_size(size)} beside {beside}, and the limit is "
+            f"{format_size(self.limit)}; raise --max-memory to {self.limit_for(name, size)} or more"
+        )
+        return f"{message}, or {advice}" if advice else message

@@ -8,7 +8,7 @@ import numpy as np
 from ffmcli.util.arrays import F64, I64
 from ffmcli.util.temporary import temporary_space
 
-MEMORY_SHARE = 256  # a job has a few at once, within the budget's reserve
+MEMORY_SHARE = 256  # a job has a few at once, within the ledger's reserve
 
 
 class SpooledArray:

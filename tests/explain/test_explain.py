@@ -197,7 +197,7 @@ def test_the_sample_shrinks_to_fit_the_memory_limit():
     command = "explain", "data", "m", "--max-memory", "128M"
     assert ffm_measured(*command, "--by", "feature-pair").peak < 128 << 20
     assert "of 2,000 rows; a higher --max-memory" in ffm(*command, "--quiet").stderr
-    assert "--max-memory, or lower --sample" in refusal(*command, "--sample", 2000)
+    assert "M or more, or lower --sample" in refusal(*command, "--sample", 2000)
     assert "or lower --top" in refusal(*command, "--by", "feature-pair", "--top", 10**6)
     assert "--max-memory" in refusal("explain", write("wide", "1" + " 0:1:1" * 2000), *command[2:])
 

@@ -13,10 +13,10 @@ import ffmcli
 from ffmcli.model_io import checksums
 from ffmcli.model_io.container import read_header
 from ffmcli.model_io.for_scoring import load_for_scoring
-from ffmcli.util.memory import Budget
+from ffmcli.util.memory import Ledger
 
 TEST = SAMPLES / "te.ffm"
-BUDGET = Budget.of(None)
+BUDGET = Ledger(1 << 32)
 LOADERS = {
     "copied": ffmcli.load,
     "mapped": lambda path: ffmcli.load(path, mmap=True),

@@ -11,7 +11,7 @@ from ffmcli.cli.console import table
 from ffmcli.model_io.model_file import load_model
 from ffmcli.options.options import Options
 from ffmcli.ranking import recommending
-from ffmcli.scoring import memory_account as memory
+from ffmcli.util import memory
 from ffmcli.util.listeners import Listener
 
 

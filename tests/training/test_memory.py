@@ -106,5 +106,5 @@ def test_a_model_beyond_the_limit_is_refused_unless_it_is_mapped():
 def test_a_model_that_cannot_fit_is_refused_before_allocating():
     data = write("wide", "".join(f"{at % 2} {at}:{at}:1\n" for at in range(60_000)))
     message = refusal("train", "-k", 1024, "-l", 0, data, "model")
-    assert "14,745,603,840,000 bytes" in message
+    assert "60,000 features in 60,000 fields would take 13.4 TiB" in message
     assert "--model fm" in message

@@ -26,7 +26,7 @@ from ffmcli.model.fixed_point import FixedPointVectors
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.model_file import load_model, save_model
 from ffmcli.training import defaults
-from ffmcli.util.memory import Budget
+from ffmcli.util.memory import Ledger
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
 
@@ -157,7 +157,7 @@ def test_scoring_packs_the_vectors_only_if_that_is_exact(change):
         unit = model.settings.vector_unit
         model.weights.vectors[-1, 0, 0, 0] = 0.3 * unit if change == "edited" else 2**16 * unit
         save_model(model, "model")
-    loaded, plain = load_for_scoring("model", Budget.of(None), packed=True), load_model("model")
+    loaded, plain = load_for_scoring("model", Ledger(1 << 32), packed=True), load_model("model")
     assert isinstance(loaded.weights.vectors, FixedPointVectors) == (change is None)
     np.testing.assert_array_equal(loaded.weights.vectors[:], plain.weights.vectors)
     np.testing.assert_allclose(scores(loaded, TEST, threads=4), scores(plain, TEST), atol=1e-5)

@@ -60,7 +60,8 @@ def splitter(times=None, groups=None, usable=None, **options):
         for at in np.array_split(np.arange(count), 3)
     ]
     with mock.patch.multiple(sorted_sums, FEWEST_RUN_VALUES=8, MARK_ROWS=2):
-        return OrderedSplitter(parts, Options.of(max_memory="1K", **options), "data")
+        small = Options.of(max_memory="1K", **options)
+        return OrderedSplitter(parts, small, "data", small.new_ledger())
 
 
 @given(st.lists(st.integers(-5, 20), min_size=2), st.floats(0.01, 0.9))

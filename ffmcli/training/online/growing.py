@@ -1,4 +1,4 @@
-"""A model whose features and fields come and go, within a cap and the memory budget."""
+"""A model whose features and fields come and go, within a cap and --max-memory."""
 
 import contextlib
 import os
@@ -8,7 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.io.table_budget import BUFFER_BYTES, LEAST_BATCH_BYTES, LIBRARY_BYTES
+from ffmcli.io.table_budget import (
+    BUFFER_BYTES,
+    KEPT_LIBRARY_BYTES,
+    LEAST_BATCH_BYTES,
+    LIBRARY_BYTES,
+)
 from ffmcli.model.fixed_point import table_type
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
@@ -22,20 +27,17 @@ from ffmcli.rows.rows import Rows
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.online.starting import starting_model, with_encoding
 from ffmcli.training.online.vocabulary import GrowingVocabulary
-from ffmcli.training.raw_dataset import TABLE_LIBRARY_BYTES
 from ffmcli.training.request import Request
 from ffmcli.util.arrays import I64, U32, Mask
 from ffmcli.util.errors import TrainingError
-from ffmcli.util.memory import Budget, format_size
+from ffmcli.util.memory import BYTES_PER_FEATURE, MIB, MODEL, Ledger
 from ffmcli.util.moments import Moments
 from ffmcli.util.temporary import temporary_space
 
-# Its id, key, field and usage, its slots in an id map that grows, and what pruning takes.
-BYTES_PER_FEATURE, BYTES_PER_NAME, BYTES_PER_VALUE = 128, 192, 256
+BYTES_PER_NAME, BYTES_PER_VALUE = 192, 256  # beside BYTES_PER_FEATURE
 BYTES_PER_RARE_VALUE = 36  # with its copy for a save
 MOST_FEATURES = 2**32 - 2**24
 FEW_FIELDS, SPARE_FIELD_STEPS = 64, 4  # steps between two powers of two
-MIB = 1 << 20
 
 
 def with_spare(fields: int) -> int:
@@ -46,6 +48,12 @@ def with_spare(fields: int) -> int:
     return -(-fields // step) * step
 
 
+def table_reading_bytes(memory: Ledger) -> int:
+    """Under a small limit, Arrow's batches are small too, and leave the model a share."""
+    share = (memory.limit - LIBRARY_BYTES - BUFFER_BYTES - LEAST_BATCH_BYTES) // 3
+    return min(KEPT_LIBRARY_BYTES, memory.free - max(share, 0))
+
+
 class GrowingModel:
     def __init__(
         self, options: Options, old: Model | None = None, classes: tuple[float, ...] = ()
@@ -54,13 +62,14 @@ class GrowingModel:
         request = Request.of(options, False, old, mapped=True)
         model = starting_model(request, encoding, classes)
         self.options, self.encoding, self.epochs = request.options, model.encoding, model.epochs
-        self.budget, self.columns, self.usual_name_bytes = options.budget, None, 0
+        self.memory, self.columns, self.usual_name_bytes = options.new_ledger(), None, 0
         names = None if model.vocabulary.names is None else model.vocabulary.names.tolist()
         if model.encoding:
             from ffmcli.training.online.columns import KeyedColumns
 
             self.columns = KeyedColumns(model)
             model, names = self.columns.keyed(model)
+            self.memory.set_aside("reading a table", table_reading_bytes)
         assert model.labels
         self.settings, recency = model.settings, model.recency or Recency(np.empty(0, np.int64))
         self.totals = np.array([(*vars(model.labels).values(), 0, 0, *recency.row_scales)], TOTALS)
@@ -73,8 +82,12 @@ class GrowingModel:
             names,
             model.rare,
             self.settings.min_count,
-            self.rare_capacity(self.budget),
+            self.rare_capacity(self.memory),
             model.scales,
+        )
+        self.memory.set_aside(
+            "the counts of rare values",
+            lambda memory: self.rare_capacity(memory) * BYTES_PER_RARE_VALUE,
         )
         self.has_fields = model.vocabulary.has_fields or not len(model.vocabulary)
         self.evicted = self.capacity = 0
@@ -115,23 +128,11 @@ class GrowingModel:
         yield
         self.is_sound = was_sound
 
-    def room(self, budget: Budget) -> int:
-        """The bytes for features, and for counting those that are still too rare."""
-        room = budget.room(0)
-        if self.columns:
-            # Under a small limit, Arrow's batches are small too, and leave a share of the rest.
-            small = (budget.limit - LIBRARY_BYTES - BUFFER_BYTES - LEAST_BATCH_BYTES) // 3
-            room = max(room - TABLE_LIBRARY_BYTES, small)
-        return max(room, 0)
-
-    def rare_capacity(self, budget: Budget) -> int:
+    def rare_capacity(self, memory: Ledger) -> int:
         """How many rare values are counted, for --min-count."""
         if self.settings.min_count == 1:
             return 0
-        return min(CAPACITY, self.room(budget) // 2 // BYTES_PER_RARE_VALUE)
-
-    def feature_room(self, budget: Budget) -> int:
-        return self.room(budget) - self.rare_capacity(budget) * BYTES_PER_RARE_VALUE
+        return min(CAPACITY, max(memory.free, 0) // 2 // BYTES_PER_RARE_VALUE)
 
     def feature_bytes(self, record_bytes: int) -> int:
         size = record_bytes + BYTES_PER_FEATURE
@@ -142,15 +143,12 @@ class GrowingModel:
         return size
 
     def fitting_features(self, record_bytes: int) -> int:
-        room = self.feature_room(self.budget)
-        return min(room // self.feature_bytes(record_bytes), MOST_FEATURES)
+        return min(max(self.memory.free, 0) // self.feature_bytes(record_bytes), MOST_FEATURES)
 
     def memory_for(self, features: int, record_bytes: int) -> str:
         """A --max-memory that holds so many."""
-        limit = self.budget.limit
-        while self.feature_room(Budget(limit)) < features * self.feature_bytes(record_bytes):
-            limit += max(limit // 16, MIB)
-        return f"--max-memory {-(-limit // MIB)}M"
+        size = features * self.feature_bytes(record_bytes)
+        return f"--max-memory {self.memory.limit_for(MODEL, size)}"
 
     def record_bytes(self, settings: Settings, more_fields: int = 0) -> int:
         fields = len(self.vocabulary.field_ids) + more_fields
@@ -167,11 +165,8 @@ class GrowingModel:
     def check_fits(self) -> None:
         record_bytes, fields = self.present_record_bytes, len(self.vocabulary.field_ids)
         if self.fitting_features(record_bytes) < (fewest := 2 * max(fields, 1)):
-            needed = self.memory_for(max(len(self.vocabulary), fewest), record_bytes)
-            raise TrainingError(
-                f"not even a row's features fit in {format_size(self.budget.limit)} beside the "
-                f"program itself; the model as it is needs {needed}"
-            )
+            size = max(len(self.vocabulary), fewest) * self.feature_bytes(record_bytes)
+            raise TrainingError(self.memory.refusal(MODEL, size))
 
     def table_view(self) -> Vocabulary:
         """The vocabulary as the table knows it."""

@@ -166,7 +166,7 @@ class Stream:
 
     def take_all(self, source: Source, options: Options, policy: BadRowPolicy) -> None:
         learner = self.learner
-        readers = min(options.budget.readers(options.thread_count - 1), MOST_READERS)
+        readers = min(options.new_ledger().readers(options.thread_count - 1), MOST_READERS)
 
         def read(job: Callable[[], Rows]) -> Rows:
             learner.check(rows := job())

@@ -16,6 +16,7 @@ from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter, Sums
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
 from ffmcli.util.arrays import F64
+from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
 Progress = Callable[[int], None]  # takes the rows done so far in this epoch
@@ -74,11 +75,11 @@ class Solver(ABC):
 
 class LocalSolver(Solver):
     def __init__(
-        self, plan: Plan, dataset: Dataset, resources: Resources, room: int, old: Model | None
+        self, plan: Plan, dataset: Dataset, resources: Resources, memory: Ledger, old: Model | None
     ) -> None:
-        """`room` is for the dataset and for anything beyond `bytes_needed`."""
+        """The dataset and `bytes_needed` are claimed already. The solver claims any more."""
         super().__init__(plan, old, len(dataset.train), dataset.valid is not None)
-        self.dataset, self.resources, self.room = dataset, resources, room - dataset.bytes_needed
+        self.dataset, self.resources, self.memory = dataset, resources, memory
         self.threads = plan.threads_for(self.rows, resources.thread_count)
 
     @staticmethod
@@ -123,7 +124,7 @@ class LocalSolver(Solver):
             with np.errstate(all="ignore"):
                 return meter.sums_of(model.scores(block), *block.targets(), groups)
 
-        threads = self.resources.budget.readers(self.threads, self.room)
+        threads = self.memory.readers(self.threads, self.memory.free)
         with np.errstate(all="ignore"):
             for sums in ordered_map(measure, jobs(), threads):
                 meter.add_sums(sums)

@@ -18,20 +18,25 @@ from ffmcli.training.solvers.draws import Draws, draw_bytes, vector_type
 from ffmcli.training.solvers.inheriting import inherit
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import TrainingError
-from ffmcli.util.memory import format_size
+from ffmcli.util.memory import Ledger
 
 BURN_IN, FITTING = 0.25, 0.2  # shares of the sweeps: whose draws are not used, and that fit priors
+STREAM_INSTEAD = "use --solver adagrad, which streams rows from disk"
 FOR_POOLS = 1  # sets their random numbers apart from the chain's
 
 
 class GibbsSolver(LocalSolver):
     def __init__(
-        self, plan: Plan, dataset: Dataset, resources: Resources, room: int, old: Model | None
+        self, plan: Plan, dataset: Dataset, resources: Resources, memory: Ledger, old: Model | None
     ) -> None:
-        super().__init__(plan, dataset, resources, room, old)
+        super().__init__(plan, dataset, resources, memory, old)
         settings, vocabulary = plan.settings, plan.vocabulary
         if dataset.train.spool:
-            raise self.too_large("the rows do not fit")
+            # They are held twice while they are renumbered, beside a fifth for validation rows.
+            size = int(2.25 * dataset.train.nbytes)
+            raise TrainingError(
+                memory.refusal("the rows, which --solver mcmc holds,", size, STREAM_INSTEAD)
+            )
         self.done, self.burn_in = 0, int(BURN_IN * plan.epochs)
         count = min(settings.draws or 1, plan.epochs - self.burn_in)
         self.kept_sweeps = {
@@ -58,17 +63,8 @@ class GibbsSolver(LocalSolver):
         draws = (settings.draws or 1) * draw_bytes(settings, vocabulary, 2)
         return draws + draw_bytes(settings, vocabulary, 4)
 
-    def too_large(self, what: str) -> TrainingError:
-        return TrainingError(
-            f"--solver mcmc holds everything in memory, and {what} in the limit of "
-            f"{format_size(self.resources.budget.limit)}. Raise --max-memory, or use --solver "
-            "adagrad, which streams rows from disk"
-        )
-
     def claim(self, size: int) -> None:
-        self.room -= size
-        if self.room < 0:
-            raise self.too_large("the rows and their index by feature do not fit")
+        self.memory.add("the sampler's index of the rows", size, STREAM_INSTEAD, TrainingError)
 
     def pool_rng(self) -> np.random.Generator:
         return np.random.default_rng([self.plan.settings.seed, self.epochs, FOR_POOLS])

@@ -19,6 +19,7 @@ from ffmcli.training.solvers.base import LocalSolver, Progress
 from ffmcli.training.solvers.hogwild import Hogwild
 from ffmcli.training.solvers.snapshot import Snapshot
 from ffmcli.util.arrays import F64, Array
+from ffmcli.util.memory import Ledger
 
 AVERAGED_POINTS = 16
 ROW_NUMBER_BITS = 40
@@ -28,9 +29,9 @@ SETTLING_PARTS, SETTLING_ROWS = 10, 20_000
 
 class GradientSolver(LocalSolver):
     def __init__(
-        self, plan: Plan, dataset: Dataset, resources: Resources, room: int, old: Model | None
+        self, plan: Plan, dataset: Dataset, resources: Resources, memory: Ledger, old: Model | None
     ) -> None:
-        super().__init__(plan, dataset, resources, room, old)
+        super().__init__(plan, dataset, resources, memory, old)
         self._served: Model | None = None
         self._table = table_type(plan.settings)(plan.settings, plan.vocabulary)
         self._table.start(plan.bias, resources.thread_count)
@@ -43,7 +44,7 @@ class GradientSolver(LocalSolver):
         self.average = (
             ParameterTable(plan.settings, plan.vocabulary) if plan.settings.average else None
         )
-        self.hogwild = Hogwild(plan, self._table, self.threads, resources.budget)
+        self.hogwild = Hogwild(plan, self._table, self.threads, memory)
         self.priors = plan.exposure and Priors(plan.settings, plan.vocabulary, plan.exposure)
         self.best: Snapshot | None = None
         self.best_epochs = 0
@@ -117,7 +118,7 @@ class GradientSolver(LocalSolver):
     def snapshot(self) -> Snapshot:
         tables = [self._table, *filter(None, [self.average])]
         parts = [part for table in tables for part in table.memory]
-        return Snapshot(parts, self.room, self.resources.tmp_dir)
+        return Snapshot(parts, self.memory.free, self.resources.tmp_dir)
 
     def remember(self) -> None:
         self.table()

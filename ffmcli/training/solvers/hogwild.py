@@ -18,7 +18,7 @@ from ffmcli.native.rowloop import Learner
 from ffmcli.rows.rows import Block
 from ffmcli.training.plan import Plan
 from ffmcli.util.arrays import F64, I32, spans
-from ffmcli.util.memory import Budget
+from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
 COPY_BYTES = 512 << 10  # of frequent features, for each thread
@@ -72,9 +72,9 @@ class Sharing:
 
 
 class Hogwild:
-    def __init__(self, plan: Plan, table: ParameterTable, threads: int, budget: Budget) -> None:
+    def __init__(self, plan: Plan, table: ParameterTable, threads: int, memory: Ledger) -> None:
         self.plan, counts = plan, plan.vocabulary.counts
-        allowed = min(COPY_BYTES, budget.reserve // 8 // threads) * (threads > 1)
+        allowed = min(COPY_BYTES, memory.reserve // 8 // threads) * (threads > 1)
         common = counts[
             : allowed // table.feature_bytes(plan.settings, len(plan.vocabulary.field_ids))
         ]

@@ -29,6 +29,7 @@ from ffmcli.training.tuning.search_space import opening_trials, suggest
 from ffmcli.util.errors import DataError, TrainingError, import_extra
 from ffmcli.util.listeners import Epoch, Listener, WarningsOnly
 
+BEST_MODELS = "the best trials' models"
 DEFAULT_SECONDS = 60
 ANY = "any"  # in place of a solver
 MOST_EPOCHS = 60
@@ -172,7 +173,7 @@ class Search:
                 raw.encoding and not self.options.task.ranks
             ):  # it is read once, so its rare values are pooled once
                 self.options = self.options.updated(min_count=self.options.table_min_count)
-            self.data = local_data(raw, request, raw.split, None, True, self.copy_bytes)
+            self.data = local_data(raw, request, raw.split, reused=True)
             with contextlib.closing(self.data):
                 stats = self.data.stats
                 check_data(stats, self.data.name, request, self.listener)
@@ -191,11 +192,18 @@ class Search:
                 self.search(optuna.create_study(sampler=sampler), trials or math.inf)
             if self.options.refit and (best := self.winner):
                 # The winner stays in memory meanwhile, for Ctrl-C to save.
-                request, taken = self.request_for(best.options), best.model.resident_bytes
-                self.refitted = refit(raw, request, best.options.epochs, self.listener, taken)
+                raw.memory.record(BEST_MODELS, best.model.resident_bytes)
+                request = self.request_for(best.options)
+                self.refitted = refit(raw, request, best.options.epochs, self.listener)
 
     def request_for(self, options: Options) -> Request:
         return replace(self.request, options=for_task(options))
+
+    def plan_trial(self, *facts: Any) -> Plan:
+        """`make_plan`, with a claim for the copies that the search keeps."""
+        plan = make_plan(*facts)
+        self.data.raw.memory.record(BEST_MODELS, self.copy_bytes(plan))
+        return plan
 
     def copy_bytes(self, plan: Plan) -> int:
         """For the best model, the trial's best, and the one that is about to replace that."""
@@ -276,7 +284,7 @@ class Search:
         options = for_solver(self.sampler_options.updated(**chosen), ())
         trial = TrialPruner(self, options)
         try:
-            model = fit(self.data, self.request_for(options), trial, watcher=trial.watch)
+            model = fit(self.data, self.request_for(options), trial, self.plan_trial, trial.watch)
         except TrialOver as over:
             self.report(str(over), chosen)
             return None
@@ -299,7 +307,7 @@ class Search:
         self.running = trial = TrialPruner(self, options)
         ending = ""
         try:
-            fit(self.data, self.request_for(options), trial, watcher=trial.watch)
+            fit(self.data, self.request_for(options), trial, self.plan_trial, trial.watch)
         except TrialOver as over:
             ending = str(over)
         badness, result = trial.badness, trial.result

@@ -32,7 +32,7 @@ def chain_of(data, **options):
     raw = RawDataset.read(data, None, request, Listener())
     local = LocalData(raw, request.options, None)
     plan = make_plan(request, local.stats, None, None)
-    chain = chain_module.Chain(plan, local.prepare(plan)[0].train.whole(), 1, lambda _: None)
+    chain = chain_module.Chain(plan, local.prepare(plan).train.whole(), 1, lambda _: None)
     chain.rescore()
     return chain
 
