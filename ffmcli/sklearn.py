@@ -14,7 +14,7 @@ from ffmcli.model.kinds import FFM, FM, ModelKind
 from ffmcli.model.tasks import BINARY, MULTICLASS, REGRESSION, Task
 from ffmcli.model_io.naming import with_labels
 from ffmcli.options.options import STREAMING, Options
-from ffmcli.training.fit import train
+from ffmcli.trainers import train
 from ffmcli.util.arrays import F64, Array
 from ffmcli.util.errors import DataError, OptionError, import_extra
 from ffmcli.util.listeners import Listener
@@ -180,7 +180,7 @@ class _Machine(BaseEstimator):
             return self
         old = self.model_._model if continues else None
         self._learner = self._learner_model = None
-        if partial and not Options.of(**given).solver.keeps_draws:  # a sampler needs them all
+        if partial and Options.of(**given).solver.takes_steps:  # a sampler needs them all
             given |= {"epochs": 1}
         if self.early_stopping:
             given |= {"auto_stop": True, "valid_fraction": self.validation_fraction}

@@ -13,7 +13,7 @@ from ffmcli.cli.group import Commands
 from ffmcli.data.reader import Reader
 from ffmcli.options.options import Options
 from ffmcli.scoring.predicting import Scoring
-from ffmcli.training.fit import train
+from ffmcli.trainers import train
 from ffmcli.util.listeners import Listener
 
 ROOT = Path(__file__).resolve().parent.parent

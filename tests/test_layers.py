@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT
 
 LAYERS = """
-native util rows model options encoding io tables model_io data scoring training ranking explain
-export serving cluster api sklearn cli
+native util rows model options encoding io tables model_io data scoring training ranking trainers
+explain export serving cluster api sklearn cli
 """.split()  # noqa: SIM905
 
 
@@ -21,7 +21,7 @@ def imports():
     paths = [path for path in (ROOT / "ffmcli").rglob("*.py") if path.parent.name != "ffmcli"]
     files = {
         ".".join(path.relative_to(ROOT).with_suffix("").parts): path
-        for path in [*paths, ROOT / "ffmcli" / "sklearn.py"]
+        for path in [*paths, ROOT / "ffmcli" / "sklearn.py", ROOT / "ffmcli" / "trainers.py"]
     }
     found = {}
     for module, path in files.items():

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from ffmcli import trainers
 from ffmcli.api.inputs import LABEL_COLUMN, as_data, is_path, whole_number
 from ffmcli.api.model import Model, Path, scoring_options
 from ffmcli.api.reporting import Reporter
@@ -15,7 +16,6 @@ from ffmcli.model_io.naming import encoding_of
 from ffmcli.options.options import Options, plain_value
 from ffmcli.options.spec import Spec
 from ffmcli.scoring.writing import Output
-from ffmcli.training import fit
 from ffmcli.util.errors import OptionError
 
 
@@ -83,7 +83,7 @@ def train(
     )
     training, validation, chosen, old = job.data, job.valid, job.options, job.old
     if cluster is None:
-        trained = fit.train(training, validation, chosen, reporter, old)
+        trained = trainers.train(training, validation, chosen, reporter, old)
     elif isinstance(training, str) and isinstance(validation, str | None):
         from ffmcli.cluster.training import train_on
 
@@ -113,13 +113,13 @@ def cv(
 
     With `return_predictions`, also return each row's out-of-fold prediction.
     """
-    from ffmcli.training.crossval import cross_validate
-
     job = Job.of(data, None, (labels, None), fields, init, None, options)
     if job.options.checkpoint:
         raise OptionError("cv saves no model, so it takes no checkpoint")
     count = whole_number("folds", folds, 2)
-    result = cross_validate(job.data, count, job.options, Reporter(), return_predictions, job.old)
+    result = trainers.cross_validate(
+        job.data, count, job.options, Reporter(), return_predictions, job.old
+    )
     records = [{"fold": number, **values} for number, values in enumerate(result.folds, 1)]
     if result.scores is None:
         return records
@@ -158,7 +158,9 @@ def tune(
     if budget is not None:
         budget = Spec(float, "", "", low=0, high=1e9, exclusive=True).checked("budget", budget)
     trials = None if trials is None else whole_number("trials", trials, 1)
-    search = Search.of(job.options, solver, budget, trials, Reporter())
+    search = Search.of(
+        trainers.trainer_for(job.options.task), job.options, solver, budget, trials, Reporter()
+    )
     search.run(job.data, job.valid, trials)
     assert search.winner
     best = search.best_options(valid is not None)

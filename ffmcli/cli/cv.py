@@ -18,7 +18,7 @@ from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import open_output
 from ffmcli.options.options import TRAINING, VALIDATION, Options
 from ffmcli.scoring.writing import format_predictions
-from ffmcli.training.crossval import cross_validate
+from ffmcli.trainers import cross_validate
 from ffmcli.util.arrays import spans
 
 

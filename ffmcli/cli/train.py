@@ -21,8 +21,8 @@ from ffmcli.data.paths import check_paths, default_model_path
 from ffmcli.model_io.model_file import save_model
 from ffmcli.options.options import TRAINING, Options
 from ffmcli.scoring import plots
-from ffmcli.training.fit import train
-from ffmcli.training.request import asks_to_validate
+from ffmcli.trainers import train
+from ffmcli.training.request import asks_to_validate, solver_of
 from ffmcli.util.listeners import ListenerGroup
 
 
@@ -72,7 +72,7 @@ def command(
         plots.check_path(plot)
     console = Console(quiet, outputs)
     validates = valid or asks_to_validate(options)
-    if not (validates or options.solver.keeps_draws or options.task.ranks) and sys.stderr.isatty():
+    if not validates and solver_of(options).takes_steps and sys.stderr.isatty():
         console.note("without validation, overfitting cannot be seen; add --auto-stop, or -p FILE")
     with contextlib.closing(History(history)) as record:
         listeners = ListenerGroup([console, record])

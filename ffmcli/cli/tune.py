@@ -11,6 +11,7 @@ from ffmcli.data.paths import check_paths, default_model_path
 from ffmcli.model.solvers import ADAGRAD, MCMC, SOLVER_KINDS
 from ffmcli.model_io.model_file import save_model
 from ffmcli.options.options import SPECS, TRAINING, Options, as_words
+from ffmcli.trainers import trainer_for
 from ffmcli.training.tuning.search import ANY, DEFAULT_SECONDS, Search
 from ffmcli.util.errors import counted
 
@@ -60,7 +61,7 @@ def command(
     model_path = default_model_path(data) if model_path is None else model_path
     check_paths([data, valid, *options.input_paths], [], [model_path])
     console = Console(quiet, [model_path])
-    search = Search.of(options, solver, budget, trials, console)
+    search = Search.of(trainer_for(options.task), options, solver, budget, trials, console)
 
     def keep_best() -> None:
         if best := search.winner:

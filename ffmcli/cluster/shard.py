@@ -19,7 +19,8 @@ from ffmcli.rows.splits import Split, fold_of, holdout
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
-from ffmcli.training.raw_dataset import RawDataset, RawRows
+from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.solvers.gradient import GradientSolver
 from ffmcli.training.stats import DataStats, count_data
 from ffmcli.util.arrays import F32, F64, I64, U64, Mask

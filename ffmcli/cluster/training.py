@@ -21,6 +21,7 @@ from ffmcli.options.spec import flag
 from ffmcli.training.fit import fit
 from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
+from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.solvers.gradient import GradientSolver
@@ -156,8 +157,8 @@ def train_on(
     request = Request.of(options, valid is not None, old)
     request = replace(request, options=request.options.updated(precision=32))
     options = request.options
-    if options.task.ranks:
-        raise OptionError("--task ranking does not work on a cluster; train on one machine")
+    if not any(solver.takes_steps for solver in options.task.solvers):
+        raise OptionError(f"--task {options.task} does not work on a cluster; train on one machine")
     for name, instead in REFUSED.items():
         if getattr(options, name):
             raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
@@ -183,4 +184,6 @@ def train_on(
             )
         pool = ShardPool(client, assignments, listener)
         cleanup.callback(pool.close)
-        return fit(ClusterData(pool, train, request, listener), request, listener)
+        return fit(
+            RowTrainer().plan, ClusterData(pool, train, request, listener), request, listener
+        )

@@ -45,7 +45,7 @@ class RowValidator:
             rows.reject(has_entries, lambda _: cause)
         labels = rows.labels
         if labels is None:
-            if self.needs_labels and len(rows.ids) and not self.task.ranks:
+            if self.needs_labels and len(rows.ids) and self.task.needs_labels:
                 first = 0 if rows.bad is None else int(np.argmin(rows.bad))
                 raise DataError(f"{rows.place(first)}: the row has no label, and this needs labels")
             return

@@ -18,8 +18,10 @@ from ffmcli.util.workers import ordered_map
 
 def convert(data: str, path: str, options: Options, listener: Listener) -> bytes:
     """Return the encoding. Bad rows, if they are skipped, are left out."""
-    if options.task.ranks:
-        raise OptionError("--task ranking trains on the table itself; convert needs a --label")
+    if not options.task.needs_labels:
+        raise OptionError(
+            f"--task {options.task} trains on the table itself; convert needs a --label"
+        )
     reader = Reader(options, listener)
     source = reader.open_training(data)
     if isinstance(source, TextSource) or not reader.encoding:

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -13,8 +13,15 @@ from ffmcli.util.caching import cached_property
 from ffmcli.util.kinds import Kind, by_name
 from ffmcli.util.sorted_sums import SortedSums
 
-if TYPE_CHECKING:
-    from ffmcli.model.tasks import Task
+
+class MeasuredTask(Protocol):
+    """What metrics ask of a `Task`."""
+
+    has_positive_class: ClassVar[bool]
+
+    def predictions(self, scores: F64) -> F64: ...
+    def losses(self, scores: F64, targets: Array) -> F64: ...
+    def confusion(self, outcomes: "Outcomes") -> F64: ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Outcomes:
     `list_metrics` says what these are for top-K lists.
     """
 
-    task: "Task"
+    task: MeasuredTask
     scores: F64  # rows by outputs
     targets: Array  # see `Task.targets`
     weights: F64
@@ -201,6 +208,15 @@ class F1(HitRate):
 
 
 METRICS = by_name(
-    LogLoss(), Auc(), Accuracy(), Precision(), Recall(), F1(), Calibration(), Rmse(), Mae(),
-    PrAuc(), GroupAuc(),
-)  # fmt: skip
+    LogLoss(),
+    Auc(),
+    Accuracy(),
+    Precision(),
+    Recall(),
+    F1(),
+    Calibration(),
+    Rmse(),
+    Mae(),
+    PrAuc(),
+    GroupAuc(),
+)

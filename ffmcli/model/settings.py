@@ -12,31 +12,33 @@ MAX_FACTORS = 1024
 MAX_DRAWS = 4096
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """A member that is named like an option holds that option's value."""
 
     model: ModelKind
     task: Task
+    solver: SolverKind
     factors: int
     linear: bool
     norm: bool
     min_count: int
-    learning_rate: float
     l2: float
-    linear_l2: float
     init_scale: float
-    solver: SolverKind
-    accumulators: str
-    average: bool
     pos_weight: float
-    negative_rate: float
     seed: int
-    init_centred: bool  # starting weights are in [-scale, scale), else in [0, scale)
-    accumulator_start: float
-    linear_rate_share: float  # of the learning rate, for the bias and linear terms
-    target_scale: float  # regression steps as if the target had been divided by this
-    classes: tuple[float, ...]
+    # For gradient steps. Every model file has these keys; a solver without steps leaves them.
+    learning_rate: float = 1.0
+    linear_l2: float = 0.0
+    accumulators: str = "feature"
+    average: bool = False
+    init_centred: bool = True  # starting weights are in [-scale, scale), else in [0, scale)
+    accumulator_start: float = 1.0
+    linear_rate_share: float = 1.0  # of the learning rate, for the bias and linear terms
+    target_scale: float = 1.0  # regression steps as if the target had been divided by this
+
+    negative_rate: float = 1.0
+    classes: tuple[float, ...] = ()
     unseen: str = "pool"
     prior: bool = False  # learned priors regularise, in place of `l2`
     linear_prior: bool = False  # and of `linear_l2`

@@ -7,20 +7,29 @@ from ffmcli.util.kinds import Kind, by_name
 
 
 class SolverKind(Kind):
+    takes_steps: ClassVar[bool] = False  # a gradient step for each row, so it can take a stream
     is_adaptive: ClassVar[bool] = False  # it keeps accumulators of squared gradients
     keeps_draws: ClassVar[bool] = False  # its model is several samples of the weights
-    ranks: ClassVar[bool] = False  # it is for the tasks that do, and only for those
-    # The options that mean nothing to it, and the defaults that it has of its own.
-    unused_options: ClassVar[tuple[str, ...]] = ("draws",)
+    unused_options: ClassVar[tuple[str, ...]]  # those that mean nothing to it
+    shown_options: ClassVar[tuple[str, ...]]  # those that training reports
     defaults: ClassVar[Mapping[str, Any]] = {}
 
-
-class AdaGrad(SolverKind):
-    name, is_adaptive = "adagrad", True
+    def uses(self, option: str) -> bool:
+        return option not in self.unused_options
 
 
 class Sgd(SolverKind):
-    name, unused_options = "sgd", ("draws", "half_life")
+    name, takes_steps = "sgd", True
+    unused_options: ClassVar[tuple[str, ...]] = ("draws", "half_life")
+    shown_options = (
+        "model", "task", "factors", "learning_rate", "l2", "linear_l2", "norm", "accumulators",
+        "precision",
+    )  # fmt: skip
+
+
+class AdaGrad(Sgd):
+    name, is_adaptive = "adagrad", True
+    unused_options = ("draws",)
 
 
 class Mcmc(SolverKind):
@@ -29,15 +38,17 @@ class Mcmc(SolverKind):
         "learning_rate", "l2", "linear_l2", "init_scale", "accumulators", "average", "auto_stop",
         "patience", "precision", "half_life", "max_features", "forget_after",
     )  # fmt: skip
+    shown_options = ("model", "task", "factors", "norm", "solver", "draws", "min_count")
     defaults: ClassVar[Mapping[str, Any]] = {"epochs": 200, "draws": 32, "norm": False}
 
 
 class Als(SolverKind):
-    name, ranks, format_version = "als", True, 3
+    name, format_version = "als", 3
     unused_options = (
         "learning_rate", "linear_l2", "init_scale", "accumulators", "average", "precision", "draws",
         "negative_rate", "unseen", "half_life", "max_features", "forget_after",
     )  # fmt: skip
+    shown_options = ("task", "factors", "l2", "pos_weight")
 
 
 ADAGRAD, SGD, MCMC, ALS = AdaGrad(), Sgd(), Mcmc(), Als()

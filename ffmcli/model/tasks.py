@@ -10,7 +10,7 @@ import numpy as np
 from ffmcli.model.kinds import FM
 from ffmcli.model.list_metrics import FAMILIES, USUAL_LIST_METRICS, ListMetric
 from ffmcli.model.metrics import METRICS, Metric, Outcomes, quotient
-from ffmcli.model.solvers import ALS
+from ffmcli.model.solvers import ADAGRAD, ALS, MCMC, SGD, SolverKind
 from ffmcli.util.arrays import F64, Array, Mask
 from ffmcli.util.errors import OptionError
 from ffmcli.util.kinds import Kind, by_name
@@ -22,7 +22,7 @@ CLASSES_SHOWN = 20
 
 def format_classes(classes: Classes) -> str:
     shown = ", ".join(f"{label:.15g}" for label in classes[:CLASSES_SHOWN])
-    return shown + ", ..." * (len(classes) > CLASSES_SHOWN)
+    return f"{shown}, ..." if len(classes) > CLASSES_SHOWN else shown
 
 
 class Task(Kind, ABC):
@@ -33,8 +33,12 @@ class Task(Kind, ABC):
     has_classes: ClassVar[bool] = False  # and an output for each
     scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
     can_clip: ClassVar[bool] = False  # its scores are on the labels' scale
-    can_sample: ClassVar[bool] = True  # --solver mcmc takes it
-    ranks: ClassVar[bool] = False  # it learns from events, which need no labels
+    ranks: ClassVar[bool] = False  # `ffmcli.ranking` trains it, and its model has a catalogue
+    needs_labels: ClassVar[bool] = True  # without one, a row is no example
+    has_row_loss: ClassVar[bool] = True  # a row's score can be measured against its label
+    pools_rare_values: ClassVar[bool] = True
+    solvers: ClassVar[tuple[SolverKind, ...]] = (ADAGRAD, SGD, MCMC)  # the first is the default
+    own_options: ClassVar[tuple[str, ...]] = ()  # those that no other task trains with
     fixed_options: ClassVar[Mapping[str, Any]] = {}  # the only values that it trains with
     default_norm: ClassVar[bool] = True
     linear_rate_share: ClassVar[float] = 0.25  # of the learning rate, in a model with pairs
@@ -246,7 +250,7 @@ class Multiclass(Task):
     name, native_loss = "multiclass", "softmax"
     metric_names = ("logloss", "accuracy", "precision", "recall", "f1")
     is_classification = has_classes = True
-    can_sample = False
+    solvers = (ADAGRAD, SGD)
 
     def predictions(self, scores: F64) -> F64:
         odds: F64 = np.exp(scores - scores.max(axis=1, keepdims=True))
@@ -294,10 +298,14 @@ class Ranking(Regression):
 
     name, format_version, metric_names = "ranking", 3, ()
     ranks = has_positive_class = True
-    scales_target = can_clip = can_sample = False
+    scales_target = can_clip = needs_labels = has_row_loss = pools_rare_values = False
+    solvers, own_options = (ALS,), ("item", "key")
     fixed_options: ClassVar[Mapping[str, Any]] = {
-        "model": FM, "solver": ALS, "linear": False, "norm": False, "min_count": 1,
-    }  # fmt: skip
+        "model": FM,
+        "linear": False,
+        "norm": False,
+        "min_count": 1,
+    }
 
     def notable_labels(self, labels: F64) -> list[float]:
         return [0.0] if (labels <= 0).any() else []

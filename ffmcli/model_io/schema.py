@@ -119,9 +119,11 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
     if settings.solver.keeps_draws != bool(settings.draws) or (settings.draws and settings.classes):
         raise ValueError("draws")
     task = settings.task
-    if {task.ranks, settings.solver.ranks, *(bool(values[n]) for n in RANKING_KEYS)} != {
-        task.ranks
-    } or any(getattr(settings, name) != value for name, value in task.fixed_options.items()):
+    if settings.solver not in task.solvers:
+        raise ValueError("optimizer")
+    if {task.ranks, *(bool(values[n]) for n in RANKING_KEYS)} != {task.ranks} or any(
+        getattr(settings, name) != value for name, value in task.fixed_options.items()
+    ):
         raise ValueError("task")
     return settings
 

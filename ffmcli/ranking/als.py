@@ -9,7 +9,7 @@ from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model, Weights
 from ffmcli.model.ranking import RankingState
 from ffmcli.native.rng import fill_vectors
-from ffmcli.options.options import Resources
+from ffmcli.options.options import Schedule
 from ffmcli.ranking.problem import Half, Problem
 from ffmcli.ranking.towers import diagonalise
 from ffmcli.ranking.validation import ListMeasures, ListValidator
@@ -22,20 +22,22 @@ NO_GAIN = 1e-4  # in a loss that is 1 when all scores are 0
 
 
 class AlsSolver(Solver):
+    failure = "training failed"
+
     def __init__(
         self,
         plan: Plan,
         problem: Problem,
         validator: ListValidator | None,
         state: RankingState,
-        resources: Resources,
+        schedule: Schedule,
         room: int,
         old: Model | None,
     ) -> None:
         super().__init__(plan, old, len(problem.contexts.pairs), validator is not None)
         settings, vocabulary = plan.settings, plan.vocabulary
         self.problem, self.validator, self.state = problem, validator, state
-        self.resources, self.room, self.threads = resources, room, problem.items.tower.threads
+        self.schedule, self.room, self.threads = schedule, room, problem.items.tower.threads
         self.penalties = np.add(*(half.penalties(settings.l2) for half in problem.halves))
         self.table = np.zeros((len(vocabulary), settings.width), np.float32)
         self.vectors = self.table[:, None, None]
@@ -53,8 +55,8 @@ class AlsSolver(Solver):
         if old:
             places = vocabulary.feature_map.find(old.vocabulary.keys)[0]
             self.table[places], is_new[places] = old.weights.vectors[:, 0, 0], False
-            if self.validator:
-                self.incoming = self.measure(self.plan.metrics) if self.plan.must_beat_old else None
+            if self.validator and self.schedule.auto_stop:
+                self.incoming = self.measure(self.plan.metrics)
         size = settings.init_scale * (3 / settings.factors) ** 0.5
         for part in pieces(self.table):
             fresh, slots = np.zeros_like(self.vectors[part]), np.zeros(1, np.uint64)
@@ -104,9 +106,16 @@ class AlsSolver(Solver):
         plan, features = self.plan, len(self.table)
         weights = Weights(np.zeros(1), np.zeros((features, 1), np.float32), self.vectors)
         return Model(
-            plan.settings, plan.vocabulary, weights, None, self.epochs, plan.fingerprint,
-            plan.encoding, labels=plan.labels, ranking=replace(self.state, gram=self.gram.copy()),
-        )  # fmt: skip
+            plan.settings,
+            plan.vocabulary,
+            weights,
+            None,
+            self.epochs,
+            plan.fingerprint,
+            plan.encoding,
+            labels=plan.labels,
+            ranking=replace(self.state, gram=self.gram.copy()),
+        )
 
     def measure(self, metrics: Sequence[Metric]) -> ListMeasures:
         assert self.validator
@@ -117,9 +126,12 @@ class AlsSolver(Solver):
     def measure_training_sample(self) -> ListMeasures:
         return ListMeasures(has_collapsed=self.epochs > 2 and abs(self.loss - 1) < NO_GAIN)
 
+    def advice_on_failure(self) -> str:
+        return "values nearer to 1, or the default -l and --pos-weight"
+
     def remember(self) -> None:
         parts = [self.table, self.gram]
-        self.best = self.best or Snapshot(parts, self.room, self.resources.tmp_dir)
+        self.best = self.best or Snapshot(parts, self.room, self.schedule.tmp_dir)
         self.best.take()
         self.best_epoch = self.epochs
 

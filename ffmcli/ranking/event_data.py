@@ -11,9 +11,10 @@ from ffmcli.model.ranking import RankingState
 from ffmcli.ranking.advice import warnings_on
 from ffmcli.ranking.als import AlsSolver
 from ffmcli.ranking.catalogue import updated
+from ffmcli.ranking.defaults import EventStats
 from ffmcli.ranking.event_forms import CONTEXT, SIDE_WORDS, SIDES
+from ffmcli.ranking.event_rows import EventRows
 from ffmcli.ranking.events import Events
-from ffmcli.ranking.planning import EventStats
 from ffmcli.ranking.problem import Keys, Problem, pairs_by_key
 from ffmcli.ranking.validation import ListValidator
 from ffmcli.rows.rows import Block
@@ -22,7 +23,8 @@ from ffmcli.rows.vocabulary import Vocabulary, with_all_pools
 from ffmcli.training.data_checks import check_has_rows
 from ffmcli.training.growth import Growth
 from ffmcli.training.plan import Plan
-from ffmcli.training.raw_dataset import RawDataset, RawRows
+from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats, count_data, split_blocks
 from ffmcli.util.arrays import I64, UNKNOWN, Mask
@@ -35,7 +37,7 @@ EVENTS_A_THREAD = 10_000
 
 
 class EventData:
-    """The arguments are those of `LocalData`."""
+    """`Trainer.prepare` explains the arguments."""
 
     def __init__(
         self,
@@ -45,7 +47,9 @@ class EventData:
         ignored: Split | None = None,
         reused: bool = False,
     ) -> None:
+        assert isinstance(raw.train, EventRows)
         assert raw.train.collector
+        self.rows = raw.train
         self.raw, self.options, self.old = raw, request.options, request.old
         self.split, self.ignored, self.reused = split, ignored, reused
         self.name, self.encoding, self.table_counts = raw.train.name, raw.encoding, raw.table_counts
@@ -64,7 +68,7 @@ class EventData:
         self.keys = self.form.keys(self.options.key, counts.vocabulary, counts.labels.rows)
         self.catalogue = [self.listed(side) for side in SIDES]
         if not self.reused:
-            self.raw.train.collector = None
+            self.rows.collector = None
         with self.memory.temporarily():
             self.claim_catalogue(vocabulary)
             events, held = self.read_events(counts, vocabulary)
@@ -84,10 +88,15 @@ class EventData:
         self.problem = Problem.of(events, keys, by_key, vocabulary, threads)
         key = self.keys[0] + self.keys[1]
         return EventStats(
-            **vars(counts), contexts=keys[0].count, items=keys[1].count,
-            pairs=self.problem.pair_count, grown=vocabulary,
-            names={"item": self.form.item, "key": key, "item_fields": self.form.item_fields},
-        )  # fmt: skip
+            **vars(counts),
+            contexts=keys[0].count,
+            items=keys[1].count,
+            pairs=self.problem.pair_count,
+            grown=vocabulary,
+            item=self.form.item,
+            key=key,
+            item_fields=self.form.item_fields,
+        )
 
     @classmethod
     def measure_fold(
@@ -113,7 +122,7 @@ class EventData:
 
     def listed(self, side: int) -> bytes:
         """One side of the catalogue. A fold's model has none."""
-        collector, old = self.raw.train.collector, self.old and self.old.ranking
+        collector, old = self.rows.collector, self.old and self.old.ranking
         if self.ignored or not collector:
             return b""
         parts = [self.form.load((old.contexts, old.items)[side], side)] if old else []
@@ -174,10 +183,8 @@ class EventData:
             for side, count in enumerate((stats.contexts, stats.items))
         )
         has_choice = len(self.form.names_of(CONTEXT, stats.grown)) > 1 and not self.options.key
-        listener.note(
-            f"{counted(stats.pairs, 'pair')} of {' and '.join(counts)}"
-            + "; --key names others to tell them apart by" * has_choice
-        )
+        hint = "; --key names others to tell them apart by" if has_choice else ""
+        listener.note(f"{counted(stats.pairs, 'pair')} of {' and '.join(counts)}{hint}")
         for warning in self.warnings:
             listener.warn(warning)
         if self.old and (absent := self.absent_share(plan)) > 0.5:

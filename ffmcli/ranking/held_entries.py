@@ -15,7 +15,7 @@ from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.rows.sparse_rows import row_totals
 from ffmcli.rows.vocabulary import field_ids
-from ffmcli.util.arrays import I64, U64, ranges, spans
+from ffmcli.util.arrays import I64, U64, spans
 from ffmcli.util.errors import ModelError
 
 BYTES_PER_ENTRY, BYTES_PER_WORD = 20, 200
@@ -78,10 +78,7 @@ class HeldEntries(HeldRows):
         return HeldEntries(replace(self.rows, words=chosen if words else None))
 
     def take(self, rows: I64, /) -> "HeldEntries":
-        starts, counts = self.rows.offsets[rows], np.diff(self.rows.offsets)[rows]
-        offsets = np.append(0, np.cumsum(counts))
-        taken = HeldEntries(picked(self.rows, offsets, ranges(starts, counts)))
-        return taken.with_words(taken.words())
+        return HeldEntries(self.rows.copy_entries(rows))
 
     def followed_by(self, others: Sequence["HeldEntries"]) -> "HeldEntries":
         parts = [each.rows for each in (self, *others)]

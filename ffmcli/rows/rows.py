@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from ffmcli.native import packing
-from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array, Mask, spans
+from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array, Mask, ranges, spans
 
 ERRORS_KEPT = 5
 FEW_ENTRIES = 4096
@@ -73,6 +73,19 @@ class Rows:
             ],
             first=self.first + first,
         )
+
+    def copy_entries(self, rows: I64) -> "Rows":
+        """Return these rows without labels or weights, in a copy that keeps no others alive."""
+        counts = np.diff(self.offsets)[rows]
+        entries = ranges(self.offsets[rows], counts)
+        fields = None if self.fields is None else self.fields[entries]
+        copy = Rows(
+            np.append(0, np.cumsum(counts)), self.ids[entries], fields, self.values[entries]
+        )
+        if self.words:
+            words = self.words(entries)
+            copy.words = lambda chosen: [words[at] for at in chosen.tolist()]
+        return copy
 
     def drop_fields(self, fields: U64) -> Mask:
         """Remove these fields' entries. Return which of the fields had any."""

@@ -166,8 +166,7 @@ class Scoring:
         self.model, self.options, self.listener = model, options, listener
         self.validator = RowValidator.of(model, needs_labels=bool(metrics))
         settings = model.settings
-        # A ranking model is measured by its lists, so its rows have no loss.
-        self.reads_labels = reads_labels and not settings.task.ranks
+        self.reads_labels = reads_labels and settings.task.has_row_loss
         self.reports_unseen, loss = reports_unseen, settings.task.metrics[: self.reads_labels]
         self.totals = ScoreTotals(Meter(settings, metrics or loss, options))
         self.memory = memory or options.new_ledger()

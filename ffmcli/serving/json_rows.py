@@ -101,7 +101,9 @@ class JsonSource(Source):
         """With `needs_all_keys`, it is an error in the end if no row had one of the columns."""
         self.name, self.arrivals, self.encoder, self.listener = name, arrivals, encoder, listener
         encoding, self.needs_all_keys = encoder.encoding, needs_all_keys
-        self.labels = None if options.no_labels or encoding.task.ranks else Labels(encoding)
+        self.labels = (
+            Labels(encoding) if encoding.task.has_row_loss and not options.no_labels else None
+        )
         times = (each for each in encoder.columns if isinstance(each, Times))
         self.dates = [DateOrder(each, options.date_order, listener.warn) for each in times]
         self.others = np.array([each.other for each in encoder.columns], np.uint64)

@@ -203,10 +203,10 @@ class TableSource:
         self.fields = range(len(encoding.columns)) if fields is None else fields
         at, features = names.find(encoding.label), {column.name for column in encoding.columns}
         has_label = at is not None and names.names[at] not in features - {encoding.label}
-        has_label &= bool(encoding.label) or not encoding.task.ranks
+        has_label &= bool(encoding.label) or encoding.task.needs_labels
         self.labelled = has_label and not (options.no_labels or fields)
         self.weight = names.one(options.weight, "--weight") if options.weight else encoding.weight
-        has_events = encoding.task.ranks and not (options.no_labels or fields)
+        has_events = not (encoding.task.needs_labels or options.no_labels or fields)
         if not (self.labelled or has_events) or (self.weight and names.find(self.weight) is None):
             self.weight = None
         check_distinct(names, [encoding.columns[field].name for field in self.fields])

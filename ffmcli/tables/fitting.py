@@ -77,7 +77,7 @@ def new_column(profile: ColumnProfile, options: ColumnOptions, new_ids: Iterator
     ids = list(itertools.islice(new_ids, len(edges) + 1))
     may_be_ids = profile.numbers.whole and profile.numbers.common(options.table_min_count)
     shares = CLASS_SHARES if options.task.is_classification else NUMBER_SHARES
-    if options.task.ranks:  # nothing is pooled, so a time in seconds would have a feature a row
+    if not options.task.pools_rare_values:  # a time in seconds would have a feature a row
         may_be_ids, shares = may_be_ids and 2 * len(values) < counts.sum(), RANKING_SHARES
     if not role.kind and may_be_ids and len(values) > len(ids):
         return Column(name, BOTH, True, edges=edges, bin_ids=ids, shares=[*shares])

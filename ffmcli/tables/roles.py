@@ -69,7 +69,7 @@ def id_columns(names: Names, options: ColumnOptions, ignored: Set[str | None]) -
 def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Roles:
     """With an `old` encoding its columns keep their kinds, and --columns may add others."""
     label = names.one(options.label, "--label") if options.label else old.label if old else ""
-    if not (label or options.task.ranks):
+    if options.task.needs_labels and not label:
         raise OptionError(f"name the label's column with --label; there are {listed(names.names)}")
     weight = (
         names.one(options.weight, "--weight") if options.weight else old.weight if old else None
@@ -77,7 +77,7 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
     ignored = {label, weight, *names.several(options.ignore, "--ignore")}
     chosen = names.several(options.columns, "--columns")
     forced = forced_kinds(names, options)
-    if options.task.ranks and not old:
+    if options.item and not old:
         forced = dict.fromkeys(id_columns(names, options, ignored), Role("categorical")) | forced
     if not (chosen or old):
         chosen = [name for name in names.names if name in forced or name not in names.index]

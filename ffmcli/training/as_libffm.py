@@ -14,10 +14,12 @@ from ffmcli.model_io.libffm_model import MAX_ID, dense_vocabulary, libffm_settin
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.rows.vocabulary import MAX_FIELDS, in_training_order, merged
-from ffmcli.training.fit import train
+from ffmcli.training.fit import read_and_fit
 from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
+from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.stats import DataStats
+from ffmcli.training.trainer import TrainingData
 from ffmcli.util.arrays import Mask
 from ffmcli.util.errors import DataError
 from ffmcli.util.listeners import Listener
@@ -59,7 +61,7 @@ class LibffmText(Source):
         return rows
 
 
-def libffm_plan(request: Request, stats: DataStats, *_: object) -> Plan:
+def libffm_plan(request: Request, stats: DataStats) -> Plan:
     options, seen = request.options, stats.vocabulary
     settings = replace(
         libffm_settings(options.factors, bool(options.norm)),
@@ -78,10 +80,16 @@ def libffm_plan(request: Request, stats: DataStats, *_: object) -> Plan:
     # As in libffm, an unseen id below the largest keeps its starting weights.
     vocabulary = in_training_order(merged([seen, dense_vocabulary(ids, fields)]))
     metrics = settings.task.metrics[:1]
-    return Plan(settings, vocabulary, 0, stats.entries_per_row, metrics, epochs=options.epochs)
+    return Plan(settings, vocabulary, metrics, options.epochs, stats.entries_per_row)
+
+
+class LibffmTrainer(RowTrainer):
+    def decide(self, data: TrainingData, request: Request) -> Plan:
+        return libffm_plan(request, data.stats)
 
 
 def train_as_libffm(data: str, valid: str | None, options: Options, listener: Listener) -> Model:
     validation = LibffmText(valid, listener) if valid else None
     source, options = LibffmText(data, listener), options.updated(per_field_ids=False)
-    return train(source, validation, options, listener, planner=libffm_plan, is_strict=False)
+    request = replace(Request.of(options, bool(valid)), is_strict=False)
+    return read_and_fit(LibffmTrainer(), source, validation, request, listener)

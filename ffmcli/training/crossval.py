@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ import numpy as np
 from ffmcli.data.reader import Data
 from ffmcli.model.model import Model
 from ffmcli.model.tasks import Task
-from ffmcli.options.options import Options
 from ffmcli.rows.splits import Fold, Split
-from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
-from ffmcli.training.fit import fit, local_data, without_validation
+from ffmcli.training.fit import fit, without_validation
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
-from ffmcli.training.stats import split_blocks
-from ffmcli.util.arrays import F64, spans
-from ffmcli.util.errors import DataError, OptionError
+from ffmcli.training.trainer import Trainer
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError
 from ffmcli.util.listeners import Listener, WarningsOnly
 
 
@@ -37,13 +35,15 @@ class CrossValidation:
         }
 
 
-def fit_without(fold: Fold, raw: RawDataset, request: Request, listener: Listener) -> Model:
+def fit_without(
+    trainer: Trainer[Any], fold: Fold, raw: RawDataset, request: Request, listener: Listener
+) -> Model:
     options, old = request.options, request.old
 
     def fitted(held_out: Split, request: Request, listener: Listener) -> Model:
-        data = local_data(raw, request, held_out, fold.left_out, reused=True)
+        data = trainer.prepare(raw, request, held_out, fold.left_out, reused=True)
         with closing(data):
-            return fit(data, request, listener)
+            return fit(trainer.plan, data, request, listener)
 
     if not options.auto_stop:
         return fitted(fold.left_out, request, listener)
@@ -56,6 +56,7 @@ def fit_without(fold: Fold, raw: RawDataset, request: Request, listener: Listene
 
 
 def measure_folds(
+    trainer: Trainer[Any],
     raw: RawDataset,
     request: Request,
     folds: Sequence[Fold],
@@ -63,44 +64,26 @@ def measure_folds(
     scores: F64 | None = None,
 ) -> Iterator[dict[str, float]]:
     """Fit and measure one fold at a time; fill `scores` with the out-of-fold ones."""
-    options = request.options
-    groups = raw.train.groups
     for number, fold in enumerate(folds):
-        model = fit_without(fold, raw, request, Listener() if number else WarningsOnly(listener))
-        if options.task.ranks:
-            from ffmcli.ranking.event_data import EventData
-
-            yield EventData.measure_fold(raw, request, fold, model)
-            continue
-        metrics = options.task.chosen_metrics(options.metric)
-        meter = Meter(model.settings, metrics, options, options.negative_rate)
-        renumber, first = raw.train.interner.renumbering(model.vocabulary), 0
-        for block, _, held in split_blocks(raw.train.store, fold.test):
-            rows, numbers = renumber(block.take(held)), first + np.flatnonzero(held)
-            for part in spans(len(rows), SCORES_AT_ONCE // model.settings.outputs):
-                own = model.scores(rows.take(part))
-                labels, weights = rows.take(part).targets()
-                meter.add(own, labels, weights, groups.take(numbers[part]) if groups else None)
-                if scores is not None:
-                    scores[numbers[part]] = own
-            first += len(block)
+        model = fit_without(
+            trainer, fold, raw, request, Listener() if number else WarningsOnly(listener)
+        )
+        values = trainer.measure_fold(raw, request, fold, model, scores)
         del model
-        yield meter.values()
+        yield values
 
 
-def cross_validate(
+def run_folds(
+    trainer: Trainer[Any],
     data: Data,
     folds: int,
-    options: Options,
+    request: Request,
     listener: Listener,
     keep_scores: bool = False,
-    old: Model | None = None,
 ) -> CrossValidation:
-    request = replace(Request.of(options, False, old), holds_out=False)
-    task, results, out_of_fold = request.options.task, [], None
-    if keep_scores and task.ranks:
-        raise OptionError("--task ranking is measured by lists, so there are no --predictions")
-    with closing(RawDataset.read(data, None, request, listener)) as raw:
+    options, task, results, out_of_fold = request.options, request.options.task, [], None
+    trainer.check(options, keep_scores)
+    with closing(RawDataset.read(data, None, request, listener, new_rows=trainer.new_rows)) as raw:
         shape = (len(raw.train.store), len(raw.train.classes) or 1)
         if shape[0] < folds:
             raise DataError(f"{raw.train.name} has fewer rows than --folds {folds}")
@@ -109,7 +92,7 @@ def cross_validate(
             raw.memory.claim("the out-of-fold predictions", needed, "leave out --predictions")
             out_of_fold = np.full(shape, np.nan)
         splits = raw.splitter.folds(folds, options.valid_last)
-        for values in measure_folds(raw, request, splits, listener, out_of_fold):
+        for values in measure_folds(trainer, raw, request, splits, listener, out_of_fold):
             results.append(values)
             figures = ", ".join(f"{name} = {value:.5f}" for name, value in values.items())
             listener.note(f"fold {len(results)}: {figures.replace('= nan', '= undefined')}")

@@ -38,7 +38,7 @@ def may_be_chance(label: float, rows: int, earlier: Moments | None) -> bool:
 
 def check_labels_vary(stats: DataStats, name: str, request: Request, listener: Listener) -> None:
     task, old = request.options.task, request.old
-    if stats.labels.variance or task.ranks:
+    if stats.labels.variance:
         return
     kind = "one class" if task.is_classification else "one value"
     finding = f"{name} has only {kind} of label"
@@ -61,7 +61,7 @@ def check_data(stats: DataStats, name: str, request: Request, listener: Listener
         raise DataError(f"{name} {conflict}")
     check_labels_vary(stats, name, request, listener)
     weights = labels.weight, stats.weight_squares, stats.weighted_rows
-    if not task.ranks and few_effective_rows(*weights):
+    if few_effective_rows(*weights):
         listener.warn(
             f"{name}: the weights are so uneven that its {labels.rows:,} rows count as about "
             f"{labels.weight**2 / stats.weight_squares:.0f}; capped weights would teach more"

@@ -17,8 +17,6 @@ from ffmcli.util.moments import Moments
 CACHE_BYTES = 64 << 20  # a larger model is bound by memory
 DIRECT_SHARE = 0.95
 FEWEST_ENTRIES, MOST_FM_ENTRIES = 12, 128  # in the mean row
-FEW_SLOTS, LONG_FACTORS = 8, 8
-WEIGHTS_A_ROW, LARGEST_MIN_COUNT = 40, 5
 
 
 def rounded(value: float) -> float:
@@ -29,7 +27,7 @@ def rounded(value: float) -> float:
 def given_settings(options: ModelOptions) -> dict[str, Any]:
     given = {name: getattr(options, name) for name in SETTING_OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
-    prior = "l2" not in given and not options.solver.keeps_draws
+    prior = "l2" not in given and options.solver.uses("l2")
     given |= {"prior": prior, "linear_prior": prior and "linear_l2" not in given}
     return dict.fromkeys(("l2", "linear_l2"), given.get("l2", 0.0)) | given
 
@@ -88,18 +86,6 @@ def for_row_length(settings: Settings, options: Options, squared_length: float) 
         accumulator_start=rounded(usual.accumulator_start * squared_length),
         linear_rate_share=usual.linear_rate_share,
     )
-
-
-def sized_for_sampling(options: Options, fields: int, is_table: bool) -> Options:
-    """The priors keep long vectors from overfitting, so -k is as large as stays quick. And every
-    draw holds every weight, so a feature with far more weights than rows is not worth its room."""
-    slots = options.model.slot_count(fields)
-    if "factors" not in options.given and 0 < slots <= FEW_SLOTS:
-        options = options.updated(factors=LONG_FACTORS)
-    if "min_count" in options.given or is_table:
-        return options
-    weights = max(slots - 1, 1) * options.factors
-    return options.updated(min_count=min(max(weights // WEIGHTS_A_ROW, 1), LARGEST_MIN_COUNT))
 
 
 def usual_l2(task: Task, norm: bool, stats: DataStats) -> float:

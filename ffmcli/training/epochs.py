@@ -24,23 +24,9 @@ COARSE_UNIT = 2**-8  # of 16-bit weights, whose range is then 128
 
 
 def diverged(solver: Solver, what: str) -> TrainingError:
-    settings = solver.plan.settings
-    if settings.solver.keeps_draws:
-        return TrainingError(
-            f"sampling failed in epoch {solver.epochs}: {what} is no longer finite, so no model "
-            "was saved. Try values nearer to 1, or --norm"
-        )
-    if settings.task.ranks:
-        return TrainingError(
-            f"training failed in epoch {solver.epochs}: {what} is no longer finite, so no model "
-            "was saved. Try values nearer to 1, or the default -l and --pos-weight"
-        )
     return TrainingError(
-        f"training diverged in epoch {solver.epochs}: {what} is no longer finite, so no model was "
-        f"saved. Try a smaller -r (it was {settings.learning_rate:g})"
-        + (f" or -l (it was {settings.l2:g})" if settings.l2 > 1 else "")
-        + ("" if settings.norm else ", --norm, or values nearer to 1")
-        + ("" if settings.solver.is_adaptive else ", or --solver adagrad")
+        f"{solver.failure} in epoch {solver.epochs}: {what} is no longer finite, so no model was "
+        f"saved. Try {solver.advice_on_failure()}"
     )
 
 
@@ -77,10 +63,7 @@ def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | N
     # A continued model answers to its earlier rows too, so it may lag behind a sudden change.
     if solver.starting_loss is not None and losses[0] <= solver.starting_loss:
         return None
-    settings = solver.plan.settings
-    advice = "a larger -t"
-    if not settings.solver.keeps_draws:
-        advice = f"a smaller -r (it was {settings.learning_rate:g}), or a larger -t"
+    settings, advice = solver.plan.settings, solver.advice_on_poor_fit()
     if not settings.linear:
         advice += ", or leave out --no-linear"
     if settings.unseen == "mean":

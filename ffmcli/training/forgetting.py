@@ -58,7 +58,7 @@ def bounded(
     """`vocabulary` has the old model's features and this run's, and `clock` counts all rows."""
     old, today, span = growth.old, growth.stats.vocabulary, settings.forget_after
     most, for_memory = settings.max_features, False
-    if old and options.max_memory and not settings.solver.keeps_draws:
+    if old and options.max_memory and settings.solver.uses("max_features"):
         fitting = features_that_fit(options, settings, vocabulary, growth)
         # With hardly any room, a refusal says more than an empty model.
         for_memory = len(old.vocabulary) // 8 < fitting < min(most or np.inf, len(vocabulary))
@@ -66,7 +66,8 @@ def bounded(
     if not (most or span or (old and (old.recency or not growth.is_repeat))):
         return Bounded(vocabulary, None, None)
     rows = growth.stats.labels.rows
-    earlier, last_seen = clock - rows * (not growth.is_repeat), np.full(len(vocabulary), clock)
+    earlier = clock if growth.is_repeat else clock - rows
+    last_seen = np.full(len(vocabulary), clock)
     if old:
         last_seen[vocabulary.feature_map.find(old.vocabulary.keys)[0]] = last_seen_of(old, earlier)
     places, _ = vocabulary.feature_map.find(today.keys)

@@ -29,8 +29,7 @@ def claim_model(plan: Plan, memory: Ledger) -> None:
         "a larger --min-count": True,
         "--accumulators feature": with_fewer_accumulators < size,
         "--no-average": settings.average,
-        "fewer --draws": settings.solver.keeps_draws,
-        "--solver adagrad": settings.solver.keeps_draws,
+        **dict.fromkeys(SOLVERS[settings.solver].memory_remedies, True),
         "a smaller -k": settings.factors > 4 and settings.model.has_pairs,
         "--model fm": settings.model.is_field_aware,
     }
@@ -43,10 +42,7 @@ def claim_model(plan: Plan, memory: Ledger) -> None:
 
 
 class LocalData:
-    """The rows that `split` holds out validate, unless they are also `ignored`.
-
-    Unless the raw rows are `reused`, they are freed as soon as they are renumbered.
-    """
+    """`Trainer.prepare` explains the arguments."""
 
     def __init__(
         self,

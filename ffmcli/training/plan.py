@@ -25,22 +25,21 @@ THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 class Plan:
     settings: Settings
     vocabulary: Vocabulary
-    bias: float
-    entries_per_row: float
     metrics: tuple[Metric, ...]  # to validate with; the first one decides
+    epochs: int  # those to come
+    entries_per_row: float
+    bias: float = 0  # to start from
     weight_unit: float = 1  # row weights are divided by this
     fingerprint: int = 0
     encoding: bytes | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments | None = None
-    epochs: int = 1  # those to come
     scales: F32 | None = None  # of each feature's values; see `training.scales`
     must_beat_constant: bool = False  # on its own rows
     # The pools that predict with their field's mean weights.
     mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
-    must_beat_old: bool = False  # the same, for a ranking model
     recency: Recency | None = None
     decay: float = 1  # of the accumulators of the model being continued
     forgotten: int = 0  # features, which the bounds on the model left out
@@ -77,8 +76,6 @@ class Plan:
 
     @property
     def model_bytes(self) -> int:
-        if self.settings.task.ranks:
-            return 4 * (self.settings.width + 2) * len(self.vocabulary)
         return table_type(self.settings).size(self.settings, self.vocabulary)
 
     @property

@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.fields import field_words
 from ffmcli.model.model import Model
-from ffmcli.model.solvers import ADAGRAD, MCMC
+from ffmcli.model.solvers import SolverKind
+from ffmcli.model.tasks import TASKS
 from ffmcli.model_io.model_file import load_model
 from ffmcli.options.options import SPECS, ModelOptions, Options, as_words
 from ffmcli.options.spec import flag
@@ -37,7 +38,7 @@ def check_combination(options: Options) -> None:
         raise OptionError(
             "--precision 16 needs --accumulators feature, in a model that is continued too"
         )
-    if options.no_labels and not options.task.ranks:
+    if options.no_labels and options.task.needs_labels:
         raise OptionError("training needs labels, so --no-labels is only for predicting")
     if options.clip:
         raise OptionError("--clip is only for predicting and measuring")
@@ -65,47 +66,45 @@ def asks_to_validate(options: Options) -> bool:
     return any(getattr(options, name) for name in VALIDATING)
 
 
+def solver_of(options: Options) -> SolverKind:
+    return options.solver if "solver" in options.given else options.task.solvers[0]
+
+
 def for_solver(options: Options, typed: tuple[str, ...]) -> Options:
-    """Refuse what the solver cannot use, and fill in its own defaults."""
-    solver = options.solver
+    """Refuse the `typed` options that the solver cannot use, and fill in its own defaults."""
+    solver, task = options.solver, options.task
     for name in solver.unused_options:
         if name in typed and getattr(options, name) != getattr(Options, name):
-            if solver.ranks:
-                raise OptionError(f"--task ranking has no use for {flag(name)}; leave that out")
-            other = MCMC if name in ADAGRAD.unused_options else ADAGRAD
+            other = next((each for each in task.solvers if each.uses(name)), None)
+            if not other:
+                raise OptionError(f"--task {task} has no use for {flag(name)}; leave that out")
             raise OptionError(
                 f"--solver {solver} has no use for {flag(name)}; leave that out, or use "
                 f"--solver {other}"
             )
-    if solver.keeps_draws and not options.task.can_sample:
-        raise OptionError(
-            f"--solver {solver} is for binary and regression tasks; for --task {options.task}, "
-            f"use --solver {ADAGRAD}"
-        )
     return options.updated(**{n: v for n, v in solver.defaults.items() if n not in options.given})
 
 
 def for_task(options: Options) -> Options:
     """Fill in what the task always trains with, and refuse what it cannot use."""
-    task = options.task
+    task, solver = options.task, solver_of(options)
     for name, value in task.fixed_options.items():
         if name in options.given and getattr(options, name) != value:
             raise OptionError(
                 f"--task {task} trains with {format_option(name, value)}, so leave out "
                 + format_option(name, getattr(options, name))
             )
-    if not task.ranks:
-        for name in ("item", "key", *["solver"] * options.solver.ranks):
-            if value := getattr(options, name):
-                raise OptionError(f"{format_option(name, value)} needs --task ranking")
-    elif not options.item:
-        raise OptionError("--task ranking needs --item: the column, or the fields, to be chosen")
-    elif options.l2 == 0:
-        raise OptionError("--task ranking needs an -l above 0")
-    elif options.encoding_from or options.group:
-        name = "group" if options.group else "encoding_from"
-        raise OptionError(f"--task ranking needs each context's and item's events: no {flag(name)}")
-    return options.updated(**task.fixed_options)
+    for other in TASKS.values():
+        for name in other.own_options:
+            if other != task and (value := getattr(options, name)):
+                raise OptionError(f"{format_option(name, value)} needs --task {other}")
+    if solver not in task.solvers:
+        suited = " or ".join(each.name for each in TASKS.values() if solver in each.solvers)
+        raise OptionError(
+            f"--solver {solver} needs --task {suited}; for --task {task}, use --solver "
+            f"{task.solvers[0]}"
+        )
+    return options.updated(**task.fixed_options, solver=solver)
 
 
 def continuing(options: Options, old: Model) -> Options:
@@ -114,7 +113,7 @@ def continuing(options: Options, old: Model) -> Options:
         "names": old.vocabulary.names is not None,
         "per_field_ids": old.vocabulary.per_field_ids,
     }
-    inherited |= {"item": old.settings.item, "key": old.settings.key}
+    inherited |= {name: getattr(old.settings, name) for name in old.settings.task.own_options}
     for name, is_learned in (("l2", old.settings.prior), ("linear_l2", old.settings.linear_prior)):
         if is_learned:
             del inherited[name]
@@ -180,9 +179,12 @@ class Request:
         options, old = self.options, self.old
         needs_fields = (
             options.model.is_field_aware or options.per_field_ids or bool(old and old.needs_fields)
-        ) or options.task.ranks
+        )
         ignored = self.ignored_fields(is_table)
         return RowValidator(
-            options.task, True, needs_fields, old.settings.classes if old else classes,
+            options.task,
+            True,
+            needs_fields,
+            old.settings.classes if old else classes,
             field_ids(ignored, options.names) if ignored else None,
-        )  # fmt: skip
+        )

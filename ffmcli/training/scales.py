@@ -129,7 +129,7 @@ def redundant_features(values: ValueSums) -> Mask:
 def has_redundant_vectors(settings: Settings) -> bool:
     model = settings.model
     is_fm = model.has_pairs and not model.is_field_aware
-    return is_fm and settings.linear and not settings.solver.keeps_draws
+    return is_fm and settings.linear and settings.solver.takes_steps
 
 
 def choose_scales(

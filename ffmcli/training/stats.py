@@ -11,7 +11,7 @@ from ffmcli.rows.splits import Split
 from ffmcli.rows.store import RowStore
 from ffmcli.rows.vocabulary import Vocabulary, merged
 from ffmcli.training.id_reuse import ids_restart
-from ffmcli.training.raw_dataset import RawRows
+from ffmcli.training.raw_rows import RawRows
 from ffmcli.util.arrays import F64, Mask
 from ffmcli.util.moments import Moments
 

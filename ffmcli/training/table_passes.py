@@ -37,7 +37,7 @@ class TablePasses:
 
         options, listener = self.request.options, self.listener
         split = self.rank(table, roles.label).holdout() if self.request.holds_out else None
-        if options.task.ranks:  # nothing is pooled, and a held-out item is in the catalogue too
+        if not options.task.pools_rare_values:  # so a held-out value needs a feature too
             split = None
         profile = take_profile(table, roles, split, options, listener)
         if self.also_counted:

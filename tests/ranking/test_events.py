@@ -181,7 +181,7 @@ def test_memory_is_kept_or_refused():
         (["--item", "item", "--label", "user"], "needs --task ranking"),
         (["--solver", "als", "--label", "user"], "needs --task ranking"),
         ([*RANKING, "item", "--model", "ffm"], "leave out --model ffm"),
-        ([*RANKING, "item", "--solver", "mcmc"], "leave out --solver mcmc"),
+        ([*RANKING, "item", "--solver", "mcmc"], "use --solver als"),
         ([*RANKING, "item", "--min-count", 3], "leave out --min-count 3"),
         ([*RANKING, "item", "-r", 0.1], "no use for --learning-rate"),
         ([*RANKING, "item", "-l", 0], "above 0"),

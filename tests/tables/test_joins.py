@@ -15,7 +15,7 @@ import ffmcli
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.options.options import Options
 from ffmcli.sklearn import FFMRegressor
-from ffmcli.training.crossval import cross_validate
+from ffmcli.trainers import cross_validate
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 EVENTS = pd.read_csv(SAMPLES / "events.csv", nrows=400)

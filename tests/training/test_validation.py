@@ -16,10 +16,11 @@ from sklearn.model_selection import TimeSeriesSplit
 import ffmcli
 from ffmcli.options.options import Options
 from ffmcli.rows.splits import RowKeys
-from ffmcli.training.crossval import cross_validate
+from ffmcli.trainers import cross_validate
 from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
+from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.stats import split_blocks
 from ffmcli.training.tuning import search as tuning
 from ffmcli.training.tuning.search import Search
@@ -222,7 +223,9 @@ def test_group_auc_in_training_and_in_folds_is_that_of_eval():
 def test_tuning_by_group_auc_cross_validates_beside_a_validation_file(monkeypatch):
     poor = DEFAULTS | {"learning_rate": 0.1, "init_scale": 3.0, "min_count": 5}
     monkeypatch.setattr(tuning, "opening_trials", lambda _: [poor, DEFAULTS])
-    search = Search(Options.of(group="0", metric="group_auc", threads=1, epochs=2), Log(), None)
+    search = Search(
+        RowTrainer(), Options.of(group="0", metric="group_auc", threads=1, epochs=2), Log(), None
+    )
     search.run(text("head", LINES[:400]), text("tail", LINES[400:]), trials=6)
     assert search.fold_badness
     best = ffmcli.Model(search.winner.model).evaluate("tail", group=0)["group_auc"]

@@ -13,13 +13,13 @@ import numpy as np
 
 from ffmcli.model.model import Model
 from ffmcli.options.options import Options
-from ffmcli.ranking.held_entries import HeldEntries
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.training.fit import fit
 from ffmcli.training.local import LocalData
-from ffmcli.training.planning import make_plan
+from ffmcli.training.planner import make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
+from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.scales import ValueSums
 from ffmcli.util.arrays import F64
 from ffmcli.util.listeners import Listener
@@ -45,11 +45,10 @@ class FirstRows(Source):
         learned = learned[before < MOST_ENTRIES]
         if not len(learned):
             return
-        copy = HeldEntries(rows).take(learned).rows
+        copy = rows.copy_entries(learned)
         self.parts.append(
             replace(
                 copy,
-                fields=None if rows.fields is None else copy.fields,
                 labels=labels[learned],
                 weights=None if rows.weights is None else rows.weights[learned],
             )
@@ -77,5 +76,5 @@ def better_start(
             usual = ~ValueSums.of(plan.vocabulary, data.stats).has_outlier
             needs_scales = not np.isin(plan.scales[usual], (0, 1)).all()
         if (needs_scales and not has_scales) or (plan.vocabulary.per_field_ids and not is_split):
-            return fit(data, request, listener)
+            return fit(RowTrainer().plan, data, request, listener)
     return None

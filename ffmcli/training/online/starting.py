@@ -60,8 +60,9 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
 def starting_model(request: Request, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
     """It goes on from the weights that it predicts with, so its pools are then what they seem."""
     options, old = request.options, request.old
-    if options.solver.keeps_draws or options.task.ranks:
-        what = f"--task {options.task}" if options.task.ranks else f"--solver {options.solver}"
+    if not options.solver.takes_steps:
+        has_choice = len(options.task.solvers) > 1
+        what = f"--solver {options.solver}" if has_choice else f"--task {options.task}"
         raise ModelError(f"{what} needs all rows at once, so it cannot learn from a stream")
     if old and encoding and old.encoding not in (None, encoding):
         raise OptionError("--encoding-from conflicts with the model's own encoding")

@@ -2,19 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
-from ffmcli.options.options import Resources
+from ffmcli.options.options import Options, Resources
+from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Block
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter, Sums
 from ffmcli.training.dataset import Dataset
+from ffmcli.training.growth import Growth
 from ffmcli.training.plan import Plan
+from ffmcli.training.stats import DataStats
 from ffmcli.util.arrays import F64
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
@@ -39,6 +42,8 @@ class Measures(Protocol):
 class Solver(ABC):
     """Holds a model in training. A new one has inherited the weights of `old`, if there is one."""
 
+    failure: ClassVar[str] = "training diverged"  # what users are told if a number is not finite
+
     def __init__(self, plan: Plan, old: Model | None, rows: int, validates: bool) -> None:
         self.plan, self.old, self.rows, self.validates = plan, old, rows, validates
         self.epochs = old.epochs if old else 0
@@ -62,6 +67,22 @@ class Solver(ABC):
     @abstractmethod
     def measure_training_sample(self) -> Measures: ...
 
+    def advice_on_failure(self) -> str:
+        """What to try if a number is not finite. By default, that is advice on gradient steps."""
+        settings = self.plan.settings
+        advice = f"a smaller -r (it was {settings.learning_rate:g})"
+        if settings.l2 > 1:
+            advice += f" or -l (it was {settings.l2:g})"
+        if not settings.norm:
+            advice += ", --norm, or values nearer to 1"
+        if not settings.solver.is_adaptive:
+            advice += ", or --solver adagrad"
+        return advice
+
+    def advice_on_poor_fit(self) -> str:
+        """What to try if the model is worse than a constant."""
+        return f"a smaller -r (it was {self.plan.settings.learning_rate:g}), or a larger -t"
+
     def remember(self) -> None:
         """Keep the present state, for `restore`. Only --auto-stop needs these two."""
         raise NotImplementedError
@@ -74,6 +95,8 @@ class Solver(ABC):
 
 
 class LocalSolver(Solver):
+    memory_remedies: ClassVar[tuple[str, ...]] = ()  # beside those that help every solver
+
     def __init__(
         self, plan: Plan, dataset: Dataset, resources: Resources, memory: Ledger, old: Model | None
     ) -> None:
@@ -86,6 +109,15 @@ class LocalSolver(Solver):
     @abstractmethod
     def bytes_needed(settings: Settings, vocabulary: Vocabulary) -> int:
         """Asked before anything is allocated."""
+
+    @staticmethod
+    def choose_options(options: Options, stats: DataStats, is_table: bool) -> Options:
+        """Fill in the solver's own defaults that follow the data."""
+        return options
+
+    @staticmethod
+    def choose_vocabulary(growth: Growth, min_count: int) -> tuple[Vocabulary, RareCounts]:
+        return growth.vocabulary(min_count)
 
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         return self.validate(self.model(), metrics)

@@ -7,25 +7,43 @@ import numpy as np
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
-from ffmcli.options.options import Resources
-from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.options.options import Options, Resources
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.vocabulary import Vocabulary, with_all_pools
 from ffmcli.scoring.meter import Meter
 from ffmcli.training.dataset import Dataset
+from ffmcli.training.growth import Growth
 from ffmcli.training.plan import Plan
 from ffmcli.training.solvers.base import LocalSolver, Progress
 from ffmcli.training.solvers.chain import Chain
 from ffmcli.training.solvers.draws import Draws, draw_bytes, vector_type
 from ffmcli.training.solvers.inheriting import inherit
+from ffmcli.training.stats import DataStats
 from ffmcli.util.arrays import F64
-from ffmcli.util.errors import TrainingError
+from ffmcli.util.errors import OptionError, TrainingError
 from ffmcli.util.memory import Ledger
 
 BURN_IN, FITTING = 0.25, 0.2  # shares of the sweeps: whose draws are not used, and that fit priors
 STREAM_INSTEAD = "use --solver adagrad, which streams rows from disk"
+FEW_SLOTS, LONG_FACTORS = 8, 8
+WEIGHTS_A_ROW, LARGEST_MIN_COUNT = 40, 5
 FOR_POOLS = 1  # sets their random numbers apart from the chain's
 
 
+def check_same_rows(growth: Growth, old: Model) -> None:
+    """A sampler forgets the rows that it is not given, so each update would lose more."""
+    if not (growth.is_repeat and old.labels and old.labels.rows == growth.stats.labels.rows):
+        raise OptionError(
+            "a --solver mcmc model can be continued only on the very rows that it was trained on; "
+            "train anew on the old and the new rows together, or use --solver adagrad for a model "
+            "that is updated"
+        )
+
+
 class GibbsSolver(LocalSolver):
+    failure = "sampling failed"
+    memory_remedies = ("fewer --draws", "--solver adagrad")
+
     def __init__(
         self, plan: Plan, dataset: Dataset, resources: Resources, memory: Ledger, old: Model | None
     ) -> None:
@@ -62,6 +80,32 @@ class GibbsSolver(LocalSolver):
         """The draws, and the totals for their mean. The chain claims its own as it is built."""
         draws = (settings.draws or 1) * draw_bytes(settings, vocabulary, 2)
         return draws + draw_bytes(settings, vocabulary, 4)
+
+    @staticmethod
+    def choose_options(options: Options, stats: DataStats, is_table: bool) -> Options:
+        """The priors keep long vectors from overfitting, so -k is as large as stays quick. Every
+        draw holds every weight, so a feature with far more weights than rows is pooled."""
+        slots = options.model.slot_count(len(stats.vocabulary.field_ids))
+        if "factors" not in options.given and 0 < slots <= FEW_SLOTS:
+            options = options.updated(factors=LONG_FACTORS)
+        if "min_count" in options.given or is_table:
+            return options
+        weights = max(slots - 1, 1) * options.factors
+        return options.updated(min_count=min(max(weights // WEIGHTS_A_ROW, 1), LARGEST_MIN_COUNT))
+
+    @staticmethod
+    def choose_vocabulary(growth: Growth, min_count: int) -> tuple[Vocabulary, RareCounts]:
+        """Every field gets a pool, so that an unseen value is drawn from its field's prior."""
+        if growth.old:
+            check_same_rows(growth, growth.old)
+        vocabulary, rare = growth.vocabulary(min_count)
+        return with_all_pools(vocabulary), rare
+
+    def advice_on_failure(self) -> str:
+        return "values nearer to 1, or --norm"
+
+    def advice_on_poor_fit(self) -> str:
+        return "a larger -t"
 
     def claim(self, size: int) -> None:
         self.memory.add("the sampler's index of the rows", size, STREAM_INSTEAD, TrainingError)

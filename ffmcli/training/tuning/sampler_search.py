@@ -46,7 +46,8 @@ def short_chains(options: Options, stats: DataStats) -> list[dict[str, Any]]:
         if not options.model.has_pairs:
             del values["factors"]
         chosen = {name: value for name, value in values.items() if name not in options.given}
-        found += [chosen] * (chosen not in found)
+        if chosen not in found:
+            found.append(chosen)
     return found
 
 

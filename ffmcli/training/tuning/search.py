@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from ffmcli.data.reader import Data
 from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
@@ -16,16 +14,14 @@ from ffmcli.model.solvers import ADAGRAD, MCMC
 from ffmcli.options.options import Options, as_words, plain_value
 from ffmcli.rows.splits import DEFAULT_VALID_FRACTION, Fold
 from ffmcli.training.crossval import measure_folds
-from ffmcli.training.data_checks import check_data
 from ffmcli.training.epochs import finite_model, worse_than_constant
-from ffmcli.training.fit import fit, local_data, refit
+from ffmcli.training.fit import fit, refit
 from ffmcli.training.plan import Plan
-from ffmcli.training.planning import describe, make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request, for_solver, for_task
 from ffmcli.training.solvers.base import Solver
+from ffmcli.training.trainer import Trainer
 from ffmcli.training.tuning.sampler_search import Probe, long_chain, short_chains
-from ffmcli.training.tuning.search_space import opening_trials, suggest
 from ffmcli.util.errors import DataError, TrainingError, import_extra
 from ffmcli.util.listeners import Epoch, Listener, WarningsOnly
 
@@ -56,19 +52,30 @@ class TrialResult:
     warning: str | None
 
 
-class TrialPruner(Listener):
-    """Follows one trial, keeps its model where that beats the best, and ends it."""
+class Trial(Listener):
+    """Follows one trial, and ends it when the time is up."""
 
-    def __init__(self, search: "Search", options: Options) -> None:
-        self.search, self.options = search, options
-        self.badness, self.value, self.best_epoch = math.inf, math.nan, 0
-        self.result: TrialResult | None = None
+    def __init__(self, search: "Search") -> None:
+        self.search = search
         self.last_epoch: Epoch | None = None
 
     def progress(self, stage: str, rows: int, total: int | None) -> None:
         self.search.listener.progress(f"trial {self.search.trials}, {stage}", rows, total)
         if self.search.out_of_time:
             raise TrialOver("out of time")
+
+    def epoch(self, epoch: Epoch) -> None:
+        self.last_epoch = epoch
+
+
+class TrialPruner(Trial):
+    """Keeps a trial's model whenever that beats the best, and ends a hopeless trial."""
+
+    def __init__(self, search: "Search", options: Options) -> None:
+        super().__init__(search)
+        self.options = options
+        self.badness, self.value, self.best_epoch = math.inf, math.nan, 0
+        self.result: TrialResult | None = None
 
     def keep(self, epoch: Epoch, solver: Solver, value: float, badness: float) -> None:
         if error := worse_than_constant(solver, solver.measure_training_sample()):
@@ -80,9 +87,6 @@ class TrialPruner(Listener):
 
     def watch(self, epoch: Epoch, solver: Solver) -> None:
         search, options = self.search, self.options
-        if options.solver.keeps_draws:  # its model is whole only after the last sweep
-            self.last_epoch = epoch
-            return
         value = epoch.validation[search.metric.name]
         badness = search.metric.badness(value)
         gain, to_beat = self.badness - badness, search.best.badness if search.best else math.inf
@@ -102,15 +106,20 @@ class Search:
     """`winner` is complete at every moment, so an interrupted search loses nothing."""
 
     def __init__(
-        self, options: Options, listener: Listener, seconds: float | None, any_solver: bool = False
+        self,
+        trainer: Trainer[Any],
+        options: Options,
+        listener: Listener,
+        seconds: float | None,
+        any_solver: bool = False,
     ) -> None:
         self.started, self.seconds = time.monotonic(), seconds or math.inf
         self.deadline = self.started + self.seconds
-        self.steps = not options.solver.keeps_draws
-        self.samples = not self.steps or (any_solver and options.task.can_sample)
+        self.steps = options.solver != MCMC  # whether Optuna's trials are still to come
+        self.samples = not self.steps or (any_solver and MCMC in options.task.solvers)
         self.draws = options.draws  # with any solver, each takes the options that it can use
-        self.options = options = options.without(*ADAGRAD.unused_options * any_solver)
-        self.listener = listener
+        self.options = options.without(*ADAGRAD.unused_options) if any_solver else options
+        self.trainer, self.listener = trainer, listener
         self.metric = options.task.chosen_metrics(options.metric)[0]
         self.fixed_epochs = "epochs" in options.given and not options.auto_stop
         self.best: TrialResult | None = None  # by gradient steps
@@ -119,7 +128,6 @@ class Search:
         self.failure: Exception = DataError(f"validation {self.metric.why_undefined}")
         self.running: TrialPruner | None = None
         self.trials = 0
-        self.may_flip_norm = True
         self.history: list[dict[str, Any]] = []  # a record for each trial
         self.folds: list[Fold] = []
         self.refitted: Model | None = None  # the winner's options, on all rows
@@ -128,6 +136,7 @@ class Search:
     @classmethod
     def of(
         cls,
+        trainer: Trainer[Any],
         options: Options,
         solver: str | None,
         budget: float | None,
@@ -136,7 +145,7 @@ class Search:
     ) -> "Search":
         options = options if solver == ANY else options.updated(solver=solver)
         seconds = budget or (None if trials else DEFAULT_SECONDS)
-        return cls(options, listener, seconds, any_solver=solver == ANY)
+        return cls(trainer, options, listener, seconds, any_solver=solver == ANY)
 
     def best_options(self, has_valid: bool) -> Options:
         """Those that train the winner."""
@@ -166,24 +175,21 @@ class Search:
         optuna = import_extra("optuna", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.request = request = Request.of(self.options, valid is not None, must_validate=True)
+        trainer = self.trainer
+        trainer.check(request.options)
         if "model" not in request.options.given:  # FFM would refuse rows without fields
             request = replace(request, options=request.options.updated(model=FM))
-        with contextlib.closing(RawDataset.read(data, valid, request, self.listener)) as raw:
-            if (
-                raw.encoding and not self.options.task.ranks
-            ):  # it is read once, so its rare values are pooled once
+        raw = RawDataset.read(data, valid, request, self.listener, new_rows=trainer.new_rows)
+        with contextlib.closing(raw):
+            if raw.encoding and "min_count" not in request.options.given:
+                # A table is read once, so its rare values are pooled once.
                 self.options = self.options.updated(min_count=self.options.table_min_count)
-            self.data = local_data(raw, request, raw.split, reused=True)
+            self.data = trainer.prepare(raw, request, raw.split, reused=True)
             with contextlib.closing(self.data):
-                stats = self.data.stats
-                check_data(stats, self.data.name, request, self.listener)
-                plan = make_plan(request, stats, raw.encoding, None)
-                describe(plan, stats, None, WarningsOnly(self.listener))
-                self.data.describe(plan, self.listener)
-                if plan.scales is not None and not np.isin(plan.scales, (0, 1)).all():
-                    self.may_flip_norm = False  # normalised rows cannot be scaled
-                self.train_rows = stats.labels.rows
-                self.valid_rows = sum(len(part.store) for part in raw.parts) - self.train_rows
+                self.usual_plan = trainer.plan(self.data, request, WarningsOnly(self.listener))
+                self.data.describe(self.usual_plan, self.listener)
+                self.train_rows: int = self.data.stats.labels.rows
+                self.valid_rows: int = sum(len(part.store) for part in raw.parts) - self.train_rows
                 with contextlib.suppress(DataError):  # too few groups or times for folds
                     self.folds = raw.splitter.folds(FOLDS)
                 sampler = optuna.samplers.TPESampler(
@@ -194,30 +200,32 @@ class Search:
                 # The winner stays in memory meanwhile, for Ctrl-C to save.
                 raw.memory.record(BEST_MODELS, best.model.resident_bytes)
                 request = self.request_for(best.options)
-                self.refitted = refit(raw, request, best.options.epochs, self.listener)
+                self.refitted = refit(trainer, raw, request, best.options.epochs, self.listener)
 
     def request_for(self, options: Options) -> Request:
         return replace(self.request, options=for_task(options))
 
-    def plan_trial(self, *facts: Any) -> Plan:
-        """`make_plan`, with a claim for the copies that the search keeps."""
-        plan = make_plan(*facts)
+    def plan_trial(self, data: Any, request: Request, listener: Listener) -> Plan:
+        """Plan, and claim memory for the copies that the search keeps."""
+        plan = self.trainer.plan(data, request, listener)
         self.data.raw.memory.record(BEST_MODELS, self.copy_bytes(plan))
         return plan
 
     def copy_bytes(self, plan: Plan) -> int:
         """For the best model, the trial's best, and the one that is about to replace that."""
         best = sum(each.model.weight_bytes for each in (self.best, self.best_sampled) if each)
-        if plan.settings.draws:  # its model is not copied
+        if not self.running:  # a chain's model is not copied
             return best
         return best + (3 if plan.settings.average else 2) * plan.model_bytes
 
     def search(self, study: Any, trials: float) -> None:
-        for opening in opening_trials(self.options.task):
+        for opening in self.trainer.opening_trials(self.options):
             study.enqueue_trial(opening)
         if self.samples:
             self.try_gradient_steps(study, 1)
-            self.try_short_chains(trials - (trials > 2))  # which leaves one for the long chain
+            self.try_short_chains(
+                trials - 1 if trials > 2 else trials
+            )  # leave one for the long chain
             leads = self.winner is self.best_sampled
             starts = LEADING_CHAIN_STARTS if leads else TRAILING_CHAIN_STARTS
             if self.probes and self.seconds < math.inf:
@@ -245,7 +253,7 @@ class Search:
             if self.trials >= (trials if self.best else min(trials, RANDOM_TRIALS)):
                 break
             trial, self.trials = study.ask(), self.trials + 1
-            chosen = suggest(trial, self.options, self.data.stats, self.may_flip_norm)
+            chosen = self.trainer.suggest(trial, self.options, self.data, self.usual_plan)
             try:
                 badness, outcome = self.attempt(
                     self.options.updated(**chosen, epochs=epochs, auto_stop=False)
@@ -282,9 +290,9 @@ class Search:
         """There are too few chains for one to win by luck, so none is cross-validated."""
         self.trials, started = self.trials + 1, time.monotonic()
         options = for_solver(self.sampler_options.updated(**chosen), ())
-        trial = TrialPruner(self, options)
+        trial = Trial(self)
         try:
-            model = fit(self.data, self.request_for(options), trial, self.plan_trial, trial.watch)
+            model = fit(self.plan_trial, self.data, self.request_for(options), trial)
         except TrialOver as over:
             self.report(str(over), chosen)
             return None
@@ -307,7 +315,7 @@ class Search:
         self.running = trial = TrialPruner(self, options)
         ending = ""
         try:
-            fit(self.data, self.request_for(options), trial, self.plan_trial, trial.watch)
+            fit(self.plan_trial, self.data, self.request_for(options), trial, watcher=trial.watch)
         except TrialOver as over:
             ending = str(over)
         badness, result = trial.badness, trial.result
@@ -324,7 +332,9 @@ class Search:
         for options in (best.options, challenger.options):
             if options not in self.fold_badness:
                 request, folds = self.request_for(options), []
-                for values in measure_folds(self.data.raw, request, self.folds, Listener()):
+                for values in measure_folds(
+                    self.trainer, self.data.raw, request, self.folds, Listener()
+                ):
                     if self.out_of_time:
                         return math.inf
                     folds.append(self.metric.badness(values[self.metric.name]))

@@ -5,7 +5,6 @@ from typing import Any
 from ffmcli.model.kinds import FFM, FM, MODEL_KINDS
 from ffmcli.model.tasks import Task
 from ffmcli.options.options import Options
-from ffmcli.ranking.planning import EventStats
 from ffmcli.training.defaults import choose_settings, rounded, usual_l2
 from ffmcli.training.stats import DataStats
 
@@ -18,20 +17,20 @@ MULTIPLES = {
     "linear_l2": (0.03, 300),
     "init_scale": (0.05, 3),
 }
-RANKING_MULTIPLES = {"l2": (0.3, 2.5), "pos_weight": (0.25, 8)}
 DEFAULTS = {
-    "model": FFM.name, "other_norm": False, "average": False, "factors": 0, "min_count": 0,
-    "fixed_l2": False, **dict.fromkeys(MULTIPLES, 1.0),
-}  # fmt: skip
+    "model": FFM.name,
+    "other_norm": False,
+    "average": False,
+    "factors": 0,
+    "min_count": 0,
+    "fixed_l2": False,
+    **dict.fromkeys(MULTIPLES, 1.0),
+}
 
 
 def opening_trials(task: Task) -> list[dict[str, Any]]:
     """The defaults come first, so tuning never does worse on the validation rows. Winners often
     have long vectors and --no-norm, which random trials would take long to combine."""
-    if task.ranks:
-        usual = {"factors": 0, "l2": 1.0, "pos_weight": 1.0}
-        changes = {"l2": 1.25}, {"l2": 0.75}, {"pos_weight": 2.5}, {"pos_weight": 0.5}
-        return [usual, *(usual | each for each in changes), usual | {"factors": 1}]
     averaged = DEFAULTS | {"average": True}
     no_norm = averaged | {"other_norm": task.default_norm}
     k8, k16, k32 = ({"factors": FACTORS.index(k)} for k in (8, 16, 32))
@@ -48,24 +47,8 @@ def opening_trials(task: Task) -> list[dict[str, Any]]:
     ]
 
 
-def suggest_for_ranking(trial: Any, options: Options, stats: EventStats) -> dict[str, Any]:
-    def multiple(name: str, usual: float) -> float:
-        return rounded(usual * trial.suggest_float(name, *RANKING_MULTIPLES[name], log=True))
-
-    chosen: dict[str, Any] = {}
-    if "factors" not in options.given:
-        chosen["factors"] = int(stats.usual_factors() * 2 ** trial.suggest_int("factors", -1, 1))
-    if "pos_weight" not in options.given:
-        chosen["pos_weight"] = multiple("pos_weight", stats.usual_confidence())
-    if "l2" not in options.given:
-        chosen["l2"] = multiple("l2", stats.usual_l2(chosen.get("pos_weight", options.pos_weight)))
-    return chosen
-
-
 def suggest(trial: Any, options: Options, stats: DataStats, may_flip_norm: bool) -> dict[str, Any]:
     """Values for the options that were not given."""
-    if isinstance(stats, EventStats):
-        return suggest_for_ranking(trial, options, stats)
     chosen: dict[str, Any] = {}
 
     def is_open(name: str) -> bool:

@@ -10,7 +10,7 @@ from ffmcli.native.gibbs import Sampler, draw_polya_gamma
 from ffmcli.native.rowloop import KERNELS
 from ffmcli.options.options import Options
 from ffmcli.training.local import LocalData
-from ffmcli.training.planning import make_plan
+from ffmcli.training.planner import make_plan
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.solvers import chain as chain_module

@@ -1,16 +1,13 @@
 """A ranking model's settings. docs/ranking.md gives the defaults' reasons."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ffmcli.model.settings import Settings
 from ffmcli.options.options import Options
 from ffmcli.ranking.problem import CONTEXT_POWER, ITEM_POWER
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.defaults import rounded
-from ffmcli.training.growth import Growth
-from ffmcli.training.plan import Plan
-from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats
 
 FEWEST_FACTORS, MOST_FACTORS = 4, 256
@@ -27,7 +24,10 @@ class EventStats(DataStats):
     items: int
     pairs: int
     grown: Vocabulary  # with that of the model being continued
-    names: dict[str, tuple[str, ...]]  # the settings that name columns or fields
+    # Columns or fields, as in `Settings`.
+    item: tuple[str, ...]
+    key: tuple[str, ...]
+    item_fields: tuple[str, ...]
 
     def usual_factors(self) -> int:
         """The penalty decides how many are used, so more cost only time and memory."""
@@ -55,31 +55,14 @@ def ranking_settings(options: Options, stats: EventStats) -> Settings:
     return Settings(
         **options.task.fixed_options,
         task=options.task,
+        solver=options.solver,
         factors=options.factors if "factors" in options.given else stats.usual_factors(),
         l2=options.l2 or stats.usual_l2(confidence),
         pos_weight=confidence,
         seed=options.seed,
         init_scale=0.1,
         unseen="mean",
-        # These are for gradient steps.
-        learning_rate=1.0, linear_l2=0.0, accumulators="feature", average=False, negative_rate=1.0,
-        init_centred=True, accumulator_start=1.0, linear_rate_share=1.0, target_scale=1.0,
-        classes=(),
-    )  # fmt: skip
-
-
-def ranking_plan(request: Request, stats: DataStats, encoding: bytes | None) -> Plan:
-    assert isinstance(stats, EventStats)
-    options, growth = request.options, Growth.of(stats, request.old)
-    names = stats.names
-    settings = replace(
-        ranking_settings(options, stats),
-        item=names["item"], key=names["key"], item_fields=names["item_fields"],
-    )  # fmt: skip
-    return Plan(
-        settings, stats.grown, 0, stats.entries_per_row,
-        options.task.chosen_metrics(options.metric),
-        fingerprint=growth.fingerprint, encoding=encoding,
-        labels=growth.labels(stats.mean_weight), epochs=options.epochs,
-        must_beat_old=bool(request.old and options.auto_stop),
-    )  # fmt: skip
+        item=stats.item,
+        key=stats.key,
+        item_fields=stats.item_fields,
+    )

@@ -1,0 +1,51 @@
+"""Starts `train` and `cv` with the task's trainer. This is the one place that chooses it."""
+
+from dataclasses import replace
+from typing import Any
+
+from ffmcli.data.reader import Data
+from ffmcli.model.model import Model
+from ffmcli.model.tasks import Task
+from ffmcli.options.options import Options
+from ffmcli.training.crossval import CrossValidation, run_folds
+from ffmcli.training.fit import read_and_fit
+from ffmcli.training.request import Request
+from ffmcli.training.row_trainer import RowTrainer
+from ffmcli.training.trainer import Trainer
+from ffmcli.util.listeners import Listener
+
+
+def trainer_for(task: Task) -> Trainer[Any]:
+    if task.ranks:
+        from ffmcli.ranking.trainer import RankingTrainer  # only now, for a quick start
+
+        return RankingTrainer()
+    return RowTrainer()
+
+
+def train(
+    data: Data,
+    valid: Data | None,
+    options: Options,
+    listener: Listener,
+    old: Model | None = None,
+    classes: tuple[float, ...] = (),
+    weight_unit: float | None = None,
+    is_strict: bool = True,
+) -> Model:
+    """If the data is one batch of many, `classes` and `weight_unit` are those of all batches."""
+    request = Request.of(options, valid is not None, old)
+    request = replace(request, weight_unit=weight_unit, is_strict=is_strict)
+    return read_and_fit(trainer_for(request.options.task), data, valid, request, listener, classes)
+
+
+def cross_validate(
+    data: Data,
+    folds: int,
+    options: Options,
+    listener: Listener,
+    keep_scores: bool = False,
+    old: Model | None = None,
+) -> CrossValidation:
+    request = replace(Request.of(options, False, old), holds_out=False)
+    return run_folds(trainer_for(request.options.task), data, folds, request, listener, keep_scores)

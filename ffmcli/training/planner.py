@@ -1,0 +1,190 @@
+"""Decides on a model, from the options and from what the data holds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ffmcli.data.reader import encoder_of
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.matrices import NO_FIELD
+from ffmcli.model.model import Model
+from ffmcli.model.settings import Settings
+from ffmcli.options.options import Options
+from ffmcli.rows.rare_counts import RareCounts
+from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.training.defaults import (
+    choose_settings,
+    for_row_length,
+    target_scale,
+)
+from ffmcli.training.forgetting import bounded
+from ffmcli.training.growth import Growth, as_read_by, pools_of
+from ffmcli.training.plan import Plan
+from ffmcli.training.priors import Exposure
+from ffmcli.training.request import Request, format_option
+from ffmcli.training.scales import (
+    DROWNING,
+    ValueSums,
+    check_not_drowned,
+    choose_scales,
+    drowning_features,
+    size_scales,
+    squared_length,
+)
+from ffmcli.training.solvers import SOLVERS
+from ffmcli.training.stats import DataStats
+from ffmcli.util.arrays import F32, F64, U32
+from ffmcli.util.errors import DataError, counted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.moments import Moments
+
+NEW_SHARE_POWER = 2
+FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
+
+
+def epochs_for(options: Options, growth: Growth, labels: Moments) -> int:
+    """Many epochs on a day's rows would fit that day, and forget the days before."""
+    if not growth.old or growth.is_repeat or options.auto_stop or "epochs" in options.given:
+        return options.epochs
+    new_share = growth.stats.labels.rows / labels.rows
+    return max(round(options.epochs * new_share**NEW_SHARE_POWER), 1)
+
+
+def choose_vocabulary(
+    options: Options, growth: Growth, is_table: bool
+) -> tuple[Vocabulary, RareCounts]:
+    # A table's encoding has pooled the rare values already.
+    min_count, old = 1 if is_table else options.min_count, growth.old
+    vocabulary, rare = SOLVERS[options.solver].choose_vocabulary(growth, min_count)
+    if old and NO_FIELD in vocabulary.field_ids and NO_FIELD not in old.vocabulary.field_ids:
+        raise DataError("the matrix has columns that the model does not know; pass fields=")
+    return vocabulary, rare
+
+
+def settings_for(
+    options: Options, growth: Growth, values: ValueSums, sizes: F64, labels: Moments
+) -> Settings:
+    if options.norm is None and drowning_features(values, sizes, DROWNING).any():
+        options = options.updated(norm=False)
+    settings = choose_settings(options, growth.stats, values.vocabulary, growth.old)
+    if settings.task.scales_target and not growth.is_repeat:
+        return replace(settings, target_scale=target_scale(labels, settings.linear))
+    return settings
+
+
+def for_scales(settings: Settings, options: Options, values: ValueSums, scales: F32) -> Settings:
+    """Where scales replace the default of unit rows, the steps must suit the rows' length."""
+    wants_norm = options.task.default_norm if options.norm is None else options.norm
+    if not wants_norm:
+        return settings
+    return for_row_length(settings, options, squared_length(values, scales, settings.norm))
+
+
+def mean_pools(settings: Settings, vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
+    """The pools that predict with their field's mean weights."""
+    if settings.unseen != "mean":
+        return np.empty(0, np.uint32)
+    pools = pools_of(vocabulary, encoding)
+    return pools[vocabulary.counts[pools] >= FEWEST_POOLED]
+
+
+def accumulator_decay(settings: Settings, growth: Growth) -> float:
+    if growth.is_repeat or not settings.half_life:
+        return 1
+    return float(0.5 ** (growth.stats.labels.rows / settings.half_life))
+
+
+def decoded(encoding: bytes | None) -> Encoding | None:
+    return encoder_of(encoding).encoding if encoding else None
+
+
+def make_plan(
+    request: Request, stats: DataStats, encoding: bytes | None, table_counts: RareCounts | None
+) -> Plan:
+    old, is_table = request.old, bool(encoding)
+    options = SOLVERS[request.options.solver].choose_options(request.options, stats, is_table)
+    if is_table:
+        options = options.updated(min_count=options.table_min_count)
+    growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
+    labels = growth.labels(weight_unit)
+
+    # Choose the features, and the settings that suit them.
+    vocabulary, rare = choose_vocabulary(options, growth, is_table)
+    values = ValueSums.of(vocabulary, stats)
+    sizes = size_scales(values, options.model)
+    settings = settings_for(options, growth, values, sizes, labels)
+    settings = replace(settings, ignored_fields=request.ignored_fields(is_table))
+    old_columns, columns = decoded(old.encoding if old else None), decoded(encoding)
+    if settings.norm and (old or options.norm):
+        check_not_drowned(values, sizes, columns, bool(old))
+
+    # Evict the features that are beyond the model's bounds.
+    kept = bounded(vocabulary, columns, settings, options, growth, labels.rows)
+    if kept.forgotten:
+        vocabulary, values = kept.vocabulary, ValueSums.of(kept.vocabulary, stats)
+        sizes = size_scales(values, options.model)
+    if kept.encoding:
+        columns, encoding = kept.encoding, kept.encoding.to_json()
+
+    # Scale the values of the rest.
+    scales = choose_scales(values, sizes, settings, old)
+    if scales is not None and not old:
+        settings = for_scales(settings, options, values, scales)
+
+    as_incoming = None
+    if old and options.auto_stop:
+        as_incoming = as_read_by(old, vocabulary, old_columns, columns)
+    return Plan(
+        settings,
+        vocabulary,
+        metrics=settings.task.chosen_metrics(options.metric),
+        epochs=epochs_for(options, growth, labels),
+        entries_per_row=stats.entries_per_row,
+        bias=settings.task.starting_bias(labels, settings.pos_weight) if settings.linear else 0,
+        weight_unit=weight_unit,
+        fingerprint=growth.fingerprint,
+        encoding=encoding,
+        rare=rare if table_counts is None else table_counts,
+        labels=labels,
+        scales=scales,
+        must_beat_constant=request.is_strict,
+        mean_pools=mean_pools(settings, vocabulary, columns),
+        as_incoming=as_incoming,
+        exposure=Exposure.of(values, scales, labels, settings.norm) if settings.prior else None,
+        recency=kept.recency,
+        decay=accumulator_decay(settings, growth),
+        forgotten=kept.forgotten,
+        forgets_for_memory=kept.for_memory,
+    )
+
+
+def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener) -> None:
+    settings, vocabulary = plan.settings, plan.vocabulary
+    features, fields = len(vocabulary), len(vocabulary.field_ids)
+    listener.note(
+        f"{counted(stats.labels.rows, 'training row')}, {counted(features, 'feature')}"
+        + (f", {counted(fields, 'field')}" if fields else "")
+    )
+    if old:
+        listener.note(
+            f"continuing after epoch {old.epochs}: added "
+            f"{counted(features + plan.forgotten - len(old.vocabulary), 'new feature')} and "
+            f"{counted(fields - len(old.vocabulary.field_ids), 'new field')}"
+        )
+    if plan.forgotten:
+        say, why = listener.note, "by --max-features or --forget-after"
+        if plan.forgets_for_memory:
+            say, why = listener.warn, "the least useful lately, to keep within --max-memory"
+        say(f"evicted {counted(plan.forgotten, 'feature')}, {why}")
+    is_learned = {"l2": settings.prior, "linear_l2": settings.linear_prior}
+    used = (name for name in settings.solver.shown_options if not is_learned.get(name))
+    listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))
+    if settings.prior:
+        listener.note("regularising by priors that are learned from the data; -l gives a fixed L2")
+
+
+def describe_features(plan: Plan, stats: DataStats, old: Model | None, listener: Listener) -> None:
+    if stats.vocabulary.per_field_ids and not old:
+        listener.note("an id is a feature of its own in each field (--per-field-ids)")
+    if plan.scales is not None and (scaled := int(((plan.scales != 1) & (plan.scales > 0)).sum())):
+        listener.note(f"scaling the values of {counted(scaled, 'feature')}, in training only")

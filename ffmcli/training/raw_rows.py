@@ -1,0 +1,238 @@
+"""The rows of one source, checked and packed before any vocabulary is chosen."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.row_keys import KeyReader, key_reader
+from ffmcli.io.row_weights import RowWeights
+from ffmcli.model.tasks import format_classes
+from ffmcli.options.options import RowOptions
+from ffmcli.rows.interner import Interner
+from ffmcli.rows.rows import Block, Rows, Source
+from ffmcli.rows.splits import RowKeys, group_numbers
+from ffmcli.rows.store import RowStore
+from ffmcli.training.outliers import Outliers, Tails, wild_labels, wild_weights
+from ffmcli.util.arrays import F64
+from ffmcli.util.errors import DataError, TrainingError, counted, quoted
+from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import BYTES_PER_FEATURE, Ledger
+from ffmcli.util.moments import Moments
+from ffmcli.util.spooled import SpooledArray
+from ffmcli.util.workers import ordered_map
+
+MAX_CLASSES = 1024
+LABEL, WEIGHT = 0, 1  # in `Block.targets`
+# Renumbering copies the rows, so the first copy may take only part of the room.
+TRAIN_SHARE, VALID_SHARE = 0.3, 0.15
+
+
+@dataclass
+class Packed:
+    """What a reading thread makes of one job's rows."""
+
+    rows: Rows
+    block: Block
+    notable_labels: list[float]
+    groups: F64 | None  # with --group
+
+
+class RawRows:
+    """Packed rows with provisional indices. Skipped rows are still there, with a label of NaN."""
+
+    def __init__(
+        self, validator: RowValidator, options: RowOptions, memory: Ledger, validates: bool = False
+    ) -> None:
+        self.memory, self.validates = memory, validates
+        role = "validation" if validates else "training"
+        self.ids_claim, self.rows_claim = f"the ids of the {role} data", f"the {role} data as read"
+        self.validator, self.options, self.name = validator, options, ""
+        self.interner = Interner(options.names, options.per_field_ids)
+        self.store = RowStore(
+            max(memory.free, 0), options.tmp_dir, memory.readers(options.thread_count)
+        )
+        self.notable_labels = set(validator.classes)
+        self.group_reader: KeyReader | None = None
+        self.groups: SpooledArray | None = None  # each row's, with --group
+        self.label_tails, self.weight_tails = Tails(), Tails()
+        self.dropped_fields: set[int] = set()  # positions among the validator's ignored ones
+
+    @property
+    def classes(self) -> tuple[float, ...]:
+        return tuple(sorted(self.notable_labels)) if self.validator.task.has_classes else ()
+
+    @property
+    def id_bytes(self) -> int:
+        return BYTES_PER_FEATURE * len(self.interner) + self.interner.features.name_bytes
+
+    def pack(self, job: Callable[[], Rows]) -> Packed:
+        rows = job()
+        groups = group_numbers(self.group_reader.keys(rows)) if self.group_reader else None
+        self.validator.check(rows)
+        if (ignored := self.validator.ignored_fields) is not None:
+            self.dropped_fields.update(np.flatnonzero(rows.drop_fields(ignored)).tolist())
+        return self.pack_checked(rows, groups)
+
+    def pack_checked(self, rows: Rows, groups: F64 | None) -> Packed:
+        task, notable = self.validator.task, []
+        if rows.labels is not None:
+            labels = rows.labels if rows.bad is None else np.where(rows.bad, np.nan, rows.labels)
+            notable = task.notable_labels(labels)
+            rows = replace(rows, labels=task.canonical_labels(labels))
+        return Packed(rows, self.interner.pack(rows), notable, groups)
+
+    def read(
+        self,
+        source: Source,
+        listener: Listener,
+        may_be_empty: bool = False,
+        earlier: Moments | None = None,
+    ) -> "RawRows":
+        """`earlier` are the labels of the model being continued."""
+        options, memory, self.name = self.options, self.memory, source.name
+        policy = BadRowPolicy(options.on_error, listener)
+        weights = RowWeights(options.weights) if options.weights and not self.validates else None
+        share = VALID_SHARE if self.validates else TRAIN_SHARE
+        threads = memory.readers(options.thread_count)
+        if options.group:
+            self.group_reader = key_reader(source, options.group, "--group", options.names)
+            self.groups = SpooledArray(memory.limit, options.tmp_dir)
+        for packed in ordered_map(self.pack, self.jobs(source), threads):
+            policy.admit(packed.rows)
+            if self.groups is not None and packed.groups is not None:
+                self.groups.append(packed.groups)
+            if weights:
+                packed.block.scale_weights(weights.take(len(packed.block)))
+            self.observe(packed)
+            self.notable_labels.update(packed.notable_labels)
+            if len(self.notable_labels) > MAX_CLASSES:
+                raise DataError(
+                    f"{source.name} has more than {MAX_CLASSES:,} classes, the limit "
+                    f"({format_classes(self.classes)}); did you mean --task regression?"
+                )
+            memory.claim(
+                self.ids_claim, self.id_bytes, "hash ids into a smaller range", TrainingError
+            )
+            self.store.limit_to(int(memory.free * share))
+            self.store.add(packed.block)
+            listener.progress("reading", policy.rows, None)
+        policy.finish(source)
+        if weights:
+            weights.finish()
+        if policy.rows == policy.skipped and not may_be_empty:
+            cause = "every row is bad" if policy.rows else "it is empty: there are no rows"
+            raise DataError(f"{source.name}: {cause}")
+        if self.group_reader:
+            self.group_reader.finish()
+        self.check_outliers(earlier, listener)
+        if conflict := self.validator.task.label_conflict(self.notable_labels):
+            raise DataError(f"{source.name} {conflict}")
+        if warning := self.validator.task.label_warning(self.notable_labels):
+            listener.warn(f"{source.name} {warning}")
+        memory.record(self.rows_claim, self.store.bytes_in_memory)
+        return self
+
+    def jobs(self, source: Source) -> Iterator[Callable[[], Rows]]:
+        return source.jobs()
+
+    def observe(self, packed: Packed) -> None:
+        """Track the extreme labels and weights. Blocks come here in order, on one thread."""
+        rows, task = packed.rows, self.validator.task
+        labels, weights = packed.block.targets()
+        unused = np.isnan(labels) | (weights == 0)
+        self.weight_tails.add(np.where(unused, np.nan, weights), rows.place)
+        if task.scales_target:
+            self.label_tails.add(np.where(unused, np.nan, labels), rows.place)
+
+    def check_outliers(self, earlier: Moments | None, listener: Listener) -> None:
+        if found := wild_labels(self.label_tails, earlier):
+            self.refuse_outliers(found, "label", LABEL, listener)
+        if found := wild_weights(self.weight_tails):
+            self.refuse_outliers(found, "weight", WEIGHT, listener)
+
+    def refuse_outliers(self, found: Outliers, noun: str, column: int, listener: Listener) -> None:
+        """Treat outliers as bad rows. They are known only once all rows have been read."""
+        finding = (
+            f"{found.place}: the {noun} {found.worst:.9g} is far from the others, which lie "
+            f"between {found.low:.9g} and {found.high:.9g}, and would decide the whole fit"
+        )
+        if found.count > 1:
+            finding += f", with {found.count - 1:,} more like it"
+        if self.options.on_error != "skip":
+            raise DataError(f"{finding}; correct or cap it, or add --on-error skip")
+        listener.warn(f"{finding}; skipped {counted(found.count, 'row')}")
+        unpack = self.interner.unpacker()
+
+        def without_outliers(block: Block) -> Block:
+            rows, values = unpack(block), block.targets()[column]
+            assert rows.labels is not None
+            rows.labels[(values < found.low) | (values > found.high)] = np.nan
+            return self.interner.pack(rows)
+
+        self.rewrite(without_outliers)
+
+    def rewrite(self, convert: Callable[[Block], Block]) -> None:
+        old, threads = self.store, self.memory.readers(self.options.thread_count)
+        self.store = RowStore(old.room, old.folder, old.threads)
+        for block in ordered_map(convert, old.blocks(), threads):
+            self.store.add(block)
+        old.close()
+
+    def split_ids(self) -> None:
+        """Number the rows anew, with an id as a feature of its own in each field."""
+        if not len(self.interner.fields.map):
+            raise DataError(
+                f"{self.name} has no fields, and needs them: the training data's ids restart in "
+                "each field"
+            )
+        unpack, self.interner = self.interner.unpacker(), Interner(self.options.names, True)
+        self.rewrite(lambda block: self.interner.pack(unpack(block)))
+
+    def read_validation(
+        self,
+        source: Source,
+        classes: tuple[float, ...],
+        min_count: int,
+        listener: Listener,
+        may_be_empty: bool = False,
+    ) -> "RawRows":
+        """Validation rows get their own indices: only one of the two sources may have fields."""
+        has_pools = min_count > 1 and len(self.interner.fields.map) > 0
+        needs_fields = self.validator.needs_fields or has_pools
+        validator = replace(self.validator, classes=classes, needs_fields=needs_fields)
+        return self.for_validation(validator).read(source, listener, may_be_empty)
+
+    def for_validation(self, validator: RowValidator) -> "RawRows":
+        return RawRows(validator, self.options, self.memory, validates=True)
+
+    def check_dropped(self, fields: tuple[str, ...]) -> None:
+        for at, word in enumerate(fields):
+            if at not in self.dropped_fields:
+                raise DataError(f"--ignore: no row of {self.name} has the field {quoted(word)}")
+
+    def split_keys(self) -> Iterator[RowKeys]:
+        first = 0
+        for block in self.store.blocks():
+            groups = self.groups.read(first, first + len(block)) if self.groups else None
+            yield RowKeys(~np.isnan(block.targets()[0]), None, groups)
+            first += len(block)
+
+    def absorb(self, other: "RawRows") -> None:
+        """Move the other's rows to the end of these."""
+        as_own = self.interner.adopt(other.interner)
+        for block in other.store.blocks():
+            self.store.add(as_own(block))
+        other.close()
+        self.memory.record(self.ids_claim, self.id_bytes)
+        self.memory.record(self.rows_claim, self.store.bytes_in_memory)
+
+    def take_store(self) -> RowStore:
+        store, self.store = self.store, RowStore(0, None)
+        return store
+
+    def close(self) -> None:
+        self.memory.release(self.ids_claim, self.rows_claim)
+        self.store.close()
+        self.interner = Interner(self.options.names, self.options.per_field_ids)
