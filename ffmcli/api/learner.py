@@ -18,6 +18,7 @@ from ffmcli.options.options import STREAMING, Options
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import open_stream
+from ffmcli.util.amounts import AMBIGUOUS, split_amount
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import FfmError, OptionError
 from ffmcli.util.workers import usable_cores
@@ -26,10 +27,14 @@ WEIGHT_COLUMN = "\0weights"
 
 
 def unpickled_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Pickles of 0.2.0 and earlier may have `optimizer` for `solver`."""
+    """The options of a pickle from 0.2.0 or earlier, in today's names and spellings."""
     renamed = {name: value for name, value in options.items() if name != "optimizer"}
     if options.get("optimizer") is not None:
         renamed["solver"] = options["optimizer"]
+    for name, unit in (("max_features", "M"), ("forget_after", "min")):
+        number, suffix = split_amount(options.get(name))
+        if suffix == AMBIGUOUS:
+            renamed[name] = f"{number:f}{unit}"
     return renamed
 
 

@@ -14,7 +14,7 @@ from ffmcli.options.options import RESOURCES, TABLES, Options, in_groups
     (*in_groups(TABLES), "task", "min_count", "on_error", *in_groups(RESOURCES)),
     "ffm convert train.csv tr.ffm --label y --save-encoding enc.json",
     "ffm convert test.csv te.ffm --encoding-from enc.json",
-    common="--label --save-encoding --encoding-from",
+    common="--label --task --ignore --min-count --save-encoding --encoding-from",
 )
 @argument("data", "TABLE")
 @argument("out", "[OUT]", default="-")

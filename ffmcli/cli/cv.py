@@ -28,7 +28,8 @@ from ffmcli.util.arrays import spans
     "ffm cv --folds 5 --metric auc tr.ffm",
     "ffm cv clicks.csv --label clicked --order-by time",
     "ffm cv --auto-stop -t 100 --predictions out-of-fold.txt tr.ffm",
-    common="--folds --task --label --metric --predictions",
+    common="--folds --label --ignore --task --model -k -t --solver --auto-stop --order-by --group "
+    "--metric --predictions --json",
 )
 @argument("data", "TRAIN")
 @option(

@@ -66,7 +66,7 @@ def segment_json(result: Evaluation) -> str:
     "ffm eval --by country --group user test.csv model",
     "ffm eval test.csv model --exclude plays.csv --metric ndcg@10",
     "ffm eval --plot curves.png te.ffm model",
-    common="--metric --by --exclude --json",
+    common="--metric --by --group --exclude --plot --json",
 )
 @argument("data", "TEST")
 @argument("model_path", "MODEL")

@@ -69,7 +69,7 @@ def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
     "ffm explain te.ffm model --by field-pair --plot pairs.png",
     "ffm explain ratings.csv model --by feature-pair --top 20",
     "ffm explain ratings.csv model --row 17",
-    common="--by --row --top --plot",
+    common="--by --row --top --class --plot --json",
 )
 @argument("data", "DATA")
 @argument("model_path", "MODEL")

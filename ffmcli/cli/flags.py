@@ -12,38 +12,69 @@ from ffmcli.options.spec import flag
 from ffmcli.util.memory import PROGRAM_BYTES
 
 PATH = click.Path(readable=False, allow_dash=True)  # for completion; readers check it
-OUTPUT, COMMON = core.OUTPUT, "Common options"
+OUTPUT, OTHER = core.OUTPUT, "Options"
+SHOWS_ALL = "ffmcli.shows_all"  # in a context's `meta`
+FLAG_WIDTH = 22  # of the help's first column
 
 
 class GroupedOption(click.Option):
-    def __init__(self, *names: Any, group: str = "Options", **details: Any) -> None:
+    def __init__(self, *names: Any, group: str = OTHER, **details: Any) -> None:
         super().__init__(*names, **details)
         self.group = group
 
 
 class Command(click.Command):
-    common: Sequence[str] = ()  # the flags that lead its help
+    """--help shows its `common` flags, and --help-all every one, by group."""
+
+    common: Sequence[str] = ()
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        parameters = self.get_params(ctx)
-        by_flag = {name: parameter for parameter in parameters for name in parameter.opts}
-        common = [by_flag[name] for name in self.common]
-        for parameter in dict.fromkeys([*common, *parameters]):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                line = record[0], parameter.help or ""  # without click's ranges
-                group = COMMON if parameter in common else getattr(parameter, "group", "Options")
-                sections.setdefault(group, []).append(line)
-        for title, records in sorted(sections.items(), key=lambda item: item[0] == "Options"):
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        sections: dict[str, list[click.Option]] = {}
+        if self.common and not ctx.meta.get(SHOWS_ALL):
+            by_flag = {name: each for each in options for name in each.opts}
+            sections["Common options"] = [by_flag[name] for name in (*self.common, "--help-all")]
+        else:
+            for each in options:
+                sections.setdefault(getattr(each, "group", OTHER), []).append(each)
+        for title in sorted(sections, key=lambda title: title == OTHER):
             with formatter.section(title):
-                formatter.write_dl(records)
+                formatter.write_dl([help_line(each, ctx) for each in sections[title]], FLAG_WIDTH)
+
+
+def help_line(option: click.Option, context: click.Context) -> tuple[str, str]:
+    """Our own text, without the range that click would add."""
+    flags, _ = option.get_help_record(context) or ("", "")
+    return flags, option.help or ""
+
+
+def show_all_help(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        context.meta[SHOWS_ALL] = True
+        click.echo(context.get_help())
+        context.exit()
+
+
+def help_all_option() -> GroupedOption:
+    return GroupedOption(
+        ["--help-all"],
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=show_all_help,
+        help="Show every option.",
+    )
 
 
 def shared_option(name: str) -> GroupedOption:
     """An option that is not typed stays None, so `Options` supplies every default."""
     spec, default = SPECS[name], getattr(Options, name)
     long = f"{flag(name)}/{flag('no_' + name)}" if spec.negatable else flag(name)
-    shown = default not in (None, ()) and (spec.kind is not bool or default)
+    text = spec.help
+    if default is True:
+        text += " Default: on."
+    elif spec.kind is not bool and default not in (None, ()):
+        text += f" Default: {default}."
     details: dict[str, Any] = {"is_flag": True}
     if spec.kind is not bool:
         kind = PATH if spec.metavar in ("FILE", "FILE[=KEY]", "OLD", "PATH", "DIR") else spec.kind
@@ -56,12 +87,12 @@ def shared_option(name: str) -> GroupedOption:
         [*filter(None, [spec.short]), long, name],
         group=spec.group,
         default=None,
-        help=spec.help + f" Default: {'on' if default is True else default}." * bool(shown),
+        help=text,
         **details,
     )
 
 
-def option(*names: str, group: str = "Options", **details: Any) -> Callable[[Any], Any]:
+def option(*names: str, group: str = OTHER, **details: Any) -> Callable[[Any], Any]:
     return click.option(*names, cls=GroupedOption, group=group, **details)
 
 
@@ -74,7 +105,7 @@ def subcommand(
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Make a command whose function gets the `shared` options as one `options` argument.
 
-    `common` are the flags that most people need, between spaces.
+    `common` are the flags that --help shows, between spaces. Without them it shows all.
     """
     shared = tuple(shared)
 
@@ -94,7 +125,7 @@ def subcommand(
         command = Command(
             name,
             callback=call,
-            params=[*map(shared_option, shared), *own],
+            params=[*map(shared_option, shared), *own, help_all_option()],
             help=function.__doc__,
             epilog="\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples),
         )

@@ -25,11 +25,21 @@ from ffmcli.scoring.writing import format_predictions
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import Stream, open_stream
-from ffmcli.util.amounts import Span
+from ffmcli.util.amounts import AMBIGUOUS, Span, split_amount
 from ffmcli.util.arrays import F64
 from ffmcli.util.listeners import ListenerGroup
 
-DEFAULT_SAVE_EVERY = "5m"
+DEFAULT_SAVE_EVERY = "5min"
+
+
+def save_interval(typed: str | None, console: Console) -> Span:
+    """Only this flag takes 10m, since minutes in place of millions of rows would lose nothing."""
+    text = typed or DEFAULT_SAVE_EVERY
+    number, suffix = split_amount(text)
+    if suffix == AMBIGUOUS:
+        console.note(f"--save-every {text} is in minutes; for millions of rows, write {number:g}M")
+        text = f"{number:f}min"
+    return Span.parse("--save-every", text)
 
 
 @contextlib.contextmanager
@@ -54,10 +64,11 @@ def answers(path: str | None, task: Task, raw: bool) -> Iterator[Callable[[F64],
 @subcommand(
     "learn",
     STREAMING,
-    "tail -f clicks.ffm | ffm learn - model --save-every 60s --max-features 10M --predictions -",
-    "ffm learn today.ffm model --init model --half-life 1M --forget-after 7d",
+    "tail -f clicks.ffm | ffm learn - model --save-every 60s --predictions -",
+    "ffm learn today.ffm model --init model --half-life 1M --max-features 10M",
     "tail -f clicks.jsonl | ffm learn - model --init model",
-    common="--init --save-every --predictions --max-features --half-life",
+    common="--init --task --model -k --save-every --predictions --max-features --half-life "
+    "--forget-after --format --on-error",
 )
 @argument("data", "STREAM")
 @argument("model_path", "MODEL")
@@ -87,8 +98,6 @@ def command(
     Each row is scored and then, if it has a label, learned from. MODEL is saved now and then, at
     the end, and on Ctrl-C or SIGTERM. If it exists, continue it with --init.
     """
-    every = Span.parse("--save-every", save_every or DEFAULT_SAVE_EVERY)
-    every = Span() if is_stream(model_path) else every
     check_paths(
         [data, *options.input_paths],
         [(predictions, PREDICTIONS), (history, HISTORY)],
@@ -96,6 +105,7 @@ def command(
         options.init,
     )
     console = Console(quiet, [model_path, predictions, history])
+    every = Span() if is_stream(model_path) else save_interval(save_every, console)
     destination = Destination(model_path)  # before --init is read, so that no write is missed
     destination.check_is_start(options.init)
     learner = OnlineLearner(options)

@@ -67,8 +67,8 @@ def predict(
     "ffm predict --std new.csv model",
     "ffm predict - model --format jsonl --reload",
     "ffm predict te.ffm.zst model | paste ids - | sort -k2 -gr | head",
-    "ffm predict --cluster tcp://scheduler:8786 'clicks/part-*.ffm.gz' model scores/",
-    common="--keep --raw --format --on-error",
+    "ffm predict --cluster local:4 'clicks/part-*.ffm.gz' model scores/",
+    common="--keep --raw --std --join --format --on-error --reload -s",
 )
 @argument("data", "TEST")
 @argument("model_path", "MODEL")

@@ -104,9 +104,9 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
     ("key", *SCORING),
     "ffm recommend model lists.csv --exclude plays.csv",
     "ffm recommend model --for new.csv --events their-plays.csv",
-    "ffm recommend model --for viewers.csv --from films.csv --exclude ratings.csv --key user,film",
-    "ffm recommend model --for users.ffm --from items.ffm --top 5 --min-count 20 --json",
-    common="--exclude --top --for --from --events",
+    "ffm recommend model --for viewers.csv --from films.csv --exclude seen.csv",
+    "ffm recommend model --for users.ffm --from items.ffm --top 5 --json",
+    common="--exclude --top --for --from --events --key --min-count --json",
 )
 @argument("model_path", "MODEL")
 @argument("out", "[OUT]", required=False)

@@ -33,7 +33,7 @@ def shown_names(neighbour: Neighbour) -> dict[str, str]:
     "ffm similar model 'Toy Story'",
     "ffm similar model 'film=Silent Orbit' --from films.csv --min-count 20",
     "ffm similar model 1:205",
-    common="--top --from --min-count",
+    common="--top --from --min-count --json",
 )
 @argument("model_path", "MODEL")
 @click.argument("feature")

@@ -31,15 +31,13 @@ from ffmcli.util.listeners import ListenerGroup
     TRAINING,
     "ffm train -k 4 -t 15 tr.ffm model",
     "ffm train -t 100 -p valid.ffm --auto-stop tr.ffm model",
-    "ffm train --model fm --task regression ratings.ffm model",
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
-    "ffm train clicks.csv model --label clicked --order-by time --auto-stop --refit",
-    "ffm train events.csv model --label rating --task regression --join users.csv",
+    "ffm train clicks.csv model --label clicked --order-by time --auto-stop",
+    "ffm train ratings.csv model --label stars --task regression --solver mcmc",
     "ffm train plays.csv model --task ranking --item item --join items.csv",
-    "ffm train --solver mcmc ratings.csv model --label rating --task regression",
     "zcat day*.gz | ffm train --init model - model",
-    "ffm train --cluster local:4 -p valid.ffm 'clicks/part-*.ffm.gz' model",
-    common="-k -t -p --auto-stop --task --label --solver -s",
+    common="--label --ignore --task --item --join --model -k -t --solver -p --auto-stop "
+    "--order-by --metric --init -s",
 )
 @argument("data", "TRAIN")
 @argument("model_path", "[MODEL]", required=False)

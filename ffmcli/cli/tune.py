@@ -28,7 +28,7 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
     "ffm tune -p valid.ffm --budget 60 train.ffm model",
     "ffm tune --solver any -p valid.ffm train.ffm model",
     "ffm tune --trials 30 --model fm --metric auc train.ffm model",
-    common="--budget -p --task --label --metric --solver",
+    common="--budget --trials -p --label --ignore --task --metric --order-by --solver --refit -s",
 )
 @argument("data", "TRAIN")
 @argument("model_path", "[MODEL]", required=False)

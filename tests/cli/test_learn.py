@@ -290,7 +290,7 @@ def test_a_small_table_fits_where_train_does_or_names_a_limit_that_holds():
     ffm("train", "data.csv", "old", "--label", "y", "--max-memory", "200M")
     words = "learn", "data.csv", "old", "--init", "old", "--max-memory"
     assert ffm_measured(*words, "200M").peak < 200 << 20
-    ffm(*words, refusal(*words, "100M").split()[-1])
+    ffm(*words, refusal(*words, "100M").split()[-3])
     assert rows_in("old") == 3000 and ffm_json("info", "old")["features"] >= 50
 
 

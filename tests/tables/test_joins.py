@@ -346,7 +346,7 @@ def test_long_side_cells_and_large_side_tables_stay_within_the_limit():
     )
     assert ffm_measured(*words, "long.csv").peak < 220 << 20
     refused = ffm_measured(*words, "large.csv", status=1)
-    assert "joining large.csv would take" in refused.stderr
+    assert "joining large.csv on 'k' would take" in refused.stderr
     assert refused.peak < 220 << 20
 
 
