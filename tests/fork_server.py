@@ -93,7 +93,11 @@ def run(words, input, timeout, cwd="."):
 
 
 def preload(name):
-    module = importlib.import_module(name)
+    """Import a module, or a whole package, but for what needs an extra that is not installed."""
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError:
+        return
     for member in pkgutil.iter_modules(getattr(module, "__path__", []), f"{name}."):
         if member.name not in NOT_PRELOADED:
             preload(member.name)
@@ -134,7 +138,8 @@ def exit_quickly(status):
 def main():
     preload("ffmcli")
     for name in LIBRARIES:
-        importlib.import_module(name)
+        with suppress(ModuleNotFoundError):
+            importlib.import_module(name)
     scripts = entry_points(group="console_scripts")
     gc.freeze()
     sys.argv = serve(socket.socket(fileno=int(sys.argv[1])))

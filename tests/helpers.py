@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -35,12 +34,12 @@ def copy_samples(folder):
 def run(program, *words, status=0, stdin=None, new_process=False, **details):
     """Run an installed command; its output comes back as text.
 
-    It runs in a fork that has its modules loaded. Where the process itself is the subject, pass
+    On Linux it runs in a fork that has its modules loaded. Where the process is the subject, pass
     `new_process`, or one of `Popen`'s options other than `cwd`.
     """
     words = [str(word) for word in words]
     content = stdin.encode() if isinstance(stdin, str) else stdin or b""
-    if new_process or details.keys() - {"cwd"} or not hasattr(os, "fork"):
+    if new_process or details.keys() - {"cwd"} or sys.platform != "linux":
         command = [SCRIPTS / program, *words]
         result = subprocess.run(command, input=content, capture_output=True, timeout=120, **details)
     else:
