@@ -20,6 +20,8 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
 
+import ffmcli
+
 # A command imports these only when it needs them, or never.
 NOT_PRELOADED = ("ffmcli.__main__", "ffmcli.api", "ffmcli.cluster", "ffmcli.sklearn")
 LIBRARIES = ("numpy.random", "pyarrow.compute", "pyarrow.parquet", "tqdm")
@@ -96,7 +98,7 @@ def preload(name):
     """Import a module, or a whole package, but for what needs an extra that is not installed."""
     try:
         module = importlib.import_module(name)
-    except ModuleNotFoundError:
+    except (ModuleNotFoundError, ffmcli.FfmError):
         return
     for member in pkgutil.iter_modules(getattr(module, "__path__", []), f"{name}."):
         if member.name not in NOT_PRELOADED:
