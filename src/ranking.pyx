@@ -61,8 +61,22 @@ cdef class CrossScorer:
             raise ValueError("each feature needs a vector and a side")
         self.table, self.is_item = table, is_item
 
-    def score_row(self, bytes words):
-        return self.score(np.frombuffer(words, np.uint32), np.zeros(1, np.int64))[0].tolist()
+    def side_sums(self, const uint32_t[::1] words, const int64_t[::1] starts):
+        """Return each row's summed vectors: of its context's features, and of its item's."""
+        cdef size_t width = self.table.shape[1], entry
+        result = np.zeros((2, starts.shape[0], width), np.float32)
+        cdef float[:, :, ::1] sums = result
+        cdef Py_ssize_t number
+        cdef Row row
+        with nogil:
+            for number in range(starts.shape[0]):
+                row = row_at(&words[starts[number]])
+                for entry in range(row.count):
+                    add_multiple(
+                        &sums[self.is_item[row.features[entry]] != 0, number, 0],
+                        value_of(&row, entry), &self.table[row.features[entry], 0], width,
+                    )
+        return result[0], result[1]
 
     def score(self, const uint32_t[::1] words, const int64_t[::1] starts):
         result = np.zeros((starts.shape[0], 1))

@@ -37,11 +37,8 @@ class Candidates:
 
     def predict(self, context: Any, *, raw: bool = False) -> F64:
         """What the model predicts for the context joined with each candidate, in their order."""
-        scores, task = (
-            self._prepared.scores(self._read(context)),
-            self._prepared.model.settings.task,
-        )
-        return (scores if raw else task.predictions(scores))[:, 0]
+        scores = self._prepared.scores(self._read(context))
+        return scores if raw else self._prepared.model.settings.task.predictions(scores)
 
     def top(self, context: Any, count: int = 10, *, raw: bool = False) -> list[tuple[int, float]]:
         """The best candidates, each as its position and its prediction. The earlier wins a tie."""

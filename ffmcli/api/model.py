@@ -21,7 +21,6 @@ from ffmcli.options.spec import Spec
 from ffmcli.scoring.predicting import (
     Evaluation,
     Scoring,
-    check_has_spread,
     deviations,
     evaluate,
 )
@@ -100,7 +99,7 @@ class Model:
         """
         model, chosen = self._model, scoring_options(options)
         if return_std:
-            check_has_spread(model, "return_std")
+            model.check_has_deviations("return_std")
         scores, spreads = [np.empty((0, model.settings.outputs))], [np.empty(0)]
         reader = Reader(chosen, Reporter(), model)
         scoring = Scoring(model, chosen, Reporter(), memory=reader.memory)

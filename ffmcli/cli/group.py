@@ -32,7 +32,7 @@ class Commands(click.Group):
 
 def show_version(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        from ffmcli.model.model import kernel_name
+        from ffmcli.model.kernels import kernel_name
 
         click.echo(f"ffm {__version__} (kernel: {kernel_name()})")
         context.exit()

@@ -14,9 +14,10 @@ import numpy as np
 
 from ffmcli.explain.entry_pairs import PairIndex, Pairs
 from ffmcli.model.model import Model
+from ffmcli.model.terms.base import PairVectors
+from ffmcli.rows.unpacked import Unpacked
 from ffmcli.rows.vocabulary import numbered
-from ffmcli.scoring.unpacked import Unpacked
-from ffmcli.util.arrays import F64, I64, Array, Mask, run_starts, spans
+from ffmcli.util.arrays import F64, I64, Mask, run_starts, spans
 
 ROUNDS = 8
 ENOUGH_ROWS = 5  # on fewer, a feature's main effect cannot be told from its interactions
@@ -38,11 +39,8 @@ class Effects:
     """`main` and `shared` are complete once `interactions` has run to its end."""
 
     def __init__(self, model: Model, output: int, rows: Unpacked) -> None:
-        self.model, self.output, self.rows = model, output, rows
+        self.output, self.rows = output, rows
         self.is_centred = len(rows) > FEW_ROWS and not rows.are_all_alike
-        self.values = rows.values
-        if model.settings.norm:
-            self.values = rows.values / np.sqrt(rows.squares[rows.row_of])
         self.groups = rows.fields
         if not model.vocabulary.has_fields and 0 < rows.counts.min() == rows.counts.max():
             self.groups = np.tile(np.arange(rows.counts[0]), len(rows))  # one-hot columns, in order
@@ -52,33 +50,30 @@ class Effects:
             return_counts=True,
         )
         self.group_counts = np.bincount(self.groups)
-        # A model with draws is explained by their mean score. Its pair terms are those of the
-        # draws' vectors joined end to end, divided by the root of their number.
-        self.draws = np.arange(len(model.weights.bias) if model.settings.draws else 1)
-        self.factors, outputs = len(self.draws) * model.settings.factors, output + self.draws
-        linear = model.weights.linear[:, output : outputs[-1] + 1].mean(axis=1)
-        self.main: F64 = self.values * linear[rows.features]
+        # A model with draws is explained by their mean score.
+        parts = [term.contributions(rows, model.columns_of(output)) for term in model.terms]
+        self.main: F64 = np.zeros(len(rows.features))
         self.shared = np.zeros(len(self.main))  # half of each entry's interactions
-        self.bias = float(model.weights.bias[outputs].mean()) + model.settings.score_shift
-        vectors = model.weights.vectors[:]  # unpacks those that are fresh from training in 16 bits
-        self.vectors = vectors.reshape(np.prod(vectors.shape[:3]), vectors.shape[3])
+        self.baselines: F64 = np.zeros(len(rows))
+        for part in parts:
+            self.main += part.entries
+            self.baselines += part.baseline
+        self.pair_vectors = [part.pairs for part in parts if part.pairs]
 
     def interactions(self) -> Iterator[Interactions]:
-        settings = self.model.settings
-        if not settings.model.has_pairs:
-            return
-        for pairs in PairIndex(self.rows, self.groups).all_pairs(PAIRS_AT_ONCE):
-            if self.model.ranking:  # it has no pairs within a side
-                is_item = self.model.is_item[self.rows.features]
-                pairs = pairs.only(is_item[pairs.left] != is_item[pairs.right])
-            # Each segment has two mean vectors.
-            for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // self.factors):
-                yield self.split(pairs.take(segments))
+        features = self.rows.features
+        for vectors in self.pair_vectors:
+            for pairs in PairIndex(self.rows, self.groups).all_pairs(PAIRS_AT_ONCE):
+                if (meet := vectors.meet(features[pairs.left], features[pairs.right])) is not None:
+                    pairs = pairs.only(meet)
+                # Each segment has two mean vectors.
+                for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // vectors.length):
+                    yield self.split(pairs.take(segments), vectors)
 
-    def split(self, pairs: Pairs) -> Interactions:
+    def split(self, pairs: Pairs, vectors: PairVectors) -> Interactions:
         """Add the pairs' main effects to `main`, and return the rest."""
-        left = Margin(self, pairs, pairs.left, pairs.right)
-        right = Margin(self, pairs, pairs.right, pairs.left)
+        left = Margin(self, vectors, pairs, pairs.left, pairs.right)
+        right = Margin(self, vectors, pairs, pairs.right, pairs.left)
         if self.is_centred:
             self.centre(pairs, left, right)
         remainder = self.terms(left, right) - left.main - right.main
@@ -109,21 +104,18 @@ class Effects:
 
     def terms(self, left: "Margin", right: "Margin") -> F64:
         dots = np.empty(len(left.cells))
-        for part in self.pieces(len(dots)):
+        for part in left.pieces(len(dots)):
             vectors = left.vectors(left.cells[part]), right.vectors(right.cells[part])
             dots[part] = np.einsum("ij,ij->i", *vectors)
         return dots * left.values * right.values
 
-    def pieces(self, vector_count: int) -> Iterator[slice]:
-        return spans(vector_count, FLOATS_AT_ONCE // self.factors)
-
     def centred_main(self) -> tuple[F64, F64]:
         """Main effects about their group's mean, and each row's baseline, which has the rest."""
         if not self.is_centred:
-            return self.main, np.full(len(self.rows), self.bias)
+            return self.main, self.baselines
         entries = np.maximum(self.group_counts, len(self.rows))
         offsets = (np.bincount(self.groups, self.main) / entries)[self.groups]
-        return self.main - offsets, self.bias + self.rows.row_sums(offsets)
+        return self.main - offsets, self.baselines + self.rows.row_sums(offsets)
 
 
 class Margin:
@@ -132,15 +124,16 @@ class Margin:
     A cell is a level within a segment. Only those that occur are listed, segment by segment.
     """
 
-    def __init__(self, effects: Effects, pairs: Pairs, entries: I64, partners: I64) -> None:
-        self.effects, self.pairs, self.values = effects, pairs, effects.values[entries]
+    def __init__(
+        self, effects: Effects, vectors: PairVectors, pairs: Pairs, entries: I64, partners: I64
+    ) -> None:
+        self.pair_vectors, self.pairs, self.values = vectors, pairs, vectors.values[entries]
         keys = pairs.segments * len(effects.level_counts) + effects.levels[entries]
         cells, firsts = numbered(keys.view(np.uint64))[1:]
         self.cells, self.segments = cells.astype(np.int64), pairs.segments[firsts]
         self.groups = effects.groups[entries[pairs.bounds[:-1]]]  # of each segment
-        _, outputs, slots, _ = effects.model.weights.vectors.shape
-        self.places = (effects.rows.features[entries[firsts]] * outputs + effects.output) * slots
-        self.places += effects.model.settings.model.slots_for(effects.groups[partners[firsts]])
+        self.features = effects.rows.features[entries[firsts]]
+        self.partner_groups = effects.groups[partners[firsts]]
         counts = effects.level_counts[effects.levels[entries[firsts]]]
         self.paired = np.bincount(self.cells)
         # Rows that have the feature, and nothing in the other group.
@@ -154,17 +147,16 @@ class Margin:
         self.unpaired_remainder: F64 = np.zeros(len(firsts))
 
     def vectors(self, cells: I64 | slice) -> F64:
-        effects, model = self.effects, self.effects.model
-        places = self.places[cells, None] + effects.draws * model.weights.vectors.shape[2]
-        vectors: Array = effects.vectors.take(places, axis=0)[..., : model.settings.factors]
-        joined = vectors.astype(np.float64).reshape(len(places), effects.factors)
-        return joined / len(effects.draws) ** 0.5 if model.settings.draws else joined
+        return self.pair_vectors.vectors(self.features[cells], self.partner_groups[cells])
+
+    def pieces(self, vector_count: int) -> Iterator[slice]:
+        return spans(vector_count, FLOATS_AT_ONCE // self.pair_vectors.length)
 
     def vector_sums(self) -> F64:
         """For each segment, over its pairs, and weighted by the entries' values."""
-        sums = np.zeros((len(self.groups), self.effects.factors))
+        sums = np.zeros((len(self.groups), self.pair_vectors.length))
         weights = np.bincount(self.cells, self.values)
-        for part in self.effects.pieces(len(weights)):
+        for part in self.pieces(len(weights)):
             starts = run_starts(segments := self.segments[part])
             weighted = self.vectors(part) * weights[part, None]
             sums[segments[starts]] += np.add.reduceat(weighted, starts)
@@ -172,8 +164,8 @@ class Margin:
 
     def centre(self, partner_means: F64, constants: F64) -> None:
         """Start each main effect as the term against the partners' mean vector."""
-        dots = np.empty(len(self.places))
-        for part in self.effects.pieces(len(dots)):
+        dots = np.empty(len(self.features))
+        for part in self.pieces(len(dots)):
             means = partner_means.take(self.segments[part], axis=0)
             dots[part] = np.einsum("ij,ij->i", self.vectors(part), means)
         constants = np.repeat(constants, self.pairs.sizes)

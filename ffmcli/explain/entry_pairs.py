@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.scoring.unpacked import Unpacked
+from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F64, I64, Mask, ranges, run_starts
 from ffmcli.util.caching import cached_property
 

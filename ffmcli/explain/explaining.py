@@ -14,8 +14,8 @@ from ffmcli.model.model import Model
 from ffmcli.model_io.naming import Naming, class_names
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Source
+from ffmcli.rows.unpacked import Unpacked
 from ffmcli.scoring.predicting import Scoring
-from ffmcli.scoring.unpacked import Unpacked
 from ffmcli.util.arrays import F64, I64, Array, Mask, run_starts
 from ffmcli.util.errors import DataError, ModelError, OptionError, shortened
 from ffmcli.util.listeners import Listener
@@ -76,8 +76,9 @@ def output_of(model: Model, class_name: str | None) -> int:
         raise OptionError("--class is for models with --task multiclass")
     if names and class_name not in names:
         shown = ", ".join(map(shortened, names[:CLASSES_SHOWN]))
-        more = f" and {len(names) - CLASSES_SHOWN:,} more" * (len(names) > CLASSES_SHOWN)
-        raise OptionError(f"each class has its own score; give --class one of {shown}{more}")
+        if len(names) > CLASSES_SHOWN:
+            shown += f" and {len(names) - CLASSES_SHOWN:,} more"
+        raise OptionError(f"each class has its own score; give --class one of {shown}")
     return names.index(class_name) if class_name in names else 0
 
 
@@ -118,7 +119,7 @@ class Explainer:
             for scored in scoring.run(source):
                 if self.row is not None and 0 <= self.row - first < len(scored.rows):
                     self.row_scores = scored.scores[[self.row - first]]
-                yield Unpacked.of(scored, model.vocabulary, first)
+                yield Unpacked.of(scored.rows, scored.block, model.vocabulary, first)
                 first += len(scored.rows)
 
         sample = Sample(model, sample_size, self.row, self.memory)
@@ -255,7 +256,8 @@ class Explainer:
         score, prediction = (
             float(each[0, self.effects.output]) for each in (self.row_scores, predicted)
         )
-        if self.model.settings.draws and self.model.settings.task.is_classification:
+        settings = self.model.settings
+        if self.model.columns > settings.outputs and settings.task.is_classification:
             # The mean of the draws' probabilities is nearer to a half than their mean score says.
             explained = float(baselines[row]) + sum(totals.values())
             parts.append(Contribution((UNCERTAINTY,), score - explained))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ffmcli.model.model import Model
 from ffmcli.rows.splits import hashed
-from ffmcli.scoring.unpacked import Unpacked
+from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F64, I64, run_starts
 from ffmcli.util.errors import DataError, OptionError, counted
 from ffmcli.util.memory import Ledger
@@ -37,7 +37,7 @@ class Sample:
         self.size, self.wanted, self.memory = size, wanted, memory
         self.has_fields = model.vocabulary.has_fields
         self.has_pairs = model.settings.model.has_pairs
-        draws = len(model.weights.bias) if model.settings.draws else 1
+        draws = model.columns // model.settings.outputs
         self.budget, self.seen = size or PAIRS / max(draws / DRAWS_A_PAIR, 1), 0
         self.lengths: set[int] = set()  # has one member while all rows are equally long
         self.cutoff = np.iinfo(np.int64).max  # the lowest hash that has been dropped
@@ -47,7 +47,9 @@ class Sample:
     def costs(self, rows: Unpacked) -> F64:
         if self.size:
             return np.ones(len(rows))
-        pair_cost = self.has_pairs * (1 if self.has_fields else UNGROUPED_COST)
+        pair_cost = 0
+        if self.has_pairs:
+            pair_cost = 1 if self.has_fields else UNGROUPED_COST
         return np.asarray(10 + rows.counts * (2 + pair_cost * rows.counts / 2))
 
     def row_bytes(self, rows: Unpacked) -> I64:

@@ -15,10 +15,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from ffmcli.model.model import Weights
 from ffmcli.model.packed_arrays import Bfloat16Array, PackedVectors
 from ffmcli.model.parameters import LINE_FLOATS, ParameterTable, RecordLayout
 from ffmcli.model.settings import Settings
+from ffmcli.model.weights import Weights
 from ffmcli.native.rowloop import (
     FIXED_POINT_LIMIT,
     FixedPointLearner,

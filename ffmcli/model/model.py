@@ -1,8 +1,8 @@
-"""A model: settings, vocabulary and weights, and how they score rows."""
+"""A model: its settings, its vocabulary, and the terms whose sum is its score."""
 
 import copy
+import itertools
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, cast
@@ -11,81 +11,24 @@ import numpy as np
 
 from ffmcli.model.packed_arrays import PackedVectors, ScaledArray
 from ffmcli.model.settings import Settings
-from ffmcli.native.rowloop import KERNELS, Scorer
+from ffmcli.model.terms.base import StoredTerm, Term, total_of
+from ffmcli.model.terms.factors import Factors
+from ffmcli.model.terms.sampling_shift import SamplingShift
+from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Block
 from ffmcli.rows.vocabulary import Vocabulary
-from ffmcli.util.arrays import F32, F64, U32, Array, Mask, pieces, spans
+from ffmcli.util.arrays import F32, F64, Array, spans
 from ffmcli.util.caching import cached_property
-from ffmcli.util.errors import OptionError
+from ffmcli.util.errors import ModelError
 from ffmcli.util.moments import Moments
 
 if TYPE_CHECKING:  # most predictions need none of these
     from ffmcli.model.ranking import RankingState
-    from ffmcli.native.ranking import CrossScorer
     from ffmcli.rows.recency import Recency
 
 BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
 DRAW_SCORES_AT_ONCE = 1 << 15
-FP16_SCALE = 256
-
-
-def kernel_name() -> str:
-    """The fastest kernel that this CPU runs, unless FFM_KERNEL names another."""
-    name = os.environ.get("FFM_KERNEL") or KERNELS[0]
-    if name not in KERNELS:
-        raise OptionError(f"FFM_KERNEL is {name!r}, but this CPU runs only {', '.join(KERNELS)}")
-    return name
-
-
-def row_loop_shape(settings: Settings) -> dict[str, object]:
-    return {
-        "kernel": kernel_name(),
-        "field_aware": settings.model.is_field_aware,
-        "factors": settings.factors,
-        "width": settings.width,
-        "normalise": settings.norm,
-        "has_linear": settings.linear,
-    }
-
-
-@dataclass(frozen=True)
-class Weights:
-    """Weights, or the optimiser's accumulators for them. Draws take the place of outputs."""
-
-    bias: F64  # outputs
-    linear: F32  # features, outputs
-    # Features, outputs, vectors, width. One accumulator a feature has the first two axes only.
-    # Fresh from training in 16 bits, these and the accumulators are `PackedArray`s.
-    vectors: Array
-
-    def multiply(self, factors: F32) -> None:
-        """Change each feature's weights in place."""
-        for part in pieces(self.vectors if self.vectors.size else self.linear):
-            own = part.start + np.flatnonzero(factors[part] != 1)
-            self.linear[own] *= factors[own, None]
-            self.vectors[own] *= factors[own, None, None, None]
-
-
-def fold_into_16_bits(scales: F32 | None) -> bool:
-    """Whether vectors that 16-bit floats hold well are still held well with these folded in."""
-    if scales is None:
-        return True
-    return bool(((scales == 0) | ((scales >= 1 / FP16_SCALE) & (scales <= FP16_SCALE))).all())
-
-
-def inverse_scales(scales: F32) -> F32:
-    """A feature with a scale of 0 has weights of 0, which stay so."""
-    return np.asarray(1 / np.where(scales > 0, scales, 1), np.float32)
-
-
-@dataclass(frozen=True)
-class ResumeWeights:
-    """Training's own weights for the features where the model predicts with others: all of them
-    with --average, and else the pools."""
-
-    features: U32
-    weights: Weights
 
 
 @dataclass(frozen=True)
@@ -100,11 +43,12 @@ class Model:
     file_format: str = ""  # of the file that it was loaded from
     resume: ResumeWeights | None = None
     rare: RareCounts = field(default_factory=RareCounts)
-    labels: Moments | None = None  # of all the data so far; the first release did not keep this
+    labels: Moments | None = None  # of all the data so far
     recency: "Recency | None" = None  # without it, the counts are all that is known
     ranking: "RankingState | None" = None
     # Training multiplied each feature's values by this. `weights` have it folded in.
     scales: F32 | None = None
+    further_terms: tuple[StoredTerm, ...] = ()
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -117,7 +61,8 @@ class Model:
     def arrays(self) -> list[Array]:
         parts = filter(None, [self.weights, self.accumulators, self.resume and self.resume.weights])
         arrays = (array for part in parts for array in vars(part).values())
-        return [each.stored if isinstance(each, PackedVectors) else each for each in arrays]
+        own = [each.stored if isinstance(each, PackedVectors) else each for each in arrays]
+        return own + [array for term in self.further_terms for array in term.tensors().values()]
 
     @property
     def resident_bytes(self) -> int:
@@ -139,45 +84,30 @@ class Model:
         )
 
     @cached_property
-    def is_item(self) -> Mask:
-        """Which features of a ranking model are an item's, and not a context's."""
-        return self.vocabulary.features_in(self.settings.item_fields)
+    def factors(self) -> Factors:
+        if not self.settings.item_fields:
+            return Factors(self.settings, self.weights)
+        from ffmcli.model.terms.cross_factors import CrossFactors
+
+        is_item = self.vocabulary.features_in(self.settings.item_fields)
+        return CrossFactors(self.settings, self.weights, is_item)
 
     @cached_property
-    def table(self) -> F32:
-        """An FM's vectors, as features by width."""
-        return np.ascontiguousarray(self.weights.vectors[:, 0, 0], np.float32)
+    def terms(self) -> tuple[Term, ...]:
+        """The score is their sum."""
+        if self.settings.negative_rate == 1:
+            return self.factors, *self.further_terms
+        return self.factors, SamplingShift(self.settings.score_shift), *self.further_terms
 
-    @cached_property
-    def scorer(self) -> "Scorer | CrossScorer":
-        vectors = self.weights.vectors
-        if self.settings.task.ranks:
-            from ffmcli.native.ranking import CrossScorer
+    @property
+    def columns(self) -> int:
+        """Of the terms' scores: the outputs, or the draws."""
+        return len(self.weights.bias)
 
-            return CrossScorer(self.table, self.is_item.view(np.uint8))
-        if isinstance(vectors, PackedVectors):
-            return vectors.scorer()
-        features, outputs, count, width = vectors.shape
-        return Scorer(
-            vectors.reshape(features * outputs, count * width).view(np.uint8),
-            self.weights.linear.reshape(-1),
-            self.weights.bias,
-            fp16=vectors.dtype == np.float16,
-            **row_loop_shape(self.settings),
-        )
-
-    @cached_property
-    def pairs_only(self) -> "Model":
-        """The model whose score is the sum of a row's pair terms, not normalised."""
-        if self.ranking:
-            return replace(self)
-        weights, settings = self.weights, self.settings
-        # `[:]` unpacks 16-bit vectors, whose own scorer is that of the whole model.
-        return replace(
-            self,
-            settings=replace(settings, norm=False, linear=False, negative_rate=1),
-            weights=Weights(np.zeros_like(weights.bias), weights.linear, weights.vectors[:]),
-        )
+    def columns_of(self, output: int) -> slice:
+        """Those that this output is the mean of."""
+        count = self.columns // self.settings.outputs
+        return slice(output * count, (output + 1) * count)
 
     def at_negative_rate(self, rate: float) -> "Model":
         """One that predicts the same, and is ready for rows that were sampled at this rate."""
@@ -189,10 +119,11 @@ class Model:
             return replace(weights, bias=weights.bias + shift)
 
         return replace(
-            self, settings=replace(self.settings, negative_rate=rate),
+            self,
+            settings=replace(self.settings, negative_rate=rate),
             weights=shifted(self.weights),
             resume=resume and replace(resume, weights=shifted(resume.weights)),
-        )  # fmt: skip
+        )
 
     def scaled(self, scales: F32 | None) -> "Model":
         """To save or copy: the model for rows as they are, if this one's were multiplied."""
@@ -210,8 +141,36 @@ class Model:
     def scores(self, block: Block) -> F64:
         """Raw scores, rows by outputs. With draws, those that give their mean prediction."""
         if not self.settings.draws:
-            return self.each_score(block)
+            return self.column_scores(block)
         return self.over_draws(block, self.settings.task.score_of_mean)
+
+    def row_scores(self, words: bytes) -> list[float]:
+        """The same for one packed row."""
+        terms = self.terms
+        scores = terms[0].row_scores(words)
+        for term in terms[1:]:
+            own = itertools.cycle(term.row_scores(words))  # one column may stand for all
+            scores = [score + next(own) for score in scores]
+        if self.settings.draws:
+            return [self.settings.task.score_of_mean(np.array([scores])).item()]
+        return scores
+
+    def column_scores(self, block: Block) -> F64:
+        """Rows by outputs, or by draws."""
+        return total_of([term.scores(block) for term in self.terms])
+
+    def only_score(self, scores: Array) -> Array:
+        """For a model with one output: its scores, from columns along the last axis."""
+        if self.settings.draws:
+            return self.settings.task.score_of_mean(scores)
+        return scores[..., 0]
+
+    def check_has_deviations(self, option: str) -> None:
+        if self.columns // self.settings.outputs < 2:
+            advice = " and larger --draws and -t" if self.settings.draws else ""
+            raise ModelError(
+                f"{option} needs a model with several draws; train one with --solver mcmc{advice}"
+            )
 
     def deviations(self, block: Block, raw: bool) -> F64:
         """The standard deviation of each row's prediction, or `raw` score, over the draws."""
@@ -223,13 +182,6 @@ class Model:
     def over_draws(self, block: Block, summary: Callable[[F64], F64]) -> F64:
         result = np.empty((len(block), 1))
         with np.errstate(all="ignore"):
-            for part in spans(len(block), DRAW_SCORES_AT_ONCE // len(self.weights.bias)):
-                result[part, 0] = summary(self.each_score(block.take(part)))
+            for part in spans(len(block), DRAW_SCORES_AT_ONCE // self.columns):
+                result[part, 0] = summary(self.column_scores(block.take(part)))
         return result
-
-    def each_score(self, block: Block) -> F64:
-        """Rows by outputs, or by draws."""
-        scores = self.scorer.score(block.words, block.starts)
-        if self.settings.negative_rate != 1:
-            scores += self.settings.score_shift
-        return scores

@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.model.model import Model, ResumeWeights, Weights, inverse_scales, row_loop_shape
+from ffmcli.model.kernels import row_loop_shape
+from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
+from ffmcli.model.weights import ResumeWeights, Weights, inverse_scales
 from ffmcli.native.rng import fill_vectors
 from ffmcli.native.rowloop import Learner, group_means
 from ffmcli.rows.vocabulary import Vocabulary, numbered

@@ -12,10 +12,11 @@ import numpy as np
 
 from ffmcli.io.outputs import open_output
 from ffmcli.model.kinds import FFM
-from ffmcli.model.model import Model, Weights
+from ffmcli.model.model import Model
 from ffmcli.model.settings import MAX_FACTORS, Settings
 from ffmcli.model.solvers import ADAGRAD
 from ffmcli.model.tasks import BINARY
+from ffmcli.model.weights import Weights
 from ffmcli.model_io.container import Content
 from ffmcli.rows.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.util.arrays import UNKNOWN, Array, pieces, spans

@@ -9,8 +9,9 @@ import numpy as np
 
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
-from ffmcli.model.model import Model, ResumeWeights, Weights, fold_into_16_bits
+from ffmcli.model.model import Model
 from ffmcli.model.ranking import RankingState
+from ffmcli.model.weights import ResumeWeights, Weights, fold_into_16_bits
 from ffmcli.model_io import container, libffm_model, schema
 from ffmcli.model_io.checksums import verify_bytes
 from ffmcli.model_io.container import Content, Converted

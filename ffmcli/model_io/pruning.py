@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.encoding.encoding import VALUE_KINDS, Encoding
-from ffmcli.model.model import Model, Weights
+from ffmcli.model.model import Model
+from ffmcli.model.weights import Weights
 from ffmcli.rows.recency import likely_last_seen, most_useful
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import I64, U64, UNKNOWN, Mask

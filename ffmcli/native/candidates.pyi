@@ -1,12 +1,11 @@
-from ffmcli.util.arrays import F32, F64, I64, U8, U32, Array
+from ffmcli.util.arrays import F32, F64, I64, U32, Array
 
-class CandidateScorer:
+class JoinedRowScorer:
     def __init__(
         self,
         vectors: Array,
         linear: F32,
         bias: F64,
-        is_item: U8 | None,
         field_aware: bool,
         normalise: bool,
         kernel: str,
@@ -15,6 +14,6 @@ class CandidateScorer:
         own_pairs: F64,
         squares: F64,
     ) -> None: ...
-    def score(self, words: bytes, squares: float, pairs: list[float]) -> F64 | None: ...
+    def score(self, words: U32, starts: I64, pairs: F64, squares: F64) -> F64: ...
 
 def best_first(scores: F64, count: int) -> tuple[list[int], list[float]]: ...

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.model.metrics import Metric
-from ffmcli.model.model import Model, Weights
+from ffmcli.model.model import Model
 from ffmcli.model.ranking import RankingState
+from ffmcli.model.weights import Weights
 from ffmcli.native.rng import fill_vectors
 from ffmcli.options.options import Schedule
 from ffmcli.ranking.problem import Half, Problem

@@ -11,6 +11,7 @@ from ffmcli.model.ranking import RankingState
 from ffmcli.ranking.advice import warnings_on
 from ffmcli.ranking.als import AlsSolver
 from ffmcli.ranking.catalogue import updated
+from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.defaults import EventStats
 from ffmcli.ranking.event_forms import CONTEXT, SIDE_WORDS, SIDES
 from ffmcli.ranking.event_rows import EventRows
@@ -115,7 +116,7 @@ class EventData:
         known = np.where(
             features == UNKNOWN, model.vocabulary.pools.take(fields, mode="clip"), features
         )
-        table = model.table[known] * (fields != UNKNOWN)[:, None]
+        table = cross_term(model).table[known] * (fields != UNKNOWN)[:, None]
         options = request.options
         metrics = options.task.chosen_metrics(options.metric)
         return data.validator.values(table, metrics, data.problem.items.tower.threads)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.model.model import Model, kernel_name
+from ffmcli.model.kernels import kernel_name
+from ffmcli.model.model import Model
 from ffmcli.native.als import RowSolver
+from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.distinct import latest
 from ffmcli.ranking.event_files import EventFile
 from ffmcli.ranking.event_forms import CONTEXT, Keys
@@ -45,7 +47,7 @@ def fold_in(
         model.settings,
         model.ranking,
         model.vocabulary,
-        model.table,
+        cross_term(model).table,
     )
     signatures = [rows.signatures(key) for rows, key in zip(events.sides, keys, strict=True)]
     last = [*map(latest, signatures, events.times)]

@@ -11,12 +11,14 @@ from ffmcli.model.model import Model
 from ffmcli.model_io.naming import Naming
 from ffmcli.options.options import Options
 from ffmcli.ranking.catalogue import updated
+from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.event_files import EventFile, read_events
 from ffmcli.ranking.event_forms import CONTEXT, ITEM, SIDE_WORDS, SIDES, EventForm, Keys, form_of
 from ffmcli.ranking.exclusion import Exclusions, keys_among
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import Side, expect_new_values, read_side, table_sources
 from ffmcli.rows.rows import Source
+from ffmcli.scoring.candidates import check_has_one_score
 from ffmcli.util.arrays import Array
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, ModelError, OptionError, counted, quoted
@@ -32,8 +34,7 @@ class Matching:
         self, model: Model, options: Options, listener: Listener, item: Sequence[str] = ()
     ) -> None:
         """A model that is not for ranking knows an item from a context only by `item`."""
-        if model.settings.task.has_classes:
-            raise ModelError("lists rank by one score, and a multiclass model has one a class")
+        check_has_one_score(model)
         self.model, self.options, self.listener = model, options, listener
         self.reader = Reader(options, listener, model)
         self.memory = self.reader.memory
@@ -107,7 +108,10 @@ class Matching:
         if is_new:
             expect_new_values(source)
         found = read_side(source, self.reader, model, self.memory, not is_new)
-        if model.ranking and (wrong := model.is_item[found.rows.features] != (side == ITEM)).any():
+        if (
+            model.ranking
+            and (wrong := cross_term(model).is_item[found.rows.features] != (side == ITEM)).any()
+        ):
             name = Naming(model).field_of(int(found.rows.features[np.argmax(wrong)]))
             raise DataError(
                 f"{found.name} has {quoted(name)}, which is part of the {SIDE_WORDS[1 - side]} in "

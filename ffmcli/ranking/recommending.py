@@ -1,14 +1,12 @@
-"""Ranks candidates for contexts. The cross terms of all pairs are one matrix product."""
+"""Ranks candidates for contexts, within the memory limit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from ffmcli.data.reader import Data
 from ffmcli.model.model import Model
-from ffmcli.native import packing
 from ffmcli.native.ranking import sort_ranks
 from ffmcli.options.options import Options, Resources
 from ffmcli.ranking.event_forms import ITEM
@@ -18,25 +16,22 @@ from ffmcli.ranking.neighbours import row_counts
 from ffmcli.ranking.sides import Side
 from ffmcli.ranking.top_lists import (
     RANK,
-    SCORES_IN_CACHE,
-    Seen,
+    SCORES_AT_ONCE,
     empty_ranks,
-    merge_products,
-    merge_scores,
+    merge_candidates,
 )
-from ffmcli.rows.rows import Block
-from ffmcli.scoring.unpacked import Unpacked, equal_runs
+from ffmcli.scoring.candidates import CandidateScorer
 from ffmcli.util.array_spool import ArraySpool
-from ffmcli.util.arrays import F32, F64, I64, U32, Array, ranges, spans
+from ffmcli.util.arrays import F64, I64, Array, spans
 from ffmcli.util.errors import DataError, counted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import WORKING_SPACE, Ledger
 from ffmcli.util.workers import run_all, usable_cores
 
-FACTOR_FLOATS, JOINED_ENTRIES = 1 << 24, 1 << 18
-CANDIDATES_AT_ONCE, CONTEXTS_AT_ONCE = 8192, 128
+CONTEXTS_AT_ONCE, FEWEST_CANDIDATES = 128, 256
+MOST_THREAD_BYTES = 128 << 20  # larger tiles gain nothing
 # Measured peaks, with temporary arrays.
-BYTES_PER_FLOAT, BYTES_PER_ENTRY, BYTES_PER_SCORE, BYTES_PER_THREAD = 20, 120, 48, 2 << 20
+BYTES_PER_ENTRY, BYTES_PER_SCORE, BYTES_PER_THREAD = 120, 32, 2 << 20
 BYTES_PER_RANK = 320  # in the one list that is being merged or printed
 
 
@@ -76,136 +71,52 @@ class Tiling:
         return replace(self, candidates=max(self.candidates // 2, 1))
 
 
-def field_sums(model: Model, rows: Unpacked, own: I64, others: I64, draw: int) -> F32:
-    """Rows by `own` fields by `others` by factors: the weighted sum of each field's vectors."""
-    settings, vectors = model.settings, model.weights.vectors
-    sums = np.zeros((len(rows) * len(own), len(others), settings.factors), np.float32)
-    cells = rows.row_of * len(own)
-    cells += np.searchsorted(own, settings.model.slots_for(rows.fields))
-    order = np.argsort(cells, kind="stable")
-    repeats = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    for _, run in equal_runs(repeats):  # += on an array would add to a repeated cell only once
-        entries = order[run]
-        gathered = vectors[rows.features[entries, None], draw, others, : settings.factors]
-        sums[cells[entries]] += gathered * rows.values[entries, None, None].astype(np.float32)
-    return sums.reshape(len(rows), len(own), len(others), settings.factors)
+class ListMaker:
+    """Scores a tile of contexts by candidates at a time, and keeps each context's best."""
 
-
-def joined_rows(contexts: Unpacked, candidates: Unpacked) -> Block:
-    """Each context joined to each candidate."""
-    both = Unpacked.joined([contexts, candidates])
-    halves = np.empty((len(contexts), len(candidates), 2), np.int64)
-    halves[..., 0], halves[..., 1] = np.ogrid[: len(contexts), len(contexts) : len(both)]
-    counts = both.counts[halves.ravel()]
-    entries = ranges(both.starts[halves.ravel()], counts)
-    features, fields = (each.astype(np.uint32)[entries] for each in (both.features, both.fields))
-    offsets, values = np.append(0, np.cumsum(counts)[1::2]), both.values.astype(np.float32)
-    return Block(*packing.pack(offsets, features, fields, values[entries], None, None, None))
-
-
-class Ranker:
     def __init__(
         self, model: Model, contexts: Side, candidates: Side, top: int, seen: Exclusions
     ) -> None:
         self.model, self.contexts, self.candidates, self.seen = model, contexts, candidates, seen
-        self.slots = [
-            np.flatnonzero(np.bincount(side.rows.fields))
-            if model.settings.model.is_field_aware
-            else np.arange(model.settings.model.slot_count(0))
-            for side in (contexts, candidates)
-        ]
         self.top = min(top, len(candidates.rows))
-        self.floats = len(self.slots[0]) * len(self.slots[1]) * model.settings.factors
-        self.widest = [int(side.rows.counts.max()) for side in (contexts, candidates)]
-        # The product covers all pairs of fields. If a row has few of them, joining rows is faster.
-        entries = contexts.rows.counts.mean() + candidates.rows.counts.mean()
-        joining_cost = entries * (1000 + 8 * entries * model.settings.factors)
-        self.joins = model.settings.model.is_field_aware and self.floats > joining_cost
-        self.pair_model = model.pairs_only
-        self.draws = len(model.weights.bias)  # 1 for a model without them
 
-    def factors(self, rows: Unpacked, are_candidates: bool) -> F32:
-        """For each draw, vectors whose dot product, a context's with a candidate's, sums their
-        cross terms."""
-        factors = np.zeros((self.draws, len(rows), self.floats * (not self.joins)), np.float32)
-        own, others = self.slots[:: -1 if are_candidates else 1]
-        for draw in range(self.draws if factors.size else 0):
-            sums = field_sums(self.model, rows, own, others, draw)
-            factors[draw] = (sums.swapaxes(1, 2) if are_candidates else sums).reshape(len(rows), -1)
-        return factors
-
-    def candidate_factors(self, theirs: slice) -> F32:
-        return self.factors(self.candidates.rows.take(theirs), True)
-
-    def score(self, theirs: slice, factors: F32, ours: slice) -> F64:
-        contexts, candidates, settings = self.contexts, self.candidates, self.model.settings
-        rows = contexts.rows.take(ours)
-        if self.joins:
-            block = joined_rows(rows, candidates.rows.take(theirs))
-            scores: F64 = self.pair_model.each_score(block).T.reshape(self.draws, len(rows), -1)
-        else:
-            products = self.factors(rows, False) @ factors.swapaxes(1, 2)
-            scores = products + contexts.pairs[ours].T[:, :, None]
-            scores += candidates.pairs[theirs].T[:, None]
-        if settings.norm:
-            scales = contexts.rows.squares[ours, None] + candidates.rows.squares[theirs]
-            scales = 1 / np.sqrt(np.maximum(scales, 1e-300))
-            scores *= scales
-        scores += contexts.linear[ours].T[:, :, None]
-        scores += candidates.linear[theirs].T[:, None]
-        if settings.norm:
-            scores *= scales
-        scores += self.model.weights.bias[:, None, None] + settings.score_shift
-        if settings.draws:
-            return settings.task.score_of_mean(np.moveaxis(scores, 0, -1))
-        return np.asarray(scores[0])
-
-    def merge(self, theirs: slice, factors: F32, task: tuple[slice, Array]) -> None:
-        """Merge some candidates into some contexts' ranks. The earlier candidate wins a tie."""
-        ours, ranks = task
-        with np.errstate(all="ignore"):
-            scores = self.score(theirs, factors, ours)
-        merge_scores(np.ascontiguousarray(scores), *self.numbering(ours, theirs), ranks)
-
-    def numbering(self, ours: slice, theirs: slice) -> tuple[I64, U32, Seen]:
-        """The candidates' numbers and keys, and the keys that the contexts have seen."""
-        numbers, seen = self.candidates.rows.numbers[theirs], self.seen
-        return numbers, seen.keys[ITEM][numbers], seen.seen_by(self.contexts.rows.numbers[ours])
+    def side_bytes(self, side: Side, rows: int) -> int:
+        entries = min(rows * int(side.rows.counts.max()), len(side.rows.values))
+        prepared = sum(term.prepared_bytes(rows, entries) for term in self.model.terms)
+        return prepared + entries * BYTES_PER_ENTRY
 
     def working_bytes(self, tiling: Tiling) -> int:
-        def factor_bytes(side: Side, count: int, widest: int) -> int:
-            entries = min(count * widest, len(side.rows.values))
-            float_bytes = BYTES_PER_FLOAT + 4 * self.draws
-            return count * self.floats * float_bytes * (not self.joins) + entries * BYTES_PER_ENTRY
-
-        scores = tiling.contexts * tiling.candidates
-        if self.joins:
-            scores *= self.draws + sum(self.widest)
-        else:
-            scores *= self.draws
+        scores = tiling.contexts * tiling.candidates * self.model.columns
         thread = BYTES_PER_THREAD + scores * BYTES_PER_SCORE + self.top * BYTES_PER_RANK
-        thread += factor_bytes(self.contexts, tiling.contexts, self.widest[0])
-        shared = factor_bytes(self.candidates, tiling.candidates, self.widest[1])
-        return shared + tiling.threads * thread
-
-    def largest_tile(self) -> tuple[int, int]:
-        rows = max(FACTOR_FLOATS // max(self.floats * self.draws, 1), 1)
-        contexts = min(rows, CONTEXTS_AT_ONCE)
-        candidates = min(rows, max(CANDIDATES_AT_ONCE // self.draws, 1))
-        if self.joins:
-            candidates = min(max(JOINED_ENTRIES // sum(self.widest), 1), CANDIDATES_AT_ONCE)
-        candidates = min(candidates, len(self.candidates.rows))
-        if self.joins:
-            contexts = max(JOINED_ENTRIES // (sum(self.widest) * candidates), 1)
-        return contexts, candidates
+        thread += self.side_bytes(self.contexts, tiling.contexts)
+        return self.side_bytes(self.candidates, tiling.candidates) + tiling.threads * thread
 
     def fitting_tiling(self, threads: int, room: int) -> Tiling:
-        contexts, candidates = self.largest_tile()
-        contexts = min(contexts, len(self.contexts.rows))
-        tiling = Tiling(contexts, candidates, min(threads, -(-len(self.contexts.rows) // contexts)))
+        contexts = min(CONTEXTS_AT_ONCE, len(self.contexts.rows))
+        candidates = max(SCORES_AT_ONCE // (contexts * self.model.columns), FEWEST_CANDIDATES)
+        tiling = Tiling(
+            contexts,
+            min(candidates, len(self.candidates.rows)),
+            min(threads, -(-len(self.contexts.rows) // contexts)),
+        )
+        room = min(room, MOST_THREAD_BYTES * tiling.threads)
         while self.working_bytes(tiling) > room and tiling != tiling.smaller():
             tiling = tiling.smaller()
         return tiling
+
+    def merge_tile(self, candidates: slice, batch: slice, ranks: Array, tiling: Tiling) -> None:
+        """Merge some candidates into the ranks of a batch of contexts."""
+        scorer = CandidateScorer.of(self.model, self.candidates.partial_rows(candidates))
+        numbers = self.candidates.rows.numbers[candidates]
+        keys = self.seen.keys[ITEM][numbers]
+
+        def merge(part: slice) -> None:
+            contexts = slice(batch.start + part.start, batch.start + part.stop)
+            seen = self.seen.seen_by(self.contexts.rows.numbers[contexts])
+            rows = self.contexts.partial_rows(contexts)
+            merge_candidates(scorer, rows, numbers, keys, seen, ranks[part])
+
+        run_all(merge, spans(len(ranks), tiling.contexts), tiling.threads)
 
     def run(self, options: Resources, memory: Ledger, listener: Listener) -> ArraySpool:
         """Rank the contexts in batches whose results fit in memory."""
@@ -213,54 +124,25 @@ class Ranker:
         list_bytes = self.top * RANK.itemsize
         room = memory.free - min(contexts * list_bytes, memory.free // 2)
         tiling = self.fitting_tiling(options.thread_count, room)
-        what = f"ranking the top {self.top:,}"
-        memory.claim(
-            what,
-            self.working_bytes(tiling) + 2 * list_bytes,
-            "lower --top" if self.top > 999 else "",
-        )
-        fits = contexts * list_bytes <= memory.free
-        at_once = contexts if fits else memory.free // (3 * list_bytes) + 1  # two may be in memory
-        memory.record("the lists", at_once * list_bytes * (1 if fits else 2))
-        results = ArraySpool(contexts * list_bytes * fits, options.tmp_dir)
+        advice = "lower --top" if self.top > 999 else ""
+        needed = self.working_bytes(tiling) + 2 * list_bytes
+        memory.claim(f"ranking the top {self.top:,}", needed, advice)
+        if contexts * list_bytes <= memory.free:
+            at_once, held = contexts, contexts * list_bytes
+            memory.record("the lists", held)
+        else:
+            at_once, held = memory.free // (3 * list_bytes) + 1, 0
+            memory.record("the lists", 2 * at_once * list_bytes)  # two batches may be in memory
+        results = ArraySpool(held, options.tmp_dir)
         for batch in spans(contexts, at_once):
             ranks = empty_ranks(batch.stop - batch.start, self.top)
-            for theirs in spans(candidates, tiling.candidates):
-                with np.errstate(all="ignore"):
-                    factors = self.candidate_factors(theirs)
-                tasks = (
-                    (slice(batch.start + part.start, batch.start + part.stop), ranks[part])
-                    for part in spans(len(ranks), tiling.contexts)
-                )
-                run_all(partial(self.merge, theirs, factors), tasks, tiling.threads)
-                done = (batch.start * candidates + len(ranks) * theirs.stop) // contexts
+            for tile in spans(candidates, tiling.candidates):
+                self.merge_tile(tile, batch, ranks, tiling)
+                done = (batch.start * candidates + len(ranks) * tile.stop) // contexts
                 listener.progress("ranking", done, candidates)
             sort_ranks(ranks)
             results.append(ranks)
         return results
-
-
-class DotRanker(Ranker):
-    """A ranking model's score is one dot product, so a tile's scores need never all be held."""
-
-    def candidate_factors(self, theirs: slice) -> F32:
-        return self.candidates.vectors(self.model, theirs)
-
-    def merge(self, theirs: slice, factors: F32, task: tuple[slice, Array]) -> None:
-        ours, ranks = task
-        contexts = self.contexts.vectors(self.model, ours)
-        merge_products(contexts, factors, *self.numbering(ours, theirs), ranks)
-
-    def working_bytes(self, tiling: Tiling) -> int:
-        def vector_bytes(count: int, widest: int) -> int:
-            return count * (4 * self.model.settings.width + widest * BYTES_PER_ENTRY)
-
-        thread = BYTES_PER_THREAD + 8 * SCORES_IN_CACHE + self.top * BYTES_PER_RANK
-        thread += 2 * vector_bytes(tiling.contexts, self.widest[0])
-        return vector_bytes(tiling.candidates, self.widest[1]) + tiling.threads * thread
-
-    def largest_tile(self) -> tuple[int, int]:
-        return 2 * CONTEXTS_AT_ONCE, min(FACTOR_FLOATS // self.floats, len(self.candidates.rows))
 
 
 def frequent_candidates(job: Matching, candidates: Side, min_count: int) -> Side:
@@ -277,11 +159,9 @@ def frequent_candidates(job: Matching, candidates: Side, min_count: int) -> Side
 
 def ranked(job: Matching, sides: list[Side], seen: Exclusions, top: int) -> Recommendations:
     (contexts, candidates), memory = sides, job.memory
-    memory.release(WORKING_SPACE)  # nothing more is read, and the ranker counts its own
-    ranker = (DotRanker if job.model.ranking else Ranker)(
-        job.model, contexts, candidates, top, seen
-    )
-    ranks = ranker.run(job.options, memory, job.listener)
+    memory.release(WORKING_SPACE)  # nothing more is read, and the maker counts its own
+    maker = ListMaker(job.model, contexts, candidates, top, seen)
+    ranks = maker.run(job.options, memory, job.listener)
     return Recommendations(contexts, candidates, ranks, memory.free)
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from ffmcli.data.reader import Reader, encoder_of
 from ffmcli.model.model import Model
+from ffmcli.model.terms.base import PartialRows
+from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.held_entries import HeldEntries, fields_of
 from ffmcli.rows.rows import Rows, Source
+from ffmcli.rows.unpacked import Unpacked
 from ffmcli.scoring.predicting import Scoring
-from ffmcli.scoring.unpacked import Unpacked
-from ffmcli.util.arrays import F32, F64, I64, U32, U64, UNKNOWN, Mask
+from ffmcli.util.arrays import F32, I64, U32, U64, UNKNOWN, Mask
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, import_extra, quoted
 from ffmcli.util.memory import Ledger
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 Description = str | dict[str, str]  # a row's entries, or its cells
 
 # Unpacked, copied once while blocks are joined or filtered, and described in a table.
-BYTES_PER_ROW, BYTES_PER_ENTRY, BYTES_PER_DRAW = 200, 56, 40
+BYTES_PER_ROW, BYTES_PER_ENTRY = 200, 56
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,6 @@ class Side:
 
     name: str
     rows: Unpacked
-    linear: F64  # each row's own parts of the score, before normalising: rows by draws
-    pairs: F64
     has_unseen: Mask
     originals: Sequence[Rows]  # the blocks as they were read, bad rows included
     columns: Sequence[str] | None  # of a table
@@ -44,8 +44,7 @@ class Side:
     changes: tuple[F32, U32] | None = None
 
     def take(self, rows: Mask) -> "Side":
-        arrays = {name: getattr(self, name)[rows] for name in ("linear", "pairs", "has_unseen")}
-        return replace(self, rows=self.rows.take(rows), **arrays)
+        return replace(self, rows=self.rows.take(rows), has_unseen=self.has_unseen[rows])
 
     @cached_property
     def block_ends(self) -> Any:
@@ -111,9 +110,15 @@ class Side:
             [cell_signatures([*map(b.cells, own)], b.decimal) for b in self.batches]
         )
 
+    def partial_rows(self, part: slice) -> PartialRows:
+        rows, changes = self.rows.take(part), None
+        if self.changes:
+            changes = self.changes[0][self.changes[1][rows.numbers]]
+        return PartialRows(rows.packed(), rows.squares, changes)
+
     def vectors(self, model: Model, part: slice) -> F32:
         """For a ranking model, whose score is a context's dot product with an item's."""
-        vectors = self.rows.take(part).sparse().sums(model.table)
+        vectors = self.rows.take(part).sparse().sums(cross_term(model).table)
         if self.changes:
             vectors += self.changes[0][self.changes[1][self.rows.numbers[part]]]
         return vectors
@@ -165,26 +170,23 @@ def read_side(
     source: Source, reader: Reader, model: Model, memory: Ledger, reports_unseen: bool
 ) -> Side:
     scoring = Scoring(
-        model.pairs_only,
+        model,
         reader.options,
         reader.listener,
         reads_labels=False,
         reports_unseen=reports_unseen,
         memory=memory,
     )
-    blocks, parts, pairs, has_unseen, first = [], [], [], [], 0
-    draws = len(model.weights.bias)  # or the one output
-    row_bytes = BYTES_PER_ROW + BYTES_PER_DRAW * (draws - 1)
+    blocks, parts, has_unseen, first = [], [], [], 0
     for scored in scoring.run(source):
         block = scored.rows
         memory.add(
             f"the rows of {source.name}",
-            bytes_held(block) + row_bytes * len(block) + BYTES_PER_ENTRY * len(block.ids),
+            bytes_held(block) + BYTES_PER_ROW * len(block) + BYTES_PER_ENTRY * len(block.ids),
             "split the file",
         )
         blocks.append(block)
-        parts.append(Unpacked.of(scored, model.vocabulary, first))
-        pairs.append(scoring.model.each_score(scored.block) if draws > 1 else scored.scores)
+        parts.append(Unpacked.of(block, scored.block, model.vocabulary, first))
         unseen = (model.vocabulary.find(block) == UNKNOWN) & (block.values != 0)
         has_unseen.append(np.bincount(block.row_of(), unseen, len(block)) > 0)
         first += len(block)
@@ -192,12 +194,9 @@ def read_side(
         raise DataError(f"{source.name}: it is empty: there are no rows")
     rows = Unpacked.joined(parts)
     parts.clear()
-    linear = model.weights.linear.T
     return Side(
         source.name,
         rows,
-        np.column_stack([rows.row_sums(rows.values * w[rows.features]) for w in linear]),
-        np.concatenate(pairs)[rows.numbers],
         np.concatenate(has_unseen)[rows.numbers],
         blocks,
         getattr(source, "kept", None),

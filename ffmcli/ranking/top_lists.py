@@ -8,13 +8,15 @@ import numpy as np
 from ffmcli.model.list_metrics import ListMetric
 from ffmcli.model.metrics import Metric, Outcomes
 from ffmcli.model.tasks import RANKING
+from ffmcli.model.terms.base import PartialRows
 from ffmcli.native.ranking import merge_ranks, sort_ranks
 from ffmcli.ranking.pairs import Pairs, pair_keys
+from ffmcli.scoring.candidates import CandidateScorer
 from ffmcli.util.arrays import F32, F64, I64, U32, Array, Mask, spans
 from ffmcli.util.errors import DataError
 
 RANK = np.dtype([("candidate", "i8"), ("score", "f8")])  # -inf where the candidates ran out
-SCORES_IN_CACHE, FEWEST_CANDIDATES = 1 << 17, 512
+SCORES_AT_ONCE = 1 << 18  # these stay in the cache
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,17 @@ def merge_scores(scores: F32 | F64, numbers: I64, keys: U32, seen: Seen, ranks: 
         raise DataError("a score overflows: the rows' values are too large")
 
 
-def merge_products(
-    contexts: F32, candidates: F32, numbers: I64, keys: U32, seen: Seen, ranks: Array
+def merge_candidates(
+    scorer: CandidateScorer,
+    contexts: PartialRows,
+    numbers: I64,
+    keys: U32,
+    seen: Seen,
+    ranks: Array,
 ) -> None:
-    """`merge_scores` for dot products, as many at a time as stay in the cache."""
-    for part in spans(len(numbers), max(SCORES_IN_CACHE // len(contexts), FEWEST_CANDIDATES)):
-        with np.errstate(all="ignore"):
-            scores = contexts @ candidates[part].T
-        merge_scores(scores, numbers[part], keys[part], seen, ranks)
+    with np.errstate(all="ignore"):
+        scores = np.ascontiguousarray(scorer.scores(contexts))
+    merge_scores(scores, numbers, keys, seen, ranks)
 
 
 def unseen_pairs(seen: Seen, keys: Array) -> Mask:
@@ -76,9 +81,10 @@ def popular_lists(counts: Array, keys: U32, seen: Seen, top: int) -> Array:
     order = np.argsort(-counts, kind="stable")
     copies = int(np.bincount(keys).max())
     order = order[: top + copies * int((seen.ends - seen.starts).max())]
-    ranks, ones = empty_ranks(len(seen.starts), top), np.ones((len(seen.starts), 1), np.float32)
-    scores = -np.arange(len(order), dtype=np.float32)[:, None]
-    merge_products(ones, scores, order, keys[order], seen, ranks)
+    ranks = empty_ranks(len(seen.starts), top)
+    for part in spans(len(order), SCORES_AT_ONCE // len(ranks)):
+        scores = np.tile(-np.arange(part.start, part.stop, dtype=np.float32), (len(ranks), 1))
+        merge_scores(scores, order[part], keys[order[part]], seen, ranks)
     sort_ranks(ranks)
     return ranks
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ffmcli.model.model import kernel_name
+from ffmcli.model.kernels import kernel_name
 from ffmcli.native.als import RowSolver, SharedFeatures, grouped
 from ffmcli.ranking.pairs import Pairs
 from ffmcli.rows.sparse_rows import SparseRows

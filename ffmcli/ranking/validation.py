@@ -6,20 +6,25 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ffmcli.model.metrics import Metric
-from ffmcli.native.ranking import sort_ranks
+from ffmcli.model.terms.base import PartialRows
+from ffmcli.model.terms.cross_factors import PreparedProducts
+from ffmcli.native.ranking import CrossScorer, sort_ranks
 from ffmcli.ranking.distinct import latest
 from ffmcli.ranking.events import Events
 from ffmcli.ranking.pairs import Pairs, pair_keys
 from ffmcli.ranking.problem import Keys
 from ffmcli.ranking.top_lists import (
+    SCORES_AT_ONCE,
     ListMeter,
     Seen,
     empty_ranks,
     longest_list,
-    merge_products,
+    merge_candidates,
     popular_lists,
     unseen_pairs,
 )
+from ffmcli.rows.sparse_rows import SparseRows
+from ffmcli.scoring.candidates import CandidateScorer
 from ffmcli.util.arrays import F32, F64, UNKNOWN, Array, ranges, spans
 from ffmcli.util.workers import ordered_map
 
@@ -52,6 +57,10 @@ class ListMeasures:
         return None
 
 
+def as_partial_rows(rows: SparseRows) -> PartialRows:
+    return PartialRows(rows.packed(), np.zeros(len(rows)))  # ranking does not normalise
+
+
 class ListValidator:
     """Only contexts and items whose keys have training events count."""
 
@@ -68,7 +77,7 @@ class ListValidator:
         self.wanted = Pairs.of(
             pair_keys(numbers[chosen] // step, items[new][chosen]), len(contexts)
         )
-        self.contexts = held.contexts.take(contexts)
+        self.contexts = as_partial_rows(held.contexts.take(contexts))
         own = Seen.of(seen, context_keys[contexts])
         counts = own.ends - own.starts
         ends = np.cumsum(counts)
@@ -79,7 +88,16 @@ class ListValidator:
         self.baselines: dict[tuple[Metric, ...], dict[str, float]] = {}
 
     def bytes_needed(self, width: int) -> int:
-        return 4 * width * len(self.items) + self.seen.keys.nbytes + 3 * self.wanted.nbytes
+        return 8 * width * len(self.items) + self.seen.keys.nbytes + 3 * self.wanted.nbytes
+
+    def item_tiles(self, table: F32) -> list[tuple[slice, CandidateScorer]]:
+        is_item = np.zeros(len(table), np.uint8)
+        is_item[self.items.features] = 1
+        scorer, items = CrossScorer(table, is_item), as_partial_rows(self.items)
+        return [
+            (tile, CandidateScorer([PreparedProducts(scorer, items.take(tile))]))
+            for tile in spans(len(items), SCORES_AT_ONCE // CONTEXTS_AT_ONCE)
+        ]
 
     def values(
         self, table: F32 | None, metrics: Sequence[Metric], threads: int
@@ -87,16 +105,15 @@ class ListValidator:
         """Without a table of vectors, for the most popular items."""
         meter = ListMeter(metrics, self.wanted, self.keys)
         top, numbers = min(longest_list(metrics), len(self.keys)), self.keys.astype(np.int64)
-        items = None if table is None else self.items.sums(table)
+        tiles = [] if table is None else self.item_tiles(table)
 
         def lists(part: slice) -> Array:
-            if table is None or items is None:
+            if table is None:
                 return popular_lists(self.counts, self.keys, self.seen.take(part), top)
-            ranks, contexts = (
-                empty_ranks(part.stop - part.start, top),
-                self.contexts.sums(table, part),
-            )
-            merge_products(contexts, items, numbers, self.keys, self.seen.take(part), ranks)
+            ranks, contexts = empty_ranks(part.stop - part.start, top), self.contexts.take(part)
+            seen = self.seen.take(part)
+            for tile, scorer in tiles:
+                merge_candidates(scorer, contexts, numbers[tile], self.keys[tile], seen, ranks)
             sort_ranks(ranks)
             return ranks
 

@@ -9,10 +9,10 @@ from ffmcli.data.reader import Data
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import Naming
 from ffmcli.options.options import Options
+from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.event_forms import ITEM, SIDE_WORDS, SIDES
 from ffmcli.ranking.matching import Matching
 from ffmcli.ranking.neighbours import Neighbour, row_counts, similar
-from ffmcli.ranking.recommending import field_sums
 from ffmcli.ranking.sides import Description, Side
 from ffmcli.util.arrays import F32, I64, spans
 from ffmcli.util.errors import DataError, ModelError, quoted
@@ -81,9 +81,9 @@ def directions(model: Model, items: Side, part: slice) -> F32:
     own = np.unique(model.settings.model.slots_for(items.rows.fields))
     if model.settings.model.is_field_aware and len(own) < len(slots):
         slots = np.delete(slots, own)
-    draws = range(len(model.weights.bias))
-    sums = [field_sums(model, rows, own, slots, draw).sum(axis=1) for draw in draws]
-    flat = np.hstack([each.reshape(len(rows), -1) for each in sums]).astype(np.float64)
+    vectors = model.factors.vectors[rows.features][:, :, slots, : model.settings.factors]
+    flat = np.zeros((len(rows), int(np.prod(vectors.shape[1:]))))
+    np.add.at(flat, rows.row_of, vectors.reshape(-1, flat.shape[1]) * rows.values[:, None])
     return np.asarray(flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-300))
 
 
@@ -113,7 +113,7 @@ def similar_items(
     if len(found) != 1:
         is_feature = candidates is None and len(naming.find(name)) == 1
         # A genre is a feature to compare. A title that two films share is not.
-        if is_feature and model.table[naming.find(name)[0]].any():
+        if is_feature and cross_term(model).table[naming.find(name)[0]].any():
             return similar(model, name, top, min_count)
         if len(found):
             choices = ", ".join(quoted(spelled(row)) for row in found[:5].tolist())
@@ -124,7 +124,7 @@ def similar_items(
     target = directions(model, items, slice(found[0], found[0] + 1))[0]
     if not target.any():
         raise DataError(f"the model knows nothing of {quoted(name)}: it has no trained feature")
-    size = FLOATS_AT_ONCE // len(target) // max(len(np.unique(items.rows.fields)), 1)
+    size = FLOATS_AT_ONCE // len(target) // max(int(items.rows.counts.max()), 1)
     parts = spans(len(items.rows), size)
     cosines = np.concatenate([directions(model, items, part) @ target for part in parts])
     counts = row_counts(model, items, job.form.fields_of(key) if key else None, min_count)

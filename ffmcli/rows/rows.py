@@ -12,6 +12,7 @@ from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array, Mask, ranges, spa
 
 ERRORS_KEPT = 5
 FEW_ENTRIES = 4096
+FIRST_START = np.zeros(1, np.int64)
 Self = TypeVar("Self", bound="Rows")
 
 
@@ -42,6 +43,10 @@ class Rows:
     def row_of(self) -> I64:
         """Each entry's row."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def squared_lengths(self) -> F64:
+        squares = np.square(self.values, dtype=np.float64)
+        return np.bincount(self.row_of(), squares, len(self)).astype(np.float64, copy=False)
 
     def field_pattern(self) -> U64:
         """The first row's fields if the others only repeat them, as is usual; else all fields."""
@@ -158,6 +163,10 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    @classmethod
+    def of_row(cls, words: bytes) -> "Block":
+        return cls(np.frombuffer(words, np.uint32), FIRST_START)
 
     def take(self, which: Array | slice) -> "Block":
         return Block(self.words, self.starts[which])

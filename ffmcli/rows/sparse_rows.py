@@ -63,6 +63,11 @@ class SparseRows:
     def within(self, features: Mask) -> "SparseRows":
         return self.only(features[self.features])
 
+    def packed(self) -> Block:
+        return Block(
+            *packing.pack(self.offsets, self.features, None, self.values, None, None, None)
+        )
+
     def signatures(self) -> U64:
         """Equal for rows with the same entries."""
         bits = self.values.view(np.uint32).astype(np.uint64)

@@ -65,14 +65,6 @@ def score_rows(model: Model, rows: Rows, validator: RowValidator) -> Scored:
     return Scored(rows, block, scores)
 
 
-def check_has_spread(model: Model, option: str) -> None:
-    if not model.settings.draws or len(model.weights.bias) < 2:
-        raise ModelError(
-            f"{option} needs a model with several draws; train one with --solver mcmc"
-            + " and larger --draws and -t" * bool(model.settings.draws)
-        )
-
-
 def deviations(model: Model, scored: Scored, raw: bool) -> F64:
     """Each prediction's standard deviation; NaN for a bad row."""
     return np.where(np.isnan(scored.scores), np.nan, model.deviations(scored.block, raw))

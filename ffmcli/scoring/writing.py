@@ -13,7 +13,7 @@ from ffmcli.model.tasks import Task
 from ffmcli.model_io.naming import class_names
 from ffmcli.native.formatting import format_numbers
 from ffmcli.rows.rows import Source
-from ffmcli.scoring.predicting import Scored, Scoring, check_has_spread, deviations
+from ffmcli.scoring.predicting import Scored, Scoring, deviations
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import OptionError
 
@@ -53,7 +53,7 @@ def output_columns(model: Model, scored: Scored, output: Output) -> F64:
 
 def write_output(scoring: Scoring, source: Source, path: str, output: Output) -> None:
     if output.std:
-        check_has_spread(scoring.model, "--std")
+        scoring.model.check_has_deviations("--std")
     if output.keep or path.lower().endswith(".parquet"):
         write_table(scoring, source, path, output)
         return

@@ -18,7 +18,7 @@ from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows, Source
-from ffmcli.scoring.predicting import ScoreTotals, Scoring, check_has_spread
+from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_lines
 from ffmcli.serving.json_rows import JsonSource, Records
 from ffmcli.serving.reloading import ModelWatcher
@@ -124,7 +124,7 @@ class Coprocess:
 
     def prepare(self, model: Model) -> tuple[Scoring, SourceOf]:
         if self.output.std:
-            check_has_spread(model, "--std")
+            model.check_has_deviations("--std")
         self.memory.record(MODEL, model.resident_bytes)
         scoring = Scoring(model, self.options, self.listener, memory=self.memory)
         return scoring, self.feed.prepare(model, self.memory)

@@ -25,19 +25,13 @@ class RowScorer:
         self.model, self.validator = model, RowValidator.of(model, needs_labels=False)
         self.dialect = Dialect(names=model.vocabulary.names is not None, blank_is_row=True)
         self.known_encoder: RowEncoder | None = None
-        # Built now: a cached property takes a lock, which a fork could inherit while it is held.
-        vocabulary, settings, ignored = (
-            model.vocabulary,
-            model.settings,
-            self.validator.ignored_fields,
-        )
-        _ = model.scorer, vocabulary.has_pools, vocabulary.field_map
+        vocabulary, ignored = model.vocabulary, self.validator.ignored_fields
         fields = {id: at for at, id in enumerate(vocabulary.field_ids.tolist())}
         fields |= dict.fromkeys([] if ignored is None else ignored.tolist(), -1)
         self.packer = RowPacker(
             vocabulary.feature_map.index_of, fields, vocabulary.pools, vocabulary.per_field_ids
         )
-        self.shift, self.safe_labels = settings.score_shift, {None, *(settings.classes or (0, 1))}
+        self.safe_labels = {None, *(model.settings.classes or (0, 1))}
 
     @property
     def encoder(self) -> RowEncoder:
@@ -69,13 +63,10 @@ class RowScorer:
 
     def predict(self, entries: list[Any], raw: bool) -> Any:
         """A float, or a multiclass model's array."""
-        settings, task = self.model.settings, self.validator.task
-        scores = self.model.scorer.score_row(self.packer.pack(entries)[0])
+        scores = self.model.row_scores(self.packer.pack(entries)[0])
         if not math.isfinite(sum(scores)):
             raise DataError(OVERFLOW)
-        if settings.classes:
+        task = self.validator.task
+        if task.has_classes:
             return np.array(scores) if raw else task.predictions(np.array([scores]))[0]
-        score = scores[0] + self.shift
-        if settings.draws:
-            score = task.score_of_mean(np.array([scores]) + self.shift).item()
-        return score if raw else task.prediction(score)
+        return scores[0] if raw else task.prediction(scores[0])

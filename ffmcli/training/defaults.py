@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ffmcli.model.model import Model, kernel_name
+from ffmcli.model.kernels import kernel_name
+from ffmcli.model.model import Model
 from ffmcli.model.parameters import ParameterTable
 from ffmcli.model.settings import Settings
 from ffmcli.model.tasks import Task

@@ -6,9 +6,10 @@ import numpy as np
 
 from ffmcli.model.fixed_point import table_type
 from ffmcli.model.metrics import Metric
-from ffmcli.model.model import Model, ResumeWeights
+from ffmcli.model.model import Model
 from ffmcli.model.parameters import ParameterTable
 from ffmcli.model.settings import Settings
+from ffmcli.model.weights import ResumeWeights
 from ffmcli.rows.interner import Renumbering
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.recency import Recency

@@ -32,7 +32,8 @@ def read_table(path):
 )  # fmt: skip
 def test_equals_predict_on_the_joined_rows(options, monkeypatch):
     """Both sides have the multi-valued field 6, and each has something unseen."""
-    monkeypatch.setattr(recommending, "CANDIDATES_AT_ONCE", 7)
+    monkeypatch.setattr(recommending, "SCORES_AT_ONCE", 35)
+    monkeypatch.setattr(recommending, "FEWEST_CANDIDATES", 1)
     monkeypatch.setattr(recommending, "CONTEXTS_AT_ONCE", 5)
     model, rows = fit(SAMPLES / "tr.ffm", epochs=2, **options), read_rows(SAMPLES / "te.ffm")[1]
     contexts = [*side(rows[:12], {0, 2, 3, 6}), "0:777:2 9:1:1"]
@@ -53,7 +54,7 @@ def check_ranks(model, paths, expected):
         np.testing.assert_allclose(values, np.take_along_axis(expected, best, 1), atol=1e-5)
 
 
-def test_rows_with_few_of_many_fields_need_no_table_of_field_pairs(monkeypatch):
+def test_rows_with_few_of_many_fields():
     random = np.random.default_rng(0)
 
     def rows(count, first_field):
@@ -72,8 +73,6 @@ def test_rows_with_few_of_many_fields_need_no_table_of_field_pairs(monkeypatch):
         ),
         epochs=2,
     )
-    monkeypatch.delattr(recommending, "field_sums")
-    monkeypatch.setattr(recommending, "JOINED_ENTRIES", 2000)
     paths = write("for", "\n".join(contexts)), write("from", "\n".join(candidates))
     check_ranks(model, paths, scores(model, joined).reshape(len(contexts), -1))
 

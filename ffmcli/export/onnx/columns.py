@@ -8,7 +8,8 @@ import numpy as np
 
 from ffmcli.encoding.encoding import LARGEST
 from ffmcli.encoding.time_spellings import NO_HOUR, PART_STEP
-from ffmcli.export.onnx.graph import Graph, Tensor
+from ffmcli.export.onnx.graph import Graph
+from ffmcli.model.terms.graph import Tensor
 from ffmcli.rows.vocabulary import Vocabulary, keys_of
 from ffmcli.serving import columns
 from ffmcli.util.arrays import I64, UNKNOWN

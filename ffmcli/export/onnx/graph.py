@@ -3,29 +3,18 @@
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
+from ffmcli.model.terms.graph import Tensor
 from ffmcli.util.arrays import Array
 
 ML = "ai.onnx.ml"
 OPSETS = {"": 20, ML: 4}  # the first with StringSplit, and with lookups of doubles
 IR_VERSION = 9
 ROWS = "rows"
-
-
-class Tensor(NamedTuple):
-    name: str
-
-
-class Entries(NamedTuple):
-    """Each is rows by entries. A value of 0 is no entry, and one of NaN marks a bad row."""
-
-    features: Tensor  # the one after the model's last has weights of 0
-    fields: Tensor  # as positions in the vocabulary
-    values: Tensor  # doubles
 
 
 @dataclass(frozen=True)

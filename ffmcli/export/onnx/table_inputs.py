@@ -16,7 +16,8 @@ from ffmcli.export.onnx.columns import (
     WordsGraph,
     trimmed,
 )
-from ffmcli.export.onnx.graph import ROWS, Entries, Graph, Tensor, numbering
+from ffmcli.export.onnx.graph import ROWS, Graph, numbering
+from ffmcli.model.terms.graph import Entries, Tensor
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.serving.cells import Key, cell_text, key_of
 from ffmcli.serving.columns import Entry

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.export.onnx.graph import ROWS, Entries, Graph, numbering
+from ffmcli.export.onnx.graph import ROWS, Graph, numbering
 from ffmcli.model.model import Model
+from ffmcli.model.terms.graph import Entries
 from ffmcli.rows.vocabulary import field_ids
 from ffmcli.util.arrays import U64, UNKNOWN, Array
 

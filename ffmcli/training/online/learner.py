@@ -12,7 +12,8 @@ from functools import partial
 import numpy as np
 
 from ffmcli.data.checks import RowValidator
-from ffmcli.model.model import Model, Weights
+from ffmcli.model.model import Model
+from ffmcli.model.weights import Weights
 from ffmcli.native.stream import Outliers
 from ffmcli.options.options import Options
 from ffmcli.rows.recency import CHECKS, Recency, forgotten_until, with_reading

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.data.reader import encoder_of, load_encoding
-from ffmcli.model.model import Model, Weights, kernel_name
+from ffmcli.model.kernels import kernel_name
+from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
+from ffmcli.model.weights import Weights
 from ffmcli.model_io.pruning import clock_of
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows

@@ -12,7 +12,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ffmcli.model.model import Model, Weights, row_loop_shape
+from ffmcli.model.kernels import row_loop_shape
+from ffmcli.model.terms.factors import Factors
+from ffmcli.model.weights import Weights
 from ffmcli.native.gibbs import Sampler
 from ffmcli.rows.rows import Block
 from ffmcli.training.plan import Plan
@@ -87,7 +89,7 @@ class Chain:
             sampler.linear[:, None],
             sampler.records[: len(vocabulary), None],
         )
-        self.scorer = Model(settings, vocabulary, self.weights).scorer
+        self.scorer = Factors(settings, self.weights).scorer
         self.bias_mean = float(self.weights.bias[0])
         used = sampler.used_slots[:, :, None] & (np.arange(settings.width) < settings.factors)
         used = np.c_[np.full(self.fields, settings.linear), used.reshape(self.fields, -1)]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ffmcli.model.model import Weights, fold_into_16_bits
 from ffmcli.model.settings import Settings
+from ffmcli.model.weights import Weights, fold_into_16_bits
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.solvers.chain import Chain
 from ffmcli.util.arrays import F32, I64, Array, pieces

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ffmcli.model.model import Model, inverse_scales
+from ffmcli.model.model import Model
+from ffmcli.model.weights import inverse_scales
 from ffmcli.rows.vocabulary import numbered
 from ffmcli.training.solvers.chain import Chain
 from ffmcli.util.arrays import pieces

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ffmcli.model.model import kernel_name
+from ffmcli.model.kernels import kernel_name
 from ffmcli.model.tasks import BINARY, REGRESSION, Task
 from ffmcli.native.gibbs import draw_polya_gamma
 from ffmcli.training.plan import Plan

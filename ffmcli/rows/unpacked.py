@@ -1,23 +1,16 @@
 """Rows with the model's indices, as plain arrays for NumPy to work on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ffmcli.native import packing
+from ffmcli.rows.rows import Block, Rows
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.rows.vocabulary import Vocabulary
-from ffmcli.scoring.predicting import Scored
 from ffmcli.util.arrays import F64, I64, Array, ranges
 from ffmcli.util.caching import cached_property
-
-
-def equal_runs(keys: Array) -> Iterator[tuple[int, I64]]:
-    """Each distinct key, ascending, with the positions that have it."""
-    order = np.argsort(keys, kind="stable")
-    for run in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else ():
-        yield int(keys[run[0]]), run
 
 
 @dataclass(frozen=True)
@@ -32,15 +25,13 @@ class Unpacked:
     values: F64  # not normalised
 
     @classmethod
-    def of(cls, scored: Scored, vocabulary: Vocabulary, first: int) -> "Unpacked":
+    def of(cls, rows: Rows, block: Block, vocabulary: Vocabulary, first: int) -> "Unpacked":
         """The block's rows, which are numbered from `first`, without the bad ones."""
-        rows, block = scored.rows, scored.block
         counts, features, fields, values = packing.unpack(block.words, block.starts)
         if rows.fields is None or not vocabulary.has_fields:
             fields = vocabulary.fields[features].astype(np.int64)
-        squares = np.bincount(rows.row_of(), np.square(rows.values, dtype=np.float64), len(rows))
         numbers = first + np.arange(len(rows))
-        whole = cls(numbers, counts, squares.astype(np.float64), features, fields, values)
+        whole = cls(numbers, counts, rows.squared_lengths(), features, fields, values)
         return whole if rows.bad is None else whole.take(~rows.bad)
 
     @classmethod
@@ -69,9 +60,18 @@ class Unpacked:
     def take(self, rows: Array | slice) -> "Unpacked":
         entries = ranges(self.starts[rows], self.counts[rows])
         return Unpacked(
-            self.numbers[rows], self.counts[rows], self.squares[rows],
-            self.features[entries], self.fields[entries], self.values[entries],
-        )  # fmt: skip
+            self.numbers[rows],
+            self.counts[rows],
+            self.squares[rows],
+            self.features[entries],
+            self.fields[entries],
+            self.values[entries],
+        )
+
+    def packed(self) -> Block:
+        features, fields = self.features.astype(np.uint32), self.fields.astype(np.uint32)
+        offsets, values = np.append(0, np.cumsum(self.counts)), self.values.astype(np.float32)
+        return Block(*packing.pack(offsets, features, fields, values, None, None, None))
 
     def sparse(self) -> SparseRows:
         return SparseRows.of(self.counts, self.features, self.values)

@@ -1,0 +1,116 @@
+"""What a term of the score must be able to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+
+from ffmcli.model.terms.graph import Entries, Graph, Tensor
+from ffmcli.rows.rows import Block
+from ffmcli.rows.unpacked import Unpacked
+from ffmcli.util.arrays import F32, F64, I64, Array, Mask
+
+
+@dataclass(frozen=True)
+class PartialRows:
+    """Contexts or candidates. One of each, joined, make a whole row."""
+
+    block: Block
+    squares: F64  # each one's length squared, unseen entries included
+    vector_changes: F32 | None = None  # of contexts whose events were folded in
+
+    def __len__(self) -> int:
+        return len(self.block)
+
+    def take(self, part: slice) -> "PartialRows":
+        changes = None if self.vector_changes is None else self.vector_changes[part]
+        return PartialRows(self.block.take(part), self.squares[part], changes)
+
+
+class PreparedTerm(Protocol):
+    """A term, with what it can work out from some candidates alone."""
+
+    def scores(self, contexts: PartialRows) -> Array:
+        """Contexts by candidates by columns, or a shape that broadcasts to that."""
+        ...
+
+
+class PairVectors(Protocol):
+    """Pair terms: the dot product of two entries' vectors, times both their values."""
+
+    @property
+    def values(self) -> F64:
+        """Of each entry."""
+        ...
+
+    @property
+    def length(self) -> int: ...
+
+    def meet(self, left: I64, right: I64) -> Mask | None:
+        """Which of these pairs of features have a term, or None if all do."""
+        ...
+
+    def vectors(self, features: I64, partner_fields: I64) -> F64: ...
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """One term's part of some rows' scores, taken apart for `explain`."""
+
+    baseline: F64 | float = 0  # for each row, what belongs to no feature
+    entries: F64 | float = 0  # for each entry, what it adds alone
+    pairs: PairVectors | None = None
+
+
+class Term(ABC):
+    """It never changes, and threads may share it. Its scores have a *column* for each of the
+    model's outputs or draws, or one that stands for all."""
+
+    @abstractmethod
+    def scores(self, block: Block) -> F64:
+        """Rows by columns, in an array that the caller may change."""
+
+    def row_scores(self, words: bytes) -> list[float]:
+        """For one packed row. An override without NumPy is quicker."""
+        return list(self.scores(Block.of_row(words))[0].tolist())
+
+    @abstractmethod
+    def prepare(self, candidates: PartialRows) -> PreparedTerm: ...
+
+    def prepared_bytes(self, rows: int, entries: int) -> int:
+        """What `prepare` takes for so many candidates, or its result for so many contexts."""
+        return 0
+
+    @abstractmethod
+    def contributions(self, rows: Unpacked, columns: slice) -> Contributions:
+        """To the mean of these columns."""
+
+    @abstractmethod
+    def graph(self, graph: Graph, entries: Entries) -> Tensor:
+        """Add ONNX nodes that give `scores`, as doubles."""
+
+    def tensors(self) -> dict[str, Array]:
+        """What the model file holds of it."""
+        return {}
+
+
+class StoredTerm(Term):
+    """A term beside the factors, which the model file lists by name."""
+
+    name: ClassVar[str]
+    format_version: ClassVar[int]  # the first that has it, so that older releases refuse it
+
+    @classmethod
+    @abstractmethod
+    def from_tensors(cls, tensors: Mapping[str, Array]) -> "StoredTerm":
+        """Raises ValueError or LookupError if they are not what `tensors` gives."""
+
+
+def total_of(parts: list[Array]) -> Array:
+    """The terms' scores added up. A term that stands alone keeps its type, and is not copied."""
+    total = parts[0]
+    for part in parts[1:]:
+        total = np.add(total, part)
+    return total
