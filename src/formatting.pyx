@@ -67,12 +67,19 @@ def format_rows(
     const float[::1] weights,
     const int64_t[::1] chosen,
 ):
-    """Return rows as libffm text that parses to the same numbers. Weights may be None."""
+    """Return rows as libffm text that parses to the same numbers.
+
+    Weights may be None, and then the labels too.
+    """
     cdef Py_ssize_t turn, rows = chosen.shape[0], count = offsets.shape[0] - 1, items = rows
     cdef int64_t row, entry
     if fields.shape[0] != ids.shape[0] or values.shape[0] != ids.shape[0]:
         raise ValueError("ids, fields and values differ in length")
-    if labels.shape[0] != count or (weights is not None and weights.shape[0] != count):
+    if labels is None and weights is not None:
+        raise ValueError("weights need labels")
+    if (labels is not None and labels.shape[0] != count) or (
+        weights is not None and weights.shape[0] != count
+    ):
         raise ValueError("labels and weights must be one a row")
     for turn in range(rows):
         row = chosen[turn]
@@ -85,7 +92,10 @@ def format_rows(
     with nogil:
         for turn in range(rows):
             row = chosen[turn]
-            at = format_label(at, labels[row])
+            if labels is not None:
+                at = format_label(at, labels[row])
+            elif offsets[row] == offsets[row + 1]:
+                at += 1  # the line end takes the place of a last space
             if weights is not None:
                 at += snprintf(at - 1, ROOM, ":%.9g ", <double>weights[row]) - 1
             for entry in range(offsets[row], offsets[row + 1]):

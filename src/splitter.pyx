@@ -73,7 +73,7 @@ cdef class Splitter:
     cdef size_t width, style_count
     cdef Style[MOST_STYLES] styles
     cdef Style by_line
-    cdef bint final, asks
+    cdef bint final, doubts_quotes
     cdef uint8_t[256] stops
     cdef uint8_t* out
     cdef int64_t* offsets  # of the current row's cells
@@ -88,7 +88,9 @@ cdef class Splitter:
         return count
 
     cdef inline Text after_line_end(self, Text at) noexcept nogil:
-        return at + 1 + (at[0] == c"\r" and at + 1 < self.end and at[1] == c"\n")
+        if at[0] == c"\r" and at + 1 < self.end and at[1] == c"\n":
+            return at + 2
+        return at + 1
 
     cdef inline Text next_line(self, Text at) noexcept nogil:
         while not is_line_end(at[0]):
@@ -119,6 +121,12 @@ cdef class Splitter:
             or (style.escapes_anywhere and (at[1] == c"\n" or self.is_delimiter(at + 1, style)))
         )
 
+    cdef inline bint ends_row(self, Text at, Style* style) noexcept nogil:
+        """Of a cell's \\r\\n, MySQL escapes only the newline."""
+        if at[0] == c"\r" and style.escapes_anywhere and self.end - at > 2:
+            return not (at[1] == style.escape and at[2] == c"\n")
+        return is_line_end(at[0])
+
     cdef inline Text read_plain(self, Text at, Style* style, Record* record) noexcept nogil:
         cdef uint8_t* out = self.out + self.offsets[record.cells]
         cdef uint8_t* stops = self.stops
@@ -126,7 +134,9 @@ cdef class Splitter:
         while True:
             byte = at[0]
             if stops[byte]:
-                if is_line_end(byte) or self.is_delimiter(at, style):
+                if byte == c"\r" and style.escapes_anywhere and self.end - at == 1:
+                    record.open = not self.final  # an escaped newline may follow
+                if self.ends_row(at, style) or self.is_delimiter(at, style):
                     break
                 if style.escapes_anywhere and at[0] == style.escape:
                     if at[1] == c"\n" and self.end - at == 2 and not self.final:
@@ -134,7 +144,8 @@ cdef class Splitter:
                     if self.is_escape(at, style):
                         at += 1
                         byte = at[0]
-                        record.lines += byte == c"\n"
+                        if byte == c"\n":
+                            record.lines += 1
             out[0] = byte
             out += 1
             at += 1
@@ -161,7 +172,8 @@ cdef class Splitter:
             if is_line_end(at[0]):
                 if style.lenient:
                     return NULL
-                record.lines += self.after_line_end(at) == at + 1
+                if self.after_line_end(at) == at + 1:
+                    record.lines += 1
             out[0] = at[0]
             out += 1
             at += 1
@@ -250,7 +262,7 @@ cdef class Splitter:
                 return GOOD
             if not self.fits(record):
                 continue
-            if record.lines == 1 or not self.asks:
+            if record.lines == 1 or not self.doubts_quotes:
                 return state
             if self.line_fits(at) and self.later_line_fits(at, record, True):
                 state = QUOTES_JOINED
@@ -269,13 +281,13 @@ cdef class Splitter:
 
 def split_rows(
     bytes text, bint final, bytes delimiter, styles, size_t width, size_t most_rows,
-    Py_ssize_t longest, bytes header, bint asks, bytes names=b"",
+    Py_ssize_t longest, bytes header, bint doubts_quotes, bytes names=b"",
 ):
     """Split up to `most_rows` rows of `width` cells, or of any width if that is 0.
 
     Unless the text is `final`, stop before a row that may go on. Blank rows and copies of the
     `header` line are passed over, and so are rows of its `names`, which each end in a newline.
-    With `asks`, quotes around whole rows are in doubt.
+    With `doubts_quotes`, a row is marked if its quotes may enclose whole rows.
 
     Returns the cells' offsets and text; for each row its first cell, number of cells, line from
     0, first byte and RowState; and the bytes, lines, empty rows and headers that were passed.
@@ -286,7 +298,7 @@ def split_rows(
         raise ValueError("the delimiter must be part of a line")
     cdef Splitter splitter = Splitter.__new__(Splitter)
     cdef Text start = <Text><const char*>text, at = start, header_text = <Text><const char*>header
-    splitter.end, splitter.final, splitter.asks = start + len(text), final, asks
+    splitter.end, splitter.final, splitter.doubts_quotes = start + len(text), final, doubts_quotes
     splitter.delimiter, splitter.delimiter_length = <Text><const char*>delimiter, len(delimiter)
     splitter.width, splitter.longest, splitter.style_count = width, longest, len(styles)
     memset(splitter.stops, 0, sizeof(splitter.stops))
@@ -299,7 +311,7 @@ def split_rows(
             ord(quote) if quote else NO_CHARACTER, ord(escape) if escape else NO_CHARACTER,
             anywhere, padded, lenient,
         )
-        for byte in escape + b" \t" * bool(padded):
+        for byte in escape + (b" \t" if padded else b""):
             splitter.stops[byte] = True
     splitter.by_line = splitter.styles[0]
     splitter.by_line.lenient, splitter.by_line.escapes_anywhere = True, False
@@ -335,7 +347,8 @@ def split_rows(
             # In a table of one column, "" is how writers tell a row from a blank line.
             is_cell = width == 1 == record.cells and at[0] == splitter.styles[0].quote
             if state == GOOD and splitter.is_blank(record) and not is_cell:
-                empty += record.cells > 1
+                if record.cells > 1:
+                    empty += 1
             elif (
                 0 < header_length < record.end - at
                 and is_line_end(at[header_length])

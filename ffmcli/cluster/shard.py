@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ffmcli.cluster.connection import Report, on_this_worker
 from ffmcli.data.checks import RowValidator
-from ffmcli.data.reader import Parts, Reader
+from ffmcli.data.reader import Parts, Reader, encoder_of
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.metrics import Metric
 from ffmcli.options.options import Options
@@ -104,10 +104,12 @@ class Shard:
         from ffmcli.tables.profile import take_profile
 
         parts, options = self.assignment.train, self.options
-        table = FileTable(parts.name, parts.paths, options, self.listener, form)
+        table = FileTable(parts.name, parts.paths, options, self.listener, form, None, roles.wanted)
         return take_profile(table, roles, self.held_out, options, self.listener)
 
     def open(self, parts: Parts) -> Source:
+        if (encoding := self.reader.encoding) and parts is self.assignment.train:
+            parts = replace(parts, columns=encoder_of(encoding).encoding.table_columns)
         self.reader.listener = self.listener  # each task has its own
         return self.reader.open(parts)
 

@@ -29,26 +29,29 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
             f"{source.name} is taken for libffm text; if it is a table, name its label with --label"
         )
     task = encoder_of(reader.encoding).encoding.task
-    validator = RowValidator(task, needs_labels=not options.encoding_from, needs_fields=True)
+    # With --encoding-from, the table may have no labels at all.
+    is_labelled = not options.encoding_from or getattr(source, "labelled", False)
+    validator = RowValidator(task, needs_labels=is_labelled, needs_fields=True)
 
-    def formatted(job: Callable[[], Rows]) -> tuple[Rows, bytes, bool]:
+    def formatted(job: Callable[[], Rows]) -> tuple[Rows, bytes]:
         rows = job()
         validator.check(rows)
-        labels = np.full(len(rows), np.nan) if rows.labels is None else rows.labels
         good = np.arange(len(rows)) if rows.bad is None else np.flatnonzero(~rows.bad)
         assert rows.fields is not None
-        arrays = rows.offsets, rows.ids, rows.fields, rows.values, np.nan_to_num(labels)
-        return rows, format_rows(*arrays, rows.weights, good), bool(np.isnan(labels[good]).any())
+        entries = rows.offsets, rows.ids, rows.fields, rows.values
+        return rows, format_rows(*entries, rows.labels, rows.weights, good)
 
-    policy, made_up = BadRowPolicy(options.on_error, listener), False
+    policy = BadRowPolicy(options.on_error, listener)
     threads = reader.memory.readers(options.thread_count)
     with open_output(path) as file:
-        for rows, text, unlabelled in ordered_map(formatted, source.jobs(), threads):
+        for rows, text in ordered_map(formatted, source.jobs(), threads):
             policy.admit(rows)
             file.write(text)
-            made_up |= unlabelled
             listener.progress("converting", policy.rows, None)
         policy.finish(source)
-    if made_up:
-        listener.warn("libffm needs a label on each row, so rows without one got 0")
+    if not is_labelled:
+        listener.note(
+            f"{source.name} has no labels, so the lines have none; libffm's own programs need one, "
+            "which sed 's/^/0 /' adds"
+        )
     return reader.encoding

@@ -52,6 +52,7 @@ class Parts:
 
     name: str
     paths: Sequence[str]
+    columns: Sequence[str] = ()  # of the whole table, which these files may not all have
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,7 @@ class Reader:
             from ffmcli.tables.streams import PipedTable
 
             return PipedTable(data.name, data.paths, options, self.listener, known, budget)
-        return FileTable(data.name, data.paths, options, self.listener, known, budget)
+        return FileTable(data.name, data.paths, options, self.listener, known, budget, data.columns)
 
     def encoded(
         self, table: "Table", fields: Sequence[int] | None = None, encoder: "Encoder | None" = None

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ffmcli.io.folders import check_has_no_log
 from ffmcli.io.streams import decompressed
 from ffmcli.util.errors import DataError
 
@@ -40,9 +41,10 @@ def plain_suffix(path: str) -> str:
     return os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix
 
 
-def is_data_part(relative: Path) -> bool:
+def is_data_part(path: Path) -> bool:
     """Spark and Hadoop start the names of markers and checksums with `_` or a dot."""
-    return not any(part.startswith((".", "_")) for part in relative.parts)
+    is_partition = "=" in path.name and path.is_dir()
+    return not path.name.startswith("." if is_partition else (".", "_"))
 
 
 def files_below(folder: str) -> list[str]:
@@ -54,7 +56,7 @@ def files_below(folder: str) -> list[str]:
             continue
         seen.add(real)
         for path in sorted(Path(current).iterdir()):
-            if not is_data_part(Path(path.name)):
+            if not is_data_part(path):
                 continue
             if not path.is_dir():
                 files.append(str(path))
@@ -87,6 +89,13 @@ def files_at_any_depth(pattern: Sequence[str]) -> list[str]:
 
 def find_parts(argument: str) -> list[str]:
     """The files of one data set, in name order."""
+    parts = files_of(argument)
+    if parts != [argument]:
+        check_has_no_log(argument, parts)
+    return parts
+
+
+def files_of(argument: str) -> list[str]:
     if os.path.isdir(argument):
         if parts := files_below(argument):
             return parts
@@ -98,8 +107,8 @@ def find_parts(argument: str) -> list[str]:
     if "**" in Path(argument).parts:
         parts = files_at_any_depth(Path(argument).parts)
     else:
-        matches = (path for path in glob.glob(argument) if is_data_part(Path(Path(path).name)))
-        parts = [part for match in sorted(matches) for part in find_parts(match)]
+        matches = (path for path in glob.glob(argument) if is_data_part(Path(path)))
+        parts = [part for match in sorted(matches) for part in files_of(match)]
     if not parts:
         raise DataError(f"{argument}: no file matches")
     return parts

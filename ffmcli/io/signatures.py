@@ -5,6 +5,7 @@ import re
 from ffmcli.util.errors import DataError
 
 HEAD_BYTES = 1 << 16
+MOST_JUNK_LINES = 32
 PARQUET = b"PAR1"
 START = rb"(?:\xef\xbb\xbf)?\s*"
 # The line's end may lie beyond the bytes that are looked at.
@@ -54,6 +55,15 @@ TABLES = {PARQUET: "a Parquet table", JSON_LINE: "a table of JSON lines"}
 
 def first_match(causes: dict[bytes, str], head: bytes) -> str | None:
     return next((cause for pattern, cause in causes.items() if re.match(pattern, head)), None)
+
+
+def is_json_lines(head: bytes) -> bool:
+    """Whether the first line is a JSON object or, after some junk, all the next ones are."""
+    if re.match(JSON_LINE, head):
+        return True
+    lines = [line for line in head[:HEAD_BYTES].split(b"\n", MOST_JUNK_LINES)[:-1] if line.strip()]
+    objects = [bool(re.fullmatch(rb'\{[ \t]*".*\}\s*', line)) for line in lines]
+    return True in objects and all(objects[objects.index(True) :])
 
 
 def check_is_table(head: bytes, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, cast
 
 from ffmcli.data.reader import Parts, Reader
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
-from ffmcli.io.json_records import arriving_records
+from ffmcli.io.json_records import Records, read_records
 from ffmcli.io.outputs import is_stream, open_output
 from ffmcli.io.signatures import check_is_table
 from ffmcli.io.table_budget import encoding_bytes
@@ -20,7 +20,7 @@ from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_lines
-from ffmcli.serving.json_rows import JsonSource, Records
+from ffmcli.serving.json_rows import JsonSource
 from ffmcli.serving.reloading import ModelWatcher
 from ffmcli.serving.rows import RowEncoder
 from ffmcli.util.errors import DataError, OptionError
@@ -68,7 +68,7 @@ class JsonFeed:
             if b"\0" in head[:16]:  # wide text, which names its charset
                 check_is_table(head, name)
             pieces = itertools.chain([head], iter(lambda: stream.read1(JSON_BYTES_AT_ONCE), b""))
-            for records in arriving_records(lambda: next(pieces, b"")):
+            for records in read_records(lambda: next(pieces, b"")):
                 is_empty = False
                 yield records
         if is_empty:

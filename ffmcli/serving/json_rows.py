@@ -10,7 +10,8 @@ import numpy as np
 
 from ffmcli.encoding.encoding import LARGEST, VALUE_KINDS, Encoding
 from ffmcli.encoding.spellings import PLAIN_WORDS, SPACES, label_word
-from ffmcli.io.json_records import Record, as_text
+from ffmcli.io.json_records import PipedKeys, Record, Records
+from ffmcli.io.odd_rows import Sample, mark_summaries
 from ffmcli.options.options import TableFormat
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.serving.cells import OTHER, BadCell, cell_text, means_missing, number_of
@@ -21,8 +22,6 @@ from ffmcli.serving.times import read_stamp
 from ffmcli.util.errors import DataError, counted, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import listed
-
-Records = dict[int, Record]  # by line
 
 
 class Labels:
@@ -82,10 +81,6 @@ class DateOrder:
         self.has_assumed |= bool(trained) and any(stamp.depends_on_order for stamp in stamps)
 
 
-def as_cell(value: Any) -> Any:
-    return [*map(as_text, value)] if type(value) is list else as_text(value)
-
-
 class JsonSource(Source):
     """A key that a line lacks is an empty cell."""
 
@@ -110,7 +105,7 @@ class JsonSource(Source):
         self.counts = np.zeros(2 * len(self.others), np.int64)  # by field: known, and unseen
         self.unmatched: Counter[SideTable] = Counter()
         self.rows = 0
-        self.never_seen: set[str] | None = None
+        self.keys, self.sample = PipedKeys(name, encoding, listener), Sample()
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
         for records in self.arrivals:
@@ -120,30 +115,20 @@ class JsonSource(Source):
         if isinstance(record, str):
             raise DataError(record)
         layout = self.encoder.layout(tuple(record), None)
-        if self.never_seen is None:
-            self.never_seen = set(layout.absent)
-        self.never_seen.intersection_update(layout.absent)
-        try:
-            row = {key: v if isinstance(v, str) else as_cell(v) for key, v in record.items()}
-        except RecursionError:
-            raise DataError("the line's JSON is nested too deeply") from None
         unmatched: list[SideTable] = []
-        cells = layout.cells(row, unmatched)
+        cells = layout.cells(record, unmatched)
         self.unmatched.update(unmatched)
         return layout, cells
 
     def encode(self, records: Records) -> Rows:
-        lines, faults, found, is_first = [*records], {}, {}, self.never_seen is None
+        mark_summaries(self.keys.checked(records), self.sample)
+        self.keys.warn_of_awaited()
+        lines, faults, found = [*records], {}, {}
         for row, record in enumerate(records.values()):
             try:
                 found[row] = self.cells(record)
             except DataError as error:
                 faults[row] = str(error)
-        if is_first and self.never_seen:
-            self.listener.warn(
-                f"{self.name}: no row so far has {listed(sorted(self.never_seen))}, which the "
-                "model uses; a key that a row lacks is an empty cell"
-            )
         for dates in self.dates:
             if not dates.encoder.order:
                 dates.see(cells[at.positions[dates.encoder.field]] for at, cells in found.values())
@@ -173,9 +158,8 @@ class JsonSource(Source):
         self.rows += len(rows)
 
     def finish(self) -> None:
-        if self.never_seen and self.needs_all_keys:
-            absent = " or ".join(map(quoted, sorted(self.never_seen)[:5]))
-            raise DataError(f"{self.name} has no column {absent}: none of its rows had that key")
+        if self.needs_all_keys:
+            self.keys.check_all_came()
         for table, count in self.unmatched.items():
             self.listener.warn(
                 f"{self.name}: {count:,} of {counted(self.rows, 'row')} had no match in the "

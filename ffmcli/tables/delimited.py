@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.odd_rows import Row, Sample
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.native.splitter import RowState
 from ffmcli.options.options import TableFormat
@@ -19,12 +20,7 @@ from ffmcli.util.errors import DataError, counted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import column_numbers
 
-DOUBTS = {
-    RowState.QUOTES_JOINED: "quotes join this line to later ones, which could be rows of their "
-    "own; add --quote none if the quotes are only text, or --quote '\"' if one cell has the lines",
-    RowState.QUOTES_IGNORED: "a quote opens here and closes on a later line, and both were read "
-    "as text; add --quote '\"' if one cell has the lines, or --quote none if not",
-}
+SPAN_LINES = RowState.QUOTES_JOINED, RowState.QUOTES_IGNORED
 
 
 class DelimitedPart(Part):
@@ -37,50 +33,94 @@ class DelimitedPart(Part):
         listener: Listener,
     ) -> None:
         self.file, self.options, self.budget, self.listener = file, options, budget, listener
-        self.layout = layout = read_layout(file, options, known)
-        for warning in layout.warnings:
-            listener.warn(warning)
+        self.layout = layout = read_layout(file, options, known, listener)
         self.header, self.delimiter = layout.header is not None, layout.dialect.delimiter
         self.decimal = options.decimal or (known.decimal if known else ".")
         header, numbers = layout.header or [], column_numbers(layout.width)
         self.names = [name or number for name, number in itertools.zip_longest(header, numbers)]
         self.index = numbers[: next((at for at, name in enumerate(header) if name), 0)]
-        self.said: set[str] = set()
+        self.odd_lines: dict[int, str] = {}  # why each is not data
+        self.is_judged = False  # after one whole pass
 
-    def say_once(self, message: str, place: str = "") -> None:
-        """The file may be read several times. A message with a place is a warning."""
-        if message not in self.said:
-            self.said.add(message)
-            tell = self.listener.warn if place else self.listener.note
-            tell(f"{place or self.file.name}: {message}")
+    def blocks(self) -> Iterator[SplitRows]:
+        layout = self.layout
+        size, rows = self.budget.block_size(layout.width, self.file.name)
+        with self.file.open_at(layout.start.position) as file:
+            yield from read_rows(
+                file,
+                layout.dialect,
+                size,
+                rows,
+                layout.width,
+                layout.start,
+                layout.header_line,
+                layout.header or (),
+                self.file.is_endless,
+            )
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        layout, empty, headers = self.layout, 0, 0
-        size, rows = self.budget.block_size(layout.width, self.file.name)
-        with self.file.open_at(layout.start) as file:
-            for block in read_rows(
-                file, layout.dialect, size, rows, layout.width, layout.header_line, layout.line,
-                layout.header or (), self.file.is_endless,
-            ):  # fmt: skip
-                empty, headers = empty + block.empty_rows, headers + block.headers
-                if len(block):
-                    yield self.batch(block, positions)
+        for block in filter(len, self.blocks()) if self.is_judged else self.judged_blocks():
+            yield self.batch(block, positions)
+
+    def judged_blocks(self) -> Iterator[SplitRows]:
+        """Find the rows that are not data. A file is read a block ahead, to know its last row."""
+        sample, held, empty, headers = Sample(self.decimal), None, 0, 0
+        for block in self.blocks():
+            empty, headers = empty + block.empty_rows, headers + block.headers
+            if not len(block):
+                continue
+            self.judge(block, sample)
+            if self.file.is_endless:
+                yield block
+                continue
+            if held:
+                yield held
+            held = block
+        if held:
+            line, last = int(held.lines[-1]), held.cells_by_position(len(held) - 1)
+            why = self.odd_lines.get(line) or sample.why_footnote(last)
+            self.mark(line, why or sample.why_sum(last, lambda: self.rows_above(line)))
+            yield held
+        self.is_judged = True
         if empty:
-            self.say_once(f"skipped {counted(empty, 'row')} of empty cells")
+            self.listener.note(f"{self.file.name}: skipped {counted(empty, 'row')} of empty cells")
         if headers:
-            self.say_once(f"skipped {counted(headers, 'copy', 'copies')} of the header")
+            copies = counted(headers, "copy", "copies")
+            self.listener.note(f"{self.file.name}: skipped {copies} of the header")
+
+    def judge(self, block: SplitRows, sample: Sample) -> None:
+        for row in np.flatnonzero(np.isin(block.states, SPAN_LINES)).tolist():
+            if why := block.doubt_about_quotes(row):
+                raise DataError(f"{self.file.name}:{block.lines[row]}: {why}")
+        is_first = not sample.rows
+        sample.rows += block.first_rows(sample.room)
+        if is_first and self.header:
+            self.mark(int(block.lines[0]), sample.why_units(block.cells_by_position(0)))
+        for row in block.possible_summaries:
+            self.mark(int(block.lines[row]), sample.why_summary(block.cells_by_position(row)))
+
+    def mark(self, line: int, why: str | None) -> None:
+        if why:
+            self.odd_lines[line] = why
+
+    def rows_above(self, line: int) -> Iterator[Row]:
+        for block in self.blocks():
+            for row in np.flatnonzero(block.lines < line).tolist():
+                if int(block.lines[row]) not in self.odd_lines:
+                    yield block.cells_by_position(row)
 
     def batch(self, block: SplitRows, positions: Mapping[str, int]) -> Batch:
-        name, lines, width = self.file.name, block.lines, self.layout.width
+        name, lines = self.file.name, block.lines
         bad = block.states >= RowState.RAGGED
-        batch = Batch({}, len(block), lambda row: f"{name}:{lines[row]}", self.decimal)
-        for state, doubt in DOUBTS.items():
-            for row in np.flatnonzero(block.states == state)[:1]:
-                self.say_once(doubt, batch.place(row))
-        if bad.any():
-            if self.options.on_error == "stop":
-                first = int(np.argmax(bad))
-                raise DataError(f"{batch.place(first)}: {block.fault(first, width)}")
-            batch = replace(batch, ragged=bad, why_ragged=lambda row: block.fault(row, width))
-        columns = zip(positions, block.columns(positions.values()), strict=True)
-        return replace(batch, columns=dict(columns))
+        if self.odd_lines:
+            bad |= np.isin(lines, list(self.odd_lines))
+
+        def why(row: int) -> str:
+            return self.odd_lines.get(int(lines[row])) or block.fault(row, self.layout.width)
+
+        if bad.any() and self.options.on_error == "stop":
+            first = int(np.argmax(bad))
+            raise DataError(f"{name}:{lines[first]}: {why(first)}")
+        columns = dict(zip(positions, block.columns(positions.values(), bad), strict=True))
+        batch = Batch(columns, len(block), lambda row: f"{name}:{lines[row]}", self.decimal)
+        return replace(batch, ragged=bad, why_ragged=why) if bad.any() else batch

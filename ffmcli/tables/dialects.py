@@ -1,24 +1,37 @@
 """How delimited text is written, and its rows as src/splitter.pyx finds them."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.odd_rows import DECORATION, FIGURE, SUMMARY_WORDS, Row
 from ffmcli.io.table_budget import MAX_ROW_BYTES
 from ffmcli.native.splitter import RowState, split_rows
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.cells import TEXT
-from ffmcli.util.arrays import I64
+from ffmcli.util.arrays import I64, Mask
 from ffmcli.util.errors import OptionError, counted, quoted
 
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 QUOTING_DELIMITERS = (",", ";", " ")  # files with others are often written with no regard to quotes
 LINE_END = re.compile(rb"[\r\n]")
+DECORATED_LINE = rf"^[ \t]*(?:{DECORATION})[ \t]*[\r\n]"
+SUMMARY_START = rf"(?i)^[\W\d]*(?:{'|'.join(SUMMARY_WORDS)})[^\pL]*$"
+
+
+class Place(NamedTuple):
+    position: int = 0
+    line: int = 1
+
+
+START = Place()
 
 
 class Style(NamedTuple):
@@ -33,7 +46,7 @@ class Style(NamedTuple):
 
 @dataclass(frozen=True)
 class CsvDialect:
-    """`quote` and `escape` are empty for none, and None where each row may show what it needs."""
+    """An empty `quote` or `escape` means that there is none. With None, each row decides."""
 
     delimiter: str
     quote: str | None = None
@@ -44,7 +57,9 @@ class CsvDialect:
     def styles(self) -> list[Style]:
         """In the order in which a row is tried. The first is RFC 4180, unless flags say else."""
         quote = b'"' if self.quote is None else self.quote.encode()
-        escape = b"" if (self.escape or "").encode() == quote else (self.escape or "").encode()
+        escape = (self.escape or "").encode()
+        if escape == quote:  # a doubled quote is always understood
+            escape = b""
         styles = [Style(quote, escape, bool(escape), self.padded, False)]
         if quote and self.escape is None:
             styles.append(styles[0]._replace(escape=b"\\"))
@@ -90,7 +105,7 @@ class SplitRows:
     states: I64
     text: bytes
     position: int  # of `text` in the file
-    end: tuple[int, int]  # the position and the line that follow the rows
+    end: Place  # of what follows the rows
     dialect: CsvDialect
     empty_rows: int
     headers: int
@@ -98,17 +113,74 @@ class SplitRows:
     def __len__(self) -> int:
         return len(self.states)
 
-    def columns(self, positions: Iterable[int]) -> Iterator[Any]:
-        good = self.states < RowState.RAGGED
-        firsts = np.where(good, self.first_cells, len(self.cells) - 1)
+    def columns(self, positions: Iterable[int], bad: Mask) -> Iterator[Any]:
+        """The cells of `bad` rows are empty."""
         for position in positions:
-            indices = pa.py_buffer(firsts + position * good)
+            indices = pa.py_buffer(np.where(bad, len(self.cells) - 1, self.first_cells + position))
             yield self.cells.take(pa.Array.from_buffers(pa.int64(), len(self), [None, indices]))
 
     def row(self, row: int) -> list[str]:
         if self.states[row] >= RowState.RAGGED:
             return []
         return list(self.cells.slice(self.first_cells[row], self.widths[row]).to_pylist())
+
+    def cells_by_position(self, row: int) -> Row:
+        return dict(enumerate(self.row(row)))
+
+    def first_rows(self, count: int) -> list[Row]:
+        good = np.flatnonzero(self.states[:count] < RowState.RAGGED)
+        return [*map(self.cells_by_position, good.tolist())]
+
+    def rows_like(self, pattern: str, kind: Any, starts: I64, text: Any) -> I64:
+        """Match each row's part of a buffer, from its start to the next row's."""
+        offsets = pa.py_buffer(np.ascontiguousarray(starts))
+        rows = pa.Array.from_buffers(kind, len(self), [None, offsets, pa.py_buffer(text)])
+        return np.array(
+            pc.indices_nonzero(pc.match_substring_regex(rows, pattern)).to_pylist(), int
+        )
+
+    @property
+    def possible_summaries(self) -> I64:
+        """The rows whose only word is such as Total."""
+        _, offsets, text = self.cells.buffers()
+        ends = np.frombuffer(offsets, np.int64)
+        return self.rows_like(
+            SUMMARY_START, TEXT, np.append(ends[self.first_cells], ends[-1]), text
+        )
+
+    def without_decoration(self) -> "SplitRows":
+        """Leave out rules, and counts of rows."""
+        starts = np.append(self.starts, self.end.position - self.position)
+        drawn = self.rows_like(DECORATED_LINE, pa.large_binary(), starts, self.text)
+        if not len(drawn):
+            return self
+        by_row = "first_cells", "widths", "lines", "starts", "states"
+        kept: dict[str, Any] = {name: np.delete(getattr(self, name), drawn) for name in by_row}
+        return replace(self, **kept)
+
+    def doubt_about_quotes(self, row: int) -> str | None:
+        """For a quote that closes on a later line: stop unless the row was read as it looks."""
+        start = int(self.starts[row])
+        after_first = start + len(self.first_line(row))
+        closing = LINE_END.search(self.text, self.text.find(b'"', after_first))
+        lines = self.text[start : closing.end() if closing else None]
+        blocks = read_rows(io.BytesIO(lines), replace(self.dialect, quote=""), len(lines) + 1, 100)
+        block = next(blocks)
+        first, *later = map(block.row, range(len(block)))
+        alike = [cells for cells in later if are_alike(first, cells)]
+        # Prose may have the right number of commas, but hardly numbers in the right places.
+        are_rows = len(alike) == len(later) or (alike and any(map(FIGURE.fullmatch, first)))
+        if self.states[row] == RowState.QUOTES_JOINED and are_rows:
+            return (
+                "quotes join this line to later ones, which look like rows of their own; add "
+                "--quote none if the quotes are text, or --quote '\"' if they enclose one cell"
+            )
+        if self.states[row] == RowState.QUOTES_IGNORED and not are_rows:
+            return (
+                "a quote opens here and closes on a later line; add --quote '\"' if one cell has "
+                "the lines, or --quote none if the quotes are only text"
+            )
+        return None
 
     def first_line(self, row: int) -> bytes:
         end = LINE_END.search(self.text, self.starts[row])
@@ -136,8 +208,17 @@ class SplitRows:
         return f"the row has {cells}, and the table has {counted(width, 'column')}{hint}"
 
 
+def are_alike(row: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two rows have one width, and numbers in the same columns."""
+    return len(row) == len(other) and all(
+        bool(FIGURE.fullmatch(cell)) == bool(FIGURE.fullmatch(other_cell))
+        for cell, other_cell in zip(row, other, strict=True)
+        if cell and other_cell
+    )
+
+
 def whole_lines(text: bytes) -> int:
-    """Their length. A last carriage return may be half of a line end."""
+    """Return the length of the whole lines. A last carriage return may be half of a line end."""
     return max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
 
 
@@ -147,12 +228,12 @@ def read_rows(
     size: int,
     most_rows: int,
     width: int = 0,
+    start: Place = START,
     header: bytes = b"",
-    line: int = 1,
     names: Sequence[str] = (),
     eager: bool = False,
 ) -> Iterator[SplitRows]:
-    """Blocks of about `size` bytes, from the file's position, which is on `line`.
+    """Yield blocks of about `size` bytes, from a file that stands at `start`.
 
     Rows may have any width if `width` is 0. Copies of the `header` line are passed over, and so
     are rows of its `names`, however those are quoted. An `eager` file gives what it has at once,
@@ -160,42 +241,67 @@ def read_rows(
     """
     listed = "".join(f"{name}\n" for name in names).encode() if header else b""
     text, wanted, final, used = b"", size, False, 0
+    (position, line), dropped = start, 0  # of the bytes of a line that is too long
     delimiter, styles = dialect.delimiter.encode(), dialect.styles
     while True:
-        if not final and (lacking := wanted - len(text)) > 0 and not (eager and used and text):
-            text += (data := file.read(lacking))
+        lacking = wanted - len(text)
+        may_have_rows = eager and used and text
+        if not final and lacking > 0 and not may_have_rows:
+            data = file.read(lacking)
+            text += data
             final = not data if eager else len(data) < lacking
         if not text:
             return
-        position = file.tell() - len(text)
         if not final and len(text) - whole_lines(text) > MAX_ROW_BYTES + 2 and text[-1:] != b"\r":
-            text = text[: whole_lines(text) + MAX_ROW_BYTES + 1] + skip_line(file)  # still too long
-        lines = text + b"\n" * (text[-1:] not in b"\r\n") if final else text[: whole_lines(text)]
-        used = 0
+            kept = text[: whole_lines(text) + MAX_ROW_BYTES + 1]  # still too long
+            passed_over, rest = skip_line(file)
+            dropped += len(text) - len(kept) + passed_over
+            text = kept + rest
+        if final and text[-1:] not in b"\r\n":
+            text += b"\n"
+        lines, used = text if final else text[: whole_lines(text)], 0
         if lines:
-            offsets, cells, by_row, (used, passed, empty, headers) = split_rows(
-                lines, final, delimiter, styles, width, most_rows, MAX_ROW_BYTES, header,
-                dialect.quote is None, listed,
-            )  # fmt: skip
+            offsets, cells, by_row, (used, line_count, empty, headers) = split_rows(
+                lines,
+                final,
+                delimiter,
+                styles,
+                width,
+                most_rows,
+                MAX_ROW_BYTES,
+                header,
+                dialect.quote is None,
+                listed,
+            )
         if not used:
             wanted = max(2 * len(text), size)
             continue
         offsets = np.append(offsets, offsets[-1])
-        array = pa.Array.from_buffers(
-            TEXT, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(cells)]
-        )
-        firsts, widths, numbers, starts, states = by_row.T
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(cells)]
+        first_cells, widths, line_numbers, starts, states = by_row.T
         text, wanted = text[used:], size
         yield SplitRows(
-            array, firsts, widths, numbers + line, starts, states, lines, position,
-            (position + used, line + passed), dialect, empty, headers,
-        )  # fmt: skip
-        line += passed
+            cells=pa.Array.from_buffers(TEXT, len(offsets) - 1, buffers),
+            first_cells=first_cells,
+            widths=widths,
+            lines=line_numbers + line,
+            starts=starts,
+            states=states,
+            text=lines,
+            position=position,
+            end=Place(position + used, line + line_count),
+            dialect=dialect,
+            empty_rows=empty,
+            headers=headers,
+        ).without_decoration()
+        position, line, dropped = position + used + dropped, line + line_count, 0
 
 
-def skip_line(file: IO[bytes]) -> bytes:
-    """Pass over the rest of a line. Return its end, and what was read beyond that."""
+def skip_line(file: IO[bytes]) -> tuple[int, bytes]:
+    """Pass over the rest of a line. Return its length, and what was read from its end on."""
+    length = 0
     while data := file.read(1 << 16):
         if end := LINE_END.search(data):
-            return data[end.start() :]
-    return b"\n"
+            return length + end.start(), data[end.start() :]
+        length += len(data)
+    return length, b"\n"

@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ffmcli.io.json_records import Keys, as_json
 from ffmcli.io.table_budget import TableBudget, batch_rows
 from ffmcli.options.options import Resources
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.table import Batch, positions_of
-from ffmcli.util.arrays import spans
+from ffmcli.util.arrays import Mask, spans
+from ffmcli.util.errors import DataError
 from ffmcli.util.names import Names
 
 LISTS = list, tuple, set, np.ndarray
 
 
 def as_array(values: Any) -> Any:
+    if isinstance(values, list) and dict in map(type, values):
+        values = [as_json(value) if type(value) is dict else value for value in values]
     try:
         array = pa.array(values, from_pandas=True)
+    except UnicodeEncodeError:
+        raise DataError("a cell has half of a surrogate pair, which is no character") from None
     except (pa.ArrowException, OverflowError):  # a mixture of types
         if any(isinstance(value, LISTS) for value in values):
             lists = (value if isinstance(value, LISTS) else [value] for value in values)
@@ -53,11 +59,11 @@ class FrameTable:
     ) -> None:
         """`extra` holds further columns, such as labels that came apart from the frame."""
         self.name, index = name, []
+        self.records: Sequence[Mapping[str, Any]] = ()
         if hasattr(frame, "items"):
             columns = list(frame.items())
         elif isinstance(frame, Sequence):
-            names = dict.fromkeys(name for record in frame for name in record)
-            columns = [(name, [record.get(name) for record in frame]) for name in names]
+            columns = self.columns_of_records(frame)
         else:
             table = pa.table(frame)
             columns = list(zip(table.column_names, table.columns, strict=True))
@@ -66,6 +72,25 @@ class FrameTable:
         self.names = Names([str(name).strip() for name, _ in columns], self.name, index)
         self.columns = [values for _, values in columns]
         self.budget = TableBudget(options)
+
+    def columns_of_records(self, records: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
+        """Match their keys as those of JSON lines are."""
+        keys = Keys(self.name)
+        self.records = [*map(keys.renamed, records)]
+        if len(keys.folded) < len(keys.columns):  # a late record may have told two keys apart
+            self.records = [*map(keys.renamed, records)]
+        return [(name, [record.get(name) for record in self.records]) for name in keys.seen]
+
+    def absent(self, arrays: Mapping[str, Any], part: slice) -> dict[str, Mask]:
+        """By column, the records that lack its key."""
+        keys = {
+            name: self.names.names[at] for name, at in positions_of(self.names, [*arrays]).items()
+        }
+        return {
+            name: np.array([keys[name] not in record for record in self.records[part]])
+            for name, array in arrays.items()
+            if self.records and array.null_count
+        }
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         arrays = {
@@ -78,4 +103,5 @@ class FrameTable:
                 {name: array[part] for name, array in arrays.items()},
                 part.stop - part.start,
                 lambda row, first=part.start: f"row {first + row + 1}",  # type: ignore[misc]
+                absent=self.absent(arrays, part),
             )

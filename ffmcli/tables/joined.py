@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.tables.cells import Cells
 from ffmcli.tables.encoder import TableSource
 from ffmcli.tables.joins import Join, own_name
 from ffmcli.tables.table import Batch, Table, positions_of
+from ffmcli.util.arrays import I64, Mask
 from ffmcli.util.errors import DataError, counted, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import Names, listed
@@ -23,6 +27,24 @@ class Matches:
     unmatched: int = 0
     example: str = ""
 
+    def add(self, counted_rows: Mask, found: I64, keys: Sequence[Cells]) -> None:
+        unmatched = np.flatnonzero(counted_rows & (found < 0))
+        if len(unmatched) and not self.unmatched:
+            self.example = ", ".join(quoted(cells[unmatched[0]].as_py()) for cells in keys)
+        self.rows += int(counted_rows.sum())
+        self.unmatched += len(unmatched)
+
+
+def filled_in(batch: Batch, name: str, looked_up: Any, separator: str) -> Any:
+    """A row that has the column keeps its own cell, even an empty one."""
+    if name not in batch.columns:
+        return looked_up
+    own = batch.cells(name, separator)
+    if name not in batch.absent:
+        return own
+    other = replace(batch, columns={name: looked_up}).cells(name, separator)
+    return pc.if_else(batch.absent[name], other, own)
+
 
 class JoinedTable:
     """Each row of the main table stays, in its place. Its own columns come before a join's."""
@@ -31,12 +53,15 @@ class JoinedTable:
         self.main, self.joins, self.name, self.budget = main, joins, main.name, main.budget
         self.header, self.delimiter, self.names = main.header, main.delimiter, main.names
         self.is_endless = main.is_endless
-        self.owners: dict[str, Join] = {}
+        self.owners: dict[str, Join] = {}  # of the columns that the main table lacks
+        self.sources: dict[str, Join] = {}  # also of those that only some of its rows may lack
         for join in joins:
             if all(self.names.find(key) is not None for key in join.keys):
                 added = [name for name in join.columns if self.names.find(name) is None]
                 self.owners |= dict.fromkeys(added, join)
                 self.names = Names([*self.names.names, *added], main.names.source, main.names.index)
+                for name in join.columns:
+                    self.sources.setdefault(own_name(self.names, name) or name, join)
         self.must_match = False  # in training, a table that matches no row is a mistake
         self.matches: dict[Join, Matches] = {}  # in the last whole pass
 
@@ -58,7 +83,7 @@ class JoinedTable:
         own = self.own_names(wanted)
         needed, steps = dict.fromkeys(own.values()), []
         for join in reversed(self.joins):  # a key may come from an earlier join
-            if columns := [name for name in needed if self.owners.get(name) is join]:
+            if columns := [name for name in needed if self.sources.get(name) is join]:
                 keys = [own_name(self.names, key) or key for key in join.keys]
                 needed |= dict.fromkeys(keys)
                 steps.append((join, keys, columns))
@@ -71,31 +96,38 @@ class JoinedTable:
     def extended(
         self, batches: Iterable[Batch], join: Join, keys: list[str], columns: list[str]
     ) -> Iterator[Batch]:
-        side, matches = join.rows(columns, self.budget), Matches()
+        """Add the `columns`, or fill them in for the rows that lack them."""
+        side_names = {own_name(self.names, name): name for name in join.columns}
+        side, matches = join.rows([side_names[name] for name in columns], self.budget), Matches()
         room = min(self.budget.batches // 8, MOST_ADDED_BYTES)
         for batch in batches:
+            lacking = np.zeros(batch.size, bool)
+            for name in columns:
+                lacking |= batch.absent.get(name, name not in batch.columns)
+            if not lacking.any():
+                yield batch
+                continue
             cells = [*map(batch.cells, keys)]
             found = side.find(cells, batch.decimal)
-            counts = np.ones(batch.size, bool) if batch.ragged is None else ~batch.ragged
-            unmatched = np.flatnonzero(counts & (found < 0))
-            if len(unmatched) and not matches.unmatched:
-                matches.example = ", ".join(quoted(each[unmatched[0]].as_py()) for each in cells)
-            matches.rows += int(counts.sum())
-            matches.unmatched += len(unmatched)
+            matches.add(lacking if batch.ragged is None else lacking & ~batch.ragged, found, cells)
             # A long cell is copied for each row with its key, so take only as many as fit.
             ends, start = np.cumsum(np.append(0, side.row_bytes[found])), 0
             while start < batch.size:
                 stop = max(int(np.searchsorted(ends, ends[start] + room, "right")) - 1, start + 1)
                 piece = batch.cut(start, stop)
                 rows = pa.array(found[start:stop], mask=found[start:stop] < 0)
-                added = {name: side.column(name, batch.decimal).take(rows) for name in columns}
+                added = {}
+                for name in columns:
+                    looked_up = side.column(side_names[name], batch.decimal).take(rows)
+                    separator = join.separators.get(side_names[name], "")
+                    added[name] = filled_in(piece, name, looked_up, separator)
                 yield replace(piece, columns=piece.columns | added)
                 start = stop
         if self.must_match and not join.stored and matches.unmatched == matches.rows > 0:
-            theirs = ", ".join(quoted(each[0].as_py()) for each in side.keys)
+            example = ", ".join(quoted(each[0].as_py()) for each in side.keys)
             raise DataError(
                 f"no row of {self.name} has a match in {join.name}: its {listed(keys)} is such as "
-                f"{matches.example}, and there it is such as {theirs}"
+                f"{matches.example}, and there it is such as {example}"
             )
         self.matches[join] = matches
 
@@ -109,10 +141,10 @@ class JoinedTable:
                 )
             has_key = all(self.names.find(key) is not None for key in join.keys)
             own = [name for name in join.columns if self.main.names.find(name) is not None]
-            if own and has_key:
+            if own and has_key and not self.is_endless:
                 say = listener.warn if join.file else listener.note
-                say(f"{self.name} has {listed(own)} itself, so that is not taken from {join.name}")
-            elif join.file and has_key and not matches:
+                say(f"{self.name} has {listed(own)} itself, which comes before {join.name}")
+            elif join.file and has_key and not (matches or own):
                 listener.warn(f"--join: no column of {join.file.name} is in use")
 
     def stored_in(self, encoding: Encoding) -> Encoding:

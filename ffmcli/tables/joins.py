@@ -1,5 +1,7 @@
 """Decides what each side table is joined by, and what its columns are called."""
 
+import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -18,6 +20,8 @@ from ffmcli.util.names import PANDAS_INDEX, Names, listed
 
 # A stored cell is text in Arrow, in Python and in JSON, which is then encoded and parsed again.
 STORING_COPIES, WIDE_STORING_COPIES = 5, 14
+ROW_ID = re.compile(r"(?i)_?(row[_ .]?)?(id|index|idx|no\.?|nr|num|number)|row|pk|uuid|#")
+REPEATING = 0.9  # the share of distinct values below which a column is no row id
 
 
 @dataclass(eq=False)
@@ -40,7 +44,9 @@ class Join:
     @property
     def name(self) -> str:
         own = f"the model's table of {listed(self.keys)}"
-        return own if not self.file else self.file.name + f" or {own}" * bool(self.stored)
+        if not self.file:
+            return own
+        return f"{self.file.name} or {own}" if self.stored else self.file.name
 
     def claim(self, budget: TableBudget, size: int, purpose: str = "joining") -> None:
         advice = "" if self.stored else "--ignore some of its columns"
@@ -101,7 +107,7 @@ def key_pairs(key: str, names: Names, side: Names) -> list[tuple[str, str]]:
     parts = (
         (item, "", "") if names.find(item) is not None else item.partition(":") for item in items
     )
-    return [(ours, side_column(side, theirs or ours)) for ours, _, theirs in parts]
+    return [(name, side_column(side, side_name or name)) for name, _, side_name in parts]
 
 
 def side_column(side: Names, name: str) -> str:
@@ -114,16 +120,51 @@ def side_column(side: Names, name: str) -> str:
     return side.one(name, "--join")
 
 
-def find_keys(file: SideFile, names: Names, main: Names, label: str | None) -> dict[str, str]:
+def foreign_key(file: SideFile, names: Names) -> dict[str, str]:
+    """By the usual convention, user_id refers to the id of users.csv."""
+    row_id = next(filter(ROW_ID.fullmatch, file.names.names), None)
+    table = re.sub(r"[\W_]", "", os.path.basename(file.name.rstrip("/")).partition(".")[0]).lower()
+    for name in names.names if row_id else ():
+        thing = re.sub(r"[\W_]", "", name).lower().removesuffix("id")
+        plurals = thing, f"{thing}s", f"{thing}es", f"{thing[:-1]}ies"
+        if row_id and name.lower().endswith("id") and thing and table in plurals:
+            return {name: row_id}
+    return {}
+
+
+def repeats_values(table: Table, name: str) -> bool:
+    """Whether a column refers to something, as its first rows show, and does not name the rows."""
+    if table.is_endless or table.names.find(name) is None:
+        return False
+    for batch in table.batches([name]):
+        cells = [cell for cell in batch.cells(name).to_pylist() if cell]
+        return len(set(cells)) < REPEATING * len(cells)
+    return False
+
+
+def find_keys(file: SideFile, names: Names, main: Table, label: str | None) -> dict[str, str]:
     """`names` has the `main` table's columns, and those of earlier side tables."""
     if file.key:
         pairs = key_pairs(file.key, names, file.names)
-        return {names.one(ours, "--join"): theirs for ours, theirs in pairs}
-    candidates = (name for name in file.names.names if name and not PANDAS_INDEX.fullmatch(name))
-    shared = {ours: name for name in candidates if (ours := own_name(names, name))}
-    shared.pop(own_name(names, label or "") or "", None)
+        return {names.one(name, "--join"): side_name for name, side_name in pairs}
+    shared = {
+        name: side_name
+        for side_name in file.names.names
+        if not (side_name.isdecimal() or PANDAS_INDEX.fullmatch(side_name))
+        if (name := own_name(names, side_name)) and name != own_name(names, label or "")
+    }
+    referring = foreign_key(file, names)
+    if referring and referring.keys().isdisjoint(shared):
+        return referring
     # Two side tables may well both have a column such as name.
-    shared = {ours: name for ours, name in shared.items() if ours in main.names} or shared
+    shared = {name: shared[name] for name in shared if name in main.names.names} or shared
+    row_ids = [name for name in shared if ROW_ID.fullmatch(name) and not repeats_values(main, name)]
+    if row_ids and len(row_ids) == len(shared):
+        raise OptionError(
+            f"--join: {file.name} and {names.source} share only {listed(row_ids)}, which may "
+            f"number each one's own rows; name the key among {listed(names.names)} with "
+            f"FILE=KEY:{shared[row_ids[0]]}, or add ={row_ids[0]} if the rows do belong together"
+        )
     if len(shared) == 1:
         return shared
     if shared:
@@ -161,7 +202,7 @@ def update(join: Join, file: SideFile, names: Names) -> bool:
     if file.key:
         known = Names([*join.keys], "")
         pairs = key_pairs(file.key, known, file.names)
-        given = {own_name(known, own_name(names, ours) or ours): theirs for ours, theirs in pairs}
+        given = {own_name(known, own_name(names, key) or key): source for key, source in pairs}
         keys = {name: given.get(name) if len(given) == len(keys) else None for name in keys}
     columns = {name: own_name(file.names, source) for name, source in join.columns.items()}
     if None in keys.values() or not any(columns.values()):
@@ -199,7 +240,7 @@ def plan_joins(
         # New rows may come without the label, and a side column must not then pass for it.
         reserved = encoding.table_columns if encoding and own else []
         if not own:
-            joins += (own := [Join(find_keys(file, so_far(), names, label), {}, None, file)])
+            joins += (own := [Join(find_keys(file, so_far(), main, label), {}, None, file)])
         for join in own:
             listener.note(f"joining {file.name} by {listed(join.keys)}")
             add_columns(join, file, so_far(reserved))

@@ -8,11 +8,12 @@ from ffmcli.tables.table import Batch
 
 class Part(Protocol):
     names: list[str]  # empty for a file without rows
-    index: Sequence[str] = ()  # those that only name the rows
+    index: Sequence[str] = ()  # the columns that only name the rows
     header: bool = True
     delimiter: str | None = None
     decimal: str = "."
+    omits_empty_columns: bool = False
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        """The columns at these positions, under the caller's names."""
+        """Yield the columns at these positions, under the caller's names."""
         ...

@@ -91,7 +91,9 @@ class SideFile:
             if any(name is not None for name in getattr(getattr(frame, "index", 0), "names", ())):
                 frame = frame.reset_index()  # the key of a pandas frame is often its index
             self.table = FrameTable(checked_frame(frame), {}, options)
-            self.name = "the frame to join" + f" by {quoted(request.key)}" * bool(request.key)
+            self.name = "the frame to join"
+            if request.key:
+                self.name += f" by {quoted(request.key)}"
         else:
             paths = find_parts(request.path)
             is_foreign = options.charset and any(map(needs_charset, filter(os.path.isfile, paths)))

@@ -1,23 +1,34 @@
 """Finds a delimited file's delimiter and header from its first rows. Nothing else is guessed."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.spellings import FORMATTED_NUMBER, PLAIN_WORDS, SPACES
+from ffmcli.io.odd_rows import FIGURE
 from ffmcli.native.splitter import RowState
 from ffmcli.options.options import TableFormat
 from ffmcli.tables import times
 from ffmcli.tables.cells import TEXT, matches, means_missing, read_numbers
-from ffmcli.tables.dialects import CsvDialect, SplitRows, given_delimiter, given_mark, read_rows
+from ffmcli.tables.dialects import (
+    START,
+    CsvDialect,
+    Place,
+    SplitRows,
+    given_delimiter,
+    given_mark,
+    read_rows,
+)
 from ffmcli.tables.staging import StagedFile
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.listeners import Listener
 from ffmcli.util.names import given_names, plain_name
 
 HEAD_ROWS, HEAD_BYTES, FEWEST_ROWS, MOST_TITLES = 200, 1 << 17, 8, 30
@@ -33,9 +44,7 @@ class Layout:
     width: int = 0  # 0 for a file without rows
     header: list[str] | None = None
     header_line: bytes = b""
-    start: int = 0  # the position of the first row
-    line: int = 1  # at that position
-    warnings: list[str] = field(default_factory=list)
+    start: Place = START  # of the first row
 
 
 class Head:
@@ -44,7 +53,7 @@ class Head:
     def __init__(self, file: StagedFile, dialect: CsvDialect, names: set[str]) -> None:
         self.dialect, self.names = dialect, names
         self.rows: list[tuple[SplitRows, int]] = []
-        with file.open() as stream:
+        with file.open_start() as stream:
             for block in read_rows(stream, dialect, HEAD_BYTES, HEAD_ROWS):
                 self.rows += [(block, row) for row in range(len(block))]
                 if len(self.rows) >= FEWEST_ROWS:
@@ -64,9 +73,15 @@ class Head:
         block, row = self.rows[at]
         return int(block.lines[row])
 
-    def position(self, at: int) -> int:
+    def place(self, at: int) -> Place:
         block, row = self.rows[at]
-        return block.position + int(block.starts[row])
+        return Place(block.position + int(block.starts[row]), self.line(at))
+
+    def end(self, at: int) -> Place:
+        block, row = self.rows[at]
+        start = self.place(at)
+        text = io.BytesIO(block.text[block.starts[row] :])
+        return next(read_rows(text, self.dialect, HEAD_BYTES, 1, start=start)).end
 
     def is_bad(self, at: int) -> bool:
         block, row = self.rows[at]
@@ -97,6 +112,11 @@ class Head:
         few = sum(map(bool, cells)) <= max(1, (self.width - 1) // 2) and self.width > 1
         return not self.is_bad(at) and (few or len(cells) < min(self.width, 3))
 
+    def names_groups(self, at: int) -> bool:
+        """Above a header, a spreadsheet's merged cells leave words with gaps between them."""
+        cells = self.cells(at)
+        return "" in cells and not any(map(FIGURE.fullmatch, cells))
+
     @cached_property
     def named_header(self) -> int | None:
         """The first row that has the expected names, if only titles are above it."""
@@ -109,7 +129,7 @@ class Head:
                 and not (is_title and at + 1 < rows and self.named(at + 1))
             ):
                 return at
-            if not (is_title or at < self.comments):
+            if not (is_title or at < self.comments or self.names_groups(at)):
                 break
         return None
 
@@ -175,20 +195,49 @@ def choose_head(file: StagedFile, options: TableFormat, known: Encoding | None) 
         if heads and delimiter.encode() not in start:
             continue
         heads.append(head := read_head(file, CsvDialect(delimiter, *marks), names))
-        as_usual = delimiter == usual and head.is_plausible and fits(head)
-        if not head.rows or head.named_header is not None or as_usual:
+        if not head.rows or head.named_header is not None:
             return head
+    if heads[0].dialect.delimiter == usual and heads[0].is_plausible and fits(heads[0]):
+        return next((head for head in heads if fits(head) and head.parts_decimal_commas), heads[0])
 
-    def rank(head: Head) -> tuple[float, ...]:
+    def evidence(head: Head) -> tuple[float, ...]:
+        """The strongest comes first."""
         delimiter, named = head.dialect.delimiter, head.named(head.first_untitled)
         if not head.is_plausible:
             return (named, False)
         return (
-            named, True, head.is_aligned, head.share >= AGREEING, delimiter != " ", fits(head),
-            head.share, delimiter in NEVER_IN_CELLS, head.parts_decimal_commas, head.width,
-        )  # fmt: skip
+            named,
+            True,
+            head.is_aligned,
+            head.share >= AGREEING,
+            delimiter != " ",
+            fits(head),
+            head.share,
+            delimiter in NEVER_IN_CELLS,
+            head.parts_decimal_commas,
+        )
 
-    return max(heads, key=rank)
+    best, *others = sorted(heads, key=lambda head: (evidence(head), head.width), reverse=True)
+    if others and best.is_plausible and evidence(others[0]) == evidence(best):
+        first, second = (head.dialect.delimiter for head in (best, others[0]))
+        raise DataError(
+            f"{file.name}: either {quoted(first)} or {quoted(second)} may part its cells; name one "
+            "with --delimiter"
+        )
+    return best
+
+
+def patterned_columns(top: list[str], others: Sequence[list[str]]) -> tuple[int, int]:
+    """Of the columns of codes such as u17: how many have another pattern on top, and the same."""
+    differing = same = 0
+    for cell, *below in zip(top, *others, strict=True):
+        patterns = {re.sub(r"\d+", "0", each) for each in below}
+        if len(patterns) == 1 and "0" in min(patterns):
+            if re.sub(r"\d+", "0", cell) in patterns:
+                same += 1
+            else:
+                differing += 1
+    return differing, same
 
 
 def typed_columns(top: list[str], others: Sequence[list[str]]) -> tuple[int, int]:
@@ -219,40 +268,47 @@ def has_known_value(cells: list[str], known: Encoding) -> bool:
     )
 
 
-def is_header(
-    head: Head, at: int, options: TableFormat, known: Encoding | None
-) -> tuple[bool, bool]:
-    """For a row without the expected names. Also return whether that is in doubt."""
-    top, others = head.cells(at), head.below(at)
+def is_header(head: Head, at: int, options: TableFormat, known: Encoding | None) -> bool | None:
+    """Judge a row without the expected names. Return None if it may be either."""
+    top, below = head.cells(at), head.below(at)
     if not top:
-        return False, False
+        return False
     if known and known.header and head.named(at):
-        return True, False
-    words, numbers = typed_columns(top, [row for row in others if row != top])
-    headerless = bool(options.column_names or (known and not known.header))
+        return True
+    others = [row for row in below if row != top]
+    words, numbers = typed_columns(top, others)
     if known and known.columns and not words:
         if has_known_value(top, known):
-            return False, False
+            return False
         row = dict(zip(known.columns_of_width(len(top)) or [], top, strict=False))
         needed = [row.get(column.name, "") for column in known.columns if column.numbers]
         if not numbers and read_numbers(pa.array(needed, TEXT), ".").unreadable.any():
-            return True, True
+            return None
     if words and numbers:
-        return words >= numbers and not headerless, True
-    if words or numbers:
-        # pandas numbers the columns that have no names.
-        return bool(words), len(top) > 2 and top == [str(number) for number in range(len(top))]
-    # All is text. Names do not recur.
-    if any(a and a == b for row in others for a, b in zip(top, row, strict=True)):
-        return False, False
-    return not headerless, headerless and bool(known and known.columns and others)
+        return None
+    if words:
+        return True
+    if numbers:  # pandas numbers the columns that have no names
+        return None if len(top) > 2 and top == [*map(str, range(len(top)))] else False
+    # All is text. Names do not recur, nor do they look like the codes below them.
+    if any(a and a == b for row in below for a, b in zip(top, row, strict=True)):
+        return False
+    differing, same = patterned_columns(top, others)
+    if bool(differing) != bool(same):
+        return bool(differing)
+    if options.column_names or (known and not known.header):
+        return None if known and known.columns and below else False
+    goes_by_number = not head.names and (options.label or options.item)
+    return None if goes_by_number and below else True
 
 
-def read_layout(file: StagedFile, options: TableFormat, known: Encoding | None) -> Layout:
+def read_layout(
+    file: StagedFile, options: TableFormat, known: Encoding | None, listener: Listener
+) -> Layout:
     head = choose_head(file, options, known)
     if not head.rows:
         return Layout(head.dialect)
-    first, header, warnings = head.named_header, options.header, []
+    first, header = head.named_header, options.header
     if first is not None and header is None:
         header = True
     elif first is None and header is not False:
@@ -260,35 +316,38 @@ def read_layout(file: StagedFile, options: TableFormat, known: Encoding | None) 
         if first < (last := head.comments) and not head.is_bad(last):
             first = last if typed_columns(head.cells(last), head.below(last))[0] else first
         if header is None:
-            header, in_doubt = is_header(head, first, options, known)
-            if in_doubt:
-                taken, flag = ("a header", "--no-header") if header else ("a row", "--header")
-                warnings.append(
-                    f"{file.name}:{head.line(first)}: {quoted(head.text(first))} may be a header "
-                    f"or a row, and was taken for {taken}; if it is not, add {flag}"
-                )
+            header = is_header(head, first, options, known)
+        if header is None:
+            raise DataError(
+                f"{file.name}:{head.line(first)}: {quoted(head.text(first))} may be a header or a "
+                "row; add --header or --no-header"
+            )
     if not header or first is None:
         comments = range(head.comments)
         first = next((at for at in comments if not head.is_title(at)), head.comments)
     if first:
-        warnings.append(
+        listener.warn(
             f"{file.name}: skipped {counted(first, 'title line')} above the "
             f"{'header' if header else 'rows'}, starting with {quoted(head.text(0))}"
         )
     if head.is_bad(first) and (header or (options.header is None and not known)):
         raise DataError(f"{file.name}:{head.line(first)}: {head.fault(first)}")  # may be the header
     if not header:
-        start = head.position(first), head.line(first)
-        return Layout(head.dialect, head.width, None, b"", *start, warnings)
+        return Layout(head.dialect, head.width, start=head.place(first))
     names = head.cells(first)
     if len(names) + 1 == head.width and has_row_names(head, first):
         names = ["", *names]
     # Below a header of one cell, the same word may be a value.
-    text = head.text(first) * (len(names) > 1)
-    with file.open() as stream:
-        stream.seek(head.position(first))
-        block = next(read_rows(stream, head.dialect, HEAD_BYTES, 1, line=head.line(first)))
-    return Layout(head.dialect, len(names), names, text, *block.end, warnings)
+    text = head.text(first) if len(names) > 1 else b""
+    last = first + 1 if is_underlined(head, first) else first
+    return Layout(head.dialect, len(names), names, text, head.end(last))
+
+
+def is_underlined(head: Head, header: int) -> bool:
+    """Whether the next row has only dashes: a short rule, or units where there are none."""
+    below = [head.cells(at) for at in range(header + 1, min(header + 3, len(head.rows)))]
+    is_dashes = [len(cells) > 1 and not "".join(cells).strip("-=") for cells in below]
+    return is_dashes == [True, False]
 
 
 def has_row_names(head: Head, header: int) -> bool:

@@ -86,7 +86,7 @@ class StagedFile:
 
     @contextlib.contextmanager
     def open_at(self, position: int) -> Iterator[IO[bytes]]:
-        """For reading the rows, from there to the end."""
+        """Open it for reading the rows, from there to the end."""
         with self.open() as file:
             file.seek(position)
             yield file
@@ -107,9 +107,19 @@ class StagedFile:
             raise DataError(f"{self.name} is not {charset} text: {error}") from None
         return self.copy
 
+    @contextlib.contextmanager
+    def open_start(self) -> Iterator[Any]:
+        """Open it for reading the first lines, which needs no copy of a compressed file."""
+        if self.repeatable and not (self.is_plain or self.copy or self.options.charset):
+            with open_input(self.path) as stream:
+                yield stream
+        else:
+            with self.open() as file:
+                yield file
+
     def head(self, size: int) -> bytes:
-        with self.open() as file:
-            return file.read(size)
+        with self.open_start() as file:
+            return bytes(file.read(size))
 
     def release(self) -> None:
         """Free the disk, if the copy can be made again."""

@@ -1,7 +1,7 @@
 """A table as the encoder sees it: named columns, a batch of rows at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +28,8 @@ class Batch:
     decimal: str = "."
     ragged: Mask | None = None  # rows that could not be read; their cells are empty
     why_ragged: Callable[[int], str] = lambda _: "the row has too few or too many cells"
+    # By column, the rows that do not have it at all, as a JSON line may lack a key.
+    absent: Mapping[str, Mask] = field(default_factory=dict)
 
     def cells(self, name: str, separator: str = "") -> Cells:
         try:
@@ -57,6 +59,7 @@ class Batch:
             place=lambda row, place=self.place: place(start + row),  # type: ignore[misc]
             ragged=None if self.ragged is None else self.ragged[start:stop],
             why_ragged=lambda row, why=self.why_ragged: why(start + row),  # type: ignore[misc]
+            absent={name: rows[start:stop] for name, rows in self.absent.items()},
         )
 
     def row_bytes(self, separators: Mapping[str, str], more: int) -> I64:
@@ -122,7 +125,11 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
 
     names = batches[0].columns
     columns = {name: pa.concat_arrays([each.columns[name] for each in batches]) for name in names}
-    return Batch(columns, int(starts[-1]), place, batches[0].decimal)
+    absent = {
+        name: np.concatenate([each.absent.get(name, np.zeros(each.size, bool)) for each in batches])
+        for name in {name for each in batches for name in each.absent}
+    }
+    return Batch(columns, int(starts[-1]), place, batches[0].decimal, absent=absent)
 
 
 def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:

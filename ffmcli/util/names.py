@@ -16,6 +16,14 @@ def listed(words: Iterable[str]) -> str:
     return ", ".join(map(quoted, every[:LISTED])) + ", ..." * (len(every) > LISTED)
 
 
+def left_out(source: str, names: Iterable[str]) -> str:
+    """The note for columns that a stream brings, and that the model cannot take there."""
+    return (
+        f"{source}: leaving out {listed(names)}, which the model lacks; `ffm train --init` adds "
+        "columns with --columns"
+    )
+
+
 def column_numbers(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 

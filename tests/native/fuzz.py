@@ -21,7 +21,7 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
     from ffmcli.api import Model
     from ffmcli.export.formats import write_tsv
     from ffmcli.io import text, text_chunks
-    from ffmcli.io.json_records import arriving_records, as_json
+    from ffmcli.io.json_records import as_json, read_records
     from ffmcli.model_io import libffm_model, model_file
     from ffmcli.options.options import Options
     from ffmcli.rows.interner import Interner
@@ -105,7 +105,7 @@ def serve_lines(content):
 def serve_json(content):
     """Each line as the coprocess reads it, and as Python's values."""
     model, pieces = table_model("fm"), iter([content[:40], content[40:]])
-    arrivals = [*arriving_records(lambda: next(pieces, b""))]
+    arrivals = [*read_records(lambda: next(pieces, b""))]
     encoder = model._server.encoder
     for job in JsonSource("pipe", arrivals, encoder, Listener(), Options.of(), True).jobs():
         job().format_errors(5)

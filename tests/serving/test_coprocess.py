@@ -78,7 +78,7 @@ def test_each_row_is_answered_before_the_next_is_sent():
 
 def test_a_key_that_no_row_has_warns_at_once_and_fails_in_the_end():
     table_model("ffm").save("model")
-    row = {name.replace("word", "wrod"): cell for name, cell in ROWS[0].items()}
+    row = {name.replace("word", "term"): cell for name, cell in ROWS[0].items()}
     with start("predict", "-", "model", *JSON) as process:
         ask(process, as_lines([row]))
         assert b"no row so far has 'word'" in process.stderr.readline()

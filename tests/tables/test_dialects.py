@@ -166,13 +166,29 @@ def test_two_stray_quotes_take_no_row_silently():
     lines = [["1", '"Heroes', "u"], ["0", "song", "v"], ["1", '12"', "w"]]
     log, tabs = Log(), write("tabs", by_hand([NAMES, *lines], "\t", str))
     assert read(tabs, log)[1:] == lines
-    assert "tabs:2: a quote opens" in log.warnings.pop()
     assert len(read(tabs, log, quote='"')) == 2
     commas = write("commas", by_hand([NAMES, *lines], ",", str))
-    assert len(read(commas, log)) == 2
-    assert "commas:2: quotes join" in log.warnings.pop()
+    for on_error in ("stop", "skip"):
+        with pytest.raises(DataError, match=r"commas:2: quotes join .* --quote none"):
+            read(commas, on_error=on_error)
     assert read(commas, log, quote="none")[1:] == lines
     assert not log.warnings
+
+
+def test_prose_with_a_comma_in_its_last_line_is_one_cell():
+    rows = [["y", "review"], ["1", "Great\nthanks, bye"], ["0", "Bad\n\nno\nwell, no"]]
+    log = Log()
+    assert (read(write("data", by_python(rows)), log), log.warnings) == (rows, [])
+    with pytest.raises(DataError, match="data:2: a quote opens"):
+        read(write("data", 'y\treview\n1\t"Great\nthanks\tbye"\n'))
+
+
+@pytest.mark.parametrize("size", range(1, 20))
+def test_a_carriage_return_before_an_escaped_newline_is_text(size):
+    text = io.BytesIO(b"1\ta\r\\\nb\n0\tc\r\n")
+    blocks = read_rows(text, CsvDialect("\t", "", "\\"), size, 9, 2)
+    rows = [block.row(at) for block in blocks for at in range(len(block))]
+    assert rows == [["1", "a\r\nb"], ["0", "c"]]
 
 
 @pytest.mark.parametrize("at", [0, 2999])
@@ -235,10 +251,33 @@ def test_a_header_is_never_scored_silently(rows):
     bare = scores(model, write("bare.csv", rows), log)
     assert not log.warnings
     headed = scores(model, write("headed.csv", "user,item\n" + rows), log)
-    if "u" in rows:  # it could be a new user and a new item
-        assert "add --header" in log.warnings[0]
-        headed = scores(model, "headed.csv", header=True)
     assert headed.tolist() == bare.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "cure", "flags"),
+    [
+        ("sales,2022,2023\n1.5,3,4\n2.5,5,6\n", "--header", {"header": True}),
+        ("0,1,2\n5,3,4\n7,5,6\n", "--header", {"header": True}),
+        ("ann,tea,up\nbob,jam,down\n", "--no-header", {"header": False}),
+        ("1,a|b,3|4\n2,c|d,5|6\n", "--delimiter", {"delimiter": ","}),
+    ],
+)
+def test_a_doubtful_header_or_delimiter_stops_the_run(text, cure, flags):
+    with pytest.raises(DataError, match=cure):
+        read(write("data", text), label="3")
+    assert len(read("data", label="3", **flags)) == 3
+
+
+def test_codes_on_top_are_a_row():
+    assert len(read(write("data", "u1,i7\nu2,i8\nu30,i9\n"), label="2")) == 4
+
+
+@pytest.mark.parametrize("header", ["y;a;b\n", ""])
+def test_decimal_commas_are_not_taken_for_the_delimiter_of_training(header):
+    model = fit(write("train.csv", "y,a,b\n" + "1,2.5,3.5\n0,4.5,5.5\n" * 9), label="y")
+    data = write("new.csv", header + "1;2,5;3,5\n0;4,5;5,5\n")
+    assert Reader(Options.of(), Log(), model).locate(data).delimiter == ";"
 
 
 def test_the_model_remembers_its_quote():

@@ -11,6 +11,7 @@ import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.reader import Data, Parts, Reader
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import display_name, find_parts
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.text import TextSource
@@ -23,6 +24,7 @@ from ffmcli.util.amounts import Span
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import DataError, FfmError, OptionError, counted
 from ffmcli.util.listeners import Listener
+from ffmcli.util.names import Names, left_out
 from ffmcli.util.workers import in_background
 
 FIRST_REPORT_ROWS, SECONDS_BETWEEN_REPORTS = 1000, 10
@@ -52,12 +54,22 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
         return found
     if not learner.columns:
         raise needs_encoding(found.name)
+    if unused := unused_columns(found.names, learner.columns.encoding, options):
+        listener.note(left_out(found.name, unused))
     if options.join:
         learner.columns.keep_joins(found)
         learner.encoding = learner.columns.encoding.to_json()
     source = reader.encoded(found, encoder=learner.columns.encoder)
     source.unknown_is_usual = True
     return source
+
+
+def unused_columns(names: Names, encoding: Encoding, options: Options) -> list[str]:
+    used = [*encoding.own_columns, *(column.name for column in encoding.columns), encoding.label]
+    used += [column.name for join in encoding.joins for column in join.columns]
+    positions = {names.find(name) for name in [*used, encoding.weight, options.weight] if name}
+    unused = (name for at, name in enumerate(names.names) if at not in positions)
+    return [name for name in unused if name not in names.index]
 
 
 def needs_encoding(name: str) -> OptionError:
