@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ffmcli.explain.entry_pairs import PairIndex, Pairs
+from ffmcli.explain.entry_pairs import EntryPairs, PairIndex
 from ffmcli.model.model import Model
 from ffmcli.model.terms.base import PairVectors
 from ffmcli.rows.unpacked import Unpacked
@@ -70,7 +70,7 @@ class Effects:
                 for segments in spans(len(pairs.sizes), FLOATS_AT_ONCE // vectors.length):
                     yield self.split(pairs.take(segments), vectors)
 
-    def split(self, pairs: Pairs, vectors: PairVectors) -> Interactions:
+    def split(self, pairs: EntryPairs, vectors: PairVectors) -> Interactions:
         """Add the pairs' main effects to `main`, and return the rest."""
         left = Margin(self, vectors, pairs, pairs.left, pairs.right)
         right = Margin(self, vectors, pairs, pairs.right, pairs.left)
@@ -94,7 +94,7 @@ class Effects:
             np.add.at(self.shared, entries, found.values / 2)
         return found
 
-    def centre(self, pairs: Pairs, left: "Margin", right: "Margin") -> None:
+    def centre(self, pairs: EntryPairs, left: "Margin", right: "Margin") -> None:
         """Take from each term what it would be against the other group's mean vector."""
         left_means = left.vector_sums() / (pairs.sizes + right.unpaired_entries)[:, None]
         right_means = right.vector_sums() / (pairs.sizes + left.unpaired_entries)[:, None]
@@ -125,7 +125,7 @@ class Margin:
     """
 
     def __init__(
-        self, effects: Effects, vectors: PairVectors, pairs: Pairs, entries: I64, partners: I64
+        self, effects: Effects, vectors: PairVectors, pairs: EntryPairs, entries: I64, partners: I64
     ) -> None:
         self.pair_vectors, self.pairs, self.values = vectors, pairs, vectors.values[entries]
         keys = pairs.segments * len(effects.level_counts) + effects.levels[entries]

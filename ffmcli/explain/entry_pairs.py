@@ -11,7 +11,7 @@ from ffmcli.util.caching import cached_property
 
 
 @dataclass(frozen=True)
-class Pairs:
+class EntryPairs:
     """Sorted by their two groups, then by row. A segment is all the pairs of two groups.
 
     Within one group each pair comes in both orders, so that left and right are alike.
@@ -32,14 +32,14 @@ class Pairs:
     def segment_sums(self, values: F64) -> F64:
         return np.add.reduceat(values, self.bounds[:-1])
 
-    def only(self, kept: Mask) -> "Pairs":
+    def only(self, kept: Mask) -> "EntryPairs":
         bounds = np.unique(np.append(0, np.cumsum(kept))[self.bounds])
-        return Pairs(self.left[kept], self.right[kept], bounds)
+        return EntryPairs(self.left[kept], self.right[kept], bounds)
 
-    def take(self, segments: slice) -> "Pairs":
+    def take(self, segments: slice) -> "EntryPairs":
         bounds = self.bounds[segments.start : segments.stop + 1]
         part = slice(bounds[0], bounds[-1])
-        return Pairs(self.left[part], self.right[part], bounds - bounds[0])
+        return EntryPairs(self.left[part], self.right[part], bounds - bounds[0])
 
 
 def batches(sizes: I64, limit: int) -> Iterator[slice]:
@@ -76,14 +76,14 @@ class PairIndex:
         partners = self.by_row[ranges(self.first_partners[entries], counts)]
         return np.repeat(np.arange(len(entries)), counts), partners
 
-    def segmented(self, left: I64, right: I64) -> Pairs:
+    def segmented(self, left: I64, right: I64) -> EntryPairs:
         left, right = left[distinct := left != right], right[distinct]
         keys = self.groups[left]
         keys = (keys - keys[:1]) * self.group_count + self.groups[right]
         order = stable_order(keys)
-        return Pairs(left[order], right[order], np.append(run_starts(keys[order]), len(keys)))
+        return EntryPairs(left[order], right[order], np.append(run_starts(keys[order]), len(keys)))
 
-    def all_pairs(self, limit: int) -> Iterator[Pairs]:
+    def all_pairs(self, limit: int) -> Iterator[EntryPairs]:
         """About `limit` pairs at a time. A segment is never split, so a batch may have more."""
         by_group = stable_order(self.groups)
         bounds = np.append(0, np.cumsum(np.bincount(self.groups)))
@@ -96,7 +96,7 @@ class PairIndex:
                 positions, partners = self.partners(own)
                 yield self.segmented(own[positions], partners)
 
-    def pairs_of_large_group(self, own: I64, limit: int) -> Iterator[Pairs]:
+    def pairs_of_large_group(self, own: I64, limit: int) -> Iterator[EntryPairs]:
         """The group's entries in one row have the same partners, which are listed only once."""
         firsts = run_starts(self.rows.row_of[own])
         counts = np.diff(firsts, append=len(own))

@@ -277,7 +277,11 @@ class Multiclass(Task):
     def confusion(self, outcomes: Outcomes) -> F64:
         predicted, actual = outcomes.scores.argmax(axis=1), outcomes.targets
         weights, count = outcomes.weights, outcomes.scores.shape[1]
-        pairs = (actual, weights * (predicted == actual)), (predicted, weights), (actual, weights)
+        pairs = (
+            (actual, np.where(predicted == actual, weights, 0)),
+            (predicted, weights),
+            (actual, weights),
+        )
         return np.array([np.bincount(at, each, count) for at, each in pairs], np.float64)
 
     def label_sums(self, outcomes: Outcomes) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from ffmcli.ranking.event_forms import CONTEXT, EventForm
 from ffmcli.ranking.events import Events
 from ffmcli.ranking.pairs import pair_keys
-from ffmcli.ranking.problem import Keys
+from ffmcli.ranking.problem import KeyIndex
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import Array
 from ffmcli.util.errors import quoted
@@ -25,21 +25,25 @@ def follows_from_item(values: Array, items: Array) -> bool:
 
 
 def warnings_on(
-    events: Events, keys: tuple[Keys, Keys], vocabulary: Vocabulary, form: EventForm
+    events: Events, keys: tuple[KeyIndex, KeyIndex], vocabulary: Vocabulary, form: EventForm
 ) -> list[str]:
     warnings, names = [], form.names_of(CONTEXT, vocabulary)
     if len(names) > 1:
         sample = slice(None, None, len(events.pairs) // MOST_COMPARED + 1)
         contexts = events.contexts.take(events.pairs.row_of()[sample])
         items = keys[1].of_row[events.pairs.partners[sample]]
-        warnings += [
-            f"{quoted(name)} follows from the item, so as a context it gives the item away; add it "
-            "to --item, or leave it out with --ignore"
-            for name in names
-            for own in [contexts.within(vocabulary.features_in(form.fields_of([name])))]
-            if follows_from_item(own.signatures(), items)
-        ]
-    if len(events.pairs) >= FEWEST_REPEATS and keys[0].count == len(events.pairs) and not names[1:]:
+        for name in names:
+            values = contexts.within(vocabulary.features_in(form.fields_of([name])))
+            if follows_from_item(values.signatures(), items):
+                warnings.append(
+                    f"{quoted(name)} follows from the item, so as a context it gives the item "
+                    "away; add it to --item, or leave it out with --ignore"
+                )
+    if (
+        len(events.pairs) >= FEWEST_REPEATS
+        and keys[0].count == len(events.pairs)
+        and len(names) <= 1
+    ):
         warnings.append(
             "no context has two items, so nothing can be learned but their popularity; is "
             f"{quoted(names[0])} the user?"

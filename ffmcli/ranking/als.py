@@ -11,11 +11,11 @@ from ffmcli.model.ranking import RankingState
 from ffmcli.model.weights import Weights
 from ffmcli.native.rng import fill_vectors
 from ffmcli.options.options import Schedule
-from ffmcli.ranking.problem import Half, Problem
-from ffmcli.ranking.towers import diagonalise
+from ffmcli.ranking.problem import Problem, Subproblem
+from ffmcli.ranking.side_solver import diagonalise
 from ffmcli.ranking.validation import ListMeasures, ListValidator
 from ffmcli.training.plan import Plan
-from ffmcli.training.solvers.base import Progress, Solver
+from ffmcli.training.solvers.base import RowsDone, Solver
 from ffmcli.training.solvers.snapshot import Snapshot
 from ffmcli.util.arrays import F32, pieces
 
@@ -38,16 +38,16 @@ class AlsSolver(Solver):
         super().__init__(plan, old, len(problem.contexts.pairs), validator is not None)
         settings, vocabulary = plan.settings, plan.vocabulary
         self.problem, self.validator, self.state = problem, validator, state
-        self.schedule, self.room, self.threads = schedule, room, problem.items.tower.threads
-        self.penalties = np.add(*(half.penalties(settings.l2) for half in problem.halves))
+        self.schedule, self.room, self.threads = schedule, room, problem.items.solver.threads
+        self.penalties = np.add(*(side.penalties(settings.l2) for side in problem.sides))
         self.table = np.zeros((len(vocabulary), settings.width), np.float32)
         self.vectors = self.table[:, None, None]
         self.gram, self.loss = np.zeros(settings.width, np.float32), 1.0
         self.is_item = vocabulary.features_in(settings.item_fields)
         self.best: Snapshot | None = None
         self.start(old)
-        for half in problem.halves:
-            half.tower.start(self.table, half.pairs, settings.pos_weight, self.penalties)
+        for side in problem.sides:
+            side.solver.start(self.table, side.pairs, settings.pos_weight, self.penalties)
 
     def start(self, old: Model | None) -> None:
         """The items come first, so only the contexts need a random start."""
@@ -66,27 +66,27 @@ class AlsSolver(Solver):
             np.copyto(self.table[part], fresh[:, 0, 0], where=is_new[part, None])
         self.table[self.problem.unused] = 0
 
-    def solve(self, half: Half, other: Half, progress: Progress, done: float) -> float:
-        """Return the whole loss before this."""
+    def solve(self, side: Subproblem, other: Subproblem, progress: RowsDone, done: float) -> float:
+        """Improve one side while the other is fixed, and return the loss from before that."""
         table, factors = self.table, self.plan.settings.factors
-        gram = other.tower.gram()
+        gram = other.solver.gram()
         if not np.isfinite(gram).all():
             return np.nan
         self.gram[:] = diagonalise(gram, table, factors, self.threads)
-        for each in (half, other):
-            each.tower.refresh()
+        for each in (side, other):
+            each.solver.refresh()
         penalty = sum(
             float(np.einsum("ij,ij->i", table[part], table[part]) @ self.penalties[part])
             for part in (pieces(table) if done else ())
         )
-        return penalty + half.tower.solve(
-            other.tower.vectors,
+        return penalty + side.solver.solve(
+            other.solver.vectors,
             self.gram,
             lambda share: progress(int((done + share) / 2 * self.rows)),
         )
 
-    def epoch(self, progress: Progress) -> float:
-        contexts, items = self.problem.halves
+    def epoch(self, progress: RowsDone) -> float:
+        contexts, items = self.problem.sides
         self.epochs += 1
         with np.errstate(all="ignore"):
             self.solve(items, contexts, progress, 0)
@@ -142,7 +142,7 @@ class AlsSolver(Solver):
         self.epochs = self.best_epoch
 
     def close(self) -> None:
-        for half in self.problem.halves:
-            half.tower.stop()
+        for side in self.problem.sides:
+            side.solver.stop()
         if self.best:
             self.best.close()

@@ -36,8 +36,10 @@ class Collector:
         why = f"the row has no item: nothing is under --item {','.join(self.form.item)}"
         rows.reject(signatures[ITEM] == 0, lambda _: why)
         good = np.ones(len(rows), bool) if rows.bad is None else ~rows.bad
-        for values in (None if any_label else rows.labels, rows.weights):
-            good &= True if values is None else values > 0
+        if rows.labels is not None and not any_label:
+            good &= rows.labels > 0
+        if rows.weights is not None:
+            good &= rows.weights > 0
         events = np.flatnonzero(good)
         if not good.all():
             held = [side.take(events) for side in held]

@@ -16,7 +16,7 @@ from ffmcli.ranking.defaults import EventStats
 from ffmcli.ranking.event_forms import CONTEXT, SIDE_WORDS, SIDES
 from ffmcli.ranking.event_rows import EventRows
 from ffmcli.ranking.events import Events
-from ffmcli.ranking.problem import Keys, Problem, pairs_by_key
+from ffmcli.ranking.problem import KeyIndex, Problem, pairs_by_key
 from ffmcli.ranking.validation import ListValidator
 from ffmcli.rows.rows import Block
 from ffmcli.rows.splits import Fold, Split
@@ -67,7 +67,7 @@ class EventData:
         check_has_rows(counts, self.name)
         vocabulary = with_all_pools(Growth.of(counts, self.old).vocabulary(1)[0])
         self.keys = self.form.keys(self.options.key, counts.vocabulary, counts.labels.rows)
-        self.catalogue = [self.listed(side) for side in SIDES]
+        self.catalogue = [self.catalogue_side(side) for side in SIDES]
         if not self.reused:
             self.rows.collector = None
         with self.memory.temporarily():
@@ -79,7 +79,7 @@ class EventData:
             vocabulary.forget_map()
         self.release_heap()
         is_key = vocabulary.features_in(self.form.fields_of(self.keys[0] + self.keys[1]))
-        keys = Keys(events.contexts, is_key), Keys(events.items, is_key)
+        keys = KeyIndex(events.contexts, is_key), KeyIndex(events.items, is_key)
         by_key = pairs_by_key(events.pairs, *keys)
         if held:
             self.validator = ListValidator(held, events, keys, by_key[0])
@@ -103,7 +103,7 @@ class EventData:
     def measure_fold(
         cls, raw: RawDataset, request: Request, fold: Fold, model: Model
     ) -> dict[str, float]:
-        """On the fold's test events, which must be new beside all that came before them."""
+        """Measure on the fold's test events, leaving out the pairs that training has seen."""
 
         def not_tested(numbers: I64, positions: I64) -> Mask:
             return fold.left_out(numbers, positions) & ~fold.test(numbers, positions)
@@ -116,13 +116,14 @@ class EventData:
         known = np.where(
             features == UNKNOWN, model.vocabulary.pools.take(fields, mode="clip"), features
         )
-        table = cross_term(model).table[known] * (fields != UNKNOWN)[:, None]
+        table = cross_term(model).table[known]
+        table[fields == UNKNOWN] = 0
         options = request.options
         metrics = options.task.chosen_metrics(options.metric)
-        return data.validator.values(table, metrics, data.problem.items.tower.threads)
+        return data.validator.values(table, metrics, data.problem.items.solver.threads)
 
-    def listed(self, side: int) -> bytes:
-        """One side of the catalogue. A fold's model has none."""
+    def catalogue_side(self, side: int) -> bytes:
+        """Serialise the contexts or the items. A fold's model has no catalogue."""
         collector, old = self.rows.collector, self.old and self.old.ranking
         if self.ignored or not collector:
             return b""
@@ -144,8 +145,9 @@ class EventData:
         self, rows: RawRows, vocabulary: Vocabulary, split: Split | None, held: bool
     ) -> Iterator[Block]:
         renumber = rows.interner.renumbering(vocabulary)
-        for block, *masks in split_blocks(rows.store, split, self.ignored if split else None):
-            yield renumber(block.take(masks[held]))
+        ignored = self.ignored if split else None
+        for block, trains, validates in split_blocks(rows.store, split, ignored):
+            yield renumber(block.take(validates if held else trains))
 
     def read_events(
         self, counts: DataStats, vocabulary: Vocabulary
@@ -219,7 +221,7 @@ class EventData:
         self.release_heap()
         needed = plan.model_bytes + problem.bytes_needed(width)
         needed += validator.bytes_needed(width) if validator else 0
-        needed += problem.items.tower.threads * (BYTES_PER_THREAD + 12 * width * width)
+        needed += problem.items.solver.threads * (BYTES_PER_THREAD + 12 * width * width)
         state = RankingState(np.empty(0, np.float32), problem.weight_unit, *self.catalogue)
         with self.memory.temporarily():
             self.claim_catalogue(plan.vocabulary)

@@ -21,7 +21,7 @@ from ffmcli.util.errors import DataError, OptionError, quoted
 
 CONTEXT, ITEM = SIDES = 0, 1
 SIDE_WORDS = "context", "item"
-Keys = tuple[tuple[str, ...], tuple[str, ...]]  # the names that identify each side's rows
+KeyNames = tuple[tuple[str, ...], tuple[str, ...]]  # the names that identify each side's rows
 
 
 class EventForm(ABC):
@@ -36,22 +36,22 @@ class EventForm(ABC):
 
     @abstractmethod
     def fields_of(self, names: Sequence[str]) -> list[str]:
-        """As `Vocabulary.fields_named` takes them."""
+        """Return these names' fields, as `Vocabulary.fields_named` takes them."""
 
     @abstractmethod
     def names_of(self, side: int, vocabulary: Vocabulary) -> list[str]:
-        """Those that an event itself has, without what is joined."""
+        """Return the names on one side of an event, without those that are joined."""
 
     @abstractmethod
     def prepare(self, source: Source) -> None:
-        """Before a source's jobs start, if its rows are to be split."""
+        """Call this before the jobs of a source whose rows are to be split."""
 
     @abstractmethod
     def split(self, rows: Rows) -> list[HeldRows]: ...
 
     @abstractmethod
     def load(self, text: bytes, side: int) -> HeldRows:
-        """From what `HeldRows.dump` wrote."""
+        """Read what `HeldRows.dump` wrote."""
 
     @abstractmethod
     def as_data(self, held: Any, name: str) -> Data: ...
@@ -70,12 +70,12 @@ class EventForm(ABC):
         return rows
 
     def only_item(self) -> str:
-        if self.item[1:]:
+        if len(self.item) > 1:
             raise OptionError("the model does not know which values make an item; give --from")
         return self.item[0]
 
-    def keys(self, choices: Sequence[str], vocabulary: Vocabulary, rows: int) -> Keys:
-        """From --key. A side that it leaves out gets the name that most likely identifies it."""
+    def keys(self, choices: Sequence[str], vocabulary: Vocabulary, rows: int) -> KeyNames:
+        """Resolve --key. A side that it leaves out gets the name that likely identifies it."""
         names = [self.names_of(side, vocabulary) for side in SIDES]
         given = self.resolve(choices, "--key") if choices else ()
         for name in set(given).difference(*names):

@@ -9,7 +9,7 @@ from ffmcli.data.checks import RowValidator
 from ffmcli.options.options import Options
 from ffmcli.ranking.catalogue import Collector, SplitEvents
 from ffmcli.rows.rows import Rows, Source
-from ffmcli.training.raw_rows import Packed, RawRows
+from ffmcli.training.raw_rows import PackedRows, RawRows
 from ffmcli.util.arrays import F64
 from ffmcli.util.memory import Ledger
 
@@ -17,7 +17,7 @@ EVENT_ROW_BYTES = 32 << 20
 
 
 @dataclass
-class PackedEvents(Packed):
+class PackedEvents(PackedRows):
     events: SplitEvents
 
 
@@ -45,14 +45,14 @@ class EventRows(RawRows):
             self.collector.form.prepare(source)
         return source.jobs()
 
-    def pack_checked(self, rows: Rows, groups: F64 | None) -> Packed:
+    def pack_checked(self, rows: Rows, groups: F64 | None) -> PackedRows:
         events = self.collector.split(rows) if self.collector else None
         if rows.labels is None:
             rows.labels = np.ones(len(rows))
         packed = super().pack_checked(rows, groups)
         return PackedEvents(**vars(packed), events=events) if events else packed
 
-    def observe(self, packed: Packed) -> None:
+    def observe(self, packed: PackedRows) -> None:
         """No event is an outlier: its label is 1, and its weight is damped."""
         if self.collector and isinstance(packed, PackedEvents):
             self.collector.add(packed.events)

@@ -45,15 +45,16 @@ class Events:
         for each in distinct:
             each.add(np.empty(0, np.uint64), SparseRows.of(nothing, nothing, nothing))
         keys, count, weights = np.empty(most, np.uint64), 0, None
-        for sides, own in ordered_map(split, blocks, threads):
-            part = slice(count, count := count + len(own))
+        for sides, row_weights in ordered_map(split, blocks, threads):
+            part = slice(count, count + len(row_weights))
+            count = part.stop
             numbers = [each.add(*side) for each, side in zip(distinct, sides, strict=True)]
             keys[part] = pair_keys(*numbers)
-            if weights is None and (own != 1).any():
+            if weights is None and (row_weights != 1).any():
                 weights = np.ones(most, np.float32)
             if weights is not None:
-                weights[part] = own
-            each_event = BYTES_PER_EVENT + BYTES_PER_WEIGHT * (weights is not None)
+                weights[part] = row_weights
+            each_event = BYTES_PER_EVENT + (0 if weights is None else BYTES_PER_WEIGHT)
             check_memory(each_event * most + sum(each.nbytes for each in distinct))
         (contexts, _), (items, times) = (each.result() for each in distinct)
         del distinct

@@ -17,7 +17,7 @@ from ffmcli.model.model import Model
 from ffmcli.model.ranking import identifying_field
 from ffmcli.model_io.naming import Naming
 from ffmcli.native.idmap import scoped_ids
-from ffmcli.ranking.event_forms import Keys
+from ffmcli.ranking.event_forms import SIDES, KeyNames
 from ffmcli.ranking.held_entries import HeldEntries, entry_hashes, fields_of
 from ffmcli.ranking.pairs import Pairs, pair_keys
 from ffmcli.ranking.sides import Side
@@ -38,12 +38,12 @@ BYTES_PER_PAIR = 48  # while they are merged
 
 @dataclass(frozen=True)
 class Signatures:
-    """The sides' own, and what they were made from, in words. Those of the seen rows go to a
-    spool: two arrays, and two more by the `likely` keys if those differ."""
+    """The signatures of the contexts and the candidates. Those of the seen rows go to a spool, as
+    two arrays, with two more if there are `likely` keys."""
 
-    own: list[U64]
-    basis: str
-    likely: Keys | None = None
+    by_side: list[U64]
+    basis: str  # what they were made from, for messages
+    likely: KeyNames | None = None
 
 
 def entry_keys(rows: Rows) -> U64:
@@ -51,17 +51,17 @@ def entry_keys(rows: Rows) -> U64:
 
 
 def row_signatures(rows: Rows, included: Mask) -> U64:
-    return row_totals(entry_hashes(rows) * included, rows.offsets)
+    return row_totals(np.where(included, entry_hashes(rows), np.uint64(0)), rows.offsets)
 
 
 def distinct(parts: Iterable[Array]) -> Array:
-    """Sorted. `numpy.unique` may use a hash table, which takes several times the memory."""
+    """Sort and drop repeats. `numpy.unique` may take several times the memory."""
     keys = np.concatenate(list(parts))
     keys.sort()
     return keys[run_starts(keys)]
 
 
-def keys_among(choices: Sequence[str], sides: Sequence[Side], model: Model) -> Keys:
+def keys_among(choices: Sequence[str], sides: Sequence[Side], model: Model) -> KeyNames:
     """Share out the names of --key between the sides that have them."""
     if sides[0].columns is None:
         named = model.vocabulary.names is not None
@@ -83,7 +83,7 @@ def keys_among(choices: Sequence[str], sides: Sequence[Side], model: Model) -> K
     return tuple(found[0]), tuple(found[1])
 
 
-def likely_keys(model: Model, names: Sequence[Sequence[str]]) -> Keys | None:
+def likely_keys(model: Model, names: Sequence[Sequence[str]]) -> KeyNames | None:
     """Of each side's columns or fields, the one that seems to identify its rows."""
     vocabulary, fields = model.vocabulary, Naming(model).fields
     rows = (
@@ -102,7 +102,7 @@ def likely_keys(model: Model, names: Sequence[Sequence[str]]) -> Keys | None:
 
 
 def text_signatures(
-    source: Source, sides: Sequence[Side], keys: Keys | None, reader: Reader, seen: ArraySpool
+    source: Source, sides: Sequence[Side], keys: KeyNames | None, reader: Reader, seen: ArraySpool
 ) -> Signatures:
     """Without keys, split each seen row between the sides: by field, or by feature in a shared
     field."""
@@ -117,11 +117,12 @@ def text_signatures(
     for job in source.jobs():
         policy.admit(rows := job())
         signatures = []
-        for at in () if keys else (0, 1):
+        if not keys:
             seen_fields = distinct([seen_fields, fields_of(rows)])
-            owned = np.isin(fields_of(rows), alone[at])
-            owned[~owned] = is_among(entry_keys(rows)[~owned], features[at])
-            signatures.append(row_signatures(rows, owned))
+            for side in SIDES:
+                owned = np.isin(fields_of(rows), alone[side])
+                owned[~owned] = is_among(entry_keys(rows)[~owned], features[side])
+                signatures.append(row_signatures(rows, owned))
         signatures += map(HeldEntries(rows).signatures, keys or likely or ())
         seen.append(np.array(signatures)[:, np.diff(rows.offsets) > 0])
     policy.finish(source)
@@ -136,7 +137,7 @@ def text_signatures(
 
 
 def table_signatures(
-    table: "Table", sides: Sequence[Side], keys: Keys | None, reader: Reader, seen: ArraySpool
+    table: "Table", sides: Sequence[Side], keys: KeyNames | None, reader: Reader, seen: ArraySpool
 ) -> Signatures:
     from ffmcli.ranking.held_cells import cell_signatures
 
@@ -199,7 +200,7 @@ class Exclusions:
         cls,
         data: Data | None,
         sides: Sequence[Side],
-        keys: Keys | None,
+        keys: KeyNames | None,
         reader: Reader,
         memory: Ledger,
         also: Array | None = None,
@@ -211,19 +212,18 @@ class Exclusions:
             found = reader.locate_alone(data, some_columns=True)
             if isinstance(found, Source) != (sides[0].columns is None):
                 raise DataError("--exclude must be a table if --for is one, and libffm text if not")
-            name, signed = (
-                found.name,
-                (
-                    text_signatures(found, sides, keys, reader, seen)
-                    if isinstance(found, Source)
-                    else table_signatures(found, sides, keys, reader, seen)
-                ),
-            )
+            name = found.name
+            if isinstance(found, Source):
+                signed = text_signatures(found, sides, keys, reader, seen)
+            else:
+                signed = table_signatures(found, sides, keys, reader, seen)
         elif keys:
             signed = Signatures([*map(Side.signatures, sides, keys)], "")
         else:
             signed = Signatures([np.zeros(side.block_ends[-1], np.uint64) for side in sides], "")
-        known, numbers = zip(*(np.unique(s, return_inverse=True) for s in signed.own), strict=True)
+        known, numbers = zip(
+            *(np.unique(s, return_inverse=True) for s in signed.by_side), strict=True
+        )
         pairs = matching_pairs(seen, known, memory)
         if len(pairs):
             reader.listener.note(

@@ -10,7 +10,7 @@ from ffmcli.native.als import RowSolver
 from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.distinct import latest
 from ffmcli.ranking.event_files import EventFile
-from ffmcli.ranking.event_forms import CONTEXT, Keys
+from ffmcli.ranking.event_forms import CONTEXT, KeyNames
 from ffmcli.ranking.pairs import Pairs, pair_keys
 from ffmcli.ranking.problem import CONTEXT_POWER, confidences, key_penalties
 from ffmcli.ranking.sides import Side
@@ -29,7 +29,7 @@ class Folded:
     new: int  # how many of them training did not see
 
     def positions(self, signatures: U64) -> U32:
-        """In `changes`."""
+        """Return each context's row of `changes`."""
         return np.minimum(numbered(self.signatures)[0].find(signatures)[0], len(self.signatures))
 
 
@@ -37,18 +37,14 @@ def fold_in(
     model: Model,
     events: EventFile,
     sides: list[Side],
-    keys: Keys,
+    keys: KeyNames,
     key_fields: list[str],
     threads: int,
 ) -> Folded:
     """`sides` are the events' own. A key's last row stands for all of its rows."""
     assert model.ranking
-    settings, state, vocabulary, table = (
-        model.settings,
-        model.ranking,
-        model.vocabulary,
-        cross_term(model).table,
-    )
+    settings, state = model.settings, model.ranking
+    vocabulary, table = model.vocabulary, cross_term(model).table
     signatures = [rows.signatures(key) for rows, key in zip(events.sides, keys, strict=True)]
     last = [*map(latest, signatures, events.times)]
     numbers = [numbered(own)[1][of] for own, of in zip(signatures, events.numbers, strict=True)]
@@ -67,12 +63,20 @@ def fold_in(
     before, vectors = contexts.sums(table), contexts.within(~is_pool).sums(table)
     # A known context's earlier events are not at hand, but they held its vector where it is. So
     # centre its penalty where that has the same effect.
-    owns = -(state.gram * vectors) * (is_known / penalties).astype(np.float32)[:, None]
+    pulls = np.where(is_known, 1 / penalties, 0).astype(np.float32)
+    owns = -(state.gram * vectors) * pulls[:, None]
     rows, shares = np.arange(len(contexts), dtype=np.uint32), np.ones(len(contexts), np.float32)
     solver = RowSolver(
-        pairs.offsets, pairs.partners, pairs.weights, settings.pos_weight, rows, rows, shares,
-        penalties, kernel_name(),
-    )  # fmt: skip
+        pairs.offsets,
+        pairs.partners,
+        pairs.weights,
+        settings.pos_weight,
+        rows,
+        rows,
+        shares,
+        penalties,
+        kernel_name(),
+    )
     arrays = vectors, owns, items.sums(table), state.gram
     parts = spans(len(rows), CONTEXTS_AT_ONCE)
     run_all(lambda part: solver.solve(part.start, part.stop, *arrays, MOST_STEPS), parts, threads)

@@ -23,7 +23,7 @@ ROWS_AT_ONCE = 1 << 14
 
 
 def entry_hashes(rows: Rows) -> U64:
-    """An entry of value 0 is none, and has 0."""
+    """Hash each entry. One with the value 0 counts as absent, and gets 0."""
     keys = rows.ids if rows.fields is None else scoped_ids(rows.ids, rows.fields)
     hashes = scoped_ids(keys, rows.values.view(np.uint32).astype(np.uint64))
     hashes[rows.values == 0] = 0
@@ -37,9 +37,12 @@ def fields_of(rows: Rows) -> U64:
 def picked(rows: Rows, offsets: I64, entries: I64) -> Rows:
     words = rows.words
     return Rows(
-        offsets, rows.ids[entries], fields_of(rows)[entries], rows.values[entries],
+        offsets,
+        rows.ids[entries],
+        fields_of(rows)[entries],
+        rows.values[entries],
         words=words and (lambda chosen: words(entries[chosen])),
-    )  # fmt: skip
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class HeldEntries(HeldRows):
 
     @classmethod
     def load(cls, text: bytes, named: bool) -> "HeldEntries":
-        text += b"\n" * (not text.endswith(b"\n"))
+        if not text.endswith(b"\n"):
+            text += b"\n"
         chunk = Chunk.of("the model's catalogue", text, text.count(b"\n"), 1)
         rows = parse_text(chunk, RowFormat(3, True), Dialect(named))
         if rows.bad is not None:
@@ -65,7 +69,7 @@ class HeldEntries(HeldRows):
 
     @property
     def nbytes(self) -> int:
-        each = BYTES_PER_ENTRY + BYTES_PER_WORD * bool(self.rows.words)
+        each = BYTES_PER_ENTRY + (BYTES_PER_WORD if self.rows.words else 0)
         return self.rows.offsets.nbytes + each * len(self.rows.ids)
 
     def words(self) -> list[tuple[bytes, bytes]]:
@@ -93,7 +97,7 @@ class HeldEntries(HeldRows):
     def signatures(self, names: Sequence[str] | None = None) -> U64:
         hashes = entry_hashes(self.rows)
         if names and len(hashes):
-            hashes *= np.isin(fields_of(self.rows), field_ids(names, bool(self.rows.words)))
+            hashes[~np.isin(fields_of(self.rows), field_ids(names, bool(self.rows.words)))] = 0
         return row_totals(hashes, self.rows.offsets)
 
     def dump(self) -> bytes:

@@ -27,12 +27,12 @@ class HeldRows(ABC):
 
     @abstractmethod
     def signatures(self, names: Sequence[str] | None = None) -> U64:
-        """Equal for rows that agree under these names, or under all. 0 where that is nothing."""
+        """Hash each row's values under these names, or under all. A row with none gets 0."""
 
     @abstractmethod
     def dump(self) -> bytes:
-        """For the model file."""
+        """Serialise the rows for the model file."""
 
 
 def joined_rows(parts: Sequence[HeldRows]) -> HeldRows:
-    return parts[0].followed_by(parts[1:]) if parts[1:] else parts[0]
+    return parts[0].followed_by(parts[1:]) if len(parts) > 1 else parts[0]

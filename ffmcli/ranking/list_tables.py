@@ -46,7 +46,8 @@ def list_parts(result: Recommendations, rows: int) -> Iterator[tuple[I64, I64, I
 def writer_bytes(model: Model, path: str) -> int:
     """A table's model has counted Arrow already."""
     arrow = 0 if model.encoding else ARROW_BYTES
-    return arrow + 4 * BYTES_AT_ONCE + PARQUET_BYTES * path.lower().endswith(".parquet")
+    parquet = PARQUET_BYTES if path.lower().endswith(".parquet") else 0
+    return arrow + parquet + 4 * BYTES_AT_ONCE
 
 
 def write_lists(result: Recommendations, task: Task, raw: bool, path: str, escape: bool) -> None:

@@ -13,7 +13,15 @@ from ffmcli.options.options import Options
 from ffmcli.ranking.catalogue import updated
 from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.event_files import EventFile, read_events
-from ffmcli.ranking.event_forms import CONTEXT, ITEM, SIDE_WORDS, SIDES, EventForm, Keys, form_of
+from ffmcli.ranking.event_forms import (
+    CONTEXT,
+    ITEM,
+    SIDE_WORDS,
+    SIDES,
+    EventForm,
+    KeyNames,
+    form_of,
+)
 from ffmcli.ranking.exclusion import Exclusions, keys_among
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import Side, expect_new_values, read_side, table_sources
@@ -49,7 +57,7 @@ class Matching:
         return form_of(self.model, self.item)
 
     @cached_property
-    def keys(self) -> Keys:
+    def keys(self) -> KeyNames:
         model = self.model
         rows = model.labels.rows if model.labels else int(model.vocabulary.counts.sum())
         return self.form.keys(self.options.key or model.settings.key, model.vocabulary, rows)
@@ -82,13 +90,12 @@ class Matching:
         self, given: Sequence[Data | HeldRows | None], name: str = "", are_new: bool = False
     ) -> list[Side]:
         """Unless the contexts `are_new`, many unknown values in a file get a warning."""
-        found = [self.source(given[side], side, name * (given[side] is not None)) for side in SIDES]
+        names = ["" if each is None else name for each in given]
+        found = [self.source(given[side], side, names[side]) for side in SIDES]
         sources = [each for each in found if isinstance(each, Source)]
         if len(sources) == 1:
-            raise DataError(
-                "--for and --from must both be tables, or both be libffm text"
-                + ", as the model's events were" * (None in given)
-            )
+            why = ", as the model's events were" if None in given else ""
+            raise DataError(f"--for and --from must both be tables, or both be libffm text{why}")
         if not sources:
             self.reader.expect_tables()
             sources = table_sources(self.reader, found)

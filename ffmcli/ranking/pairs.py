@@ -8,7 +8,7 @@ from ffmcli.native.als import grouped, merge_repeats
 from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array, Mask, is_among, pieces
 from ffmcli.util.caching import cached_property
 
-HALF = np.uint64(32)
+ROW_SHIFT = np.uint64(32)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Pairs:
             totals = np.empty(len(keys), np.float32) if weights is None else weights
             count = merge_repeats(keys, weights, totals)
             keys, weights = keys[:count], totals[:count]
-        offsets = np.searchsorted(keys, np.arange(rows + 1, dtype=np.uint64) << HALF)
+        offsets = np.searchsorted(keys, np.arange(rows + 1, dtype=np.uint64) << ROW_SHIFT)
         return cls(offsets, keys.astype(np.uint32), weights)
 
     def __len__(self) -> int:
@@ -72,4 +72,4 @@ class Pairs:
 
 
 def pair_keys(rows: Array, partners: Array) -> U64:
-    return np.asarray(rows.astype(np.uint64) << HALF | partners.astype(np.uint64))
+    return np.asarray(rows.astype(np.uint64) << ROW_SHIFT | partners.astype(np.uint64))

@@ -1,4 +1,4 @@
-"""The least-squares problem of some events: two towers, their confidences and their penalties."""
+"""The least-squares problem of some events: two sides, their confidences and their penalties."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from ffmcli.ranking.events import Events
 from ffmcli.ranking.pairs import Pairs, pair_keys
-from ffmcli.ranking.towers import Tower
+from ffmcli.ranking.side_solver import SideSolver
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.rows.vocabulary import Vocabulary, numbered
 from ffmcli.util.arrays import F32, Array, Mask
@@ -20,8 +20,7 @@ REPEATING_SHARE, REPEATING_ROWS = 0.9, 50
 
 
 def confidences(totals: F32, unit: float) -> F32:
-    """From the summed weights of a pair's events. A thousand plays say less than ten times what a
-    hundred do."""
+    """A pair's confidence is the root of its events' summed weights, so repeats count less."""
     roots = np.sqrt(totals)
     roots /= np.float32(math.sqrt(unit))
     return roots
@@ -31,7 +30,7 @@ def key_penalties(l2: float, events: Array, power: float) -> F32:
     return np.asarray(l2 * np.maximum(events, 1) ** power, np.float32)
 
 
-class Keys:
+class KeyIndex:
     """Numbers one side's keys. Several rows have one key if, say, a user comes at several hours."""
 
     def __init__(self, rows: SparseRows, is_key: Mask) -> None:
@@ -51,8 +50,8 @@ class Keys:
         return np.asarray(1 / np.bincount(self.of_row)[self.of_row], np.float32)
 
 
-def pairs_by_key(pairs: Pairs, contexts: Keys, items: Keys) -> tuple[Pairs, Array | None]:
-    """Also return where among those each of the given pairs is, unless they are the same."""
+def pairs_by_key(pairs: Pairs, contexts: KeyIndex, items: KeyIndex) -> tuple[Pairs, Array | None]:
+    """Merge the pairs that have the same keys. If any may merge, also return where each went."""
     if all(keys.count == len(keys.of_row) for keys in (contexts, items)):
         return pairs, None
     keys = pair_keys(contexts.of_row[pairs.row_of()], items.of_row[pairs.partners])
@@ -60,28 +59,29 @@ def pairs_by_key(pairs: Pairs, contexts: Keys, items: Keys) -> tuple[Pairs, Arra
     return merged, np.searchsorted(merged.keys, keys)
 
 
-def repeating_features(rows: SparseRows, keys: Keys, vocabulary: Vocabulary) -> Mask:
-    counts = np.bincount(rows.features, minlength=len(vocabulary)) * ~keys.is_key
+def repeating_features(rows: SparseRows, keys: KeyIndex, vocabulary: Vocabulary) -> Mask:
+    counts = np.bincount(rows.features, minlength=len(vocabulary))
+    counts[keys.is_key] = 0
     alone, entries = (np.bincount(vocabulary.fields, each) for each in (counts == 1, counts))
     repeats = (alone >= REPEATING_SHARE * entries) & (alone >= REPEATING_ROWS)
     return np.asarray(repeats[vocabulary.fields])
 
 
 @dataclass(frozen=True)
-class Half:
+class Subproblem:
     """One side, with its events."""
 
-    tower: Tower
+    solver: SideSolver
     pairs: Pairs
     power: float
     is_key: Mask
 
     def penalties(self, l2: float) -> F32:
-        """By feature, and 0 for those of the other side."""
-        tower, rows, totals = self.tower, self.tower.rows, self.pairs.totals()
+        """Return each feature's penalty, which is 0 for those of the other side."""
+        solver, rows, totals = self.solver, self.solver.rows, self.pairs.totals()
         events = np.bincount(rows.features, totals[rows.row_of()], len(self.is_key))
         counts = np.bincount(rows.features, minlength=len(self.is_key))
-        usual = key_penalties(l2, totals.sum() / tower.shares.sum(), self.power)
+        usual = key_penalties(l2, totals.sum() / solver.shares.sum(), self.power)
         found = (SHARED_PENALTY * usual * np.sqrt(counts)).astype(np.float32)
         own = self.is_key & (counts > 0)
         found[own] = key_penalties(l2, events[own], self.power)
@@ -90,8 +90,8 @@ class Half:
 
 @dataclass(frozen=True)
 class Problem:
-    contexts: Half
-    items: Half
+    contexts: Subproblem
+    items: Subproblem
     unused: Mask  # features whose vectors stay 0
     weight_unit: float
     pair_count: int  # by key
@@ -100,7 +100,7 @@ class Problem:
     def of(
         cls,
         events: Events,
-        keys: tuple[Keys, Keys],
+        keys: tuple[KeyIndex, KeyIndex],
         by_key: tuple[Pairs, Array | None],
         vocabulary: Vocabulary,
         threads: int,
@@ -117,21 +117,25 @@ class Problem:
         sides = [*zip((events.contexts, events.items), keys, strict=True)]
         unused = np.logical_or(*(repeating_features(*side, vocabulary) for side in sides))
         contexts, items = (
-            Tower(rows.within(~unused) if unused.any() else rows, own.is_key, own.shares, threads)
-            for rows, own in sides
+            SideSolver(
+                rows.within(~unused) if unused.any() else rows, index.is_key, index.shares, threads
+            )
+            for rows, index in sides
         )
         by_item = pairs.transposed(len(events.items))
         pairs.rename_partners(items.places)
         by_item.rename_partners(contexts.places)
         return cls(
-            Half(contexts, pairs, CONTEXT_POWER, keys[0].is_key),
-            Half(items, by_item, ITEM_POWER, keys[1].is_key),
-            unused, unit, len(merged),
-        )  # fmt: skip
+            Subproblem(contexts, pairs, CONTEXT_POWER, keys[0].is_key),
+            Subproblem(items, by_item, ITEM_POWER, keys[1].is_key),
+            unused,
+            unit,
+            len(merged),
+        )
 
     @property
-    def halves(self) -> tuple[Half, Half]:
+    def sides(self) -> tuple[Subproblem, Subproblem]:
         return self.contexts, self.items
 
     def bytes_needed(self, width: int) -> int:
-        return sum(half.pairs.nbytes + half.tower.bytes_needed(width) for half in self.halves)
+        return sum(side.pairs.nbytes + side.solver.bytes_needed(width) for side in self.sides)

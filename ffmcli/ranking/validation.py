@@ -12,7 +12,7 @@ from ffmcli.native.ranking import CrossScorer, sort_ranks
 from ffmcli.ranking.distinct import latest
 from ffmcli.ranking.events import Events
 from ffmcli.ranking.pairs import Pairs, pair_keys
-from ffmcli.ranking.problem import Keys
+from ffmcli.ranking.problem import KeyIndex
 from ffmcli.ranking.top_lists import (
     SCORES_AT_ONCE,
     ListMeter,
@@ -64,7 +64,9 @@ def as_partial_rows(rows: SparseRows) -> PartialRows:
 class ListValidator:
     """Only contexts and items whose keys have training events count."""
 
-    def __init__(self, held: Events, train: Events, keys: tuple[Keys, Keys], seen: Pairs) -> None:
+    def __init__(
+        self, held: Events, train: Events, keys: tuple[KeyIndex, KeyIndex], seen: Pairs
+    ) -> None:
         """`seen` has the training pairs, by key."""
         context_keys, item_keys = keys[0].find(held.contexts), keys[1].find(held.items)
         rows, items = held.pairs.row_of(), item_keys[held.pairs.partners]

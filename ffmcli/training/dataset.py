@@ -38,7 +38,7 @@ class Dataset:
 def validation_groups(
     raw: RawDataset, split: Split | None, ignored: Split | None, resources: Resources
 ) -> SpooledArray | None:
-    """In the order of `renumbered`: the held-out rows, and then the validation data's."""
+    """Return the groups of the held-out rows, and then those of the validation data."""
     if not raw.train.groups:
         return None
     groups = SpooledArray(resources.memory_limit, resources.tmp_dir)

@@ -92,9 +92,14 @@ def run_epoch(solver: Solver, listener: Listener) -> Epoch:
             raise diverged(solver, "the validation loss")
         validation, warning = meter.values(), meter.no_gain_warning(validated=True)
     return Epoch(
-        solver.epochs, task.loss_name, task.reported_loss(loss),
-        time.perf_counter() - started, validation, solver.mixing_seconds, warning,
-    )  # fmt: skip
+        solver.epochs,
+        task.loss_name,
+        task.reported_loss(loss),
+        time.perf_counter() - started,
+        validation,
+        solver.mixing_seconds,
+        warning,
+    )
 
 
 def run_epochs(

@@ -36,11 +36,13 @@ class Bounded:
 def features_that_fit(
     options: Options, settings: Settings, vocabulary: Vocabulary, growth: Growth
 ) -> int:
-    """Beside the model being continued, and beside the new one when it is continued in turn."""
+    """How many fit in memory beside the old model now, and when this one is continued later."""
     assert growth.old
     fields, is_table = len(vocabulary.field_ids), bool(growth.old.encoding)
     floats = ParameterTable.feature_bytes(settings, fields)
-    each = table_type(settings).feature_bytes(settings, fields) + floats * settings.average
+    each = table_type(settings).feature_bytes(settings, fields)
+    if settings.average:
+        each += floats
     each += BYTES_PER_FEATURE + BYTES_FOR_PRIORS + vocabulary.name_bytes // len(vocabulary)
     room = options.new_ledger().free - SPARE_BYTES - (KEPT_LIBRARY_BYTES if is_table else 0)
     now = (room - growth.old.resident_bytes) // each

@@ -40,14 +40,17 @@ class Growth:
         old, today = self.old, self.stats.vocabulary
         if old and not old.vocabulary.has_fields:
             today = replace(
-                today, fields=0 * today.fields, field_ids=old.vocabulary.field_ids,
+                today,
+                fields=np.zeros_like(today.fields),
+                field_ids=old.vocabulary.field_ids,
                 field_names=old.vocabulary.field_names,
-            )  # fmt: skip
+            )
         earlier = old.rare if old else RareCounts()
         totals = earlier.totals(today.keys, today.counts, self.is_repeat)
         new = old.vocabulary.feature_map.find(today.keys)[0] == UNKNOWN if old else True
         rare = new & (totals < min_count)
-        counts = np.where(new & ~rare, totals, today.counts * (not self.is_repeat))
+        added = 0 if self.is_repeat else today.counts
+        counts = np.where(new & ~rare, totals, added)
         vocabulary = pooled(replace(today, counts=counts), rare)
         if old:
             vocabulary = merged([old.vocabulary, vocabulary])

@@ -22,7 +22,7 @@ MOST_BALANCED_SHARE, FEWEST_IN_CLASS = 0.9, 5
 
 
 @dataclass(frozen=True)
-class Outliers:
+class WildValues:
     count: int
     worst: float
     place: str  # of the worst
@@ -74,15 +74,15 @@ class Tails:
                 found.append((ends[:count], others))
         return found
 
-    def outliers(self, values: F64, others: Moments) -> Outliers:
+    def outliers(self, values: F64, others: Moments) -> WildValues:
         worst = float(values[0])
         place = self.highest_place if worst > others.highest else self.lowest_place
-        return Outliers(len(values), worst, place, others.lowest, others.highest)
+        return WildValues(len(values), worst, place, others.lowest, others.highest)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def wild_labels(tails: Tails, earlier: Moments | None) -> Outliers | None:
-    """Those that hold more of the squared error than all others together."""
+def wild_labels(tails: Tails, earlier: Moments | None) -> WildValues | None:
+    """Find labels that hold more of the squared error than all others together."""
     if not len(tails.ends):
         return None
     known = Moments()
@@ -98,12 +98,12 @@ def wild_labels(tails: Tails, earlier: Moments | None) -> Outliers | None:
 
 
 def few_effective_rows(weight: float, squares: float, rows: int) -> bool:
-    """By Kish's effective sample size."""
+    """Return whether Kish's effective sample size is small."""
     return weight**2 / squares < min(FEW_EFFECTIVE_ROWS, EFFECTIVE_SHARE * rows)
 
 
-def wild_weights(tails: Tails) -> Outliers | None:
-    """Those beside which all other rows would count as a few."""
+def wild_weights(tails: Tails) -> WildValues | None:
+    """Find weights so large that all other rows together would count as a few."""
     for values, others in tails.candidates(0, Moments()):
         weight = float(values.sum()) + others.mean * others.rows
         squares = float(np.square(values).sum()) + others.squares + others.mean**2 * others.rows

@@ -71,9 +71,19 @@ class Plan:
             table.set_to_field_means(self.mean_pools)
         weights = (average or table).weights
         return Model(
-            table.saved_settings, self.vocabulary, weights, table.accumulators, epochs,
-            self.fingerprint, self.encoding, "", resume, self.rare, self.labels, self.recency,
-        )  # fmt: skip
+            table.saved_settings,
+            self.vocabulary,
+            weights,
+            table.accumulators,
+            epochs,
+            self.fingerprint,
+            self.encoding,
+            "",
+            resume,
+            self.rare,
+            self.labels,
+            self.recency,
+        )
 
     @property
     def model_bytes(self) -> int:

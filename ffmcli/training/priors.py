@@ -62,7 +62,9 @@ def group_count(settings: Settings, vocabulary: Vocabulary) -> int:
     """Each field has its own priors, unless there are too many, or they say nothing."""
     fields, model = len(vocabulary.field_ids), settings.model
     is_matrix = fields >= len(vocabulary) and not model.is_field_aware  # one feature a field
-    return 1 if is_matrix or fields * (model.slot_count(fields) or 1) > MOST_PAIRS else fields or 1
+    if is_matrix or fields * max(model.slot_count(fields), 1) > MOST_PAIRS:
+        return 1
+    return max(fields, 1)
 
 
 def stratified_sample(groups: U16, count: int, size: int) -> tuple[I64, F32]:
@@ -118,13 +120,13 @@ class Priors:
         return 16 * len(vocabulary) + slots * (24 * groups * settings.width + 64 * sampled)
 
     def sums(self, values: Array, weights: F32) -> F64:
-        """Over each group's sample."""
+        """Return the weighted sum over each group's sample."""
         sums = np.zeros((self.count, values.shape[1]))
         sums[self.present] = np.add.reduceat(values * weights[:, None], self.starts)
         return sums
 
     def of_partners(self, values: Array, linear: float) -> F64:
-        """From a figure for each sampled vector, to its sum over a vector's partners in a row."""
+        """Given a value for each sampled vector, sum it over a vector's partners in a row."""
         weights = self.stands_for * self.exposure.masses[self.sample]
         means, others = self.sums(values, weights)[:, :-1] / self.exposure.weight, self.others
         if not self.settings.model.is_field_aware:
@@ -139,7 +141,7 @@ class Priors:
     @np.errstate(all="ignore")
     def apply(self, table: ParameterTable, loss: float, threads: int, paces: Array | float) -> None:
         """End an epoch of this mean loss. `paces` multiply the features' learning rates."""
-        settings, exposure, own = self.settings, self.exposure, self.sample_groups
+        settings, exposure, groups = self.settings, self.exposure, self.sample_groups
         information = settings.task.information(loss, settings.target_scale, settings.outputs)
         # The rows' steps descend the negative log-likelihood times this.
         dispersion = 1 / (information * settings.target_scale) if settings.task.scales_target else 1
@@ -148,13 +150,13 @@ class Priors:
         squares, rates = table.squares_and_rates(self.sample)
         rates *= paces[self.sample, None]
         curvature = information * self.of_partners(squares, 1)
-        informations = masses * curvature[own]
+        informations = masses * curvature[groups]
         precision = np.tile(1 / self.variances, (self.count, 1))
         rests = 1 + rates * informations
         # The rarest features long keep their random start, so a large stratum counts for less.
         votes = np.sqrt(self.stands_for)
         for _ in range(ITERATIONS):  # on the weights as this precision would leave them
-            sampled = precision[own]
+            sampled = precision[groups]
             variances = 1 / (informations + sampled)
             shrunk = squares * np.square(rests / (rests + rates * sampled))
             precision = (self.sums(informations * variances, votes) + PRIOR_FEATURES) / (
@@ -162,6 +164,7 @@ class Priors:
             )
         partner_variances = self.of_partners(variances, 0)
         uncertainty = settings.task.variational_share * information * partner_variances
-        precision[:, -1] *= settings.linear_prior
+        if not settings.linear_prior:
+            precision[:, -1] = 0
         terms = PriorTerms(precision, uncertainty, curvature, self.groups, exposure.masses, paces)
         table.shrink(terms, threads)

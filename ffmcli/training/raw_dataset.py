@@ -63,7 +63,7 @@ class RawDataset:
         passes = TablePasses(request, listener, splitter, also_fitted)
         source = reader.open_training(found, passes.profile)
         if reader.encoding and not isinstance(found, Source):
-            splitter = passes.rank(found, encoder_of(reader.encoding).encoding.label)
+            splitter = passes.splitter_for(found, encoder_of(reader.encoding).encoding.label)
         validator = request.validator(bool(reader.encoding), classes)
         earlier = request.old.labels if request.old else None
         train = new_rows(request, validator, source, reader)

@@ -14,7 +14,7 @@ from ffmcli.rows.interner import Interner
 from ffmcli.rows.rows import Block, Rows, Source
 from ffmcli.rows.splits import RowKeys, group_numbers
 from ffmcli.rows.store import RowStore
-from ffmcli.training.outliers import Outliers, Tails, wild_labels, wild_weights
+from ffmcli.training.outliers import Tails, WildValues, wild_labels, wild_weights
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import DataError, TrainingError, counted, quoted
 from ffmcli.util.listeners import Listener
@@ -30,7 +30,7 @@ TRAIN_SHARE, VALID_SHARE = 0.3, 0.15
 
 
 @dataclass
-class Packed:
+class PackedRows:
     """What a reading thread makes of one job's rows."""
 
     rows: Rows
@@ -67,7 +67,7 @@ class RawRows:
     def id_bytes(self) -> int:
         return BYTES_PER_FEATURE * len(self.interner) + self.interner.features.name_bytes
 
-    def pack(self, job: Callable[[], Rows]) -> Packed:
+    def pack(self, job: Callable[[], Rows]) -> PackedRows:
         rows = job()
         groups = group_numbers(self.group_reader.keys(rows)) if self.group_reader else None
         self.validator.check(rows)
@@ -75,13 +75,13 @@ class RawRows:
             self.dropped_fields.update(np.flatnonzero(rows.drop_fields(ignored)).tolist())
         return self.pack_checked(rows, groups)
 
-    def pack_checked(self, rows: Rows, groups: F64 | None) -> Packed:
+    def pack_checked(self, rows: Rows, groups: F64 | None) -> PackedRows:
         task, notable = self.validator.task, []
         if rows.labels is not None:
             labels = rows.labels if rows.bad is None else np.where(rows.bad, np.nan, rows.labels)
             notable = task.notable_labels(labels)
             rows = replace(rows, labels=task.canonical_labels(labels))
-        return Packed(rows, self.interner.pack(rows), notable, groups)
+        return PackedRows(rows, self.interner.pack(rows), notable, groups)
 
     def read(
         self,
@@ -137,7 +137,7 @@ class RawRows:
     def jobs(self, source: Source) -> Iterator[Callable[[], Rows]]:
         return source.jobs()
 
-    def observe(self, packed: Packed) -> None:
+    def observe(self, packed: PackedRows) -> None:
         """Track the extreme labels and weights. Blocks come here in order, on one thread."""
         rows, task = packed.rows, self.validator.task
         labels, weights = packed.block.targets()
@@ -152,7 +152,9 @@ class RawRows:
         if found := wild_weights(self.weight_tails):
             self.refuse_outliers(found, "weight", WEIGHT, listener)
 
-    def refuse_outliers(self, found: Outliers, noun: str, column: int, listener: Listener) -> None:
+    def refuse_outliers(
+        self, found: WildValues, noun: str, column: int, listener: Listener
+    ) -> None:
         """Treat outliers as bad rows. They are known only once all rows have been read."""
         finding = (
             f"{found.place}: the {noun} {found.worst:.9g} is far from the others, which lie "

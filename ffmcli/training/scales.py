@@ -75,7 +75,7 @@ def nearest_inverse(sizes: F64) -> F64:
 
 
 def size_scales(values: ValueSums, model: ModelKind) -> F64:
-    """For values far from 1, and for fields with long lists. Rows without fields are one list."""
+    """Scale values far from 1, and fields with long lists. A row without fields is one list."""
     sizes = np.sqrt(values.squares / np.maximum(values.counts, 1))
     # Small values of rare features are usually meant as weights, as in a list of 1 / n.
     is_odd = (sizes > LARGE) | ((sizes < SMALL) & (values.counts >= MANY_ROWS * values.rows))
@@ -93,7 +93,7 @@ def size_scales(values: ValueSums, model: ModelKind) -> F64:
 
 
 def drowning_features(values: ValueSums, scales: F64, ratio: float) -> Mask:
-    """Those that would leave little of a row's length to its other entries."""
+    """Find the features that would leave little of a row's length to its other entries."""
     if scales.min() == scales.max():
         return np.zeros(len(scales), bool)
     levels, numbers = np.unique(scales, return_inverse=True)
@@ -153,7 +153,7 @@ def choose_scales(
 
 
 def squared_length(values: ValueSums, scales: F32 | None, norm: bool) -> float:
-    """Of the mean row, as training sees it."""
+    """Return the mean squared length of a row, as training sees it."""
     total = values.squares.sum() if norm else values.rows
     return float(scaled_squares(values, scales).sum() / total) if total else 1
 
@@ -167,7 +167,7 @@ def scaled_squares(values: ValueSums, scales: F32 | None) -> F64:
 def check_not_drowned(
     values: ValueSums, sizes: F64, encoding: Encoding | None, continues: bool
 ) -> None:
-    """For a model that must normalise its rows."""
+    """Refuse drowning values, in a model that must normalise its rows."""
     found = np.flatnonzero(drowning_features(values, sizes, HOPELESS))
     if not len(found):
         return

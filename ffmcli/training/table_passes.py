@@ -20,10 +20,10 @@ class TablePasses:
 
     request: Request
     listener: Listener
-    splitter: Splitter | None  # until the rows are ranked, if they must be
+    splitter: Splitter | None  # None until the keys are read, where splitting needs them
     also_counted: "Table | None" = None
 
-    def rank(self, table: "Table", label: str) -> Splitter:
+    def splitter_for(self, table: "Table", label: str) -> Splitter:
         from ffmcli.tables.split_keys import read_split_keys
 
         if not self.splitter:
@@ -36,7 +36,7 @@ class TablePasses:
         from ffmcli.tables.profile import take_profile
 
         options, listener = self.request.options, self.listener
-        split = self.rank(table, roles.label).holdout() if self.request.holds_out else None
+        split = self.splitter_for(table, roles.label).holdout() if self.request.holds_out else None
         if not options.task.pools_rare_values:  # so a held-out value needs a feature too
             split = None
         profile = take_profile(table, roles, split, options, listener)

@@ -94,11 +94,11 @@ def test_side_features_weights_repeats_and_a_context_that_varies():
 
 def test_threads_change_no_bit(monkeypatch):
     from ffmcli.ranking import event_data as data
-    from ffmcli.ranking import towers
+    from ffmcli.ranking import side_solver
 
     monkeypatch.setattr(data, "EVENTS_A_THREAD", 100)
-    monkeypatch.setattr(towers, "EVENT_FLOATS_AT_ONCE", 1 << 12)
-    monkeypatch.setattr(towers, "FLOATS_AT_ONCE", 1 << 10)
+    monkeypatch.setattr(side_solver, "EVENT_FLOATS_AT_ONCE", 1 << 12)
+    monkeypatch.setattr(side_solver, "FLOATS_AT_ONCE", 1 << 10)
     write("events.ffm", "".join(f"1 0:{u}:1 1:{i}:1 2:{i % 6}:1\n" for u, i in planted()))
     vectors = [
         ffmcli.train(

@@ -218,7 +218,7 @@ def test_warnings():
 
     assert "warning" not in printed("train.csv", *RANKING, "item", "-p", "test.csv")
     write("ones.ffm", "".join(f"1 0:{u}:1 1:{1000 + i}:1\n" for u, i in TRAIN))
-    assert "use --task ranking" in printed("ones.ffm", "-t", 1)
+    assert "use --task ranking" in refusal("train", "ones.ffm", "model", "-t", 1)
     write_csv("wide.csv", ["user", "item", "kind"], [(u, i, f"k{i % 6}") for u, i in TRAIN])
     assert "'kind' follows from the item" in printed("wide.csv", *RANKING, "item")
     assert "warning" not in printed("wide.csv", *RANKING, "item,kind")

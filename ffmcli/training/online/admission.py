@@ -33,7 +33,7 @@ def why_wild(model: GrowingModel, outliers: Outliers, row: Rows, label: float) -
 
 
 def usual_features(model: GrowingModel) -> float:
-    """In a row. Evictions hide a part of the mean, but not the last row's features."""
+    """Estimate a row's number of features. Evictions lower the mean, so try the last row too."""
     usage = model.vocabulary["usage"]
     last_row = int((usage["last_seen"] == model.clock).sum())
     return max(last_row, int(usage["count"].sum()) / max(model.clock, 1))
@@ -42,7 +42,7 @@ def usual_features(model: GrowingModel) -> float:
 def why_too_large(
     model: GrowingModel, settings: Settings, new_features: int, new_fields: int
 ) -> str | None:
-    """For a row that brings so many, and after which the model would have these settings."""
+    """Say why a row with so many new features and fields would not fit, under these settings."""
     size, fields = len(model.vocabulary), len(model.vocabulary.field_ids)
     if fields + new_fields > MAX_FIELDS:
         return f"more than {MAX_FIELDS:,} fields, the limit; are fields and ids swapped?"

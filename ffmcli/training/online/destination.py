@@ -19,7 +19,7 @@ class OverwrittenError(FfmError):
 
 
 def version_of(path: str) -> Version | None:
-    """None where there is nothing to lose: no file, or an empty one."""
+    """Return None if there is no file, or an empty one."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

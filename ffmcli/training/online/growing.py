@@ -146,7 +146,7 @@ class GrowingModel:
         return min(max(self.memory.free, 0) // self.feature_bytes(record_bytes), MOST_FEATURES)
 
     def memory_for(self, features: int, record_bytes: int) -> str:
-        """A --max-memory that holds so many."""
+        """Return a --max-memory that holds so many features."""
         size = features * self.feature_bytes(record_bytes)
         return f"--max-memory {self.memory.limit_for(MODEL, size)}"
 
@@ -176,12 +176,12 @@ class GrowingModel:
     def rebuild(
         self, settings: Settings, old: Model, new_fields: tuple[Rows, I64] | None = None
     ) -> None:
-        """A table for other settings or more fields, with the weights of `old`."""
+        """Make a table for other settings or more fields, with the weights of `old`."""
         vocabulary, more_fields = self.vocabulary, len(new_fields[1]) if new_fields else 0
         fields = len(vocabulary.field_ids)
         # Allocate first, so that a lack of memory leaves the model as it was.
         record_bytes = self.record_bytes(settings, more_fields)
-        capacity = self.roomy(len(vocabulary), record_bytes)
+        capacity = self.capacity_for(len(vocabulary), record_bytes)
         shaped = vocabulary.view(with_spare(fields + more_fields) - fields)
         table = table_type(settings)(settings, shaped, capacity)
         vocabulary.reserve(capacity)
@@ -194,13 +194,13 @@ class GrowingModel:
             table.start(0, 1)
             table.inherit(old)
 
-    def roomy(self, features: int, record_bytes: int) -> int:
-        """A table is copied to grow only while two of it fit."""
+    def capacity_for(self, features: int, record_bytes: int) -> int:
+        """Choose a capacity. Growing copies the table, so past half the limit, take all of it."""
         capacity, limit = max(8 * features, 16 * MIB // record_bytes), self.limit_with(record_bytes)
         return max(capacity if 2 * capacity < limit else limit, features, 1)
 
     def as_stored(self) -> Model:
-        """It shares the table's memory, and has no names."""
+        """Return a model that shares the table's memory, and has no names."""
         weights, sums = self.table.of_first_fields(len(self.vocabulary.field_ids))
         settings = self.table.saved_settings
         return Model(settings, self.vocabulary.view(), weights, sums, labels=self.labels)

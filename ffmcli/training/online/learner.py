@@ -1,6 +1,6 @@
 """Scores each row and then learns from it, with the table and the row loop that `train` uses.
 
-All that happens besides, such as pruning, happens at rows that the rows before them decide. So the
+Upkeep such as pruning falls due by the rows learned from, and never by blocks or threads. So the
 model does not depend on how the stream arrives, or on where it was saved and continued.
 """
 
@@ -84,7 +84,7 @@ class OnlineLearner(GrowingModel):
             self.keep(~(is_stale & self.vocabulary.removable()))
 
     def watch_time(self) -> None:
-        """For a --forget-after that is a time."""
+        """Drop stale features, if --forget-after is a time and a check is due."""
         span, now = self.settings.forget_after, time.time()
         if span.seconds and now >= self.checked_at + span.seconds / CHECKS:
             self.timeline, self.checked_at = with_reading(self.timeline, span, self.clock, now), now
@@ -111,12 +111,14 @@ class OnlineLearner(GrowingModel):
 
     @property
     def decay_period(self) -> int:
-        return -(-self.settings.half_life // DECAYS) * self.settings.solver.is_adaptive
+        if not self.settings.solver.is_adaptive:
+            return 0
+        return -(-self.settings.half_life // DECAYS)
 
     def look_at_first_rows(self, rows: FirstRows) -> None:
         settings, vocabulary, options = self.settings, self.vocabulary, self.given_options
-        has = vocabulary.scales is not None, vocabulary.per_field_ids
-        if model := better_start(rows, options, settings.classes, *has):
+        has_scales, is_split = vocabulary.scales is not None, vocabulary.per_field_ids
+        if model := better_start(rows, options, settings.classes, has_scales, is_split):
             assert model.labels
             ignored, rate = settings.ignored_fields, model.settings.learning_rate
             if settings.solver.is_adaptive:
@@ -148,12 +150,12 @@ class OnlineLearner(GrowingModel):
             self.change(replace(settings, target_scale=rounded(scale)))
 
     def run(self, found: Lookup, labels: F64) -> F64:
-        """The scores of the rows up to one that is wild, or that there may be no room for."""
+        """Learn until a row is wild or may not fit, and return the scores of the rows taken."""
         vocabulary, limit = self.vocabulary, self.limit
         clock, period = self.clock, self.decay_period
         needed = min(len(vocabulary) + len(found.keys), limit)
         if needed > self.capacity:
-            capacity = self.roomy(needed, self.present_record_bytes)
+            capacity = self.capacity_for(needed, self.present_record_bytes)
             vocabulary.reserve(capacity)
             self.table.reserve(capacity)
             self.capacity = capacity
@@ -221,7 +223,7 @@ class OnlineLearner(GrowingModel):
         return scores
 
     def add_first_weight(self, weight: float, total: float, rows: float) -> None:
-        """`total` and `rows` are the sums before it."""
+        """Count a weight during the warm-up. `total` and `rows` are the sums before it."""
         if len(self.first_weights) != int(rows):  # of an earlier run, only the mean is known
             self.first_weights = [total / rows for _ in range(int(rows))]
         self.first_weights.append(weight)
@@ -236,7 +238,7 @@ class OnlineLearner(GrowingModel):
         self.table.start(self.labels.mean if self.settings.linear else 0, 1)
 
     def check(self, rows: Rows) -> None:
-        """Any thread may call this, before `learn`."""
+        """Mark the bad rows. Any thread may call this, before `learn`."""
         validator = self.validator
         validator.check(rows)
         if validator.ignored_fields is not None:
@@ -250,12 +252,14 @@ class OnlineLearner(GrowingModel):
             rows.reject(np.abs(rows.labels) >= LARGEST_LABEL, lambda _: why)
 
     def labels_of(self, rows: Rows) -> F64:
-        """NaN for a row that is not learned from."""
+        """Return the labels, with NaN for a row that is not learned from."""
         if rows.labels is None:
             return np.full(len(rows), np.nan)
         labels = np.array(self.settings.task.canonical_labels(rows.labels))
-        for unused in (rows.bad, None if rows.weights is None else rows.weights == 0):
-            labels[False if unused is None else unused] = np.nan
+        if rows.bad is not None:
+            labels[rows.bad] = np.nan
+        if rows.weights is not None:
+            labels[rows.weights == 0] = np.nan
         return labels
 
     def learn(self, rows: Rows, stops_at_bad_row: bool) -> F64:
@@ -278,20 +282,24 @@ class OnlineLearner(GrowingModel):
             end = min(end, done + self.part_rows, count)
             part = rows if end - done == len(rows) else rows.take(slice(done, end))
             try:
-                own = self.advance(part, labels[done:end])
+                taken = self.advance(part, labels[done:end])
             except RefusedRowError as refusal:
                 rows.reject(np.arange(len(rows)) == done, partial(cause_of, str(refusal)))
                 if stops_at_bad_row:
                     break
-                own, labels[done] = np.full((1, scores.shape[1]), np.nan), np.nan
-            scores[done : done + len(own)] = own
+                taken, labels[done] = np.full((1, scores.shape[1]), np.nan), np.nan
+            scores[done : done + len(taken)] = taken
             # Rows that were looked up and not taken are looked up again, so offer few more.
             self.part_rows = (
-                2 * len(own) + 16 if len(own) < len(part) else max(self.part_rows, 2 * len(own))
+                2 * len(taken) + 16
+                if len(taken) < len(part)
+                else max(self.part_rows, 2 * len(taken))
             )
             if self.first_rows:
-                self.first_rows.add(part.take(slice(0, len(own))), labels[done : done + len(own)])
-            done += len(own)
+                self.first_rows.add(
+                    part.take(slice(0, len(taken))), labels[done : done + len(taken)]
+                )
+            done += len(taken)
             if self.clock > clock:
                 self.after_rows()
         scores = scores[:done] + self.settings.score_shift
@@ -332,7 +340,7 @@ class OnlineLearner(GrowingModel):
         )
 
     def model(self) -> Model:
-        """It shares the learner's memory, so it is good only until the next row."""
+        """The model shares the learner's memory, so it is valid only until the next row."""
         self.check_sound()
         model, vocabulary = self.as_stored(), self.vocabulary
         if not len(vocabulary):

@@ -9,7 +9,7 @@ from ffmcli.util.arrays import F64
 RECENT_ROWS = 10_000
 # A model has diverged if its recent loss is so many times that of scores of 0.
 DIVERGED, FEWEST_JUDGED_ROWS = 10, 100
-OUTLIERS = 10  # the worst rows, which say more of themselves than of the model
+OUTLIERS = 10  # the worst rows, which are left out when divergence is judged
 LOSS, WEIGHT, LOSS_OF_ZERO = range(3)
 
 
@@ -19,7 +19,7 @@ class ProgressiveLoss:
         self.first_recent = 0
 
     def add(self, settings: Settings, scores: F64, labels: F64, weights: F64) -> None:
-        """Sampled negatives count for all that they stand for."""
+        """Add the rows' losses. A sampled negative is weighted by the inverse of its rate."""
         task = settings.task
         outcomes = Outcomes(task, scores, task.targets(labels, settings.classes), weights)
         outcomes = outcomes.reweighted(1, 1 / settings.negative_rate)
@@ -36,13 +36,13 @@ class ProgressiveLoss:
         self.recent[:], self.first_recent = 0, rows
 
     def means(self) -> tuple[float, float]:
-        """Over all rows, and over the recent ones."""
+        """Return the mean loss of all rows, and that of the recent ones."""
         recent = self.recent.sum(axis=1)
         return quotient(*self.sums[[LOSS, WEIGHT]]), quotient(*recent[[LOSS, WEIGHT]])
 
     def has_diverged(self, settings: Settings) -> bool:
         ordinary = np.argpartition(self.recent[LOSS], -OUTLIERS)[:-OUTLIERS]
         loss, weight, of_zero = self.recent[:, ordinary].sum(axis=1)
-        floor = weight * settings.target_scale**2 * settings.task.scales_target
+        floor = weight * settings.target_scale**2 if settings.task.scales_target else 0
         is_judged = self.rows >= FEWEST_JUDGED_ROWS
         return not np.isfinite(loss) or (is_judged and loss > DIVERGED * max(of_zero, floor))

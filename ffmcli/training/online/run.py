@@ -134,7 +134,7 @@ class Stream:
         return min(due, every - self.rows % every) if every else due
 
     def parts(self, rows: Rows) -> Iterator[Rows]:
-        """They end where a report or a save is due."""
+        """Cut the rows wherever a report or a save is due."""
         learned, done = np.cumsum(~np.isnan(self.learner.labels_of(rows))), 0
         while done < len(rows):
             before = learned[done - 1] if done else 0
@@ -156,7 +156,7 @@ class Stream:
                     self.save()
 
     def run(self, source: Source, options: Options) -> None:
-        """Until the stream ends, or `stop_soon`. No error loses a model that is still sound."""
+        """Learn until the stream ends, or until `stop_soon`. On an error, save a sound model."""
         policy = BadRowPolicy(options.on_error, self.listener)
         try:
             self.take_all(source, options, policy)
@@ -195,8 +195,10 @@ class Stream:
                 self.save()
             if now >= self.reported_at + SECONDS_BETWEEN_REPORTS:
                 self.report()
-            if self.must_stop and (ready is None or (ahead := ahead - 1) < 0):
-                break  # what had been read from the pipe has been learned from
+            if self.must_stop:  # first learn from the blocks that were read ahead
+                if ready is None or not ahead:
+                    break
+                ahead -= 1
         with self.writing():
             policy.finish(source)
 

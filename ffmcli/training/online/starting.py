@@ -22,7 +22,7 @@ RATE_FACTOR = 2  # over that of `train`: one pass has no time for short steps
 
 
 def with_encoding(options: Options) -> tuple[Options, bytes | None]:
-    """A saved encoding knows its task."""
+    """Load --encoding-from, and take its task unless --task is given."""
     if not options.encoding_from:
         return options, None
     encoding = load_encoding(options.encoding_from)
@@ -35,7 +35,8 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
     if encoding:
         options = options.updated(min_count=options.table_min_count)
         known = encoder_of(encoding).encoding
-        classes = classes or tuple(map(float, range(len(known.label_words) * task.has_classes)))
+        if task.has_classes and not classes:
+            classes = tuple(map(float, range(len(known.label_words))))
         if known.task != task:
             raise OptionError(f"--encoding-from is for --task {known.task}, and not {task}")
     if task.has_classes and not classes:
@@ -51,16 +52,21 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
     settings = replace(settings, precision=32)  # until there are fields to lay out
     names = np.empty(0, object) if options.names else None
     vocabulary = Vocabulary(
-        nothing, np.empty(0, np.int64), np.empty(0, np.uint16), nothing, options.per_field_ids,
-        names, names,
-    )  # fmt: skip
+        nothing,
+        np.empty(0, np.int64),
+        np.empty(0, np.uint16),
+        nothing,
+        options.per_field_ids,
+        names,
+        names,
+    )
     shape = 0, settings.outputs, settings.model.slot_count(0), settings.width
     weights = Weights(np.zeros(shape[1]), np.zeros(shape[:2], "f4"), np.zeros(shape, "f4"))
     return Model(settings, vocabulary, weights, encoding=encoding, labels=Moments())
 
 
 def starting_model(request: Request, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
-    """It goes on from the weights that it predicts with, so its pools are then what they seem."""
+    """A stream starts from the weights that the model predicts with, and drops `resume`."""
     options, old = request.options, request.old
     if not options.solver.takes_steps:
         has_choice = len(options.task.solvers) > 1
@@ -82,9 +88,13 @@ def starting_model(request: Request, encoding: bytes | None, classes: tuple[floa
     if scales is not None and (scales == 1).all():
         scales = None
     return replace(
-        model, settings=settings, resume=None, scales=scales, labels=model.labels or estimate,
+        model,
+        settings=settings,
+        resume=None,
+        scales=scales,
+        labels=model.labels or estimate,
         encoding=model.encoding or encoding,
-    )  # fmt: skip
+    )
 
 
 def for_first_row(settings: Settings, options: Options, row: Rows) -> Settings:

@@ -98,7 +98,7 @@ class GrowingVocabulary:
         self.pool_keys = keys_of(self.pool_ids, ids if len(ids) else None, self.per_field_ids)
 
     def view(self, spare_fields: int = 0) -> Vocabulary:
-        """Without the names. It is good until this changes. Spare fields repeat others."""
+        """Return a view without names, valid until the next change. Spare fields repeat others."""
         field_ids = self.field_ids
         if spare_fields:
             field_ids = np.resize(field_ids, len(field_ids) + spare_fields)
@@ -142,7 +142,7 @@ class GrowingVocabulary:
         return scales
 
     def new_fields(self, row: Rows) -> I64:
-        """The entries of this one row that bring one."""
+        """Return the first entry of each unknown field in this one row."""
         assert row.fields is not None
         entries = np.flatnonzero(
             (self.field_map.find(row.fields)[0] == UNKNOWN) & (row.values != 0)
@@ -178,9 +178,18 @@ class GrowingVocabulary:
             rows.offsets, keys, found.features, candidates, found.fields, rows.values, self.pools
         )
         words, starts, scored, new, idle = packer.pack(
-            labels, rows.weights, self.arrays["usage"], totals, self.size, limit, self.min_count,
-            self.counter, self.pool_keys, idle_before, outliers,
-        )  # fmt: skip
+            labels,
+            rows.weights,
+            self.arrays["usage"],
+            totals,
+            self.size,
+            limit,
+            self.min_count,
+            self.counter,
+            self.pool_keys,
+            idle_before,
+            outliers,
+        )
         if len(new):
             self.append(found, np.maximum(new, ~new), new < 0)
         return Packed(Block(words, starts), scored, idle)
@@ -213,7 +222,7 @@ class GrowingVocabulary:
         return found
 
     def keep(self, kept: Mask) -> tuple[I64, I64]:
-        """Fill the others' places from the end. Return which features moved, and where to."""
+        """Drop the rest, and fill the gaps from the end. Return the moves' sources and targets."""
         size = int(kept.sum())
         sources, targets = size + np.flatnonzero(kept[size:]), np.flatnonzero(~kept[:size])
         for array in self.arrays.values():

@@ -1,4 +1,4 @@
-"""A stream's first rows have too few before them to be judged by, so they judge each other."""
+"""Caps outliers among a stream's first rows, by comparing those rows with each other."""
 
 import statistics
 from dataclasses import replace

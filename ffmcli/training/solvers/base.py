@@ -22,7 +22,7 @@ from ffmcli.util.arrays import F64
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
-Progress = Callable[[int], None]  # takes the rows done so far in this epoch
+RowsDone = Callable[[int], None]  # takes the rows done so far in this epoch
 SAMPLE_ROWS = 20_000
 
 
@@ -53,16 +53,16 @@ class Solver(ABC):
         self.mixing_seconds: float | None = None  # of the last epoch, on a cluster
 
     @abstractmethod
-    def epoch(self, progress: Progress) -> float:
+    def epoch(self, progress: RowsDone) -> float:
         """Make one pass, add it to `epochs`, and return its mean loss."""
 
     @abstractmethod
     def model(self) -> Model:
-        """It may share the solver's memory, and so is good only until the next epoch."""
+        """The model may share the solver's memory, so it is valid only until the next epoch."""
 
     @abstractmethod
     def measure(self, metrics: Sequence[Metric]) -> Measures:
-        """On the validation rows."""
+        """Measure the model on the validation rows."""
 
     @abstractmethod
     def measure_training_sample(self) -> Measures: ...

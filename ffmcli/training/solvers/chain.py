@@ -72,9 +72,14 @@ class Chain:
         slots = settings.model.slot_count(len(vocabulary.field_ids))
         claim(BYTES_PER_ROW * len(rows) + BYTES_PER_PRIOR * self.fields * slots * settings.width)
         self.sampler = sampler = Sampler(
-            rows.words, rows.starts, vocabulary.fields, claim,
-            fields=self.fields, slots=slots, **row_loop_shape(settings),
-        )  # fmt: skip
+            rows.words,
+            rows.starts,
+            vocabulary.fields,
+            claim,
+            fields=self.fields,
+            slots=slots,
+            **row_loop_shape(settings),
+        )
         self.stages = stages_of(sampler, slots * -(-settings.factors // 4))
         self.threads = min(threads, max(len(stage.tasks) for stage in self.stages))
         claim(sum(map(sampler.scratch_bytes, np.sort(sampler.bundle_sizes)[-self.threads :])))

@@ -94,8 +94,9 @@ class Draws:
         is_rare = counts < min(RARE_ROWS, RARE_SHARE * len(self.chain.rows))
         is_rare[self.unknown] = True
         for draws, total, unit in (
-            (own.linear, totals.linear, scale), (own.vectors, totals.vectors, math.sqrt(scale)),
-        ):  # fmt: skip
+            (own.linear, totals.linear, scale),
+            (own.vectors, totals.vectors, math.sqrt(scale)),
+        ):
             for part in pieces(draws):
                 rare = part.start + np.flatnonzero(is_rare[part])
                 values = draws[rare].astype(np.float32)

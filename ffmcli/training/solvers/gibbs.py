@@ -14,7 +14,7 @@ from ffmcli.scoring.meter import Meter
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.growth import Growth
 from ffmcli.training.plan import Plan
-from ffmcli.training.solvers.base import LocalSolver, Progress
+from ffmcli.training.solvers.base import LocalSolver, RowsDone
 from ffmcli.training.solvers.chain import Chain
 from ffmcli.training.solvers.draws import Draws, draw_bytes, vector_type
 from ffmcli.training.solvers.inheriting import inherit
@@ -113,7 +113,7 @@ class GibbsSolver(LocalSolver):
     def pool_rng(self) -> np.random.Generator:
         return np.random.default_rng([self.plan.settings.seed, self.epochs, FOR_POOLS])
 
-    def epoch(self, progress: Progress) -> float:
+    def epoch(self, progress: RowsDone) -> float:
         self.epochs, self.done = self.epochs + 1, self.done + 1
         chain, draws = self.chain, self.draws
         fits_priors = self.done <= FITTING * self.plan.epochs and not self.old
@@ -133,9 +133,16 @@ class GibbsSolver(LocalSolver):
         with np.errstate(all="ignore"):
             weights = self.draws.so_far(self.pool_rng())
         return Model(
-            plan.settings, plan.vocabulary, weights, None, self.epochs, plan.fingerprint,
-            plan.encoding, rare=plan.rare, labels=plan.labels,
-        )  # fmt: skip
+            plan.settings,
+            plan.vocabulary,
+            weights,
+            None,
+            self.epochs,
+            plan.fingerprint,
+            plan.encoding,
+            rare=plan.rare,
+            labels=plan.labels,
+        )
 
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         """Scoring every draw after every sweep would be slow. So until the last, this measures

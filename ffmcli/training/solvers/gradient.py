@@ -15,7 +15,7 @@ from ffmcli.scoring.meter import Meter
 from ffmcli.training.dataset import Dataset
 from ffmcli.training.plan import Plan
 from ffmcli.training.priors import Priors
-from ffmcli.training.solvers.base import LocalSolver, Progress
+from ffmcli.training.solvers.base import LocalSolver, RowsDone
 from ffmcli.training.solvers.hogwild import Hogwild
 from ffmcli.training.solvers.snapshot import Snapshot
 from ffmcli.util.arrays import F64, Array
@@ -51,9 +51,12 @@ class GradientSolver(LocalSolver):
 
     @staticmethod
     def bytes_needed(settings: Settings, vocabulary: Vocabulary) -> int:
-        average = ParameterTable.size(settings, vocabulary) * settings.average
-        priors = Priors.bytes_needed(settings, vocabulary) * settings.prior
-        return table_type(settings).size(settings, vocabulary) + average + priors
+        size = table_type(settings).size(settings, vocabulary)
+        if settings.average:
+            size += ParameterTable.size(settings, vocabulary)
+        if settings.prior:
+            size += Priors.bytes_needed(settings, vocabulary)
+        return size
 
     def model(self) -> Model:
         self._served = self._served or self.plan.model(self._table, self.epochs, self.average)
@@ -74,7 +77,7 @@ class GradientSolver(LocalSolver):
     def learn(
         self,
         epoch: int,
-        progress: Progress,
+        progress: RowsDone,
         turn: int = 0,
         turns: int = 1,
         paces: Array | float = 1,
@@ -108,7 +111,7 @@ class GradientSolver(LocalSolver):
             priors.apply(table, totals[0] / totals[1], self.threads, paces)
         return totals
 
-    def epoch(self, progress: Progress) -> float:
+    def epoch(self, progress: RowsDone) -> float:
         loss, weight = self.learn(self.epochs, progress)
         if self.average:
             self.average.set_to_field_means(self.plan.mean_pools)

@@ -67,14 +67,14 @@ class Sharing:
         intervals = (tolerance / threads * np.sqrt(np.minimum(frequencies, 1))).astype(np.int32)
         worthwhile = np.logical_and.accumulate(intervals >= SHORTEST_INTERVAL)
         # With long steps the loss depends on the last rows' order, so keep that of one thread.
-        serial_rows = SERIAL_ROWS * (tolerance < SERIAL_ROWS)
+        serial_rows = SERIAL_ROWS if tolerance < SERIAL_ROWS else 0
         return cls(threads, int(tolerance / threads), intervals[worthwhile], serial_rows)
 
 
 class Hogwild:
     def __init__(self, plan: Plan, table: ParameterTable, threads: int, memory: Ledger) -> None:
         self.plan, counts = plan, plan.vocabulary.counts
-        allowed = min(COPY_BYTES, memory.reserve // 8 // threads) * (threads > 1)
+        allowed = min(COPY_BYTES, memory.reserve // 8 // threads) if threads > 1 else 0
         common = counts[
             : allowed // table.feature_bytes(plan.settings, len(plan.vocabulary.field_ids))
         ]

@@ -63,7 +63,9 @@ def suggest(trial: Any, options: Options, stats: DataStats, may_flip_norm: bool)
             kind for kind in SEARCHED if stats.vocabulary.has_fields or not kind.is_field_aware
         ]
         name = (
-            trial.suggest_categorical("model", [*map(str, kinds)]) if kinds[1:] else kinds[0].name
+            trial.suggest_categorical("model", [*map(str, kinds)])
+            if len(kinds) > 1
+            else kinds[0].name
         )
         chosen["model"] = model = MODEL_KINDS[name]
     has_vectors = model.has_pairs

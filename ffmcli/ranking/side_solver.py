@@ -1,4 +1,4 @@
-"""The two sides of a ranking model in training. src/als/als.h has the loss.
+"""Solves for one side's vectors: the contexts' or the items'. src/als/als.h has the loss.
 
 A row's vector is the sum of its features'. A feature that only this row has, such as its id, is
 its *own*, and is solved for row by row. The *shared* ones, such as genres, then take a Newton step
@@ -24,7 +24,7 @@ EVENT_FLOATS_AT_ONCE = 1 << 21
 FACTORS_A_JOB = 16  # a cache line
 
 
-class Tower:
+class SideSolver:
     def __init__(self, rows: SparseRows, is_key: Mask, shares: F32, threads: int) -> None:
         """`is_key` says which features may be a row's own."""
         self.rows, self.shares, self.threads = rows, shares, threads
@@ -52,15 +52,22 @@ class Tower:
         return 4 * width * vectors + 24 * len(self.rows) + 3 * self.rows.nbytes
 
     def start(self, table: F32, pairs: Pairs, confidence: float, penalties: F32) -> None:
-        """The partners in `pairs` are the other tower's `places`. Each feature has a penalty."""
+        """The partners in `pairs` are the other side's `places`. Each feature has a penalty."""
         self.table, width = table, table.shape[1]
         self.own_penalties = penalties.take(self.owns, mode="clip")
         self.own_penalties[self.owns == UNKNOWN] = 1  # only so that dividing by it is safe
         self.vectors = table if self.is_plain else np.empty((len(self.rows), width), np.float32)
-        self.solver = RowSolver(
-            pairs.offsets, pairs.partners, pairs.weights, confidence, self.places, self.owns,
-            self.shares, self.own_penalties, kernel_name(),
-        )  # fmt: skip
+        self.row_solver = RowSolver(
+            pairs.offsets,
+            pairs.partners,
+            pairs.weights,
+            confidence,
+            self.places,
+            self.owns,
+            self.shares,
+            self.own_penalties,
+            kernel_name(),
+        )
         self.shared_penalties = penalties[self.shared]
         self.relaxer = SharedFeatures(
             self.shared_offsets, self.shared_rows, self.shared_values, self.shared_penalties
@@ -78,7 +85,7 @@ class Tower:
         return spans(len(self.rows), FLOATS_AT_ONCE // self.table.shape[1])
 
     def refresh(self) -> None:
-        """After the table has changed."""
+        """Sum the rows' vectors again, after the table has changed."""
         if not self.is_plain:
             table, vectors = self.table, self.vectors
             run_all(lambda p: self.rows.sums(table, p, vectors[p]), self.parts(), self.threads)
@@ -98,12 +105,12 @@ class Tower:
         """Improve this side, given the other's vectors and their Gram matrix, which is diagonal.
         Return the loss before that, without the penalties."""
         shape = (len(self.rows), self.table.shape[1])
-        slopes = [np.empty(shape, np.float32) for _ in range(2 * bool(len(self.shared)))]
+        slopes = [np.empty(shape, np.float32) for _ in range(2)] if len(self.shared) else []
         rounds = self.rounds if slopes else 1
 
         def solve(job: slice) -> float:
             arrays = self.vectors, self.table, others, diagonal
-            return self.solver.solve(job.start, job.stop, *arrays, STEPS, *slopes)
+            return self.row_solver.solve(job.start, job.stop, *arrays, STEPS, *slopes)
 
         losses = []
         for turn in range(rounds):
@@ -130,7 +137,7 @@ class Tower:
             row_penalties = self.own_penalties[job, None]
             # An own feature undoes the part of the change that its row's events resist.
             own_changes *= change * (self.owns[job, None] != UNKNOWN) / -row_penalties
-            bend = self.solver.curvature(
+            bend = self.row_solver.curvature(
                 job.start, job.stop, change + own_changes, others, diagonal
             )
             bend += np.sum(row_penalties * own_changes**2, dtype=np.float64)
