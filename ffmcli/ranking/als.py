@@ -104,19 +104,9 @@ class AlsSolver(Solver):
             self.table[vocabulary.pools[field]] = members @ self.table / members.sum()
 
     def model(self) -> Model:
-        plan, features = self.plan, len(self.table)
-        weights = Weights(np.zeros(1), np.zeros((features, 1), np.float32), self.vectors)
-        return Model(
-            plan.settings,
-            plan.vocabulary,
-            weights,
-            None,
-            self.epochs,
-            plan.fingerprint,
-            plan.encoding,
-            labels=plan.labels,
-            ranking=replace(self.state, gram=self.gram.copy()),
-        )
+        weights = Weights(np.zeros(1), np.zeros((len(self.table), 1), np.float32), self.vectors)
+        state = replace(self.state, gram=self.gram.copy())
+        return replace(self.plan.model_with(weights, self.epochs), ranking=state)
 
     def measure(self, metrics: Sequence[Metric]) -> ListMeasures:
         assert self.validator

@@ -11,7 +11,6 @@ from ffmcli.model.ranking import RankingState
 from ffmcli.ranking.advice import warnings_on
 from ffmcli.ranking.als import AlsSolver
 from ffmcli.ranking.catalogue import updated
-from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.defaults import EventStats
 from ffmcli.ranking.event_forms import CONTEXT, SIDE_WORDS, SIDES
 from ffmcli.ranking.event_rows import EventRows
@@ -19,7 +18,7 @@ from ffmcli.ranking.events import Events
 from ffmcli.ranking.problem import KeyIndex, Problem, pairs_by_key
 from ffmcli.ranking.validation import ListValidator
 from ffmcli.rows.rows import Block
-from ffmcli.rows.splits import Fold, Split
+from ffmcli.rows.splits import Split
 from ffmcli.rows.vocabulary import Vocabulary, with_all_pools
 from ffmcli.training.data_checks import check_has_rows
 from ffmcli.training.growth import Growth
@@ -28,7 +27,6 @@ from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats, count_data, split_blocks
-from ffmcli.util.arrays import I64, UNKNOWN, Mask
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, OptionError, TrainingError, counted, import_extra, quoted
 from ffmcli.util.listeners import Listener
@@ -98,29 +96,6 @@ class EventData:
             key=key,
             item_fields=self.form.item_fields,
         )
-
-    @classmethod
-    def measure_fold(
-        cls, raw: RawDataset, request: Request, fold: Fold, model: Model
-    ) -> dict[str, float]:
-        """Measure on the fold's test events, leaving out the pairs that training has seen."""
-
-        def not_tested(numbers: I64, positions: I64) -> Mask:
-            return fold.left_out(numbers, positions) & ~fold.test(numbers, positions)
-
-        data = cls(raw, request, fold.left_out, not_tested, reused=True)
-        vocabulary = data.stats.grown
-        assert data.validator
-        features, _ = model.vocabulary.feature_map.find(vocabulary.keys)
-        fields, _ = model.vocabulary.field_map.find(vocabulary.field_ids[vocabulary.fields])
-        known = np.where(
-            features == UNKNOWN, model.vocabulary.pools.take(fields, mode="clip"), features
-        )
-        table = cross_term(model).table[known]
-        table[fields == UNKNOWN] = 0
-        options = request.options
-        metrics = options.task.chosen_metrics(options.metric)
-        return data.validator.values(table, metrics, data.problem.items.solver.threads)
 
     def catalogue_side(self, side: int) -> bytes:
         """Serialise the contexts or the items. A fold's model has no catalogue."""

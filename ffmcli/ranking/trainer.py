@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import Reader
 from ffmcli.io.text import LineSource, TextSource
@@ -10,6 +12,7 @@ from ffmcli.model.model import Model
 from ffmcli.options.options import Options
 from ffmcli.options.spec import flag
 from ffmcli.ranking.catalogue import Collector
+from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.defaults import ranking_settings
 from ffmcli.ranking.event_data import EventData
 from ffmcli.ranking.event_forms import event_form
@@ -23,7 +26,7 @@ from ffmcli.training.planner import describe
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.trainer import Trainer
-from ffmcli.util.arrays import F64
+from ffmcli.util.arrays import F64, I64, UNKNOWN, Mask
 from ffmcli.util.errors import OptionError
 from ffmcli.util.listeners import Listener
 
@@ -90,7 +93,24 @@ class RankingTrainer(Trainer[EventData]):
     def measure_fold(
         self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None
     ) -> dict[str, float]:
-        return EventData.measure_fold(raw, request, fold, model)
+        """Measure on the fold's test events, leaving out the pairs that training has seen."""
+
+        def not_tested(numbers: I64, positions: I64) -> Mask:
+            return fold.left_out(numbers, positions) & ~fold.test(numbers, positions)
+
+        data = EventData(raw, request, fold.left_out, not_tested, reused=True)
+        vocabulary = data.stats.grown
+        assert data.validator
+        features, _ = model.vocabulary.feature_map.find(vocabulary.keys)
+        fields, _ = model.vocabulary.field_map.find(vocabulary.field_ids[vocabulary.fields])
+        known = np.where(
+            features == UNKNOWN, model.vocabulary.pools.take(fields, mode="clip"), features
+        )
+        table = cross_term(model).table[known]
+        table[fields == UNKNOWN] = 0
+        options = request.options
+        metrics = options.task.chosen_metrics(options.metric)
+        return data.validator.values(table, metrics, data.problem.items.solver.threads)
 
     def opening_trials(self, options: Options) -> list[dict[str, Any]]:
         usual = {"factors": 0, "l2": 1.0, "pos_weight": 1.0}

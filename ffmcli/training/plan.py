@@ -1,6 +1,6 @@
 """Everything about a new model but its rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
 from ffmcli.model.parameters import ParameterTable
 from ffmcli.model.settings import Settings
-from ffmcli.model.weights import ResumeWeights
+from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.rows.interner import Renumbering
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.recency import Recency
@@ -70,19 +70,24 @@ class Plan:
             resume = table.take(self.mean_pools)
             table.set_to_field_means(self.mean_pools)
         weights = (average or table).weights
+        return replace(
+            self.model_with(weights, epochs),
+            settings=table.saved_settings,
+            accumulators=table.accumulators,
+            resume=resume,
+        )
+
+    def model_with(self, weights: Weights, epochs: int) -> Model:
         return Model(
-            table.saved_settings,
+            self.settings,
             self.vocabulary,
             weights,
-            table.accumulators,
-            epochs,
-            self.fingerprint,
-            self.encoding,
-            "",
-            resume,
-            self.rare,
-            self.labels,
-            self.recency,
+            epochs=epochs,
+            fingerprint=self.fingerprint,
+            encoding=self.encoding,
+            rare=self.rare,
+            labels=self.labels,
+            recency=self.recency,
         )
 
     @property

@@ -4,19 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.data.checks import RowValidator
-from ffmcli.data.reader import Reader
 from ffmcli.model.model import Model
 from ffmcli.options.options import Options
-from ffmcli.rows.rows import Source
 from ffmcli.rows.splits import Fold, Split
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
 from ffmcli.training.data_checks import check_data
 from ffmcli.training.local import LocalData
 from ffmcli.training.plan import Plan
 from ffmcli.training.planner import describe, describe_features, make_plan
-from ffmcli.training.raw_dataset import RawDataset, plain_rows
-from ffmcli.training.raw_rows import RawRows
+from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.stats import split_blocks
 from ffmcli.training.trainer import Trainer, TrainingData
@@ -26,14 +22,6 @@ from ffmcli.util.listeners import Listener
 
 
 class RowTrainer(Trainer[LocalData]):
-    def check(self, options: Options, keeps_scores: bool = False) -> None:
-        """`Request.of` has checked all that these models need."""
-
-    def new_rows(
-        self, request: Request, validator: RowValidator, source: Source, reader: Reader
-    ) -> RawRows:
-        return plain_rows(request, validator, source, reader)
-
     def prepare(
         self,
         raw: RawDataset,

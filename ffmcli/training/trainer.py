@@ -12,7 +12,7 @@ from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Source
 from ffmcli.rows.splits import Fold, Split
 from ffmcli.training.plan import Plan
-from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.raw_dataset import RawDataset, plain_rows
 from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.request import Request
 from ffmcli.training.solvers.base import Solver
@@ -40,15 +40,14 @@ Prepared = TypeVar("Prepared")
 
 
 class Trainer(ABC, Generic[Prepared]):
-    @abstractmethod
     def check(self, options: Options, keeps_scores: bool = False) -> None:
-        """Refuse what these models cannot do. `keeps_scores` is for out-of-fold predictions."""
+        """Refuse more than `Request.of` does. `keeps_scores` is for out-of-fold predictions."""
 
-    @abstractmethod
     def new_rows(
         self, request: Request, validator: RowValidator, source: Source, reader: Reader
     ) -> RawRows:
         """Return what the training source is to be read into."""
+        return plain_rows(request, validator, source, reader)
 
     @abstractmethod
     def prepare(

@@ -198,6 +198,12 @@ def test_wrong_options(flags, cause):
     assert cause in refusal("train", "train.csv", "model", *flags, status=2)
 
 
+@pytest.mark.parametrize("command", ["cv", "tune"])
+def test_cv_and_tune_check_the_options_too(command):
+    assert "needs --item" in refusal(command, "train.csv", "--task", "ranking", status=2)
+    assert "above 0" in refusal(command, "train.csv", *RANKING, "item", "-l", 0, status=2)
+
+
 def test_wrong_data():
     assert "no column 'film'" in refusal("train", "train.csv", "model", *RANKING, "film")
     assert "no context" in refusal("train", "train.csv", "model", *RANKING, "user,item")

@@ -4,6 +4,7 @@ import json
 import pickle
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -232,7 +233,8 @@ def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
 
     seen = rows("seen", ["user", "age", "film"], [(u, u % 3, i) for u, i in TRAIN])
     if as_text:
-        ffm("train", seen, "model", "-t", 1, "--names")
+        write("rated.ffm", Path(seen).read_text().replace("1 user", "0 user", len(TRAIN) // 2))
+        ffm("train", "rated.ffm", "model", "-t", 1, "--names")
     else:
         write_csv(
             "rated.csv", ["user", "age", "film", "y"], [(u, u % 3, i, i % 5) for u, i in TRAIN]

@@ -129,20 +129,9 @@ class GibbsSolver(LocalSolver):
         return chain.likelihood.mean_loss(chain.loss)
 
     def model(self) -> Model:
-        plan = self.plan
         with np.errstate(all="ignore"):
             weights = self.draws.so_far(self.pool_rng())
-        return Model(
-            plan.settings,
-            plan.vocabulary,
-            weights,
-            None,
-            self.epochs,
-            plan.fingerprint,
-            plan.encoding,
-            rare=plan.rare,
-            labels=plan.labels,
-        )
+        return self.plan.model_with(weights, self.epochs)
 
     def measure(self, metrics: Sequence[Metric]) -> Meter:
         """Scoring every draw after every sweep would be slow. So until the last, this measures
