@@ -29,13 +29,13 @@ class OutputKind:
 
 
 def first_lines(head: bytes) -> list[str]:
-    """Without a last line that is cut off, by `HEAD_BYTES` or by a kill."""
+    """Return the lines, without a last one that is cut off, by `HEAD_BYTES` or by a kill."""
     *lines, rest = head.decode("latin-1").split("\n", MOST_ROWS)
     return lines or [rest.rpartition(" ")[0]]
 
 
 def is_our_number(word: str) -> bool:
-    """Spelled as printf's %g does, which 1.0 and 0.50 are not."""
+    """Whether it is spelled as printf's %g does, which 1.0 and 0.50 are not."""
     try:
         return word == "-nan" or f"{float(word):.10g}" == word
     except ValueError:
@@ -50,7 +50,10 @@ def is_precise(word: str, digits: int) -> bool:
 
 
 def are_round(words: Row) -> bool:
-    """A few round values may be chance, and equal ones may be a limit of --clip."""
+    """Whether the values are too round to be predictions.
+
+    A few round values may be chance, and equal ones may be a limit of --clip.
+    """
     distinct = set(words) - {"nan"}
     is_telling = len(distinct) >= MANY_DISTINCT or (len(distinct) > 1 and len(words) >= MANY_VALUES)
     return is_telling and not any(is_precise(word, PROBABILITY_DIGITS) for word in distinct)
@@ -67,7 +70,7 @@ def are_prediction_lines(head: bytes) -> bool:
 
 
 def last_columns(path: str, head: bytes) -> list[Row]:
-    """A table's header and first rows, as far right as predictions would be."""
+    """Return the header and first rows of a table's last columns, where predictions would be."""
     if head.startswith(PARQUET):
         return parquet_columns(path)
     pieces = head.split(b'"')
@@ -123,10 +126,11 @@ def holds_predictions(path: str, head: bytes) -> bool:
 def holds_converted_rows(path: str, head: bytes) -> bool:
     """An encoding gives each id to one field."""
     number, lines = r"-?\d[-+.e\d]*", first_lines(head)
-    row = re.compile(rf"{number}(?::{number})?(?: \d+:\d+:{number})*")
+    entry = rf"\d+:\d+:{number}"
+    row = re.compile(rf"(?:{number}(?::{number})?|{entry})(?: {entry})*")  # the label is optional
     if not all(map(row.fullmatch, lines)):
         return False
-    features = set(re.findall(r" (\d+):(\d+):", "\n".join(lines)))
+    features = set(re.findall(r"(?m)(?:^| )(\d+):(\d+):", "\n".join(lines)))
     return 0 < len(features) == len({id for _, id in features})
 
 

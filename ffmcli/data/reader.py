@@ -73,7 +73,7 @@ def encoder_of(encoding: bytes) -> "Encoder":
 
 
 def load_encoding(path: str) -> bytes:
-    """From a model, or from the JSON that --save-encoding wrote."""
+    """Read it from a model, or from the JSON that --save-encoding wrote."""
     with open_input(find_parts(path)[0]) as file:
         head = file.read(16)
         if b"\0" not in head:
@@ -135,7 +135,7 @@ class Reader:
             self.memory.record(SIDE_TABLES, rows + 2 * len(self.encoding or b""))
 
     def is_table(self, parts: Parts) -> bool:
-        """By --format, else the suffix, else whether the options or the model expect one."""
+        """--format decides, else the suffix, else whether the options or the model expect one."""
         if self.options.format:
             return self.options.format != "ffm"
         path = parts.paths[0]
@@ -175,7 +175,7 @@ class Reader:
     def locate_alone(
         self, data: "Data | Table", some_columns: bool = False, eager: bool = False
     ) -> "Table | Source":
-        """A table with only some of the model's columns must name them in a header."""
+        """Open it without side tables. With only `some_columns`, a table must have a header."""
         if isinstance(data, str):
             data = Parts(data, find_parts(data))
         if isinstance(data, Frame):

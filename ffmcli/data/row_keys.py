@@ -19,17 +19,17 @@ QID = "qid"
 
 
 class KeyReader(ABC):
-    """Threads may share one."""
+    """Gives each row's key for grouping. Threads may share one."""
 
     absent = ""  # the error, until a row has had the key
 
     @abstractmethod
     def keys(self, rows: Rows) -> U64:
-        """Equal for rows with the same value."""
+        """Return keys that are equal for rows with the same value."""
 
     @abstractmethod
     def values(self, rows: Rows, chosen: I64) -> list[str]:
-        """As the user wrote them."""
+        """Return the chosen rows' values, as the user wrote them."""
 
     def finish(self) -> None:
         if self.absent:
@@ -54,7 +54,7 @@ class ColumnKeys(KeyReader):
 
 
 class FieldKeys(KeyReader):
-    """All of a row's entries in the field, values included, in any order."""
+    """The key is all of a row's entries in the field, values included, in any order."""
 
     def __init__(self, source: Source, name: str, flag: str, named: bool) -> None:
         words = field_words([name], named, flag)
@@ -85,7 +85,9 @@ class FieldKeys(KeyReader):
             if rows.words:
                 ids = [word.decode(errors="backslashreplace") for _, word in rows.words(own)]
             pairs = sorted(zip(ids, rows.values[own].tolist(), strict=True))
-            texts.append(" ".join(f"{id}" + f":{value:.9g}" * (value != 1) for id, value in pairs))
+            texts.append(
+                " ".join(f"{id}" if value == 1 else f"{id}:{value:.9g}" for id, value in pairs)
+            )
         return texts
 
 

@@ -36,7 +36,7 @@ def display_name(path: str) -> str:
 
 
 def plain_suffix(path: str) -> str:
-    """In lower case, and before that of any compression."""
+    """Return the suffix in lower case, passing over one such as .gz."""
     stem, suffix = os.path.splitext(path.lower())
     return os.path.splitext(stem)[1] if suffix in COMPRESSED_SUFFIXES else suffix
 
@@ -68,7 +68,7 @@ def files_below(folder: str) -> list[str]:
 
 
 def starts_like(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether the pattern matches a file, by its path's names, or a folder that it is in."""
+    """Whether the pattern matches a file or a folder that it is in. Both are split into names."""
     if not (pattern and names):
         return not pattern
     if pattern[0] == "**":

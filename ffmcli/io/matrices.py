@@ -171,11 +171,14 @@ class MatrixSource(Source):
         ids = columns.astype(np.uint64)
         with np.errstate(over="ignore"):
             rows = Rows(
-                offsets.astype(np.int64), ids, self.fields_of(ids), values.astype(np.float32),
+                offsets.astype(np.int64),
+                ids,
+                self.fields_of(ids),
+                values.astype(np.float32),
                 None if self.labels is None else self.labels[part].copy(),
                 None if self.weights is None else self.weights[part].astype(np.float32),
                 lambda row: f"row {part.start + row + 1}",
-            )  # fmt: skip
+            )
         if not np.isfinite(rows.values).all():
             bad = np.bincount(rows.row_of(), ~np.isfinite(rows.values), len(rows)) > 0
             rows.reject(bad, lambda _: "a value is NaN, infinite or too large")

@@ -15,11 +15,13 @@ DESCRIPTOR_PATH = r"/dev/stdout|/dev/stderr|/(?:dev|proc/self)/fd/(\d+)"
 
 
 def descriptor_of(path: str) -> int | None:
-    """These name a stream that is already open, even where it leads to an ordinary file."""
+    """Return the descriptor that a path such as /dev/stdout names, or None for other paths."""
     match = re.fullmatch(DESCRIPTOR_PATH, "/dev/stdout" if path == STANDARD_STREAM else path)
     if not match:
         return None
-    return int(match[1]) if match[1] else 1 if match[0] == "/dev/stdout" else 2
+    if match[1]:
+        return int(match[1])
+    return 1 if match[0] == "/dev/stdout" else 2
 
 
 def is_standard_output(path: str | None) -> bool:
@@ -27,7 +29,7 @@ def is_standard_output(path: str | None) -> bool:
 
 
 def is_stream(path: str) -> bool:
-    """A pipe or device, which is written directly and never replaced."""
+    """Whether it is a pipe or device, which is written directly and never replaced."""
     return descriptor_of(path) is not None or (
         os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     )
@@ -35,7 +37,7 @@ def is_stream(path: str) -> bool:
 
 @contextlib.contextmanager
 def write_errors(path: str) -> Iterator[None]:
-    """Errors of other files carry their own name; one without is this file's."""
+    """Report an OSError as a failure to write `path`, unless it names another file."""
     try:
         yield
     except BrokenPipeError:
@@ -49,7 +51,7 @@ def write_errors(path: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def partial_file(path: str, private: bool = False) -> Iterator[tuple[BinaryIO, str]]:
-    """A hidden file beside `path`, removed unless the caller renames it."""
+    """Open a hidden file beside `path`, which is removed unless the caller renames it."""
     if os.path.isdir(path) or path.endswith(("/", os.sep)) or not path:
         raise FfmError(f"cannot write {path!r}: it names a folder, not a file")
     if os.path.exists(path) and not os.access(path, os.W_OK):
@@ -69,7 +71,7 @@ def copy_access(source: str, path: str) -> None:
     """Give `path` the owner, group, mode and access list of `source`, and never more readers."""
     old, new = os.stat(source), os.stat(path)
     if new.st_gid != old.st_gid:
-        with contextlib.suppress(OSError):  # only to a group of ours
+        with contextlib.suppress(OSError):  # which works only for a group that the user is in
             os.chown(path, -1, old.st_gid)
     if os.stat(path).st_gid == old.st_gid:
         shutil.copystat(source, path)
@@ -91,8 +93,8 @@ def open_directly(path: str) -> BinaryIO:
 def open_output(path: str, like: str | None = None) -> Iterator[BinaryIO]:
     """Readers of an existing file, mapped or not, keep seeing the old one.
 
-    The new file is private until it is whole. Then those may read it who could read the old one,
-    or the file that it is `like`.
+    The new file is private until it is whole. It then gets the old file's permissions or, if there
+    is none, those of the file `like`.
     """
     like = like if like and not os.path.exists(path) else path
     with write_errors(path):

@@ -9,7 +9,7 @@ LARGEST_WINDOW_LOG = 31  # as from zstd --long=31
 
 
 class JoinedStreams(io.BufferedIOBase):
-    """For bz2 and xz, whose own readers take a damaged or padded later stream for the end."""
+    """Reads bz2 and xz, whose own readers take a damaged or padded later stream for the end."""
 
     def __init__(self, file: io.BufferedReader, new_decompressor: Callable[[], Any]) -> None:
         self.file, self.new_decompressor = file, new_decompressor

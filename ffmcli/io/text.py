@@ -26,7 +26,7 @@ class Dialect:
     no_labels: bool = False
     blank_is_row: bool = False
     mixed: bool = False  # some rows may have a label, and some none
-    prefers_fields: bool = True  # where the first rows are evenly split; the model knows
+    prefers_fields: bool = True  # breaks a tie among the first rows in favour of field:id:value
 
 
 def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
@@ -44,13 +44,22 @@ def parse_text(chunk: Chunk, layout: RowFormat, dialect: Dialect) -> Rows:
     def words(entries: I64) -> list[tuple[bytes, bytes]]:
         assert positions is not None
         tokens = (token_at(text, at).split(b":") for at in positions[entries].tolist())
-        return [(parts[0], parts[layout.parts == 3]) for parts in tokens]
+        feature = 1 if layout.parts == 3 else 0
+        return [(parts[0], parts[feature]) for parts in tokens]
 
     rows = Rows(
-        offsets, ids, fields, values, labels, weights,
-        lambda row: f"{name}:{first_line() + line_of[row]}", None if positions is None else words,
-        queries=queries, bare_ids=layout.parts == 1, has_tentative_form=layout.is_tentative,
-    )  # fmt: skip
+        offsets,
+        ids,
+        fields,
+        values,
+        labels,
+        weights,
+        lambda row: f"{name}:{first_line() + line_of[row]}",
+        None if positions is None else words,
+        queries=queries,
+        bare_ids=layout.parts == 1,
+        has_tentative_form=layout.is_tentative,
+    )
 
     def why(row: int) -> str:
         assert faults is not None

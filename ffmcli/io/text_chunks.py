@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 
 
 def long_line(name: str, line: Callable[[], int], start: bytes, limit: int) -> Chunk:
-    """A bad row stands in for it."""
+    """Return a chunk with one bad row, in place of a line that is too long."""
     fault = f"the line is over {limit >> 20} MiB, the limit"
     if limit < MAX_LINE_BYTES:
         fault += " within --max-memory"
@@ -40,15 +40,15 @@ def long_line(name: str, line: Callable[[], int], start: bytes, limit: int) -> C
     return Chunk(name, lambda: (UNREADABLE_LINE, 1), line, fault)
 
 
-def few_lines(text: bytes) -> Iterator[tuple[bytes, int]]:
+def short_pieces(text: bytes) -> Iterator[tuple[bytes, int]]:
     """Halve the text while it has many lines, because each row takes far more than its bytes."""
     lines = count_lines(text)
     if lines <= MOST_LINES:
         yield text, lines
         return
     middle = text.rfind(b"\n", 0, len(text) // 2) + 1 or text.find(b"\n") + 1
-    yield from few_lines(text[:middle])
-    yield from few_lines(text[middle:])
+    yield from short_pieces(text[:middle])
+    yield from short_pieces(text[middle:])
 
 
 def stream_chunks(
@@ -77,7 +77,7 @@ def stream_chunks(
             rest += data
             continue
         text, rest = b"".join([rest, memoryview(data)[:end]]), data[end:]
-        for piece, lines in few_lines(text):
+        for piece, lines in short_pieces(text):
             yield Chunk.of(name, piece, lines, line)._replace(is_eager=eager)
             line += lines
     if rest:
@@ -100,8 +100,8 @@ class SharedFile:
         return os.fstat(self.descriptor).st_size
 
     @property
-    def pays(self) -> bool:
-        """Short lines need smaller chunks than this cuts."""
+    def is_worth_sharing(self) -> bool:
+        """A small file is not, nor one whose lines are so short that a chunk has too many."""
         if self.size <= 2 * self.chunk_bytes:
             return False
         check_is_text(head := self.read(0, self.chunk_bytes), self.name)
@@ -140,7 +140,10 @@ class SharedFile:
         return size
 
     def is_long(self, start: int, searched: int, limit: int) -> bool:
-        """Whether the line at `start` is too long by `limit`. It goes on to `searched` at least."""
+        """Whether the line at `start` becomes too long before the position `limit`.
+
+        It is known not to end before the position `searched`.
+        """
         last = start + self.max_line_bytes
         return limit > last and b"\n" not in self.read(min(searched, last), last + 1)
 
@@ -168,6 +171,6 @@ def file_chunks(
     plain = isinstance(stream, io.BufferedReader)
     if plain and hasattr(os, "pread") and stream.seekable() and not stream.tell():
         shared = SharedFile(stream, name, chunk_bytes, max_line_bytes)
-        if shared.pays:
+        if shared.is_worth_sharing:
             return shared.chunks()
     return stream_chunks(stream, name, chunk_bytes, eager and plain, max_line_bytes)

@@ -45,15 +45,16 @@ def key_fault(part: bytes, role: str, named: bool) -> str | None:
     if re.fullmatch(NUMBER, part):
         return f"the {role} must be a whole number, in digits only"
     if re.match(rb"\d", part):
-        hint = " (if it is a word, train with --names)" * part.replace(b"-", b"").isalnum()
+        hint = " (if it is a word, train with --names)" if part.replace(b"-", b"").isalnum() else ""
         return f"the {role} has junk after its number{hint}"
     return f"the {role} is a word; to use words, train with --names"
 
 
 def separator_fault(line: bytes) -> str:
-    """xLearn allows commas between entries, but those are no table."""
+    """A line with commas between its entries, as xLearn allows, is not a table's."""
     has_entries = re.search(rb"[,; ]\d+:[\d.]+(:[\d.]+)?[,; ]\d+:[\d.]", line)
-    return "entries must be separated by spaces" + f"; {TABLE_HINT}" * (not has_entries)
+    cause = "entries must be separated by spaces"
+    return cause if has_entries else f"{cause}; {TABLE_HINT}"
 
 
 def label_fault(token: bytes, line: bytes, layout: RowFormat) -> str:

@@ -12,9 +12,11 @@ from ffmcli.util.arrays import U64
 from ffmcli.util.errors import DataError
 
 ROWS_ASKED, FEWEST_ROWS, ROWS_COMPARED = 25, 4, 500
-# Ids that rise: so many in a row, or with the highest below this many times their number.
+# Numbers that rise along each row are ids if a row has MANY_IDS, or if the highest is below
+# DENSE_RANGE times the count of different ones.
 MANY_IDS, DENSE_RANGE = 6, 10
-# Hashed ids: so many in a row, with each position's highest above this, and near the others'.
+# Numbers are hashed ids if a row has FEWEST_HASHED, and each position's highest is above
+# HASHED_RANGE, and within MOST_RANGE_RATIO of the other positions'.
 FEWEST_HASHED, HASHED_RANGE, MOST_RANGE_RATIO = 3, 1 << 12, 64
 CLEAR_VOTES = 3
 # Up to three tokens of each line that is neither blank nor a comment.
@@ -70,7 +72,7 @@ class LayoutVote:
 
 
 def are_plainly_ids(rows: U64) -> bool:
-    """For rows of one length. One-hot ids rise along a row, and hashed ones fill one wide range."""
+    """One-hot ids rise along a row, and hashed ones fill one wide range. Rows have one length."""
     if (rows[:, 1:] > rows[:, :-1]).all() and rows.shape[1] > 1:
         is_dense = rows.max() < DENSE_RANGE * len(np.unique(rows))
         if is_dense or rows.shape[1] >= MANY_IDS:

@@ -67,7 +67,7 @@ class JoinedTable:
 
     @property
     def new_columns(self) -> list[str]:
-        """Those of the side tables that the model does not have."""
+        """The columns of side tables that the model does not have yet."""
         return [name for name, join in self.owners.items() if not join.stored]
 
     def own_names(self, wanted: Sequence[str]) -> dict[str, str]:

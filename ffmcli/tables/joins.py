@@ -225,7 +225,7 @@ def update(join: Join, file: SideFile, names: Names) -> bool:
 def plan_joins(
     main: Table, encoding: Encoding | None, options: TableFormat, listener: Listener
 ) -> list[Join]:
-    """The model's, and those of --join. One may be by a column of an earlier one."""
+    """Return the model's joins, and those of --join. One may be by a column of an earlier one."""
     names, label = main.names, options.label or (encoding.label if encoding else None)
     decimal = options.decimal or (encoding.decimal if encoding else ".")
     joins = [Join.of(stored, encoding) for stored in encoding.joins] if encoding else []

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,11 +61,11 @@ class ParquetPart(Part):
                 for batch in self.read_group(stream, whole.metadata, group, [*stored.values()]):
                     for rows, piece in decoded_pieces(batch, size):
                         columns = {name: self.zoned(piece[own]) for name, own in stored.items()}
-                        yield Batch(
-                            columns, rows,
-                            lambda row, at=first: f"{self.file.name}: row {at + row + 1}",  # type: ignore[misc]
-                        )  # fmt: skip
+                        yield Batch(columns, rows, partial(self.place, first))
                         first += rows
+
+    def place(self, first: int, row: int) -> str:
+        return f"{self.file.name}: row {first + row + 1}"
 
     def zoned(self, array: Any) -> Any:
         if self.in_utc and pa.types.is_timestamp(array.type) and array.type.tz:
@@ -72,7 +73,7 @@ class ParquetPart(Part):
         return array
 
     def read_group(self, stream: Any, facts: Any, group: int, names: Sequence[str]) -> Any:
-        """Batches whose size follows the group's. A few long values that recur stay encoded."""
+        """Read a row group in batches. Text that recurs stays in its dictionary, to save memory."""
         own, chosen = facts.row_group(group), set(names)
         chunks = [
             chunk
@@ -98,9 +99,13 @@ class ParquetPart(Part):
         what, advice = f"the long cells of {self.file.name}", "--ignore the columns that have them"
         self.budget.claim_buffers(3 * pages + BUFFER_BYTES * len(chunks), what, advice)
         reader = parquet.ParquetFile(
-            stream, metadata=facts, read_dictionary=encoded, buffer_size=BUFFER_BYTES,
-            pre_buffer=False, arrow_extensions_enabled=True,
-        )  # fmt: skip
+            stream,
+            metadata=facts,
+            read_dictionary=encoded,
+            buffer_size=BUFFER_BYTES,
+            pre_buffer=False,
+            arrow_extensions_enabled=True,
+        )
         rows = min(rows, max(size // row_bytes, 1))
         return reader.iter_batches(rows, [group], list(dict.fromkeys(names)), use_threads=False)
 
@@ -109,7 +114,7 @@ def decoded_pieces(batch: Any, size: int) -> Iterator[tuple[int, dict[str, Any]]
     """The rows and columns of pieces that have about `size` bytes once they are decoded."""
     columns, ends = dict(zip(batch.schema.names, batch.columns, strict=True)), [len(batch)]
     encoded = {name for name, column in columns.items() if isinstance(column, pa.DictionaryArray)}
-    # No value is longer than its dictionary, which spares a small part the count.
+    # No value is longer than its dictionary, so a small batch need not be measured.
     longest = sum(columns[name].dictionary.get_total_buffer_size() for name in encoded)
     if len(batch) * longest > size:
         lengths = np.zeros(len(batch), np.int64)

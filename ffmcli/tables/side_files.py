@@ -50,7 +50,7 @@ def needs_charset(path: str) -> bool:
 
 @contextlib.contextmanager
 def own_form() -> Iterator[None]:
-    """The reader's advice is about flags that do not reach a side table."""
+    """Correct the reader's advice, which names flags that do not apply to a side table."""
     try:
         yield
     except DataError as error:
@@ -73,7 +73,7 @@ def side_array(batch: Batch, name: str) -> Any:
 
 
 class SideFile:
-    """Its form is detected, whatever the main data's is."""
+    """A side table's file or frame. Its form is detected apart from the main data's."""
 
     def __init__(
         self,
@@ -159,7 +159,7 @@ class SideFile:
 
 
 def concatenated(parts: Sequence[tuple[Cells, str]]) -> Any:
-    """From arrays, each with its decimal mark."""
+    """Join arrays, each with its own decimal mark, into one whose numbers have a point."""
     arrays = [array for array, _ in parts]
     if len({array.type for array in arrays}) > 1:
         arrays = [*map(as_cells, arrays)]

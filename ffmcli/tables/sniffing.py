@@ -1,6 +1,7 @@
 """Finds a delimited file's delimiter and header from its first rows. Nothing else is guessed."""
 
 import io
+import operator
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -97,7 +98,7 @@ class Head:
         return cells[1:] if cells[:1] == ["#"] and self.dialect.delimiter == " " else cells
 
     def named(self, at: int) -> int:
-        """How many of the expected names the row has. Numbers count only if all is names."""
+        """Count the expected names in a row. Numbers count only if each cell is such a name."""
         cells = {plain_name(cell) for cell in self.cells(at)}
         found = cells & self.names
         if found == cells and len(cells) == self.widths[at]:
@@ -105,7 +106,7 @@ class Head:
         return sum(not name.isdigit() for name in found)
 
     def is_title(self, at: int) -> bool:
-        """A title has a cell or so, and a comment any number but the table's."""
+        """A title fills few cells. A line with a comment mark is one unless it is a whole row."""
         cells = self.cells(at)
         if at < self.comments and len(cells) != self.width:
             return True
@@ -168,7 +169,7 @@ def read_head(file: StagedFile, dialect: CsvDialect, names: set[str]) -> Head:
         return head
     # Two spaces may also stand around an empty cell, but not in each row.
     padded = Head(file, replace(dialect, padded=True), names)
-    spaced = all(mine > theirs for mine, theirs in zip(head.widths, padded.widths, strict=False))
+    spaced = all(map(operator.gt, head.widths, padded.widths))
     return padded if spaced or padded.share >= head.share else head
 
 
@@ -228,7 +229,7 @@ def choose_head(file: StagedFile, options: TableFormat, known: Encoding | None) 
 
 
 def patterned_columns(top: list[str], others: Sequence[list[str]]) -> tuple[int, int]:
-    """Of the columns of codes such as u17: how many have another pattern on top, and the same."""
+    """Count the columns of codes, such as u17, with another pattern on top, and with the same."""
     differing = same = 0
     for cell, *below in zip(top, *others, strict=True):
         patterns = {re.sub(r"\d+", "0", each) for each in below}
@@ -241,7 +242,7 @@ def patterned_columns(top: list[str], others: Sequence[list[str]]) -> tuple[int,
 
 
 def typed_columns(top: list[str], others: Sequence[list[str]]) -> tuple[int, int]:
-    """Of the columns of numbers, times or truth values: how many have a word on top, and not."""
+    """Count the columns of numbers, times or truth values with a word on top, and without."""
     cells = pa.array([cell for row in (top, *others) for cell in row], TEXT)
     shape = len(others) + 1, len(top)
     truths = np.array([cell.casefold() in PLAIN_WORDS for row in (top, *others) for cell in row])

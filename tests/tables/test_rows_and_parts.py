@@ -153,6 +153,7 @@ def test_convert_invents_no_labels():
         convert(write("b.csv", as_csv([ROWS[0], ["u1", "a", ""]])), "b.ffm", options, Log())
     convert(write("c.csv", "user,film\nu0,a\n"), "c.ffm", options, Log())
     assert "1 " + Path("c.ffm").read_text() == Path("a.ffm").read_text().splitlines(True)[0]
+    ffm("convert", "c.csv", "c.ffm", "--encoding-from", "enc.json")  # a rerun may replace it
 
 
 @given(st.randoms(use_true_random=False))
