@@ -89,7 +89,7 @@ def train_on_table(**given):
 
 TEXT_VARIANTS = {
     "ffm": {"factors": 5},
-    "fm": {"model": "fm", "norm": False, "linear": False, "l2": 0},
+    "fm": {"model": "fm", "norm": False, "linear": False, "l2": 0, "epochs": 8},
     "pools": {"min_count": 12},
     "per-field": {"per_field_ids": True, "min_count": 4},
     "names": {"names": True, "min_count": 12, "ignore": "2"},

@@ -18,6 +18,7 @@ from ffmcli.training.priors import Exposure
 from ffmcli.util.arrays import F32, U32
 from ffmcli.util.moments import Moments
 
+FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 SLICE_NANOSECONDS = 25e6  # short enough for Ctrl-C, and for the threads to finish together
 THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 
@@ -37,8 +38,7 @@ class Plan:
     labels: Moments | None = None
     scales: F32 | None = None  # of each feature's values; see `training.scales`
     must_beat_constant: bool = False  # on its own rows
-    # The pools that predict with their field's mean weights.
-    mean_pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
+    pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))  # those with entries
     # Makes rows read as the model being continued read them, if it is the one to beat.
     as_incoming: Renumbering | None = None
     recency: Recency | None = None
@@ -46,6 +46,13 @@ class Plan:
     forgotten: int = 0  # features, which the bounds on the model left out
     forgets_for_memory: bool = False
     exposure: Exposure | None = None  # if priors regularise
+
+    @property
+    def mean_pools(self) -> U32:
+        """The pools that predict with their field's mean weights."""
+        if self.settings.unseen != "mean":
+            return self.pools[:0]
+        return self.pools[self.vocabulary.counts[self.pools] >= FEWEST_POOLED]
 
     def resume(self, table: ParameterTable, old: Model) -> None:
         """Go on from where the training of `old` stood, in a table that inherited from it."""

@@ -39,7 +39,6 @@ from ffmcli.util.listeners import Listener
 from ffmcli.util.moments import Moments
 
 NEW_SHARE_POWER = 2
-FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 
 
 def epochs_for(options: Options, growth: Growth, labels: Moments) -> int:
@@ -78,14 +77,6 @@ def for_scales(settings: Settings, options: Options, values: ValueSums, scales: 
     if not wants_norm:
         return settings
     return for_row_length(settings, options, squared_length(values, scales, settings.norm))
-
-
-def mean_pools(settings: Settings, vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
-    """The pools that predict with their field's mean weights."""
-    if settings.unseen != "mean":
-        return np.empty(0, np.uint32)
-    pools = pools_of(vocabulary, encoding)
-    return pools[vocabulary.counts[pools] >= FEWEST_POOLED]
 
 
 def accumulator_decay(settings: Settings, growth: Growth) -> float:
@@ -148,7 +139,7 @@ def make_plan(
         labels=labels,
         scales=scales,
         must_beat_constant=request.is_strict,
-        mean_pools=mean_pools(settings, vocabulary, columns),
+        pools=pools_of(vocabulary, columns),
         as_incoming=as_incoming,
         exposure=Exposure.of(values, scales, labels, settings.norm) if settings.prior else None,
         recency=kept.recency,

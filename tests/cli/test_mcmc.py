@@ -68,6 +68,18 @@ def test_rare_and_unseen_values_are_less_certain(kind):
         assert 2 * frequent < rare <= unseen
 
 
+def test_the_spread_of_a_pool_keeps_it_calibrated():
+    rng = np.random.default_rng(0)
+    users = np.append(np.repeat(np.arange(60), 50), np.arange(100, 3100))
+    odds = np.exp(np.where(users < 60, 1.5 * rng.normal(size=3100)[users] - 1, -3))
+    clicks = rng.random(len(users)) < odds / (1 + odds)
+    table = pd.DataFrame({"user": [f"u{n}" for n in users]})
+    trained = ffmcli.train(table, labels=clicks, solver="mcmc", model="linear")
+    mean, spread = trained.predict([{"user": "nobody"}], return_std=True)
+    assert mean[0] == pytest.approx(clicks[users > 60].mean(), rel=0.1)
+    assert spread[0] > 0.5 * mean[0]
+
+
 def test_std_goes_into_tables_and_bad_rows_have_none(model):
     ratings = SAMPLES / "ratings.csv"
     ffm(

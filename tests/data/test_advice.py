@@ -166,7 +166,7 @@ def test_the_stand_in_for_libffm_says_where_it_differs():
     data = write("data", "5.0e-01 0:1:1\n1:5 0:2:1\n0 0:3:1\n")
     first, second = run("ffm-train", "-t", 1, data, "model").stderr.splitlines()
     assert re.search(r"data:1: .*negative here.*5\.0e-01 is positive", first)
-    assert re.search("data:2: .*libffm ignores the weight", second)
+    assert re.search("data:2: .*weight.* is ignored, as in libffm", second)
 
 
 def test_predict_says_how_many_rows_it_scored(click_model):

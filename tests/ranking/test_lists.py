@@ -229,7 +229,9 @@ def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
         entries = (
             [f"{c}:{c}{cell}:1" for c, cell in zip(columns, row, strict=True)] for row in cells
         )
-        return write(f"{name}.ffm", "".join(f"1 {' '.join(row)}\n" for row in entries))
+        return write(
+            f"{name}.ffm", "".join(f"{n % 2} {' '.join(row)}\n" for n, row in enumerate(entries))
+        )
 
     seen = rows("seen", ["user", "age", "film"], [(u, u % 3, i) for u, i in TRAIN])
     if as_text:

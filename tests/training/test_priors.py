@@ -185,6 +185,6 @@ def test_many_fields_share_their_priors(monkeypatch):
 )
 def test_degenerate_data_gives_finite_weights(task, rows):
     data = write("data", rows * 20 + "1 0:9:1\n")
-    model = fit(data, task=task, norm=True, epochs=30)
+    model = fit(data, task=task, epochs=30)
     assert replace(model.settings, prior=True) == model.settings
     assert np.isfinite(scores(model, data)).all()

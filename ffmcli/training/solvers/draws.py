@@ -13,6 +13,7 @@ from ffmcli.util.arrays import F32, I64, Array, pieces
 # Vectors are about the root of the labels' scale, over the values. 16 bits hold 6e-5 to 65,504.
 FP16_SCALES, FP16_LARGEST_VALUE, FP16_SMALLEST_SQUARE = (1e-3, 1e5), 30, 1e-3
 RARE_ROWS, RARE_SHARE = 200, 0.02  # a rare feature has fewer rows than both
+SHIFT_ROUNDS = 4
 
 
 def draw_bytes(settings: Settings, vocabulary: Vocabulary, itemsize: int) -> int:
@@ -102,6 +103,24 @@ class Draws:
                 values = draws[rare].astype(np.float32)
                 values += total[rare] * (unit / self.added) - values.mean(axis=1, keepdims=True)
                 draws[rare] = values
+
+    def spread_pools(self, rng: np.random.Generator) -> None:
+        """Give each pool's draws the spread of one of its values. Call this once, at the end.
+
+        The chain knows only how sure the mean of all of a pool's values is. The noise is shifted
+        so that the pool's mean prediction stays.
+        """
+        chain, own = self.chain, self.weights
+        pools = np.setdiff1d(chain.plan.pools, self.unknown)
+        variances = (chain.priors.variances * chain.priors.used)[
+            chain.plan.vocabulary.fields[pools]
+        ]
+        noise = rng.standard_normal((len(pools), len(own.bias)))
+        noise *= chain.likelihood.scale * np.sqrt(variances[:, :1])
+        usual = own.bias.mean() + own.linear[pools].mean(axis=1, keepdims=True)
+        for _ in range(SHIFT_ROUNDS):
+            noise += usual - chain.plan.settings.task.score_of_mean(usual + noise)[:, None]
+        own.linear[pools] += noise
 
     def so_far(self, rng: np.random.Generator) -> Weights:
         """Before the first draw is kept, the chain's present state stands in."""

@@ -126,6 +126,7 @@ class GibbsSolver(LocalSolver):
                 draws.keep(self.pool_rng())
             if self.done == self.plan.epochs:
                 draws.centre()
+                draws.spread_pools(self.pool_rng())
         return chain.likelihood.mean_loss(chain.loss)
 
     def model(self) -> Model:
