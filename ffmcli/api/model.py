@@ -245,7 +245,7 @@ class Model:
         self, data: Any, by: str | None, labels: Any, fields: Any, options: dict[str, Any]
     ) -> Evaluation:
         chosen = scoring_options(options, *MEASURING)
-        if self._model.ranking:
+        if not self._model.settings.task.has_row_loss:
             raise OptionError("segments are for metrics of rows, and a ranking model has none")
         reader = Reader(chosen, Reporter(), self._model)
         source = reader.open(self._data(data, fields, labels))

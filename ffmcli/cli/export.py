@@ -47,7 +47,7 @@ def command(model_path: str, out: str, to: str | None) -> None:
             Console().note(f"the weights are in {weights}, which must stay beside {out}")
         return
     vectors = None
-    if model.ranking and to == "npz":
+    if model.settings.item and to == "npz":  # with the vectors of its catalogue
         from ffmcli.ranking.vectors import ranking_vectors
 
         vectors = ranking_vectors(model, (None,) * 3, Options.of(), Console(quiet=True))

@@ -4,8 +4,8 @@ from ffmcli.cli.console import Console
 from ffmcli.cli.flags import OUTPUT, argument, min_count_option, option, subcommand
 from ffmcli.data.output_kinds import SHRUNK_MODEL
 from ffmcli.data.paths import check_paths
-from ffmcli.model_io.model_file import load_model, save_model, shrunk
-from ffmcli.model_io.pruning import pruned
+from ffmcli.model_io.model_file import load_model, save_model
+from ffmcli.model_io.pruning import pruned, shrunk
 from ffmcli.util.amounts import parse_count
 from ffmcli.util.errors import counted
 from ffmcli.util.workers import usable_cores

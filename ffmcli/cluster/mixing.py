@@ -77,7 +77,7 @@ class ClusterSolver(Solver):
         if self.old:
             table = ParameterTable(self.plan.settings, self.plan.vocabulary)
             table.start(self.plan.bias, 1)
-            table.inherit(self.old, self.plan.weight_unit)
+            table.inherit(self.old)
             if self.plan.as_incoming and not self.incoming:
                 self.send(table)
                 pool.run(pool.numbers, partial(Shard.begin_round, round=-1, bias=table.read_bias()))

@@ -68,7 +68,7 @@ def write_json(model: Model, file: BinaryIO) -> None:
         file.write(f',\n"{name}": ['.encode())
         for part, numbers in flat_pieces(array):
             text = ",\n".join(line % tuple(row) for row in numbers.tolist())
-            file.write(("," * bool(part.start) + "\n" + text).encode())
+            file.write(((",\n" if part.start else "\n") + text).encode())
         file.write(b"]")
     file.write(b"}\n")
 
@@ -144,6 +144,7 @@ FORMATS = (*WRITERS, "libffm")
 
 def export(model: Model, path: str, format: str, more: Mapping[str, Any] | None = None) -> None:
     """`more` are further members for npz."""
+    model.check_is_only_factors(f"--to {format}")
     if format == "libffm":
         libffm_model.save_model(model, path)
         return

@@ -43,7 +43,7 @@ class Model:
     file_format: str = ""  # of the file that it was loaded from
     resume: ResumeWeights | None = None
     rare: RareCounts = field(default_factory=RareCounts)
-    labels: Moments | None = None  # of all the data so far
+    labels: Moments = field(default_factory=Moments)  # of all the data so far
     recency: "Recency | None" = None  # without it, the counts are all that is known
     ranking: "RankingState | None" = None
     # Training multiplied each feature's values by this. `weights` have it folded in.
@@ -108,6 +108,11 @@ class Model:
         """Those that this output is the mean of."""
         count = self.columns // self.settings.outputs
         return slice(output * count, (output + 1) * count)
+
+    def check_is_only_factors(self, job: str) -> None:
+        """For a job that works on the weights, and would lose any other term."""
+        if self.further_terms:
+            raise ModelError(f"{job} cannot take a model with a {self.further_terms[0].name} term")
 
     def at_negative_rate(self, rate: float) -> "Model":
         """One that predicts the same, and is ready for rows that were sampled at this rate."""

@@ -217,7 +217,7 @@ class ParameterTable:
         for part in pieces(self._records):
             self.decay(part, factor)
 
-    def inherit(self, old: Model, weight_unit: float = 1) -> None:
+    def inherit(self, old: Model) -> None:
         """Take the weights that `old` predicts with, for the features that this table has."""
         factors = None if old.scales is None else inverse_scales(old.scales)
         self._copy_from(old, slice(None), old.weights, self.weights, factors=factors)
@@ -226,10 +226,6 @@ class ParameterTable:
         old_scale, scale = old.settings.target_scale, self.settings.target_scale
         start = self.settings.accumulator_start
         factor = (old_scale / scale) ** 2
-        if not old.labels:
-            # The first release did not divide row weights by their mean. If they were as heavy
-            # then as now, its accumulators would freeze the model.
-            factor /= max(weight_unit, 1) ** 2
 
         def rescaled(sums: Array, of_vectors: bool) -> Array:
             """As if the earlier gradients had been in the present units."""

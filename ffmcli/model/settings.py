@@ -59,6 +59,10 @@ class Settings:
     def outputs(self) -> int:
         return len(self.classes) or 1
 
+    def allows_columns(self, count: int) -> bool:
+        """Of the weights: one for each output, or for each draw. A short run keeps fewer draws."""
+        return 0 < count <= self.draws if self.draws else count == self.outputs
+
     @property
     def width(self) -> int:
         """Floats in a stored vector: the factors, then zeros that fill a register."""

@@ -18,11 +18,12 @@ def facts_of(model: Model) -> dict[str, Any]:
     }
     if settings.pop("classes"):
         facts["classes"] = class_labels(model)
-    if ignored := settings.pop("ignored_fields"):
-        facts["ignored_fields"] = list(ignored)
-    if model.ranking:
-        facts |= {name: list(settings.pop(name)) for name in ("item", "key")}
-        del settings["item_fields"]
+    for name in ("ignored_fields", "item", "key"):
+        if words := settings.pop(name, ()):
+            facts[name] = list(words)
+    settings.pop("item_fields", None)
+    if "draws" in settings:
+        settings["draws"] = model.columns  # a short run keeps fewer than were asked for
     if model.file_format != "libffm":  # whose file does not say how it was trained
         facts |= {
             "epochs": model.epochs,
@@ -32,8 +33,8 @@ def facts_of(model: Model) -> dict[str, Any]:
             "optimizer_state": model.accumulators is not None,
             **{name: value for name, value in settings.items() if name not in unused},
         }
-    if model.settings.draws:  # a short run keeps fewer than were asked for
-        facts["draws"] = len(model.weights.bias)
+    if model.further_terms:
+        facts["terms"] = [term.name for term in model.further_terms]
     if model.encoding:
         encoding = encoding_of(model)
         facts |= {"label": encoding.label} if encoding.label else {}

@@ -12,17 +12,11 @@ from ffmcli.model_io import container, libffm_model
 from ffmcli.model_io.checksums import MOST_THREADS, CheckedFile
 from ffmcli.model_io.model_bytes import CAN_MAP, model_errors, open_content
 from ffmcli.model_io.model_file import parse_model
+from ffmcli.model_io.tensors import TRAINING_TENSORS
 from ffmcli.util.arrays import spans
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map, usable_cores
 
-TRAINING_TENSORS = (
-    "vectors_accumulators",
-    "vectors_resume",
-    "rare_keys",
-    "rare_counts",
-    "last_seen",
-)
 FLOATS_AT_ONCE = 1 << 17  # stay in the cache while they are converted
 READS_A_JOB = 32
 
@@ -40,7 +34,8 @@ def load_for_scoring(
     def unneeded(head: bytes, size: int) -> list[range]:
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
         # libffm's weights are copied once more, to part them from its accumulators.
-        needed = size - sum(map(len, skipped)) + size // 2 * bool(libffm_model.declared_size(head))
+        copied = size // 2 if libffm_model.declared_size(head) else 0
+        needed = size - sum(map(len, skipped)) + copied
         advice = "use ffm shrink, or predict --mmap" if CAN_MAP else "use ffm shrink"
         memory.check(f"loading {display_name(path)}", needed, advice)
         if packed and b"vector_unit" in head:
@@ -48,7 +43,7 @@ def load_for_scoring(
         return skipped + vectors
 
     with model_errors(path), open_content(path, mapped, unneeded) as (content, file):
-        model: Model | None = parse_model(content)
+        model: Model | None = parse_model(content, TRAINING_TENSORS)
         if model and file and vectors:
             model = packed_model(model, file, vectors[0].start)
     return model.for_scoring() if model else load_for_scoring(path, memory)

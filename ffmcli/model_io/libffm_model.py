@@ -98,7 +98,7 @@ def parse_model(content: Content) -> Model:
 def check_expressible(model: Model) -> None:
     settings, vocabulary = model.settings, model.vocabulary
     missing = {
-        "--solver adagrad": settings.solver.keeps_draws,
+        "--solver adagrad": model.columns > settings.outputs,
         "--model ffm": settings.model != FFM,
         "--task binary": settings.task != BINARY,
         "--no-linear": settings.linear,

@@ -1,4 +1,4 @@
-"""Takes features out of a model, and their values out of its encoding."""
+"""Makes a model smaller: its vectors, or its features and their values in its encoding."""
 
 from dataclasses import replace
 
@@ -6,11 +6,27 @@ import numpy as np
 
 from ffmcli.encoding.encoding import VALUE_KINDS, Encoding
 from ffmcli.model.model import Model
-from ffmcli.model.weights import Weights
+from ffmcli.model.weights import Weights, fold_into_16_bits
 from ffmcli.rows.recency import likely_last_seen, most_useful
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import I64, U64, UNKNOWN, Mask
 from ffmcli.util.errors import ModelError, OptionError
+
+SMALLEST_SHRUNK_SCALE = 1e-6  # vectors are about its root, and 16 bits lose digits below 6e-5
+
+
+def shrunk(model: Model) -> Model:
+    """For scoring only, with vectors in 16-bit floats."""
+    if not fold_into_16_bits(model.scales):  # the weights of raw counts are too small
+        return model.for_scoring()
+    vectors, scale = model.weights.vectors, model.settings.target_scale
+    with np.errstate(over="ignore"):
+        fp16 = vectors.astype(np.float16)
+    if fp16.size and (np.isinf(fp16).any() or scale < SMALLEST_SHRUNK_SCALE):
+        raise ModelError(
+            "the model's vectors are outside the range of 16 bits; train on targets nearer to 1"
+        )
+    return replace(model.for_scoring(), weights=replace(model.weights, vectors=fp16))
 
 
 def removable(vocabulary: Vocabulary, encoding: Encoding | None) -> Mask:
@@ -35,13 +51,6 @@ def encoding_without(encoding: Encoding, ids: U64) -> Encoding:
     return replace(encoding, columns=columns)
 
 
-def clock_of(model: Model) -> int:
-    """The first release and libffm did not count the rows, so there it is an estimate."""
-    vocabulary = model.vocabulary
-    estimate = int(vocabulary.counts.sum()) // max(len(vocabulary.field_ids), 1)
-    return model.labels.rows if model.labels else max(estimate, 1)
-
-
 def last_seen_of(model: Model, clock: int) -> I64:
     if model.recency:
         return model.recency.last_seen
@@ -62,7 +71,8 @@ def survivors(vocabulary: Vocabulary, idle: I64, gone: Mask, may_go: Mask, most:
 
 def pruned(model: Model, min_count: int, max_features: int) -> Model:
     """For scoring only. A feature that is taken out counts as unseen."""
-    vocabulary, weights, clock = model.vocabulary, model.weights, clock_of(model)
+    model.check_is_only_factors("pruning")
+    vocabulary, weights, clock = model.vocabulary, model.weights, model.labels.rows
     if not vocabulary.counts.any():
         raise ModelError("pruning needs counts, and libffm's model file has none")
     encoding = Encoding.from_json(model.encoding, "the model") if model.encoding else None

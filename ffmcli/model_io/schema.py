@@ -4,7 +4,7 @@ This is apart from the training options, whose names, ranges and defaults may ch
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from ffmcli.model.kinds import MODEL_KINDS
 from ffmcli.model.settings import MAX_DRAWS, MAX_FACTORS, Settings
 from ffmcli.model.solvers import SOLVER_KINDS
 from ffmcli.model.tasks import TASKS
+from ffmcli.model.terms.base import StoredTerm
+from ffmcli.model.terms.registry import STORED_TERMS
 from ffmcli.util.amounts import Span
 from ffmcli.util.kinds import Kind
 from ffmcli.util.moments import Moments
@@ -89,11 +91,11 @@ KEYS = {
     "forget_after": Key(lambda text: Span.parse("", text), default=Span()),
     **dict.fromkeys(RANKING_KEYS, Key(words, default=(), format_version=3)),
 }
-NEWEST_FORMAT = max(
-    each.format_version
-    for group in (KEYS, MODEL_KINDS, TASKS, SOLVER_KINDS)
-    for each in group.values()
-)
+
+
+def newest_format() -> int:
+    groups = KEYS, MODEL_KINDS, TASKS, SOLVER_KINDS, STORED_TERMS
+    return max(each.format_version for group in groups for each in group.values())
 
 
 def stored_values(settings: Settings) -> dict[str, Any]:
@@ -101,11 +103,12 @@ def stored_values(settings: Settings) -> dict[str, Any]:
 
 
 def settings_to_header(settings: Settings) -> dict[str, Any]:
-    values = stored_values(settings)
-    values |= {name: values[name] or None for name in (*RANKING_KEYS, *BOUND_KEYS)}
-    return {
-        n: str(v) if isinstance(v, Kind | Span) else v for n, v in values.items() if v is not None
-    }
+    header = {}
+    for name, value in stored_values(settings).items():
+        if value is None or (not value and name in (*RANKING_KEYS, *BOUND_KEYS)):
+            continue
+        header[name] = str(value) if isinstance(value, Kind | Span) else value
+    return header
 
 
 def settings_from_header(header: Mapping[str, Any]) -> Settings:
@@ -121,21 +124,22 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
     task = settings.task
     if settings.solver not in task.solvers:
         raise ValueError("optimizer")
-    if {task.ranks, *(bool(values[n]) for n in RANKING_KEYS)} != {task.ranks} or any(
-        getattr(settings, name) != value for name, value in task.fixed_options.items()
-    ):
+    if any(bool(values[name]) != ("item" in task.own_options) for name in RANKING_KEYS):
+        raise ValueError("item")
+    if any(getattr(settings, name) != value for name, value in task.fixed_options.items()):
         raise ValueError("task")
     return settings
 
 
-def lowest_format(settings: Settings) -> int:
+def lowest_format(settings: Settings, terms: Iterable[StoredTerm] = ()) -> int:
     """So that an older release reads every model that it can."""
-    values = [(KEYS[name], value) for name, value in stored_values(settings).items()]
-    return max(
-        max(key.format_version, value.format_version if isinstance(value, Kind) else 1)
-        for key, value in values
-        if value != key.default
-    )
+    needed = [term.format_version for term in terms]
+    for name, value in stored_values(settings).items():
+        if value != KEYS[name].default:
+            needed.append(KEYS[name].format_version)
+        if isinstance(value, Kind):
+            needed.append(value.format_version)
+    return max(needed)
 
 
 def labels_to_header(labels: Moments) -> dict[str, float]:

@@ -86,9 +86,7 @@ def keys_among(choices: Sequence[str], sides: Sequence[Side], model: Model) -> K
 def likely_keys(model: Model, names: Sequence[Sequence[str]]) -> KeyNames | None:
     """Of each side's columns or fields, the one that seems to identify its rows."""
     vocabulary, fields = model.vocabulary, Naming(model).fields
-    rows = (
-        model.labels.rows if model.labels else int(vocabulary.counts.sum()) // max(len(fields), 1)
-    )
+    rows = model.labels.rows
     found = []
     for own in names:
         folded = {name.casefold(): name for name in own}

@@ -59,8 +59,8 @@ class Matching:
     @cached_property
     def keys(self) -> KeyNames:
         model = self.model
-        rows = model.labels.rows if model.labels else int(model.vocabulary.counts.sum())
-        return self.form.keys(self.options.key or model.settings.key, model.vocabulary, rows)
+        given = self.options.key or model.settings.key
+        return self.form.keys(given, model.vocabulary, model.labels.rows)
 
     def events(self, data: Data) -> EventFile:
         return read_events(data, self.form, self.model, self.reader, self.memory)

@@ -101,7 +101,7 @@ class Meter:
             if validated
             else ("training", "another -r")
         )
-        if self.settings.solver.keeps_draws:
+        if not self.settings.solver.uses("learning_rate"):
             advice = "a larger -t"
         return (
             f"the model is no better than a constant: its loss on the {rows} rows is {loss:.6g}, "

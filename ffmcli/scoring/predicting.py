@@ -44,7 +44,7 @@ def label_range(model: Model) -> tuple[float, float]:
     task, labels = model.settings.task, model.labels
     if not task.can_clip:
         raise OptionError(f"--clip is for regression, and this model's task is {task}")
-    if not labels or not math.isfinite(labels.highest - labels.lowest):
+    if not math.isfinite(labels.highest - labels.lowest):
         raise ModelError(
             "--clip needs the range of the training labels, which this model, or one that it "
             "continues, did not keep; train it anew"

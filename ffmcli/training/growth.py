@@ -1,6 +1,5 @@
 """What a model takes from all the data so far: its vocabulary, and its labels' scale."""
 
-import math
 import zlib
 from dataclasses import dataclass, replace
 
@@ -32,9 +31,8 @@ class Growth:
         fingerprint = zlib.crc32(f"{labels.mean:.6g} {labels.variance:.6g}".encode(), features)
         if not old:
             return cls(stats, old, fingerprint, False)
-        # The first release left the labels out, and mixed in the --min-count of text.
-        as_first_release = features ^ (1 if old.encoding else old.settings.min_count)
-        return cls(stats, old, fingerprint, old.fingerprint in (fingerprint, as_first_release))
+        # A model that never knew its labels has the fingerprint of its features alone.
+        return cls(stats, old, fingerprint, old.fingerprint in (fingerprint, features))
 
     def vocabulary(self, min_count: int) -> tuple[Vocabulary, RareCounts]:
         old, today = self.old, self.stats.vocabulary
@@ -60,15 +58,10 @@ class Growth:
 
     def labels(self, weight_unit: float) -> Moments:
         """All labels so far."""
-        old, stats = self.old, self.stats
-        today = stats.labels.in_units_of(weight_unit)
-        if not old or self.is_repeat:
-            return (old and old.labels) or today
-        # The first release kept only the scale, so estimate the rest.
-        rows = max(int(old.vocabulary.counts.sum() / stats.entries_per_row), 1)
-        mean = float(old.weights.bias[0]) if old.settings.task.scales_target else today.mean
-        squares = rows * old.settings.target_scale**2
-        return (old.labels or Moments(rows, rows, mean, squares, -math.inf, math.inf)) + today
+        today = self.stats.labels.in_units_of(weight_unit)
+        if not self.old:
+            return today
+        return self.old.labels if self.is_repeat else self.old.labels + today
 
 
 def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:

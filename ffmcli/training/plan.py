@@ -35,7 +35,7 @@ class Plan:
     fingerprint: int = 0
     encoding: bytes | None = None
     rare: RareCounts = field(default_factory=RareCounts)
-    labels: Moments | None = None
+    labels: Moments = field(default_factory=Moments)
     scales: F32 | None = None  # of each feature's values; see `training.scales`
     must_beat_constant: bool = False  # on its own rows
     pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))  # those with entries
@@ -56,8 +56,8 @@ class Plan:
 
     def resume(self, table: ParameterTable, old: Model) -> None:
         """Go on from where the training of `old` stood, in a table that inherited from it."""
-        had_one_label = old.labels and not old.labels.squares and not self.settings.classes
-        if had_one_label and self.settings.linear and self.labels and self.labels.squares:
+        had_one_label = not old.labels.squares and not self.settings.classes
+        if had_one_label and self.settings.linear and self.labels.squares:
             table.start(self.bias, 1)  # it learned nothing but an extreme bias, at a wrong scale
         else:
             table.resume(old)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ffmcli.data.reader import encoder_of
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.matrices import NO_FIELD
@@ -33,7 +31,7 @@ from ffmcli.training.scales import (
 )
 from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.stats import DataStats
-from ffmcli.util.arrays import F32, F64, U32
+from ffmcli.util.arrays import F32, F64
 from ffmcli.util.errors import DataError, counted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.moments import Moments

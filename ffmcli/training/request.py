@@ -149,6 +149,7 @@ class Request:
         if options.init:
             old = load_model(options.init, mapped=mapped)
         if old:
+            old.check_is_only_factors("training")
             options = continuing(options, old)
             if options.task.has_positive_class:
                 old = old.at_negative_rate(options.negative_rate)

@@ -47,7 +47,7 @@ def test_the_file_has_a_newer_format_and_other_models_do_not(model, click_model,
     assert (facts["format"], facts["draws"], facts["weight_bits"]) == ("ffmcli 2", 6, 16)
     assert "learning_rate" not in facts
     assert "draws" not in ffmcli.load(click_model).info()
-    monkeypatch.setattr(schema, "NEWEST_FORMAT", 1)
+    monkeypatch.setattr(schema, "newest_format", lambda: 1)
     with pytest.raises(ffmcli.ModelError, match="newer release"):
         ffmcli.load(model)
 

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
     from ffmcli.export.formats import write_tsv
     from ffmcli.io import text, text_chunks
     from ffmcli.io.json_records import as_json, read_records
-    from ffmcli.model_io import libffm_model, model_file
+    from ffmcli.model_io import libffm_model, model_file, pruning
     from ffmcli.options.options import Options
     from ffmcli.rows.interner import Interner
     from ffmcli.serving.json_rows import JsonSource
@@ -145,7 +145,7 @@ def seeds(reader):
         return [struct.pack("<iiiB", 5, 3, k, 1) + b"\0\0\0?" * 120 * -(-k // 4) for k in (4, 5)]
     models = [ffmcli.train(ROWS, epochs=1, **options)._model for options in MODELS]
     rows = [{"y": at % 2, "a": "xy"[at % 2], "b": at / 2, "c": "2024-01-31"} for at in range(4)]
-    models += [model_file.shrunk(models[0]), ffmcli.train(rows, label="y", epochs=1)._model]
+    models += [pruning.shrunk(models[0]), ffmcli.train(rows, label="y", epochs=1)._model]
     return [Model(model).__getstate__()[0] for model in models]
 
 

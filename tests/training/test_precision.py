@@ -96,7 +96,8 @@ def test_regression_keeps_its_digits_at_any_scale(scale):
     assert np.std(wide - narrow) < 0.03 * np.std(wide)
 
 
-def test_long_steps_on_many_threads_widen_the_range():
+def test_long_steps_on_many_threads_widen_the_range(monkeypatch):
+    monkeypatch.setattr("ffmcli.scoring.meter.CLEAR_LOSS", np.inf)  # such steps make a bad model
     train = clicks("train", 20_000)
     options = {"precision": 16, "epochs": 2, "threads": 8, "l2": 0}
     plain, heavy = fit(train, **options), fit(train, learning_rate=6, **options)

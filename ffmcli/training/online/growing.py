@@ -70,7 +70,6 @@ class GrowingModel:
             self.columns = KeyedColumns(model)
             model, names = self.columns.keyed(model)
             self.memory.set_aside("reading a table", table_reading_bytes)
-        assert model.labels
         self.settings, recency = model.settings, model.recency or Recency(np.empty(0, np.int64))
         self.totals = np.array([(*vars(model.labels).values(), 0, 0, *recency.row_scales)], TOTALS)
         self.weight_sums = recency.weight_sums

@@ -119,7 +119,6 @@ class OnlineLearner(GrowingModel):
         settings, vocabulary, options = self.settings, self.vocabulary, self.given_options
         has_scales, is_split = vocabulary.scales is not None, vocabulary.per_field_ids
         if model := better_start(rows, options, settings.classes, has_scales, is_split):
-            assert model.labels
             ignored, rate = settings.ignored_fields, model.settings.learning_rate
             if settings.solver.is_adaptive:
                 rate = options.learning_rate or RATE_FACTOR * rate

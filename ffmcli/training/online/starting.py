@@ -9,14 +9,12 @@ from ffmcli.model.kernels import kernel_name
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
 from ffmcli.model.weights import Weights
-from ffmcli.model_io.pruning import clock_of
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.defaults import FEWEST_ENTRIES, MOST_FM_ENTRIES, given_settings, new_settings
 from ffmcli.training.request import Request
 from ffmcli.util.errors import ModelError, OptionError
-from ffmcli.util.moments import Moments
 
 RATE_FACTOR = 2  # over that of `train`: one pass has no time for short steps
 
@@ -62,7 +60,7 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
     )
     shape = 0, settings.outputs, settings.model.slot_count(0), settings.width
     weights = Weights(np.zeros(shape[1]), np.zeros(shape[:2], "f4"), np.zeros(shape, "f4"))
-    return Model(settings, vocabulary, weights, encoding=encoding, labels=Moments())
+    return Model(settings, vocabulary, weights, encoding=encoding)
 
 
 def starting_model(request: Request, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
@@ -80,9 +78,6 @@ def starting_model(request: Request, encoding: bytes | None, classes: tuple[floa
     if options.ignore and (model.encoding or encoding):
         raise OptionError("--ignore cannot change a table's encoding")
     settings = replace(settings, average=False, unseen="pool", ignored_fields=ignored)
-    rows, bias = clock_of(model), float(model.weights.bias[0])
-    mean = bias if settings.task.scales_target else 0.5
-    estimate = Moments(rows, rows, mean, rows * settings.target_scale**2, -np.inf, np.inf)
     # Without priors, a feature that `train` left out does no harm.
     scales = None if model.scales is None else np.where(model.scales > 0, model.scales, 1)
     if scales is not None and (scales == 1).all():
@@ -92,7 +87,6 @@ def starting_model(request: Request, encoding: bytes | None, classes: tuple[floa
         settings=settings,
         resume=None,
         scales=scales,
-        labels=model.labels or estimate,
         encoding=model.encoding or encoding,
     )
 

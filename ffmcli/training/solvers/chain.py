@@ -107,7 +107,7 @@ class Chain:
     def units(self) -> F64:
         """For each field, the variance at which all linear terms together would have variance 1."""
         vocabulary = self.plan.vocabulary
-        rows = max(self.plan.labels.rows if self.plan.labels else 0, len(self.rows))
+        rows = max(self.plan.labels.rows, len(self.rows))
         presence = np.minimum(
             np.bincount(vocabulary.fields, vocabulary.counts, self.fields) / rows, 1
         )

@@ -32,7 +32,7 @@ FOR_POOLS = 1  # sets their random numbers apart from the chain's
 
 def check_same_rows(growth: Growth, old: Model) -> None:
     """A sampler forgets the rows that it is not given, so each update would lose more."""
-    if not (growth.is_repeat and old.labels and old.labels.rows == growth.stats.labels.rows):
+    if not (growth.is_repeat and old.labels.rows == growth.stats.labels.rows):
         raise OptionError(
             "a --solver mcmc model can be continued only on the very rows that it was trained on; "
             "train anew on the old and the new rows together, or use --solver adagrad for a model "

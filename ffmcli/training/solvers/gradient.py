@@ -38,7 +38,7 @@ class GradientSolver(LocalSolver):
         if plan.scales is not None:  # a feature that is left out has weights of 0
             self._table.weights.multiply(np.sign(plan.scales))
         if old:
-            self._table.inherit(old, plan.weight_unit)
+            self._table.inherit(old)
             self.incoming = self.measure_incoming(plan.metrics) if plan.as_incoming else None
             plan.resume(self._table, old)
         self.average = (
