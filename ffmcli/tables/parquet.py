@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +14,9 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.odd_rows import SUMMARY_SPELLINGS, Row, Sample
 from ffmcli.io.table_budget import TableBudget
-from ffmcli.tables.cells import to_numpy
+from ffmcli.tables.cells import TEXT, to_numpy
 from ffmcli.tables.frames import stored_index
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
@@ -31,7 +34,7 @@ class ParquetPart(Part):
         self.file, self.budget = file, budget
         self.in_utc = bool(known and known.reads_parquet_in_utc)
         with self.opened() as (_, reader):
-            schema = reader.schema_arrow
+            schema, self.rows = reader.schema_arrow, reader.metadata.num_rows
         self.stored_names: list[str] = schema.names
         self.names = [name.strip() for name in schema.names]
         self.index = stored_index(schema)
@@ -41,6 +44,33 @@ class ParquetPart(Part):
             if name.lower() in earlier and f"{name}_1" in remembered - {*self.names}:
                 self.names[at] = f"{name}_1"
             earlier.add(name.lower())
+
+        texts = [at for at, kind in enumerate(schema.types) if kind in (pa.string(), TEXT)]
+        indices = [at for at in texts if schema.names[at] in self.index]
+        self.why_last_is_bad = self.why_totals({*texts[:1], *indices})
+
+    def why_totals(self, positions: Collection[int]) -> str | None:
+        """Judge the last row, if it has a word such as Total in one of these columns."""
+        if not (positions and self.rows):
+            return None
+        with self.opened() as (stream, whole):
+            names, group = [self.stored_names[at] for at in positions], whole.num_row_groups - 1
+            ends = deque(self.read_group(stream, whole.metadata, group, names), maxlen=1)
+        words = [column[-1].as_py() for batch in ends for column in batch.columns]
+        if SUMMARY_SPELLINGS.isdisjoint(words):
+            return None
+        sample = Sample()
+        sample.rows += itertools.islice(self.rows_as_text(), min(sample.room, self.rows - 1))
+        (last,) = self.rows_as_text(self.rows - 1)
+        return sample.why_summary(last) or sample.why_sum(
+            last, lambda: itertools.islice(self.rows_as_text(), self.rows - 1)
+        )
+
+    def rows_as_text(self, start: int = 0) -> Iterator[Row]:
+        for batch in self.read({str(at): at for at in range(len(self.names))}):
+            for row in range(start, batch.size):
+                yield {name: batch.cell(name, row) for name in batch.columns}
+            start = max(start - batch.size, 0)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Any]:
@@ -54,6 +84,15 @@ class ParquetPart(Part):
                 raise DataError(f"{self.file.name} is not a whole Parquet file: {cause}") from None
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        end, why = 0, self.why_last_is_bad
+        for batch in self.read(positions):
+            end += batch.size
+            if why and end == self.rows:
+                bad = np.arange(batch.size) == batch.size - 1
+                batch = replace(batch, ragged=bad, why_ragged=lambda _: why or "")
+            yield batch
+
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         stored, first = {name: self.stored_names[at] for name, at in positions.items()}, 0
         size, _ = self.budget.block_size(len(stored), self.file.name)
         with self.opened() as (stream, whole):
