@@ -44,9 +44,10 @@ __all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 Self = TypeVar("Self", bound="_Machine")
 SAME_AS_OPTIONS = (
     "factors", "epochs", "learning_rate", "l2", "linear_l2", "linear", "norm", "min_count",
-    "average", "patience", "solver", "draws",
+    "average", "solver", "draws",
 )  # fmt: skip
 FEWEST_FEATURES, FEATURES_AN_ENTRY = 10_000, 4  # in a model for which a batch is small
+VALIDATION_FRACTION = 0.1
 PICKLE_VERSION = "_ffmcli_pickle_version"
 # Names for the columns that join a data frame; no frame has them.
 TARGETS, WEIGHTS = "\0y", "\0sample_weight"
@@ -61,6 +62,16 @@ def are_whole_numbers(y: Any) -> bool:
     return type(y) is np.ndarray and y.ndim == 1 and y.size > 0 and y.dtype.kind in "biu"
 
 
+def migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """The state of an estimator that 0.2.0 or an earlier release pickled."""
+    state = {"solver": None, "draws": None} | state
+    if state.get("epochs") == 15:  # which stood for the solver's default
+        state["epochs"] = None
+    if state.get("options"):
+        state["options"] = unpickled_options(state["options"])
+    return state
+
+
 class _Machine(BaseEstimator):
     """Parameters named like the command's flags mean the same, and None takes its default.
 
@@ -71,8 +82,6 @@ class _Machine(BaseEstimator):
 
     _kind: ClassVar[ModelKind]
     model_: Model
-    solver: str | None = None  # for pickles from before these parameters
-    draws: int | None = None
     _learner: Learner | None = None  # of `partial_fit`, while its batches are small
     _learner_model: Model | None = None
     _learner_options: dict[str, Any] | None = None
@@ -91,8 +100,8 @@ class _Machine(BaseEstimator):
         average: bool = False,
         fields: Any = None,
         early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        patience: int = 3,
+        validation_fraction: float = VALIDATION_FRACTION,
+        patience: int = Options.patience,
         options: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -128,10 +137,8 @@ class _Machine(BaseEstimator):
         return {name: value for name, value in state.items() if not name.startswith("_learner")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.pop(PICKLE_VERSION, 1) == 1 and state.get("epochs") == 15:
-            state["epochs"] = None  # up to 0.2.0, 15 stood for the solver's default
-        if state.get("options"):
-            state["options"] = unpickled_options(state["options"])
+        if state.pop(PICKLE_VERSION, 1) == 1:
+            state = migrated(state)
         super().__setstate__(state)
 
     @property
@@ -174,6 +181,7 @@ class _Machine(BaseEstimator):
         if not isinstance(seed, numbers.Integral):  # a model that is continued has one
             seed = None if continues else check_random_state(seed).randint(2**31 - 1)
         given = {name: getattr(self, name) for name in SAME_AS_OPTIONS}
+        given |= self._stopping_options()
         given |= self.options or {}
         given |= {"model": self._kind, "task": task, "seed": seed, "threads": self._threads}
         if continues and self._learn_small_batch(X, y, weights, fields, given):
@@ -182,8 +190,6 @@ class _Machine(BaseEstimator):
         self._learner = self._learner_model = None
         if partial and Options.of(**given).solver.takes_steps:  # a sampler needs them all
             given |= {"epochs": 1}
-        if self.early_stopping:
-            given |= {"auto_stop": True, "valid_fraction": self.validation_fraction}
         if self._is_table:
             given |= {"label": TARGETS, "weight": None if weights is None else WEIGHTS}
             if not (old or self.options) and are_floats(X):  # as from a scaler, so like a matrix
@@ -203,6 +209,18 @@ class _Machine(BaseEstimator):
         self.model_, self.n_iter_ = Model(trained, reporter.history), trained.epochs
         self._weight_sums = sums
         return self
+
+    def _stopping_options(self) -> dict[str, Any]:
+        if self.early_stopping:
+            fraction = self.validation_fraction
+            return {"auto_stop": True, "valid_fraction": fraction, "patience": self.patience}
+        if self.validation_fraction != VALIDATION_FRACTION:
+            raise OptionError("validation_fraction needs early_stopping=True")
+        if self.patience == Options.patience:
+            return {}
+        if not (self.options or {}).get("auto_stop"):
+            raise OptionError("patience needs early_stopping=True")
+        return {"patience": self.patience}
 
     def _learn_small_batch(
         self, X: Any, y: Array, weights: Any, fields: Any, given: dict[str, Any]

@@ -7,6 +7,7 @@ from ffmcli.data.reader import Data
 from ffmcli.model.model import Model
 from ffmcli.model.tasks import Task
 from ffmcli.options.options import Options
+from ffmcli.options.rules import CV_RULES, asked_for, check
 from ffmcli.training.crossval import CrossValidation, run_folds
 from ffmcli.training.fit import read_and_fit
 from ffmcli.training.request import Request
@@ -47,5 +48,6 @@ def cross_validate(
     keep_scores: bool = False,
     old: Model | None = None,
 ) -> CrossValidation:
+    check(CV_RULES, asked_for(options), options)
     request = replace(Request.of(options, False, old), holds_out=False)
     return run_folds(trainer_for(request.options.task), data, folds, request, listener, keep_scores)

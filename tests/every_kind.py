@@ -78,7 +78,7 @@ def training_table():
 
 def train_on_table(**given):
     options = {"label": "y", "epochs": 4, "threads": 1, "init_scale": 0.3} | given
-    if "solver" in options:
+    if "solver" in options or options.get("model") == "linear":
         del options["init_scale"]
     ignored = set(FORM["ignore"].split(",")) - {options["label"], options.get("weight")}
     with warnings.catch_warnings():

@@ -14,6 +14,7 @@ from ffmcli.model import model as core
 from ffmcli.model_io.model_file import check_mapping, load_model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.options.options import Options, plain_value
+from ffmcli.options.rules import check_command
 from ffmcli.options.spec import Spec
 from ffmcli.scoring.writing import Output
 from ffmcli.util.errors import OptionError
@@ -40,6 +41,8 @@ class Job:
         options: dict[str, Any],
     ) -> "Job":
         chosen, target = Options.of(**options), None if path is None else os.fspath(path)
+        if valid is None and labels[1] is not None:
+            raise OptionError("valid_labels= needs valid=")
         files = [os.fspath(each) for each in (data, valid) if is_path(each)]
         check_paths([*files, *chosen.input_paths], [], {target, chosen.checkpoint})
         old = None
@@ -176,8 +179,11 @@ def predict_parts(
     from ffmcli.cluster.predicting import Job as Prediction
     from ffmcli.cluster.predicting import predict_on
 
+    check_command("predict", options)
     keep, escape = options.pop("keep", ()), options.pop("escape_formulas", True)
     std = options.pop("std", False)
     kept = (keep,) if isinstance(keep, str) else tuple(keep)
-    job = Prediction(os.fspath(model), scoring_options(options), Output(raw, kept, escape, std))
+    job = Prediction(
+        os.fspath(model), scoring_options(options, "clip"), Output(raw, kept, escape, std)
+    )
     return predict_on(cluster, os.fspath(data), job, os.fspath(folder), Reporter())

@@ -15,6 +15,7 @@ from ffmcli.api.reporting import Reporter
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.paths import check_replaceable
 from ffmcli.options.options import STREAMING, Options
+from ffmcli.options.rules import check_offered
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import open_stream
@@ -86,13 +87,15 @@ class Learner:
         self, init: Model | Path | None = None, *, classes: Any = (), **options: Any
     ) -> None:
         given = Options.of(**options, init=None if isinstance(init, Model) else init)
-        for name in set(given.given) - set(STREAMING):
-            raise OptionError(f"{name} is not an option for learning from a stream")
+        check_offered(given, STREAMING, "learning from a stream")
         old = init._model if isinstance(init, Model) else None
         self._destinations: dict[str, Destination] = {}  # by real path
         if given.init:
             self._destination(given.init)  # before it is read, so that no write is missed
-        self._online = OnlineLearner(given, old, tuple(sorted(set(map(float, classes)))))
+        classes = tuple(sorted(set(map(float, classes))))
+        self._online = OnlineLearner(given, old, classes)
+        if classes and not self._online.settings.task.has_classes:
+            raise OptionError("classes= needs task='multiclass'")
         self._options, self._lock = self._online.options, LearnerLock()
         self._given = {name: value for name, value in options.items() if name != "join"}
 

@@ -17,6 +17,7 @@ from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, model_from_bytes, save_model, write_model
 from ffmcli.model_io.naming import class_labels, encoding_of
 from ffmcli.options.options import SCORING, Options
+from ffmcli.options.rules import check_command, check_for_model, check_offered
 from ffmcli.options.spec import Spec
 from ffmcli.scoring.predicting import (
     Evaluation,
@@ -31,13 +32,12 @@ from ffmcli.util.workers import usable_cores
 
 Path = str | os.PathLike[str]
 Records = list[dict[str, Any]]  # which a data frame takes as they are
-MEASURING = "metric", "group", "weights", "weight", "negative_rate"
+MEASURING = "metric", "group", "weights", "weight", "negative_rate", "clip"
 
 
 def scoring_options(given: dict[str, Any], *also: str) -> Options:
     options = Options.of(**given)
-    for name in set(options.given) - {*SCORING, "clip", *also}:
-        raise OptionError(f"{name} is not an option for scoring; the model holds what it needs")
+    check_offered(options, (*SCORING, *also), "scoring in this way")
     return options
 
 
@@ -97,13 +97,13 @@ class Model:
         `options` are those of `ffm predict`, such as `threads=2` or `on_error="skip"`. With
         `return_std`, a model from `solver="mcmc"` also gives each value's standard deviation.
         """
-        model, chosen = self._model, scoring_options(options)
+        model, chosen = self._model, self._options(options, "clip")
         if return_std:
             model.check_has_deviations("return_std")
         scores, spreads = [np.empty((0, model.settings.outputs))], [np.empty(0)]
         reader = Reader(chosen, Reporter(), model)
         scoring = Scoring(model, chosen, Reporter(), memory=reader.memory)
-        for scored in scoring.run(reader.open(self._data(data, fields, None))):
+        for scored in scoring.run(reader.open_to_score(self._data(data, fields, None))):
             scores.append(scored.scores)
             if return_std:
                 spreads.append(deviations(model, scored, raw)[:, 0])
@@ -120,9 +120,9 @@ class Model:
 
     def candidates(self, data: Any, *, fields: Any = None, **options: Any) -> Candidates:
         """Prepare rows, such as items, to be scored with one context after another."""
-        chosen = scoring_options(options)
-        if chosen.clip or chosen.on_error == "skip":
-            raise OptionError("candidates take neither clip= nor on_error=")
+        chosen = self._options(options)
+        if chosen.on_error == "skip":
+            raise OptionError("candidates keep their positions, so they take no on_error='skip'")
         return prepare_candidates(self._server, self._data(data, fields), chosen)
 
     def evaluate(
@@ -141,7 +141,7 @@ class Model:
         """
         from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
 
-        chosen = scoring_options(options, *MEASURING, "item", "key")
+        chosen = self._options(options, *MEASURING, "item", "key")
         if asks_for_lists(self._model, chosen, exclude, candidates):
             events, others = (
                 self._data(data, fields, labels),
@@ -176,10 +176,19 @@ class Model:
         from ffmcli.ranking.list_tables import list_records
         from ffmcli.ranking.recommending import recommend
 
-        ours, theirs, seen, new = self._each(fields, contexts, candidates, exclude, events)
+        data = {
+            "contexts": contexts,
+            "candidates": candidates,
+            "exclude": exclude,
+            "events": events,
+        }
+        check_command("recommend", options | data)
+        contexts, candidates, exclude, events = self._each(fields, *data.values())
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
-        chosen = scoring_options(options, "key")
-        result = recommend(self._model, (ours, theirs), seen, *counts, chosen, Reporter(), new)
+        chosen = self._options(options, "key")
+        result = recommend(
+            self._model, (contexts, candidates), exclude, *counts, chosen, Reporter(), events
+        )
         return list_records(result, self._model.settings.task, raw)
 
     def similar(
@@ -195,7 +204,8 @@ class Model:
         from ffmcli.ranking.vectors import similar_items
 
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
-        (items,), chosen = self._each(None, candidates), scoring_options(options)
+        check_command("similar", options | {"candidates": candidates})
+        (items,), chosen = self._each(None, candidates), self._options(options)
         found = similar_items(self._model, str(feature), items, *counts, chosen, Reporter())
         return [each.record() for each in found]
 
@@ -216,7 +226,7 @@ class Model:
         from ffmcli.explain.explaining import BASELINE, UNITS, Explainer
 
         explainer = Explainer(
-            self._model, self._data(data, fields), scoring_options(options), Reporter(),
+            self._model, self._data(data, fields), self._options(options), Reporter(),
             Spec(str, "", "", choices=UNITS).checked("by", by),
             None if sample is None else whole_number("sample", sample, 1),
             None if row is None else whole_number("row", row, 1),
@@ -236,7 +246,13 @@ class Model:
         from ffmcli.ranking.vectors import ranking_vectors
 
         given = tuple(self._each(None, contexts, candidates, events))
-        return ranking_vectors(self._model, given, scoring_options(options, "key"), Reporter())
+        return ranking_vectors(self._model, given, self._options(options, "key"), Reporter())
+
+    def _options(self, given: dict[str, Any], *also: str) -> Options:
+        options = scoring_options(given, *also)
+        if options.given:
+            check_for_model(options, self._model)
+        return options
 
     def _each(self, fields: Any, *data: Any) -> list[Data | None]:
         return [None if each is None else self._data(each, fields) for each in data]
@@ -244,11 +260,11 @@ class Model:
     def _evaluate(
         self, data: Any, by: str | None, labels: Any, fields: Any, options: dict[str, Any]
     ) -> Evaluation:
-        chosen = scoring_options(options, *MEASURING)
+        chosen = self._options(options, *MEASURING)
         if not self._model.settings.task.has_row_loss:
             raise OptionError("segments are for metrics of rows, and a ranking model has none")
         reader = Reader(chosen, Reporter(), self._model)
-        source = reader.open(self._data(data, fields, labels))
+        source = reader.open_to_score(self._data(data, fields, labels))
         return evaluate(self._model, source, chosen, Reporter(), by=by, memory=reader.memory)
 
     def _data(self, data: Any, fields: Any, labels: Any = None) -> Data:

@@ -20,6 +20,7 @@ from ffmcli.data.reader import Reader
 from ffmcli.model.metrics import Auc
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.options.options import SCORING, Options
+from ffmcli.options.rules import check_for_model
 from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
 from ffmcli.ranking.top_lists import longest_list
 from ffmcli.scoring import plots
@@ -97,6 +98,7 @@ def command(
     """
     memory = options.new_ledger()
     model = load_for_scoring(model_path, memory, packed=not longest_list(options.metric))
+    check_for_model(options, model)
     check_paths([data, model_path, exclude, candidates, *options.input_paths], [(plot, PLOT)])
     console = text.Console(quiet)
     if asks_for_lists(model, options, exclude, candidates):
@@ -109,7 +111,7 @@ def command(
         plots.check_path(plot)
         if Auc() not in model.settings.task.metrics:
             raise OptionError("--plot draws ROC and calibration curves, which need a binary model")
-    source = Reader(options, console, model, memory=memory).open(data)
+    source = Reader(options, console, model, memory=memory).open_to_score(data)
     result = evaluate(model, source, options, console, [Auc()] if plot else [], by, memory)
     console.clear()
     if by is None:

@@ -23,6 +23,7 @@ from ffmcli.explain.explaining import BASELINE, UNITS, Breakdown, Explainer, Fin
 from ffmcli.model.tasks import Task
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.options.options import SCORING, Options
+from ffmcli.options.rules import check_for_model
 from ffmcli.scoring import plots
 from ffmcli.util.errors import counted
 
@@ -110,6 +111,7 @@ def command(
     Strength is the root mean square over all rows.
     """
     model = load_for_scoring(model_path, options.new_ledger())
+    check_for_model(options, model)
     check_paths([data, model_path, *options.input_paths], [(plot, PLOT)])
     if plot:
         plots.check_path(plot)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ffmcli.cli.console import Console
 from ffmcli.options import options as core
 from ffmcli.options.options import SPECS, Options
+from ffmcli.options.rules import check_command
 from ffmcli.options.spec import flag
 from ffmcli.util.memory import PROGRAM_BYTES
 
@@ -100,6 +102,15 @@ def argument(name: str, metavar: str | None = None, **details: Any) -> Callable[
     return click.argument(name, type=PATH, metavar=metavar, **details)
 
 
+def typed_values(context: click.Context) -> dict[str, Any]:
+    """What the command line holds, by the names that Python's functions use."""
+    return {
+        "json" if name == "as_json" else name: value
+        for name, value in context.params.items()
+        if context.get_parameter_source(name) is not ParameterSource.DEFAULT
+    }
+
+
 def subcommand(
     name: str, shared: Iterable[str], *examples: str, common: str = ""
 ) -> Callable[[Callable[..., None]], click.Command]:
@@ -111,6 +122,7 @@ def subcommand(
 
     def build(function: Callable[..., None]) -> click.Command:
         def call(**values: Any) -> None:
+            check_command(name, typed_values(click.get_current_context()))
             if shared:
                 given = {name: values.pop(name) for name in shared}
                 values["options"] = options = Options.of(**given)

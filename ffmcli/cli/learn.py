@@ -27,6 +27,7 @@ from ffmcli.training.online.learner import OnlineLearner
 from ffmcli.training.online.run import Stream, open_stream
 from ffmcli.util.amounts import AMBIGUOUS, Span, split_amount
 from ffmcli.util.arrays import F64
+from ffmcli.util.errors import OptionError
 from ffmcli.util.listeners import ListenerGroup
 
 DEFAULT_SAVE_EVERY = "5min"
@@ -105,6 +106,10 @@ def command(
         options.init,
     )
     console = Console(quiet, [model_path, predictions, history])
+    if save_every and is_stream(model_path):
+        raise OptionError(
+            "--save-every needs a file as MODEL; a pipe gets the model once, at the end"
+        )
     every = Span() if is_stream(model_path) else save_interval(save_every, console)
     destination = Destination(model_path)  # before --init is read, so that no write is missed
     destination.check_is_start(options.init)

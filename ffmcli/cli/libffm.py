@@ -81,7 +81,7 @@ def train(
     data: str, model_path: str | None, valid: str | None, quiet: bool, no_norm: bool, **given: float
 ) -> None:
     """Train libffm's model, with libffm's flags, and write libffm's model file."""
-    options = Options.of(**given, norm=not no_norm, patience=1)
+    options = Options.of(**given, norm=not no_norm, patience=1 if given["auto_stop"] else None)
     if options.auto_stop and not valid:
         raise OptionError("--auto-stop needs a validation set: give -p")
     model_path = model_path or os.path.basename(os.path.abspath(data)) + ".model"

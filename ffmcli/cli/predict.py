@@ -17,10 +17,10 @@ from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.options.options import RESOURCES, SCORING, Options
+from ffmcli.options.rules import check_for_model
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
 from ffmcli.serving.reloading import ModelWatcher
-from ffmcli.util.errors import OptionError
 
 SMALL_BYTES = 64 << 10
 
@@ -43,6 +43,7 @@ def predict(
     watcher = ModelWatcher(model_path, console) if reload else None
     memory = options.new_ledger()
     model = load_for_scoring(model_path, memory, mapped, packed=True)
+    check_for_model(options, model)
     check_paths([data, model_path, *options.input_paths], [(out, output.kind)])
     if reload or options.format == "jsonl":
         from ffmcli.serving.coprocess import Coprocess, open_feed
@@ -54,7 +55,7 @@ def predict(
             del model  # so that it is freed when another takes its place
             return coprocess.run(out, watcher, mapped)
     scoring = Scoring(model, options, console, memory=memory)
-    source = Reader(options, console, model, memory=memory).open(data, eager=True)
+    source = Reader(options, console, model, memory=memory).open_to_score(data, eager=True)
     write_output(scoring, source, out, output)
     return scoring.totals
 
@@ -119,8 +120,6 @@ def command(
         totals = predict(data, model_path, out, output, options, console, mapped, reload)
         totals.report_rows(console)
         losses = totals.values()
-    elif reload:
-        raise OptionError("--reload cannot be used with --cluster")
     else:
         from ffmcli.cluster import predicting
 

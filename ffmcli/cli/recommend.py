@@ -26,10 +26,11 @@ from ffmcli.data.paths import check_paths
 from ffmcli.model.tasks import REGRESSION, Task
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.options.options import RANKING, SCORING, Options
+from ffmcli.options.rules import check_for_model
 from ffmcli.ranking.list_tables import write_lists, writer_bytes
 from ffmcli.ranking.recommending import Recommendations, recommend
 from ffmcli.ranking.sides import Description, Side
-from ffmcli.util.errors import OptionError, import_extra, printable, shortened
+from ffmcli.util.errors import import_extra, printable, shortened
 
 SHOWN_CHARACTERS = 40
 BYTES_PER_CACHED = 200  # for each cached description, beside its text
@@ -143,9 +144,8 @@ def command(
     A candidate's rank follows from the prediction for its row joined to the context's.
     OUT gets a table: CSV, or by its suffix. Without OUT, the lists are printed.
     """
-    if out is not None and as_json:
-        raise OptionError("--json prints the lists, so leave out OUT")
     model = load_for_scoring(model_path, options.new_ledger())
+    check_for_model(options, model)
     inputs = [model_path, contexts, candidates, exclude, events, *options.input_paths]
     check_paths(inputs, [(out, LISTS)])
     console, task = text.Console(quiet, [out]), model.settings.task

@@ -17,6 +17,7 @@ from ffmcli.cli.flags import (
 from ffmcli.data.paths import check_paths
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.options.options import SCORING, Options
+from ffmcli.options.rules import check_for_model
 from ffmcli.ranking.neighbours import Neighbour
 from ffmcli.ranking.vectors import similar_items
 from ffmcli.util.errors import shortened
@@ -59,6 +60,7 @@ def command(
     FEATURE is field:id, column=value, or just the id or value.
     """
     model, console = load_for_scoring(model_path, options.new_ledger()), text.Console(quiet)
+    check_for_model(options, model)
     check_paths([model_path, candidates, *options.input_paths], [])
     found = similar_items(model, feature, candidates, top, min_count, options, console)
     console.clear()

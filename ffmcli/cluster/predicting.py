@@ -21,6 +21,7 @@ from ffmcli.io.outputs import check_output, is_stream, open_output, write_errors
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.model_io.model_file import load_model
 from ffmcli.options.options import Options
+from ffmcli.options.rules import check_for_model
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
 from ffmcli.util.errors import FfmError, ModelError, OptionError
@@ -48,8 +49,9 @@ def score_part(
     options = on_this_worker(job.options, [part, job.model_path, os.path.dirname(out)])
     memory = options.new_ledger()
     model = load_for_scoring(job.model_path, memory, mapped=True)  # tasks share its pages
+    check_for_model(options, model)
     scoring = Scoring(model, options, listener, reports_unseen=False, memory=memory)
-    source = Reader(options, listener, model, memory=memory).open(part)
+    source = Reader(options, listener, model, memory=memory).open_to_score(part)
     with open_output(out, like=final):
         pass  # an empty file, whose permissions the predictions inherit
     write_output(scoring, source, out, job.output)

@@ -17,7 +17,7 @@ from ffmcli.data.reader import Parts, Reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.options.options import Options
-from ffmcli.options.spec import flag
+from ffmcli.options.rules import CLUSTER_RULES, asked_for, check
 from ffmcli.training.fit import fit
 from ffmcli.training.plan import Plan
 from ffmcli.training.request import Request
@@ -35,14 +35,6 @@ if TYPE_CHECKING:
     from ffmcli.tables.roles import Roles
 
 LABEL_GAP, LABEL_VARIANCE_RATIO, STANDARD_ERRORS = 0.15, 1.5, 4
-REFUSED = {
-    "weights": "write label:weight in the rows, or use a table's --weight",
-    "average": "mixing the workers' models averages already",
-    **dict.fromkeys(
-        ("valid_last", "order_by", "group"), "each worker sees only its own parts; give -p"
-    ),
-    "refit": "train again on all parts, with the best epoch as -t",
-}
 
 
 def share_parts(paths: Sequence[str], count: int) -> list[Parts | None]:
@@ -152,16 +144,13 @@ def train_on(
     listener: Listener,
     old: Model | None = None,
 ) -> Model:
-    if options.precision == 16:
-        raise OptionError("--precision 16 does not work on a cluster, whose workers mix in 32 bits")
+    check(CLUSTER_RULES, asked_for(options), options)
     request = Request.of(options, valid is not None, old)
     request = replace(request, options=request.options.updated(precision=32))
     options = request.options
     if not any(solver.takes_steps for solver in options.task.solvers):
         raise OptionError(f"--task {options.task} does not work on a cluster; train on one machine")
-    for name, instead in REFUSED.items():
-        if getattr(options, name):
-            raise OptionError(f"{flag(name)} does not work on a cluster: {instead}")
+    check(CLUSTER_RULES, asked_for(options), options)  # with those of a continued model
     encoding = Reader(options, listener, request.old).encoding
     if options.join or (encoding and Encoding.from_json(encoding, "the model").joins):
         raise OptionError("side tables do not work in training on a cluster: join them beforehand")

@@ -23,7 +23,7 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
             f"--task {options.task} trains on the table itself; convert needs a --label"
         )
     reader = Reader(options, listener)
-    source = reader.open_training(data)
+    source = reader.open_training(data, is_only=True)
     if isinstance(source, TextSource) or not reader.encoding:
         raise DataError(
             f"{source.name} is taken for libffm text; if it is a table, name its label with --label"

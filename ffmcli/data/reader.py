@@ -15,7 +15,7 @@ from ffmcli.io.text import Dialect, LineSource, TextSource
 from ffmcli.model.model import Model
 from ffmcli.model_io.model_file import load_model
 from ffmcli.options.options import SPECS, TABLES, Options
-from ffmcli.options.spec import flag
+from ffmcli.options.rules import INPUT_RULES, MATRIX, TABLE, TEXT, Input, asked_for, check
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Source
 from ffmcli.util.errors import DataError, ModelError, OptionError
@@ -225,31 +225,41 @@ class Reader:
         found = self.locate(data, eager=eager)
         return found if isinstance(found, Source) else self.encoded(found)
 
+    def check_options(self, found: "Table | Source", is_only: bool = True) -> None:
+        """Refuse those that cannot apply to the job's main data, which may be its only data."""
+        if isinstance(found, Source):
+            form, is_delimited = MATRIX if isinstance(found, MatrixSource) else TEXT, False
+        else:
+            form, is_delimited = TABLE, found.delimiter is not None
+        facts = Input(
+            found.name,
+            form,
+            is_delimited or not is_only,
+            bool(self.encoding),
+            self.options,
+            self.model,
+        )
+        check(INPUT_RULES, asked_for(self.options), facts)
+
+    def open_to_score(self, data: Data, eager: bool = False) -> Source:
+        """Like `open`, for a job's only data."""
+        found = self.locate(data, eager=eager)
+        self.check_options(found)
+        return found if isinstance(found, Source) else self.encoded(found)
+
     def open_training(
         self,
         data: "Data | Table",
         profile_of: "Callable[[Roles, Table], Profile] | None" = None,
+        is_only: bool = False,
     ) -> Source:
         """Fits the encoding to a table first: to all its rows, or to `profile_of`'s counts."""
         options, found = self.options, self.locate(data)
+        self.check_options(found, is_only)
         if isinstance(found, Source):
-            for name in set(self.table_options) - {"format", "encoding_from"}:
-                raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
-            if options.ignore and self.encoding:
-                raise OptionError(f"--ignore cannot change the encoding that {found.name} has")
-            if options.order_by:
-                raise OptionError(
-                    f"--order-by is for tables, and {found.name} is not one; --valid-last takes "
-                    "its rows in their order"
-                )
-            if isinstance(found, MatrixSource) and (options.ignore or options.group):
-                raise OptionError("ignore= and group= are for tables and libffm text, not a matrix")
             if isinstance(found, TextSource) and not (self.model or options.format):
                 found.may_be_table = True
             return found
-        for name in {"names", "per_field_ids"}.intersection(options.given):
-            if getattr(options, name):
-                raise OptionError(f"{flag(name)} is for libffm text, and {found.name} is a table")
         from ffmcli.tables.joined import JoinedTable
 
         joined = found if isinstance(found, JoinedTable) else None

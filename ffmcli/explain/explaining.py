@@ -110,7 +110,8 @@ class Explainer:
         self.memory.claim_working_space()
         if plots:
             self.memory.claim("drawing a picture", PLOT_BYTES, "leave out --plot")
-        if not isinstance(source := reader.locate(data), Source):
+        reader.check_options(source := reader.locate(data))
+        if not isinstance(source, Source):
             source = reader.encoded(source)
 
         def blocks() -> Iterator[Unpacked]:

@@ -41,9 +41,7 @@ class Scored:
 
 
 def label_range(model: Model) -> tuple[float, float]:
-    task, labels = model.settings.task, model.labels
-    if not task.can_clip:
-        raise OptionError(f"--clip is for regression, and this model's task is {task}")
+    labels = model.labels
     if not math.isfinite(labels.highest - labels.lowest):
         raise ModelError(
             "--clip needs the range of the training labels, which this model, or one that it "
@@ -240,8 +238,6 @@ def evaluate(
     if options.group and not any(metric.needs_groups for metric in metrics):
         raise OptionError("--group is for a binary model's group_auc; for each group, use --by")
     rate = options.negative_rate
-    if rate != 1 and not task.has_positive_class:
-        raise OptionError("--negative-rate is for a binary model")
     scoring, segments = Scoring(model, options, listener, [*metrics, *also], memory=memory), None
     scoring.totals.meter.negative_weight = 1 / rate
     if by is not None:

@@ -61,7 +61,7 @@ class RawDataset:
         if valid is not None or not (options.in_order or options.group):
             splitter = RandomSplitter(options.valid_fraction, options.seed)
         passes = TablePasses(request, listener, splitter, also_fitted)
-        source = reader.open_training(found, passes.profile)
+        source = reader.open_training(found, passes.profile, is_only=valid is None)
         if reader.encoding and not isinstance(found, Source):
             splitter = passes.splitter_for(found, encoder_of(reader.encoding).encoding.label)
         validator = request.validator(bool(reader.encoding), classes)

@@ -9,6 +9,7 @@ from ffmcli.model.solvers import SolverKind
 from ffmcli.model.tasks import TASKS
 from ffmcli.model_io.model_file import load_model
 from ffmcli.options.options import SPECS, ModelOptions, Options, as_words
+from ffmcli.options.rules import TRAINING_RULES, Training, asked_for, check
 from ffmcli.options.spec import flag
 from ffmcli.rows.vocabulary import field_ids
 from ffmcli.util.errors import OptionError
@@ -24,42 +25,6 @@ VALIDATING = ("auto_stop", "metric", "valid_fraction", "valid_last", "order_by",
 
 def format_option(name: str, value: object) -> str:
     return " ".join(as_words(name, value)) or f"no {flag(name)}"
-
-
-def check_combination(options: Options) -> None:
-    if not (options.model.has_pairs or options.linear):
-        raise OptionError(f"--model {options.model} with --no-linear leaves nothing to train")
-    for name in ("pos_weight", "negative_rate"):
-        if getattr(options, name) != 1 and not options.task.has_positive_class:
-            raise OptionError(f"{flag(name)} needs --task binary")
-    if options.precision == 16 and not options.model.has_pairs:
-        raise OptionError(f"--precision 16 is for vectors, and --model {options.model} has none")
-    if options.precision == 16 and options.accumulators == "weight" and options.solver.is_adaptive:
-        raise OptionError(
-            "--precision 16 needs --accumulators feature, in a model that is continued too"
-        )
-    if options.no_labels and options.task.needs_labels:
-        raise OptionError("training needs labels, so --no-labels is only for predicting")
-    if options.clip:
-        raise OptionError("--clip is only for predicting and measuring")
-    options.metrics_for(options.task)
-
-
-def check_validation(options: Options, has_valid: bool) -> None:
-    if options.valid_fraction and options.valid_last:
-        raise OptionError("give either --valid-fraction or --valid-last, not both")
-    if not has_valid:
-        return
-    for name in ("valid_fraction", "valid_last", "order_by"):
-        if getattr(options, name):
-            raise OptionError(f"give either -p or {flag(name)}, not both")
-    if options.group and not any(metric.needs_groups for metric in options.metric):
-        raise OptionError("with -p no rows are held out, so --group needs --metric group_auc")
-    if options.refit and options.negative_rate != 1:
-        raise OptionError(
-            "--refit would add the rows of -p, whose negatives --negative-rate takes to be "
-            "complete; hold rows out instead"
-        )
 
 
 def asks_to_validate(options: Options) -> bool:
@@ -142,21 +107,25 @@ class Request:
         options: Options,
         has_valid: bool,
         old: Model | None = None,
-        must_validate: bool = False,
+        is_tuning: bool = False,
         mapped: bool = False,
     ) -> "Request":
-        typed = options.given
+        typed, asked = options.given, asked_for(options)
         if options.init:
             old = load_model(options.init, mapped=mapped)
         if old:
             old.check_is_only_factors("training")
             options = continuing(options, old)
+            # To repeat what the model has already asks for nothing.
+            asked = {
+                n: value for n, value in asked.items() if value != getattr(old.settings, n, None)
+            }
             if options.task.has_positive_class:
                 old = old.at_negative_rate(options.negative_rate)
         options = for_solver(for_task(options), typed)
-        check_combination(options)
-        check_validation(options, has_valid)
-        return cls(options, old, (must_validate or asks_to_validate(options)) and not has_valid)
+        check(TRAINING_RULES, asked, Training(options, has_valid, old, is_tuning))
+        options.metrics_for(options.task)
+        return cls(options, old, (is_tuning or asks_to_validate(options)) and not has_valid)
 
     @property
     def may_split_ids(self) -> bool:

@@ -79,9 +79,10 @@ def test_large_models_get_16_bits_only_where_that_gains(monkeypatch, shape, opti
 )  # fmt: skip
 def test_16_bits_learn_as_well_as_32(options):
     train, test = clicks("train", 6000), clicks("test", seed=1)
+    if options.get("solver") != "sgd":
+        options = {"accumulators": "feature"} | options
     wide, narrow = (
-        log_loss(fit(train, precision=bits, accumulators="feature", epochs=6, **options), test)
-        for bits in (32, 16)
+        log_loss(fit(train, precision=bits, epochs=6, **options), test) for bits in (32, 16)
     )
     assert narrow == pytest.approx(wide, rel=0.02 if "threads" in options else 0.005)
 

@@ -312,7 +312,11 @@ def test_ignoring_fields_equals_a_file_without_them(options):
         ("data", {"group": "7"}, "no row of data has the field '7'"),
         ("data", {"group": "qid"}, "no row of data has a qid"),
         ("data", {"order_by": "1"}, "--valid-last takes"),
-        ("data", {"valid_last": 0.1, "valid": "data"}, "either -p or --valid-last"),
+        (
+            "data",
+            {"valid_last": 0.1, "valid": "data"},
+            "--valid-last holds rows out in place of -p",
+        ),
         ("data", {"valid_last": 0.1, "valid_fraction": 0.1}, "not both"),
         ("data", {"group": "0", "valid": "data"}, "needs --metric group_auc"),
         ("data", {"metric": "group_auc"}, "needs --group"),

@@ -16,7 +16,6 @@ from ffmcli.io.inputs import display_name, find_parts
 from ffmcli.io.matrices import MatrixSource
 from ffmcli.io.text import TextSource
 from ffmcli.options.options import Options
-from ffmcli.options.spec import flag
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.training.online.destination import Destination
 from ffmcli.training.online.learner import OnlineLearner
@@ -47,8 +46,7 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
             raise DataError(f"the model learns from tables, and {found.name} is not one")
         if isinstance(found, MatrixSource) and learner.vocabulary.names is not None:
             raise DataError("this model knows its features by name, so it cannot read a matrix")
-        for name in set(reader.table_options) - {"format"}:
-            raise OptionError(f"{flag(name)} is for tables, and {found.name} is libffm text")
+        reader.check_options(found)
         if isinstance(found, TextSource) and not (learner.clock or options.format):
             found.may_be_table = True
         return found

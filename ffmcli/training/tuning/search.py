@@ -12,6 +12,7 @@ from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
 from ffmcli.model.solvers import ADAGRAD, MCMC
 from ffmcli.options.options import Options, as_words, plain_value
+from ffmcli.options.rules import TRAINING_RULES, Training, asked_for, refusals
 from ffmcli.rows.splits import DEFAULT_VALID_FRACTION, Fold
 from ffmcli.training.crossval import measure_folds
 from ffmcli.training.epochs import finite_model, worse_than_constant
@@ -151,6 +152,10 @@ class Search:
         """Those that train the winner."""
         assert self.winner
         options = self.winner.options.updated(refit=True if self.refitted else None)
+        # Such as --patience, which only the search used.
+        options = options.without(
+            *refusals(TRAINING_RULES, asked_for(options), Training(options, has_valid))
+        )
         if has_valid or options.valid_last:
             return options
         return options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
@@ -174,7 +179,7 @@ class Search:
     def run(self, data: Data, valid: Data | None, trials: int | None) -> None:
         optuna = import_extra("optuna", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.request = request = Request.of(self.options, valid is not None, must_validate=True)
+        self.request = request = Request.of(self.options, valid is not None, is_tuning=True)
         trainer = self.trainer
         trainer.check(request.options)
         if "model" not in request.options.given:  # FFM would refuse rows without fields
