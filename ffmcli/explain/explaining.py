@@ -24,9 +24,15 @@ Names = tuple[str, ...]
 
 # A finding before it is named. `entries` are one example: a pair, or one entry twice.
 SUMMARY = np.dtype(
-    [("entries", "i8", 2), ("strength", "f8"), ("mean", "f8"), ("lowest", "f8"),
-     ("highest", "f8"), ("rows", "i8")]
-)  # fmt: skip
+    [
+        ("entries", "i8", 2),
+        ("strength", "f8"),
+        ("mean", "f8"),
+        ("lowest", "f8"),
+        ("highest", "f8"),
+        ("rows", "i8"),
+    ]
+)
 # What a line of the report takes on its way to being printed.
 BYTES_PER_LINE, BYTES_PER_CHARACTER = 3000, 32
 PLOT_BYTES = 56 << 20
@@ -217,10 +223,11 @@ class Explainer:
         return merged()
 
     def findings(self, summaries: Array) -> list[Finding]:
-        return [
-            Finding(self.hold_line(tuple(map(self.name, entries[: 1 + self.by_pair]))), *figures)
-            for entries, *figures in summaries.tolist()
-        ]
+        findings = []
+        for entries, *figures in summaries.tolist():
+            names = tuple(map(self.name, entries if self.by_pair else entries[:1]))
+            findings.append(Finding(self.hold_line(names), *figures))
+        return findings
 
     def ranking(self, top: int) -> list[Finding]:
         if self.by_pair:

@@ -68,12 +68,13 @@ class Sample:
         costs, sizes = np.cumsum(self.costs(rows)[order]), np.cumsum(sizes[order])
         count = max(int(np.searchsorted(costs, self.budget, "right")), 1)
         fitting = int(np.searchsorted(sizes, self.room, "right"))
-        if short := fitting < min(count, len(rows)):
+        short = False
+        if fitting < min(count, len(rows)):
             if self.size:
                 what = f"a sample of {counted(count, 'row')}"
                 self.memory.check(what, int(sizes[count - 1]), "lower --sample")
-                short = False
             else:
+                short = True
                 largest = int(np.diff(sizes[: fitting + 1], prepend=0).max())
                 self.memory.check("the pairs of a single row", largest)
                 count = max(fitting, 1)

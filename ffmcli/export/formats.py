@@ -137,8 +137,10 @@ def write_tsv(model: Model, file: BinaryIO) -> None:
 
 
 WRITERS: dict[str, Callable[[Model, BinaryIO], None]] = {
-    "json": write_json, "npz": write_npz, "tsv": write_tsv,
-}  # fmt: skip
+    "json": write_json,
+    "npz": write_npz,
+    "tsv": write_tsv,
+}
 FORMATS = (*WRITERS, "libffm")
 
 

@@ -44,7 +44,7 @@ def table_type(settings: Settings) -> type[ParameterTable]:
 
 
 class FixedPointTable(ParameterTable):
-    """A cluster's shards cannot mix these."""
+    """A table whose vectors are int16. A cluster cannot average such tables."""
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary, capacity: int = 0) -> None:
         super().__init__(settings, vocabulary, capacity)
@@ -103,7 +103,7 @@ class FixedPointTable(ParameterTable):
         return Weights(self._bias[1], linear, vectors)
 
     def _starting_accumulators(self) -> tuple[float, float]:
-        """Plain SGD's stay at 1."""
+        """The kernel always divides by the accumulators, so for SGD they stay at 1."""
         return super()._starting_accumulators() if self.settings.solver.is_adaptive else (1, 1)
 
     def _parts_to_start(self) -> Iterator[slice]:
@@ -116,7 +116,7 @@ class FixedPointTable(ParameterTable):
         difference whether one of those rows widens the range."""
         weights, accumulators = self.weights, self._accumulators()
         stored = cast(FixedPointVectors, weights.vectors).stored
-        grid = max(STREAM_GRID * self._first_unit * in_stream, self.unit)
+        grid = max(STREAM_GRID * self._first_unit, self.unit) if in_stream else self.unit
         low, high = (bound / grid for bound in self._starting_bounds())
         if high * grid > INT16_MAX * self.unit:
             raise ModelError("--init-scale is too large for --precision 16")
@@ -177,7 +177,8 @@ class FixedPointTable(ParameterTable):
                 self._changed.notify_all()
 
     def _learner(self, copies: F32, **settings: Any) -> Learner:
-        self._copies += [copies] if copies.size else []
+        if copies.size:
+            self._copies.append(copies)
         learner = WideningLearner(
             copies=copies,
             unit=self._unit,

@@ -32,6 +32,7 @@ def load_for_scoring(
     vectors: list[range] = []
 
     def unneeded(head: bytes, size: int) -> list[range]:
+        """The byte ranges not to read. Refuses the model if the rest would not fit."""
         skipped = container.byte_ranges(head, TRAINING_TENSORS)
         # libffm's weights are copied once more, to part them from its accumulators.
         copied = size // 2 if libffm_model.declared_size(head) else 0

@@ -30,11 +30,28 @@ MAX_ID = 2**31 - 2
 
 def libffm_settings(factors: int, norm: bool) -> Settings:
     return Settings(
-        model=FFM, task=BINARY, factors=factors, linear=False, norm=norm, min_count=1,
-        learning_rate=0.2, l2=2e-5, linear_l2=0, init_scale=factors**-0.5, solver=ADAGRAD,
-        accumulators="weight", average=False, pos_weight=1, negative_rate=1, seed=0,
-        init_centred=False, accumulator_start=1, linear_rate_share=1, target_scale=1, classes=(),
-    )  # fmt: skip
+        model=FFM,
+        task=BINARY,
+        factors=factors,
+        linear=False,
+        norm=norm,
+        min_count=1,
+        learning_rate=0.2,
+        l2=2e-5,
+        linear_l2=0,
+        init_scale=factors**-0.5,
+        solver=ADAGRAD,
+        accumulators="weight",
+        average=False,
+        pos_weight=1,
+        negative_rate=1,
+        seed=0,
+        init_centred=False,
+        accumulator_start=1,
+        linear_rate_share=1,
+        target_scale=1,
+        classes=(),
+    )
 
 
 def file_size(ids: int, fields: int, factors: int) -> int:

@@ -46,9 +46,12 @@ def with_labels(model: Model, column: str, classes: Sequence[object]) -> Model:
             name for name in encoding.table_columns if name not in (encoding.label, encoding.weight)
         ]
         encoding = replace(
-            encoding, label=column, label_words=[] if plain else words, weight=None,
+            encoding,
+            label=column,
+            label_words=[] if plain else words,
+            weight=None,
             table_columns=[*table, column],
-        )  # fmt: skip
+        )
         return replace(model, encoding=encoding.to_json())
     numbers = tuple(float(label) for label in classes if isinstance(label, int | float))
     if model.settings.classes and len(numbers) == len(classes):

@@ -63,7 +63,7 @@ class Side:
         return [getattr(block, "batch") for block in self.originals]  # noqa: B009
 
     def column(self, name: str) -> str:
-        """As this table spells it."""
+        """The column's name as this table spells it."""
         from ffmcli.util.names import Names
 
         return Names(self.columns or (), self.name).one(name, "--key")
@@ -75,7 +75,7 @@ class Side:
         return typed_column([as_written(b.columns[self.column(name)]) for b in self.batches], False)
 
     def arrays(self, title: str) -> dict[str, Any]:
-        """Arrow's, by the rows' numbers. Rows of libffm text are one column, called `title`."""
+        """The columns as Arrow arrays. Rows of libffm text are one column, called `title`."""
         from ffmcli.tables.writing import typed_column
 
         if self.columns is None:
@@ -88,7 +88,7 @@ class Side:
         }
 
     def values(self, title: str) -> dict[str, Callable[[I64], list[Any]]]:
-        """For each of the `arrays`, what picks Python's values from it. Text needs no Arrow."""
+        """For each column, a function from rows to Python values. Text needs no Arrow."""
         if self.columns is None:
             return {title: lambda rows: [*map(self.describe, rows.tolist())]}
         return {
@@ -138,7 +138,7 @@ def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
         owners = [
             at for at, table in enumerate(tables) if table.names.find(column.name) is not None
         ]
-        if len(owners) != 1 and tables[1:]:
+        if len(owners) != 1 and len(tables) > 1:
             cause = f"both {contexts.name} and" if owners else f"neither {contexts.name} nor"
             raise DataError(
                 f"the model's column {quoted(column.name)} is in {cause} {candidates.name}; "

@@ -104,7 +104,7 @@ class ListValidator:
     def values(
         self, table: F32 | None, metrics: Sequence[Metric], threads: int
     ) -> dict[str, float]:
-        """Without a table of vectors, for the most popular items."""
+        """Measure the lists of a table of vectors or, without one, of the most popular items."""
         meter = ListMeter(metrics, self.wanted, self.keys)
         top, numbers = min(longest_list(metrics), len(self.keys)), self.keys.astype(np.int64)
         tiles = [] if table is None else self.item_tiles(table)

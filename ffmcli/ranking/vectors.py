@@ -60,7 +60,7 @@ def ranking_vectors(
 
 
 def matching_rows(model: Model, items: Side, name: str) -> I64:
-    """Those with this cell, as `column=value` or in any column, or with this feature."""
+    """The items with this cell, as `column=value` or in any column, or with this feature."""
     if items.columns is None:
         has = np.isin(items.rows.features, Naming(model).find(name))
         return np.flatnonzero(items.rows.row_sums(has))
@@ -104,7 +104,7 @@ def similar_items(
     found, naming = matching_rows(model, items, name), Naming(model)
     key = job.keys[ITEM] if model.ranking else ()
 
-    def spelled(row: int) -> str:
+    def name_of(row: int) -> str:
         cells = items.describe(int(items.rows.numbers[row]))
         if isinstance(cells, str):
             return cells
@@ -116,10 +116,10 @@ def similar_items(
         if is_feature and cross_term(model).table[naming.find(name)[0]].any():
             return similar(model, name, top, min_count)
         if len(found):
-            choices = ", ".join(quoted(spelled(row)) for row in found[:5].tolist())
+            choices = ", ".join(quoted(name_of(row)) for row in found[:5].tolist())
             raise DataError(f"{len(found):,} items have {quoted(name)}; name one, as in {choices}")
         raise DataError(
-            f"none of {items.name} has {quoted(name)}; they are spelled like {quoted(spelled(0))}"
+            f"none of {items.name} has {quoted(name)}; they are spelled like {quoted(name_of(0))}"
         )
     target = directions(model, items, slice(found[0], found[0] + 1))[0]
     if not target.any():
@@ -131,6 +131,6 @@ def similar_items(
     order = np.argsort(-cosines, kind="stable")
     order = order[(counts[order] >= min_count) & (order != found[0])][:top]
     return [
-        SimilarItem(spelled(at), float(cosines[at]), int(counts[at]), items.describe(n), n + 1)
+        SimilarItem(name_of(at), float(cosines[at]), int(counts[at]), items.describe(n), n + 1)
         for at, n in zip(order.tolist(), items.rows.numbers[order].tolist(), strict=True)
     ]

@@ -108,11 +108,11 @@ class ScoreTotals:
         return self.meter.values() if self.labelled else {}
 
     def report_rows(self, listener: Listener) -> None:
-        skipped = f", and wrote nan for {self.skipped:,}" * bool(self.skipped)
+        skipped = f", and wrote nan for {self.skipped:,}" if self.skipped else ""
         listener.note(f"scored {counted(self.rows - self.skipped, 'row')}{skipped}")
 
     def check_knows_some(self, name: str) -> None:
-        """Else every row would get the same prediction."""
+        """Refuse rows that are all unseen, since they would all get the same prediction."""
         unknown = self.unseen + self.pooled
         if self.rows >= FEWEST_ROWS_JUDGED and unknown > MOST_UNSEEN * self.entries:
             raise DataError(
@@ -157,7 +157,8 @@ class Scoring:
         self.validator = RowValidator.of(model, needs_labels=bool(metrics))
         settings = model.settings
         self.reads_labels = reads_labels and settings.task.has_row_loss
-        self.reports_unseen, loss = reports_unseen, settings.task.metrics[: self.reads_labels]
+        self.reports_unseen = reports_unseen
+        loss = settings.task.metrics[:1] if self.reads_labels else ()
         self.totals = ScoreTotals(Meter(settings, metrics or loss, options))
         self.memory = memory or options.new_ledger()
         if not memory:

@@ -69,7 +69,7 @@ class SegmentMeter:
         self.rows += len(chosen)
 
     def parts(self) -> Iterator[F64]:
-        """Each has rows of one segment."""
+        """Yield the sorted rows in parts that each lie within one segment."""
         for rows in self.sorted:
             starts = np.flatnonzero(np.diff(rows[:, SEGMENT], prepend=-1))
             steps = np.arange(0, len(rows), max(SCORES_AT_ONCE // self.settings.outputs, 1))

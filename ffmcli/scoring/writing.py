@@ -1,6 +1,7 @@
 """Writes predictions: a value a line, or a table."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -90,12 +91,12 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
         raise OptionError(f"--keep copies a table's columns, and {source.name} is libffm text")
     title = "score" if raw else "prediction"
     titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
-    titles += [f"{title}_std"] * output.std
+    if output.std:
+        titles.append(f"{title}_std")
     digits, group_bytes = output_digits(task, raw), budget.batches // 8
-    types, from_text = lambda: common_types(table, kept) if table else [], table and table.delimiter
-    with open_table(
-        path, types, bool(from_text), kept, titles, digits, escape, group_bytes
-    ) as write:
+    types = partial(common_types, table, kept) if table else list
+    from_text = bool(table and table.delimiter)
+    with open_table(path, types, from_text, kept, titles, digits, escape, group_bytes) as write:
         for scored in scoring.run(source):
             batch = scored.rows.batch if isinstance(scored.rows, TableRows) else None
             part = slice(scored.rows.first, scored.rows.first + len(scored.rows))

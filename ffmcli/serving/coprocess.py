@@ -86,10 +86,13 @@ def open_feed(data: str, reader: Reader, out: str, output: Output, reloads: bool
     """None for rows that are scored as a file's are."""
     options, is_pipe = reader.options, data == STANDARD_STREAM or is_stream(data)
     waits = {
-        "--keep": output.keep, "Parquet": out.lower().endswith(".parquet"), "--join": options.join,
-        "--charset": options.charset, "--encoding-from": options.encoding_from,
+        "--keep": output.keep,
+        "Parquet": out.lower().endswith(".parquet"),
+        "--join": options.join,
+        "--charset": options.charset,
+        "--encoding-from": options.encoding_from,
         "--column-names": options.column_names,
-    }  # fmt: skip
+    }
     cause = next((name for name, given in waits.items() if given), None)
     if cause and reloads:
         raise OptionError(f"--reload cannot be used with {cause}")

@@ -19,7 +19,7 @@ from ffmcli.util.errors import DataError, ModelError
 
 
 class RowScorer:
-    """Threads and forks may share one."""
+    """Scores single rows for one model. Threads and forks may share it."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.validator = model, RowValidator.of(model, needs_labels=False)
@@ -35,7 +35,7 @@ class RowScorer:
 
     @property
     def encoder(self) -> RowEncoder:
-        """Threads that come at once each build one, which is harmless and needs no lock."""
+        """Built at first use. Two threads may both build it, which is harmless."""
         if not self.known_encoder:
             if not self.model.encoding:
                 raise ModelError("the model was not trained on a table; use predict_line")
@@ -43,7 +43,7 @@ class RowScorer:
         return self.known_encoder
 
     def line(self, line: object) -> list[Any]:
-        """Its entries. Whatever may be wrong with it is left to the reader of whole files."""
+        """Parse a line into entries. The reader of files words the error for a bad one."""
         layout = layout_of_line(text := one_line(line))
         parsed = parse_entries(text, layout.parts, layout.labelled, self.dialect.names)
         lacks_fields = layout.parts < 3 and self.validator.needs_fields
@@ -53,7 +53,7 @@ class RowScorer:
         return parsed[1]
 
     def packed(self, rows: Rows) -> Block:
-        """A bad row is an error."""
+        """Check and pack the rows. A bad one is an error."""
         self.validator.check(rows)
         if rows.bad is not None:
             raise DataError(rows.format_errors(1)[0])

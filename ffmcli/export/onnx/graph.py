@@ -95,10 +95,13 @@ class Graph:
         if kind is float:
             details = {"keys_tensor": numpy_helper.from_array(np.array([*table], float))}
         return self(
-            "LabelEncoder", keys, domain=ML, **details,
+            "LabelEncoder",
+            keys,
+            domain=ML,
+            **details,
             values_tensor=numpy_helper.from_array(np.array([*table.values()], np.int64)),
             default_tensor=numpy_helper.from_array(np.array([default], np.int64)),
-        )  # fmt: skip
+        )
 
     def look_up_pairs(
         self, first: Tensor, second: Tensor, seconds: int, pairs: Array, default: int

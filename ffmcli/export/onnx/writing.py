@@ -81,8 +81,10 @@ def write_onnx(model: Model, path: str, inputs: list[str]) -> str | None:
     whole = helper.make_model(
         helper.make_graph(graph.nodes, "ffmcli", graph.inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
-        ir_version=IR_VERSION, producer_name="ffmcli", producer_version=__version__,
-    )  # fmt: skip
+        ir_version=IR_VERSION,
+        producer_name="ffmcli",
+        producer_version=__version__,
+    )
     facts = {"task": model.settings.task.name, "classes": json.dumps(class_names(model))}
     helper.set_model_props(whole, facts)
     with contextlib.ExitStack() as stack:
