@@ -22,7 +22,7 @@ from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.stats import split_blocks
-from ffmcli.training.tuning import search as tuning
+from ffmcli.training.tuning import search_space
 from ffmcli.training.tuning.search import Search
 from ffmcli.training.tuning.search_space import DEFAULTS
 from ffmcli.util import sorted_sums
@@ -222,7 +222,7 @@ def test_group_auc_in_training_and_in_folds_is_that_of_eval():
 
 def test_tuning_by_group_auc_cross_validates_beside_a_validation_file(monkeypatch):
     poor = DEFAULTS | {"learning_rate": 0.1, "init_scale": 3.0, "min_count": 5}
-    monkeypatch.setattr(tuning, "opening_trials", lambda _: [poor, DEFAULTS])
+    monkeypatch.setattr(search_space, "opening_trials", lambda _: [poor, DEFAULTS])
     search = Search(
         RowTrainer(), Options.of(group="0", metric="group_auc", threads=1, epochs=2), Log(), None
     )
