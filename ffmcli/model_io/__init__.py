@@ -1,1 +1,1 @@
-"""Our model file, libffm's, and exports."""
+"""Our model file, with its schema and its migration, and libffm's."""

@@ -1,1 +1,1 @@
-"""Scores a row at a time, here or in ONNX. A table model needs no Arrow for it."""
+"""Scores a row at a time. A table model needs no Arrow for it."""

@@ -24,7 +24,8 @@ LINEAR_VARIANCE, PAIR_VARIANCE, SHORT_ROW = 0.3, 1.5, 6
 DEGREES, MEAN_SPREAD = 2.0, 1.5
 FITTING_DEGREES = 3.0  # what the starting variance counts for, in features
 LARGEST_CHANGE = 3.0  # of a variance, in one step of fitting
-KINDS = LINEAR_COLUMN, FACTOR_COLUMNS = slice(1), slice(1, None)
+LINEAR_COLUMN, FACTOR_COLUMNS = slice(1), slice(1, None)
+KINDS = LINEAR_COLUMN, FACTOR_COLUMNS
 
 
 class FieldPriors:
