@@ -41,7 +41,7 @@ else:
 
 __all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 
-Self = TypeVar("Self", bound="_Machine")
+Self = TypeVar("Self", bound="_Estimator")
 SAME_AS_OPTIONS = (
     "factors", "epochs", "learning_rate", "l2", "linear_l2", "linear", "norm", "min_count",
     "average", "solver", "draws",
@@ -58,21 +58,21 @@ def are_floats(frame: Any) -> bool:
 
 
 def are_whole_numbers(y: Any) -> bool:
-    """Such labels pass scikit-learn's checks, which would take a fifth of a small batch's time."""
+    """Such labels can skip scikit-learn's checks, which take a fifth of a small batch's time."""
     return type(y) is np.ndarray and y.ndim == 1 and y.size > 0 and y.dtype.kind in "biu"
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """The state of an estimator that 0.2.0 or an earlier release pickled."""
+    """Bring the state of an estimator that any release pickled up to date."""
     state = {"solver": None, "draws": None} | state
-    if state.get("epochs") == 15:  # which stood for the solver's default
-        state["epochs"] = None
+    if state.pop(PICKLE_VERSION, 1) == 1 and state.get("epochs") == 15:
+        state["epochs"] = None  # up to 0.2.0, 15 stood for the solver's default
     if state.get("options"):
         state["options"] = unpickled_options(state["options"])
     return state
 
 
-class _Machine(BaseEstimator):
+class _Estimator(BaseEstimator):
     """Parameters named like the command's flags mean the same, and None takes its default.
 
     `fields` has a number for each column of a matrix; without it, each column is a field. A
@@ -137,9 +137,7 @@ class _Machine(BaseEstimator):
         return {name: value for name, value in state.items() if not name.startswith("_learner")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.pop(PICKLE_VERSION, 1) == 1:
-            state = migrated(state)
-        super().__setstate__(state)
+        super().__setstate__(migrated(state))
 
     @property
     def _threads(self) -> int:
@@ -196,8 +194,8 @@ class _Machine(BaseEstimator):
                 given["raw_numeric"] = f"1-{self.n_features_in_}"
             old = old and with_labels(old, TARGETS, [])
         # A batch's weights count against those of all batches, not only against each other.
-        own = (len(y), len(y)) if weights is None else (weights.sum(), np.count_nonzero(weights))
-        sums = np.add(own, getattr(self, "_weight_sums", 0) if old else 0)
+        batch = (len(y), len(y)) if weights is None else (weights.sum(), np.count_nonzero(weights))
+        sums = np.add(batch, getattr(self, "_weight_sums", 0) if old else 0)
         unit = float(sums[0] / sums[1]) if old else None
         reporter, labels = Reporter(), tuple(map(float, range(classes)))
         data = as_data(X, None, fields, y, weights, (TARGETS, WEIGHTS))
@@ -242,10 +240,8 @@ class _Machine(BaseEstimator):
             own = {name: getattr(options, name) for name in options.given if name in STREAMING}
             if self._is_table:  # the encoding has what these say
                 own |= dict.fromkeys(("join", "ignore", "weight"))
-            self._learner, self._learner_options = (
-                Learner(Model(with_labels(old, TARGETS, [])), **own),
-                given,
-            )
+            self._learner = Learner(Model(with_labels(old, TARGETS, [])), **own)
+            self._learner_options = given
             self._learner._online.weight_sums = tuple(getattr(self, "_weight_sums", (0, 0)))
         vars(self).pop("model_", None)
         self._learner_model, online = None, self._learner._online
@@ -283,7 +279,7 @@ class _Machine(BaseEstimator):
         Model(with_labels(self.model_._model, self._label, classes)).save(path)
 
 
-class _Classifier(ClassifierMixin, _Machine):
+class _Classifier(ClassifierMixin, _Estimator):
     def _learn(self: Self, X: Any, y: Any, weights: Any, classes: Any, partial: bool) -> Self:
         y = self._targets(y)
         if not (partial and are_whole_numbers(y)):
@@ -333,7 +329,7 @@ class _Classifier(ClassifierMixin, _Machine):
         return np.asarray(self.classes_[best])
 
 
-class _Regressor(RegressorMixin, _Machine):
+class _Regressor(RegressorMixin, _Estimator):
     def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._train(X, self._targets(y).astype(float), sample_weight, REGRESSION, 0, False)
 
@@ -347,20 +343,20 @@ class _Regressor(RegressorMixin, _Machine):
 
 
 class FMClassifier(_Classifier):
-    __doc__ = f"A factorization machine for two or more classes.\n\n    {_Machine.__doc__}"
+    __doc__ = f"A factorization machine for two or more classes.\n\n    {_Estimator.__doc__}"
     _kind = FM
 
 
 class FFMClassifier(_Classifier):
-    __doc__ = f"A field-aware machine for two or more classes.\n\n    {_Machine.__doc__}"
+    __doc__ = f"A field-aware machine for two or more classes.\n\n    {_Estimator.__doc__}"
     _kind = FFM
 
 
 class FMRegressor(_Regressor):
-    __doc__ = f"A factorization machine for squared loss.\n\n    {_Machine.__doc__}"
+    __doc__ = f"A factorization machine for squared loss.\n\n    {_Estimator.__doc__}"
     _kind = FM
 
 
 class FFMRegressor(_Regressor):
-    __doc__ = f"A field-aware machine for squared loss.\n\n    {_Machine.__doc__}"
+    __doc__ = f"A field-aware machine for squared loss.\n\n    {_Estimator.__doc__}"
     _kind = FFM

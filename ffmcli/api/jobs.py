@@ -21,7 +21,7 @@ from ffmcli.util.errors import OptionError
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingCall:
     """What a caller gave to train on."""
 
     data: Data
@@ -39,7 +39,7 @@ class Job:
         init: Model | Path | None,
         path: Path | None,
         options: dict[str, Any],
-    ) -> "Job":
+    ) -> "TrainingCall":
         chosen, target = Options.of(**options), None if path is None else os.fspath(path)
         if valid is None and labels[1] is not None:
             raise OptionError("valid_labels= needs valid=")
@@ -80,10 +80,8 @@ def train(
     `cluster` is a Dask client, an address, or "local:N". `options` are the command's long
     flags, with underscores: `factors=8, auto_stop=True`.
     """
-    job, reporter = (
-        Job.of(data, valid, (labels, valid_labels), fields, init, path, options),
-        Reporter(),
-    )
+    job = TrainingCall.of(data, valid, (labels, valid_labels), fields, init, path, options)
+    reporter = Reporter()
     training, validation, chosen, old = job.data, job.valid, job.options, job.old
     if cluster is None:
         trained = trainers.train(training, validation, chosen, reporter, old)
@@ -116,7 +114,7 @@ def cv(
 
     With `return_predictions`, also return each row's out-of-fold prediction.
     """
-    job = Job.of(data, None, (labels, None), fields, init, None, options)
+    job = TrainingCall.of(data, None, (labels, None), fields, init, None, options)
     if job.options.checkpoint:
         raise OptionError("cv saves no model, so it takes no checkpoint")
     count = whole_number("folds", folds, 2)
@@ -155,7 +153,7 @@ def tune(
     """Do what `ffm tune` does. `budget` is in seconds, and the rest is as for `train`."""
     from ffmcli.training.tuning.search import Search
 
-    job = Job.of(data, valid, (labels, valid_labels), fields, None, path, options)
+    job = TrainingCall.of(data, valid, (labels, valid_labels), fields, None, path, options)
     if job.options.checkpoint or job.options.init:
         raise OptionError("tune starts each trial anew, so it takes no init and no checkpoint")
     if budget is not None:
@@ -176,14 +174,13 @@ def predict_parts(
     data: Path, model: Path, folder: Path, *, cluster: Any, raw: bool = False, **options: Any
 ) -> dict[str, float]:
     """Do what `ffm predict --cluster` does; return the loss, if the rows have labels."""
-    from ffmcli.cluster.predicting import Job as Prediction
-    from ffmcli.cluster.predicting import predict_on
+    from ffmcli.cluster.predicting import PredictionJob, predict_on
 
     check_command("predict", options)
     keep, escape = options.pop("keep", ()), options.pop("escape_formulas", True)
     std = options.pop("std", False)
     kept = (keep,) if isinstance(keep, str) else tuple(keep)
-    job = Prediction(
+    job = PredictionJob(
         os.fspath(model), scoring_options(options, "clip"), Output(raw, kept, escape, std)
     )
     return predict_on(cluster, os.fspath(data), job, os.fspath(folder), Reporter())

@@ -143,11 +143,9 @@ class Model:
 
         chosen = self._options(options, *MEASURING, "item", "key")
         if asks_for_lists(self._model, chosen, exclude, candidates):
-            events, others = (
-                self._data(data, fields, labels),
-                self._each(fields, candidates, exclude),
-            )
-            return evaluate_lists(self._model, events, others[0], others[1], chosen, Reporter())
+            events = self._data(data, fields, labels)
+            items, seen = self._each(fields, candidates, exclude)
+            return evaluate_lists(self._model, events, items, seen, chosen, Reporter())
         return self._evaluate(data, None, labels, fields, options).values
 
     def evaluate_by(
@@ -226,12 +224,15 @@ class Model:
         from ffmcli.explain.explaining import BASELINE, UNITS, Explainer
 
         explainer = Explainer(
-            self._model, self._data(data, fields), self._options(options), Reporter(),
+            self._model,
+            self._data(data, fields),
+            self._options(options),
+            Reporter(),
             Spec(str, "", "", choices=UNITS).checked("by", by),
             None if sample is None else whole_number("sample", sample, 1),
             None if row is None else whole_number("row", row, 1),
             None if class_name is None else str(class_name),
-        )  # fmt: skip
+        )
         if row is None:
             return [each.record() for each in explainer.ranking(whole_number("top", top, 1))]
         breakdown = explainer.breakdown()

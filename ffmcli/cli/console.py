@@ -82,9 +82,13 @@ class Console(Listener):
             self.clear()
             self.stage = stage
             self.bar = tqdm(
-                desc=stage, total=total, unit=" rows", unit_scale=True, leave=False,
+                desc=stage,
+                total=total,
+                unit=" rows",
+                unit_scale=True,
+                leave=False,
                 delay=BAR_DELAY_SECONDS,
-            )  # fmt: skip
+            )
         self.bar.update(rows - self.bar.n)
 
     def epoch(self, epoch: Epoch) -> None:

@@ -33,13 +33,20 @@ from ffmcli.util.arrays import spans
 )
 @argument("data", "TRAIN")
 @option(
-    "--folds", type=click.IntRange(2), default=5, metavar="N", group=VALIDATION,
+    "--folds",
+    type=click.IntRange(2),
+    default=5,
+    metavar="N",
+    group=VALIDATION,
     help="Number of folds. Default: 5.",
-)  # fmt: skip
+)
 @option(
-    "--predictions", type=PATH, metavar="FILE", group=OUTPUT,
+    "--predictions",
+    type=PATH,
+    metavar="FILE",
+    group=OUTPUT,
     help="Write each row's out-of-fold prediction, in input order.",
-)  # fmt: skip
+)
 @raw_option
 @json_option
 @quiet_option

@@ -72,9 +72,11 @@ def segment_json(result: Evaluation) -> str:
 @argument("data", "TEST")
 @argument("model_path", "MODEL")
 @option(
-    "--by", metavar="COLUMN", group=OUTPUT,
+    "--by",
+    metavar="COLUMN",
+    group=OUTPUT,
     help="Measure each value of this column, field or qid apart.",
-)  # fmt: skip
+)
 @exclude_option
 @candidates_option
 @json_option

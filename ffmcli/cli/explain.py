@@ -37,11 +37,10 @@ def format_ranking(findings: list[Finding], by: str) -> str:
     """A field's mean is about 0 by construction, so its range carries the sign."""
     shown = ("lowest", "highest") if by.startswith("field") else ("mean",)
     places = decimals(findings[0].strength if findings else 0)
-    rows = [
-        [each.title, f"{each.strength:.{places}f}",
-         *(f"{getattr(each, name):+.{places}f}" for name in shown), each.rows]
-        for each in findings
-    ]  # fmt: skip
+    rows = []
+    for each in findings:
+        signed = [f"{getattr(each, name):+.{places}f}" for name in shown]
+        rows.append([each.title, f"{each.strength:.{places}f}", *signed, each.rows])
     return text.table([by.replace("-", " "), "strength", *shown, "rows"], rows, [0])
 
 
@@ -56,12 +55,11 @@ def format_parts(parts: list[tuple[str, float]], breakdown: Breakdown, task: Tas
 
 
 def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
-    rest = [part.contribution for part in breakdown.parts[top:]]
-    return [
-        (BASELINE, breakdown.baseline),
-        *((part.title, part.contribution) for part in breakdown.parts[:top]),
-        *[(f"({counted(len(rest), 'smaller part')})", sum(rest))] * bool(rest),
-    ]
+    parts = [(BASELINE, breakdown.baseline)]
+    parts += [(part.title, part.contribution) for part in breakdown.parts[:top]]
+    if rest := [part.contribution for part in breakdown.parts[top:]]:
+        parts.append((f"({counted(len(rest), 'smaller part')})", sum(rest)))
+    return parts
 
 
 @subcommand(
@@ -75,19 +73,28 @@ def summary(breakdown: Breakdown, top: int) -> list[tuple[str, float]]:
 @argument("data", "DATA")
 @argument("model_path", "MODEL")
 @option(
-    "--by", type=click.Choice(UNITS),
-    default="feature", group=OUTPUT, help="What to rank. Default: feature.",
-)  # fmt: skip
+    "--by",
+    type=click.Choice(UNITS),
+    default="feature",
+    group=OUTPUT,
+    help="What to rank. Default: feature.",
+)
 @top_option(20)
 @option(
-    "--row", type=click.IntRange(1), metavar="N", group=OUTPUT,
+    "--row",
+    type=click.IntRange(1),
+    metavar="N",
+    group=OUTPUT,
     help="Break the score of row N, from 1, into parts that add up to it.",
-)  # fmt: skip
+)
 @option("--class", "class_name", metavar="NAME", group=OUTPUT, help="For a multiclass model.")
 @option(
-    "--sample", type=click.IntRange(1), metavar="N", group=OUTPUT,
+    "--sample",
+    type=click.IntRange(1),
+    metavar="N",
+    group=OUTPUT,
     help="Use at most N rows. Default: as many as have 20 million pairs.",
-)  # fmt: skip
+)
 @plot_option("Draw bars, or a heat map of field pairs")
 @json_option
 @quiet_option
@@ -122,11 +129,11 @@ def command(
         parts = summary(breakdown, top)
         result, report = asdict(breakdown), format_parts(parts, breakdown, model.settings.task)
     else:
-        maps = plot and by == "field-pair"
-        findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if maps else top)
+        draws_heat_map = plot and by == "field-pair"
+        findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if draws_heat_map else top)
         result = {"by": by, "rows": len(explainer.rows), "top": [*map(asdict, findings[:top])]}
         report = format_ranking(findings[:top], by)
-        if maps and len(findings) > pictures.MOST_CELLS:
+        if draws_heat_map and len(findings) > pictures.MOST_CELLS:
             findings = explainer.pairs_of_leading_fields(pictures.MOST_SHOWN)
     console.write(text.as_json(result) if as_json else report, console.reports)
     if plot and row:

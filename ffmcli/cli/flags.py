@@ -149,16 +149,24 @@ def subcommand(
 
 def top_option(default: int) -> Callable[[Any], Any]:
     return option(
-        "--top", type=click.IntRange(1), default=default, metavar="N", group=OUTPUT,
+        "--top",
+        type=click.IntRange(1),
+        default=default,
+        metavar="N",
+        group=OUTPUT,
         help=f"How many to list. Default: {default}.",
-    )  # fmt: skip
+    )
 
 
 def min_count_option(what: str) -> Callable[[Any], Any]:
     return option(
-        "--min-count", type=click.IntRange(0), default=0, metavar="N", group=OUTPUT,
+        "--min-count",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        group=OUTPUT,
         help=f"Leave out {what} seen fewer than N times in training.",
-    )  # fmt: skip
+    )
 
 
 def plot_option(what: str) -> Callable[[Any], Any]:
@@ -180,26 +188,42 @@ raw_option = option("--raw", is_flag=True, group=OUTPUT, help="Give scores, not 
 quiet_option = option("--quiet", is_flag=True, group=OUTPUT, help="Print only warnings and errors.")
 json_option = option("--json", "as_json", is_flag=True, group=OUTPUT, help="Print JSON.")
 escape_option = option(
-    "--escape-formulas/--no-escape-formulas", default=True, group=OUTPUT,
+    "--escape-formulas/--no-escape-formulas",
+    default=True,
+    group=OUTPUT,
     help="Put ' before a copied cell that a spreadsheet would run. Default: on.",
-)  # fmt: skip
+)
 contexts_option = option(
-    "--for", "contexts", type=PATH, metavar="CONTEXTS", group=core.RANKING,
+    "--for",
+    "contexts",
+    type=PATH,
+    metavar="CONTEXTS",
+    group=core.RANKING,
     help="Rows to recommend for, such as users. Default: a ranking model's own.",
-)  # fmt: skip
+)
 candidates_option = option(
-    "--from", "candidates", type=PATH, metavar="CANDIDATES", group=core.RANKING,
+    "--from",
+    "candidates",
+    type=PATH,
+    metavar="CANDIDATES",
+    group=core.RANKING,
     help="Rows to choose from, such as items. Default: a ranking model's own.",
-)  # fmt: skip
+)
 exclude_option = option(
-    "--exclude", type=PATH, metavar="SEEN", group=core.RANKING,
+    "--exclude",
+    type=PATH,
+    metavar="SEEN",
+    group=core.RANKING,
     help="Leave out pairs that occur in these rows, such as the training data.",
-)  # fmt: skip
+)
 cluster_option = option(
-    "--cluster", metavar="ADDRESS", group=core.RESOURCES, callback=silence_dask,
+    "--cluster",
+    metavar="ADDRESS",
+    group=core.RESOURCES,
+    callback=silence_dask,
     help="A Dask scheduler, or local:N for N processes here. -s and --max-memory are then each "
     "worker's.",
-)  # fmt: skip
+)
 valid_option = option(
     "-p", "--valid", type=PATH, metavar="FILE", group=core.VALIDATION, help="Validation data."
 )

@@ -20,7 +20,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in NAMES:
             return None
-        # Modules are no garbage, and looking for it among them is a tenth of a short run.
+        # Imports leave no garbage, and collecting while they run takes a tenth of a short run.
         gc.disable()
         try:
             command: click.Command = importlib.import_module(f"ffmcli.cli.{cmd_name}").command
@@ -44,9 +44,13 @@ def show_version(context: click.Context, _parameter: click.Parameter, wanted: bo
     epilog="\b\nExamples:\n  ffm train -k 4 -t 15 tr.ffm model\n  ffm predict te.ffm model out",
 )
 @click.option(
-    "--version", is_flag=True, is_eager=True, expose_value=False, callback=show_version,
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=show_version,
     help="Show the version and the vector kernel in use.",
-)  # fmt: skip
+)
 def ffm() -> None:
     """Factorization machines for click prediction, ratings and other sparse data."""
 

@@ -34,7 +34,7 @@ DEFAULT_SAVE_EVERY = "5min"
 
 
 def save_interval(typed: str | None, console: Console) -> Span:
-    """Only this flag takes 10m, since minutes in place of millions of rows would lose nothing."""
+    """Only this flag takes 10m: if millions of rows were meant, saving by time loses nothing."""
     text = typed or DEFAULT_SAVE_EVERY
     number, suffix = split_amount(text)
     if suffix == AMBIGUOUS:
@@ -45,7 +45,7 @@ def save_interval(typed: str | None, console: Console) -> Span:
 
 @contextlib.contextmanager
 def answers(path: str | None, task: Task, raw: bool) -> Iterator[Callable[[F64], None]]:
-    """The file is written as the rows come, since it may never be finished."""
+    """Yield a function that writes predictions at once, since the stream may never end."""
     if path is None:
         yield lambda _: None
         return
@@ -74,13 +74,18 @@ def answers(path: str | None, task: Task, raw: bool) -> Iterator[Callable[[F64],
 @argument("data", "STREAM")
 @argument("model_path", "MODEL")
 @option(
-    "--save-every", metavar="SPAN", group=DRIFT,
+    "--save-every",
+    metavar="SPAN",
+    group=DRIFT,
     help=f"Rows such as 1M, or a time such as 60s; 0 for never. Default: {DEFAULT_SAVE_EVERY}.",
-)  # fmt: skip
+)
 @option(
-    "--predictions", type=PATH, metavar="FILE", group=OUTPUT,
+    "--predictions",
+    type=PATH,
+    metavar="FILE",
+    group=OUTPUT,
     help="Answer each row at once, before learning from it.",
-)  # fmt: skip
+)
 @raw_option
 @option("--history", type=PATH, metavar="FILE", group=OUTPUT, help="Write a JSON line a report.")
 @quiet_option

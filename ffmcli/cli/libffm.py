@@ -34,7 +34,7 @@ class LibffmTable(Console):
     def epoch(self, epoch: Epoch) -> None:
         valid = list(epoch.validation.values())
         if epoch.number == 1:
-            titles = ["tr_logloss", *["va_logloss"] * len(valid), "tr_time"]
+            titles = ["tr_logloss", "va_logloss", "tr_time"] if valid else ["tr_logloss", "tr_time"]
             self.report("iter" + "".join(f"{title:>{COLUMN}}" for title in titles))
         self.seconds += epoch.seconds
         line = f"{epoch.number:4}" + "".join(f"{loss:{COLUMN}.5f}" for loss in [epoch.loss, *valid])

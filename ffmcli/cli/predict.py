@@ -77,22 +77,31 @@ def predict(
 @cluster_option
 @raw_option
 @option(
-    "--std", is_flag=True, group=OUTPUT,
+    "--std",
+    is_flag=True,
+    group=OUTPUT,
     help="Add a column with each prediction's standard deviation, for a --solver mcmc model.",
-)  # fmt: skip
+)
 @option(
-    "--keep", multiple=True, metavar="COLUMNS", group=OUTPUT,
+    "--keep",
+    multiple=True,
+    metavar="COLUMNS",
+    group=OUTPUT,
     help="Write a table with these columns beside the prediction: CSV, or by OUT's suffix.",
-)  # fmt: skip
+)
 @escape_option
 @option(
-    "--mmap", is_flag=True, group=RESOURCES,
+    "--mmap",
+    is_flag=True,
+    group=RESOURCES,
     help="Map the model, so that processes share it. Never write to its file meanwhile.",
-)  # fmt: skip
+)
 @option(
-    "--reload", is_flag=True, group=RESOURCES,
+    "--reload",
+    is_flag=True,
+    group=RESOURCES,
     help="Between the rows of a pipe, take up a MODEL that was replaced, if it means the same.",
-)  # fmt: skip
+)
 @quiet_option
 def command(
     data: str,
@@ -123,7 +132,7 @@ def command(
     else:
         from ffmcli.cluster import predicting
 
-        job = predicting.Job(model_path, options, output)
+        job = predicting.PredictionJob(model_path, options, output)
         losses = predicting.predict_on(cluster, data, job, out, console)
     for name, value in losses.items():
         console.report(f"{name} = {format_metric(value)}")

@@ -68,10 +68,13 @@ def table_lines(result: Recommendations, title: str, task: Task) -> Iterator[str
     for context, best, values in ranked_lists(result, task):
         if best:
             widest = (
-                len(f"{context + 1:,}"), len(contexts(context)), len(f"{len(best):,}"),
-                len(f"{max(best) + 1:,}"), max(map(len, map(candidates, best))),
+                len(f"{context + 1:,}"),
+                len(contexts(context)),
+                len(f"{len(best):,}"),
+                len(f"{max(best) + 1:,}"),
+                max(map(len, map(candidates, best))),
                 max(map(len, map("{:#.6g}".format, values))),
-            )  # fmt: skip
+            )
             widths = [*map(max, widths, widest)]
     yield "{:>{}}  {:<{}}  {:>{}}  {:>{}}  {:<{}}  {:>{}}\n".format(
         *chain(*zip(header, widths, strict=True))
@@ -94,7 +97,7 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
                 candidate = json.dumps(result.candidates.describe(row))
                 if (room := room - len(candidate) - BYTES_PER_CACHED) > 0:
                     cached[row] = candidate
-            comma = ", " * bool(rank)
+            comma = ", " if rank else ""
             yield f'{comma}{{"row": {row + 1}, "candidate": {candidate}, "{title}": {value!r}}}'
         yield "]}"
     yield "\n]\n"
@@ -115,9 +118,12 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
 @candidates_option
 @exclude_option
 @option(
-    "--events", type=PATH, metavar="FILE", group=RANKING,
+    "--events",
+    type=PATH,
+    metavar="FILE",
+    group=RANKING,
     help="Fold these events into a ranking model's contexts, new or known, and exclude them.",
-)  # fmt: skip
+)
 @min_count_option("candidates with a feature")
 @top_option(10)
 @raw_option
@@ -151,9 +157,9 @@ def command(
     console, task = text.Console(quiet, [out]), model.settings.task
     if out is not None:
         import_extra("pyarrow", "tables")
-    room = 0 if out is None else writer_bytes(model, out)
+    for_writer = 0 if out is None else writer_bytes(model, out)
     given = contexts, candidates
-    result = recommend(model, given, exclude, top, min_count, options, console, events, room)
+    result = recommend(model, given, exclude, top, min_count, options, console, events, for_writer)
     console.clear()
     if out is not None:
         write_lists(result, task, raw, out, escape_formulas)

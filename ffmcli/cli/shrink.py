@@ -18,9 +18,11 @@ from ffmcli.util.workers import usable_cores
 @argument("out", "OUT")
 @min_count_option("features")
 @option(
-    "--max-features", metavar="N", group=OUTPUT,
+    "--max-features",
+    metavar="N",
+    group=OUTPUT,
     help="Keep at most so many, such as 1M: those that were most useful lately.",
-)  # fmt: skip
+)
 def command(model_path: str, out: str, min_count: int, max_features: str | None) -> None:
     """Write a smaller model, for deployment.
 

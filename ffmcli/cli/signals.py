@@ -64,7 +64,9 @@ def deferred_signals(
             notify()
             if has_timer:
                 signal.signal(signal.SIGALRM, interrupt_output)
-                signal.setitimer(signal.ITIMER_REAL, *[OUTPUT_PATIENCE_SECONDS] * 2)
+                signal.setitimer(
+                    signal.ITIMER_REAL, OUTPUT_PATIENCE_SECONDS, OUTPUT_PATIENCE_SECONDS
+                )
         elif number == signal.SIGINT and time.monotonic() > first_at + DUPLICATE_SECONDS:
             STOPPER(number, frame)
 

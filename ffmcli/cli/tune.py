@@ -34,13 +34,18 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
 @argument("model_path", "[MODEL]", required=False)
 @valid_option
 @option(
-    "--solver", type=click.Choice([*SOLVER_KINDS, ANY]), group="Search",
+    "--solver",
+    type=click.Choice([*SOLVER_KINDS, ANY]),
+    group="Search",
     help=f"{ANY} tries both {ADAGRAD} and {MCMC}, and saves the better. Default: {ADAGRAD}.",
-)  # fmt: skip
+)
 @option(
-    "--budget", type=click.FloatRange(0, 1e9, min_open=True), metavar="SECONDS", group="Search",
+    "--budget",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    metavar="SECONDS",
+    group="Search",
     help=f"Time to search, reading included. Default: {DEFAULT_SECONDS}, unless --trials is given.",
-)  # fmt: skip
+)
 @option("--trials", type=click.IntRange(1), metavar="N", group="Search", help="Trials to run.")
 @quiet_option
 def command(

@@ -99,11 +99,16 @@ def local_cluster(count: int, folder: str | None) -> Iterator[Any]:
     with scratch, dask.config.set(settings):
         try:
             cluster = distributed.LocalCluster(
-                n_workers=count, threads_per_worker=max(usable_cores() // count, 1), processes=True,
-                host="127.0.0.1", dashboard_address="127.0.0.1:0", memory_limit=0,
-                scheduler_kwargs={"dashboard": False}, silence_logs=logging.CRITICAL,
+                n_workers=count,
+                threads_per_worker=max(usable_cores() // count, 1),
+                processes=True,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                memory_limit=0,
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
                 preload=["ffmcli.cluster.connection"],
-            )  # fmt: skip
+            )
         except (OSError, RuntimeError, *TIMEOUTS) as error:
             cause = printable(str(first_cause(error)) or "it timed out")
             raise FfmError(f"cannot start a local cluster: {cause}") from None
@@ -255,9 +260,9 @@ def check_releases(client: WatchedClient) -> None:
             break
     else:
         raise FfmError(f"workers were lost {MOST_LOSSES} times before the work began")
-    for address, theirs in answers.items():
-        if theirs != release() and not isinstance(theirs, (OSError, *TIMEOUTS)):
-            has = f"ffmcli {theirs}" if isinstance(theirs, str) else "no working ffmcli"
+    for address, version in answers.items():
+        if version != release() and not isinstance(version, (OSError, *TIMEOUTS)):
+            has = f"ffmcli {version}" if isinstance(version, str) else "no working ffmcli"
             raise FfmError(
                 f"worker {address} has {has}; install ffmcli {release()} on every worker"
             )

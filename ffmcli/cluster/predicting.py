@@ -32,7 +32,7 @@ DISPATCH_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
-class Job:
+class PredictionJob:
     model_path: str
     options: Options
     output: Output
@@ -43,7 +43,12 @@ def version_of(path: str) -> tuple[int, int]:
 
 
 def score_part(
-    job: Job, version: tuple[int, int], part: str, out: str, final: str, listener: Listener
+    job: PredictionJob,
+    version: tuple[int, int],
+    part: str,
+    out: str,
+    final: str,
+    listener: Listener,
 ) -> ScoreTotals:
     """Write to `out`, which the client will rename to `final`."""
     options = on_this_worker(job.options, [part, job.model_path, os.path.dirname(out)])
@@ -88,7 +93,9 @@ def protect_inputs(outputs: Iterable[Path], inputs: Iterable[str | None]) -> Non
             raise FfmError(f"cannot write {path}: it is also an input ({name})")
 
 
-def predict_on(cluster: Any, data: str, job: Job, out: str, listener: Listener) -> dict[str, float]:
+def predict_on(
+    cluster: Any, data: str, job: PredictionJob, out: str, listener: Listener
+) -> dict[str, float]:
     """Return the loss, if the rows have labels. The folder changes only once all is scored."""
     if is_stream(out):
         raise OptionError("a cluster writes a file for each part, so name a folder as OUT")
@@ -129,12 +136,12 @@ def run_tasks(
     client: WatchedClient, tasks: Sequence[Callable[[], Report]], listener: Listener
 ) -> Generator[Report, None, None]:
     """Yield the reports in order. Left to Dask, a task could stay with a stalled worker."""
-    waiting, told, refreshed = deque(range(len(tasks))), 0, time.monotonic()
+    waiting, yielded, refreshed = deque(range(len(tasks))), 0, time.monotonic()
     running: dict[int, tuple[str, Any]] = {}
     reports: dict[int, Report] = {}
     losses: Counter[int] = Counter()
     try:
-        while told < len(tasks):
+        while yielded < len(tasks):
             if not running and not client.ready:
                 client.wait_for_a_worker()
             loads = Counter(worker for worker, _ in running.values())
@@ -166,9 +173,9 @@ def run_tasks(
                         f"{MOST_LOSSES} workers were lost on one part; do they run out of memory, "
                         "or have too short a --lifetime?"
                     )
-            while told in reports:
-                yield reports.pop(told)
-                told += 1
+            while yielded in reports:
+                yield reports.pop(yielded)
+                yielded += 1
     finally:
         for _, future in running.values():
             future.release()

@@ -37,6 +37,11 @@ if TYPE_CHECKING:
 LABEL_GAP, LABEL_VARIANCE_RATIO, STANDARD_ERRORS = 0.15, 1.5, 4
 
 
+def named_parts(paths: Sequence[str]) -> Parts:
+    first, *others = paths
+    return Parts(f"{first} and {len(others)} more" if others else first, paths)
+
+
 def share_parts(paths: Sequence[str], count: int) -> list[Parts | None]:
     """Share out the parts, so that each worker gets about as many bytes."""
     shares: list[list[str]] = [[] for _ in range(count)]
@@ -45,12 +50,7 @@ def share_parts(paths: Sequence[str], count: int) -> list[Parts | None]:
         lightest = loads.index(min(loads))
         shares[lightest].append(path)
         loads[lightest] += sizes[path]
-    return [
-        Parts(min(share) + f" and {len(share) - 1} more" * (len(share) > 1), sorted(share))
-        if share
-        else None
-        for share in shares
-    ]
+    return [named_parts(sorted(share)) if share else None for share in shares]
 
 
 def assign(
@@ -104,14 +104,14 @@ class ClusterData:
         return self.pool.merged(partial(Shard.profile, roles=roles, form=table.known))
 
     def read(self, numbers: Sequence[int]) -> Iterator[DataStats]:
-        """One answer at a time, to keep the client small."""
+        """Yield the shards' counts one at a time, so that the client never holds them all."""
         read = partial(Shard.read, reading=self.reading)
         return map(
             self.pool.answer, self.pool.ask(numbers, read, self.pool.send(self.encoding or b""))
         )
 
     def count(self) -> tuple[DataStats, bool]:
-        """Also whether the workers' labels are unlike each other."""
+        """Return the counts of all shards, and whether their labels are unlike each other."""
         answers = self.read(self.pool.numbers)
         total = next(answers)
         labels = [total.labels]

@@ -20,7 +20,8 @@ class JoinRequest:
         return self.table if isinstance(self.table, str) else None
 
     def __str__(self) -> str:
-        return (self.path or "<frame>") + f"={self.key}" * bool(self.key)
+        table = self.path or "<frame>"
+        return f"{table}={self.key}" if self.key else table
 
 
 def join_request(table: Any, key: Any = None) -> JoinRequest:

@@ -35,7 +35,7 @@ def column_list(help: str) -> Any:
     return option((), str, TABLES, help, repeated=True, metavar="COLUMNS")
 
 
-# Only `Options` is ever built. Methods for its bases would slow every start-up.
+# Only `Options` is ever built, so its bases get no generated methods: those slow every start-up.
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Resources:
     threads: int | None = option(
@@ -337,7 +337,8 @@ class Options(ColumnOptions, Schedule, ModelOptions):
         """None and empty values count as not given."""
         for name in values.keys() - SPECS.keys():
             close = difflib.get_close_matches(name, SPECS, 1)
-            raise OptionError(f"unknown option {name!r}" + "".join(f"; try {c!r}" for c in close))
+            hint = f"; try {close[0]!r}" if close else ""
+            raise OptionError(f"unknown option {name!r}{hint}")
         given = {
             name: SPECS[name].checked(name, value)
             for name, value in values.items()
@@ -382,7 +383,9 @@ def as_words(name: str, value: Any) -> list[str]:
     """An option as the words of a command line."""
     spec = SPECS[name]
     if spec.kind is bool:
-        return [flag(name)] if value else [flag(f"no_{name}")] * spec.negatable
+        if value:
+            return [flag(name)]
+        return [flag(f"no_{name}")] if spec.negatable else []
     values = value if spec.repeated else [value]
     return [word for each in values for word in (spec.short or flag(name), str(each))]
 

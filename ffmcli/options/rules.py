@@ -33,16 +33,19 @@ def asked_for(options: Options) -> dict[str, Any]:
     }
 
 
+def as_typed(name: str, value: Any) -> str:
+    if value is False:
+        return flag(f"no_{name}")
+    return SPECS[name].flags(name) if name in SPECS else flag(name)
+
+
 def refusals(rules: Sequence[Rule[Facts]], asked: Asked, facts: Facts) -> dict[str, str]:
     """For each option that cannot apply, the first reason."""
     found: dict[str, str] = {}
     for rule in rules:
         for name in rule.names:
             if asked.get(name) is not None and name not in found and not rule.applies(facts):
-                typed = flag(f"no_{name}" if asked[name] is False else name)
-                if name in SPECS and SPECS[name].short:
-                    typed = f"{SPECS[name].short}/{typed}"
-                found[name] = f"{typed} {rule.refusal.format(facts)}"
+                found[name] = f"{as_typed(name, asked[name])} {rule.refusal.format(facts)}"
     return found
 
 
@@ -204,12 +207,12 @@ CLUSTER_RULES: list[Rule[Options]] = [
 ]
 
 
-class Scoring(NamedTuple):
+class ModelUse(NamedTuple):
     options: Options
     model: Model
 
 
-MODEL_RULES: list[Rule[Scoring]] = [
+MODEL_RULES: list[Rule[ModelUse]] = [
     Rule(
         FOR_TABLES,
         lambda job: job.model.encoding or job.options.encoding_from,
@@ -240,7 +243,7 @@ MODEL_RULES: list[Rule[Scoring]] = [
 
 
 def check_for_model(options: Options, model: Model) -> None:
-    check(MODEL_RULES, asked_for(options), Scoring(options, model))
+    check(MODEL_RULES, asked_for(options), ModelUse(options, model))
 
 
 TEXT, MATRIX, TABLE = "libffm text", "a matrix", "a table"

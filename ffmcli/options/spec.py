@@ -52,13 +52,17 @@ class Spec:
                 and not (self.exclusive and value == self.low)
             ):
                 return self.kind(value)
-            wanted = (
-                f"a {'whole ' * (self.kind is int)}number "
-                f"{'above' if self.exclusive else 'of at least'} {self.low:,}"
-                + (f" and at most {self.high:,}" if self.high < math.inf else "")
-            )
-        flags = f"{self.short}/" * bool(self.short) + flag(name)
-        raise OptionError(f"{flags} takes {wanted}, not {value!r}")
+            wanted = self.describe_range()
+        raise OptionError(f"{self.flags(name)} takes {wanted}, not {value!r}")
+
+    def describe_range(self) -> str:
+        noun = "a whole number" if self.kind is int else "a number"
+        lower = f"above {self.low:,}" if self.exclusive else f"of at least {self.low:,}"
+        upper = f" and at most {self.high:,}" if self.high < math.inf else ""
+        return f"{noun} {lower}{upper}"
+
+    def flags(self, name: str) -> str:
+        return f"{self.short}/{flag(name)}" if self.short else flag(name)
 
 
 def flag(name: str) -> str:

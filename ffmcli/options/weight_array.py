@@ -16,7 +16,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True, eq=False)
 class WeightArray:
-    """Unlike a bare array, it can be an option's value: it is true, and compares as a whole."""
+    """Wraps the array, since an option's value must work with `if` and `==`."""
 
     values: F64
 

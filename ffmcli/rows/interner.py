@@ -16,7 +16,7 @@ from ffmcli.util.errors import DataError
 
 
 class Numbering:
-    """An id map that remembers what it numbered."""
+    """An id map that also keeps its keys, ids and names, in the order of their indices."""
 
     def __init__(self) -> None:
         self.map = IdMap()
@@ -110,14 +110,14 @@ class Interner:
         return vocabulary, usage[used, 1], value_sums, counted.plain_rows
 
     def adopt(self, other: "Interner") -> Callable[[Block], Block]:
-        """Number the other's features too. Return what makes one of its blocks one of ours."""
+        """Number the other's features too, and return a function that renumbers its blocks."""
         features, fields = self.features.adopt(other.features), self.fields.adopt(other.fields)
         check_field_count(len(self.fields.map))
         arrays = features, fields if len(fields) else None, None
         return lambda block: Block(*packing.renumber(block.words, block.starts, *arrays))
 
     def unpacker(self) -> Callable[[Block], Rows]:
-        """What gives back the rows of a block that this packed."""
+        """Return a function that turns a block from `pack` back into rows."""
         ids, field_ids = np.concatenate(self.features.ids), np.concatenate(self.fields.ids)
         field_names = self.fields.names or [b""]
 

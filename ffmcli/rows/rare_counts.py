@@ -15,7 +15,7 @@ LARGEST_COUNT = 2**32 - 1
 
 @dataclass(frozen=True)
 class RareCounts:
-    """The most recently seen come first."""
+    """The values are in order of recency, the latest first."""
 
     keys: U64 = field(default_factory=lambda: np.empty(0, np.uint64))
     counts: U32 = field(default_factory=lambda: np.empty(0, np.uint32))
@@ -30,12 +30,12 @@ class RareCounts:
         return numbering, self.counts[first]
 
     def totals(self, keys: U64, counts: I64, is_repeat: bool) -> I64:
-        """`counts` with the earlier ones, which include them already if the data is a repeat."""
+        """Add the earlier counts to `counts`, unless the data is a repeat and so is in them."""
         if not len(self):
             return counts
         numbering, counted = self.lookup
         found, _ = numbering.find(keys)
-        earlier = counted.take(found, mode="clip") * (found != UNKNOWN)
+        earlier = np.where(found == UNKNOWN, 0, counted.take(found, mode="clip"))
         return np.asarray(np.maximum(counts, earlier) if is_repeat else counts + earlier, np.int64)
 
     def updated(self, seen: U64, keys: U64, totals: I64) -> "RareCounts":

@@ -26,12 +26,12 @@ class Recency:
 
 
 def likely_last_seen(counts: I64, rows: int, clock: int) -> I64:
-    """For features that occur so often among the `rows` that ended at `clock`, in any order."""
+    """Estimate when features were last seen, from their counts in `rows` that ended at `clock`."""
     return np.asarray(clock - rows // (np.maximum(counts, 1) + 1))
 
 
 def with_reading(timeline: F64, span: Span, clock: int, now: float) -> F64:
-    """Also drop the readings that no later `forgotten_until` needs."""
+    """Add a reading of the clock, and drop those that no later `forgotten_until` needs."""
     if not span.seconds:
         return np.empty((0, 2))
     first = max(int(np.searchsorted(timeline[:, 1], now - span.seconds, "right")) - 1, 0)
@@ -39,7 +39,7 @@ def with_reading(timeline: F64, span: Span, clock: int, now: float) -> F64:
 
 
 def forgotten_until(span: Span, timeline: F64, clock: int, now: float) -> int:
-    """A feature that was last seen then, or before, has been idle for the whole span."""
+    """Return the latest clock at which a feature that has been idle for `span` was last seen."""
     if not span.seconds:
         return clock - span.rows if span else -1
     return int(timeline[timeline[:, 1] <= now - span.seconds, 0].max(initial=-1))

@@ -32,7 +32,7 @@ class Rows:
     bad: Mask | None = None
     # About the first bad rows. Each is formatted only if shown, since finding a line takes time.
     errors: list[tuple[int, Callable[[int], str]]] = field(default_factory=list)
-    first: int = 0  # see `take`
+    first: int = 0  # of these rows, in the block that `take` cut them from
     queries: U64 | None = None  # each row's qid:N, which is no feature
     bare_ids: bool = False  # the text had neither fields nor values, so it may really be a table
     has_tentative_form: bool = False  # a stream's first rows, which later ones may outvote
@@ -111,13 +111,14 @@ class Rows:
             keys.insert(0, self.fields[entries].tolist())
         if self.words:
             pairs = self.words(entries)
-            keys = [[p[at].decode(errors="backslashreplace") for p in pairs] for at in (0, 1)][
-                -len(keys) :
-            ]
-        return " ".join(
-            ":".join(map(str, key)) + f":{value:g}" * (value != 1)
-            for *key, value in zip(*keys, self.values[entries].tolist(), strict=True)
-        )
+            fields = [field.decode(errors="backslashreplace") for field, _ in pairs]
+            features = [feature.decode(errors="backslashreplace") for _, feature in pairs]
+            keys = [features] if self.fields is None else [fields, features]
+        tokens = []
+        for *key, value in zip(*keys, self.values[entries].tolist(), strict=True):
+            token = ":".join(map(str, key))
+            tokens.append(token if value == 1 else f"{token}:{value:g}")
+        return " ".join(tokens)
 
     def reject(self, bad: Mask, why: Callable[[int], str]) -> None:
         """Mark rows as bad. Whoever takes the block decides whether that ends the run."""

@@ -12,7 +12,7 @@ from ffmcli.util.arrays import F32, I64, U32, U64, Array, Mask, ranges
 
 
 def row_totals(hashes: U64, offsets: I64) -> U64:
-    """The same for the same hashes in any order."""
+    """Sum each row's hashes, so that their order does not matter."""
     return np.diff(np.cumsum(np.append(np.uint64(0), hashes))[offsets])
 
 
@@ -69,7 +69,7 @@ class SparseRows:
         )
 
     def signatures(self) -> U64:
-        """Equal for rows with the same entries."""
+        """Hash each row, so that rows with the same entries get the same number."""
         bits = self.values.view(np.uint32).astype(np.uint64)
         return row_totals(scoped_ids(self.features.astype(np.uint64), bits), self.offsets)
 

@@ -18,7 +18,7 @@ EARLIEST = float(np.finfo(np.float64).min)
 
 
 def hashed(numbers: Array, seed: int) -> I64:
-    """53 bits, so a float holds them."""
+    """Hash to 53 bits, which a float holds exactly."""
     mixed = scoped_ids(numbers.astype(np.uint64), np.full(len(numbers), seed, np.uint64))
     return (mixed >> np.uint64(11)).astype(np.int64)
 
@@ -82,7 +82,7 @@ class RandomSplitter:
 
 @dataclass(frozen=True)
 class RowKeys:
-    """What decides the side of some consecutive rows."""
+    """What decides whether each of some consecutive rows trains or validates."""
 
     usable: Mask
     times: F64 | None = None  # without them, the rows are in order

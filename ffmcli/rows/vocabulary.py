@@ -38,7 +38,7 @@ def field_ids(words: Sequence[str], named: bool) -> U64:
 
 
 def name_bytes(names: Iterable[bytes]) -> int:
-    """As Python objects, and twice more while they are saved or loaded."""
+    """The memory of names as Python objects, with two copies while they are saved or loaded."""
     return sum(3 * len(name) + 96 for name in names)
 
 
@@ -107,7 +107,7 @@ class Vocabulary:
 
     @property
     def signed_pools(self) -> I64:
-        """As files hold them, with -1 for none."""
+        """The pools as a file holds them, with -1 for none."""
         return np.where(self.pools == UNKNOWN, -1, self.pools.astype(np.int64))
 
     def fields_named(self, words: Sequence[str]) -> Mask:
@@ -159,7 +159,7 @@ class Vocabulary:
         )
 
     def fingerprint(self) -> int:
-        """The same for the same features and counts, in any order."""
+        """Hash the features and their counts, whatever their order."""
         mixed = scoped_ids(self.keys, self.counts.view(np.uint64))
         return zlib.crc32(mixed.sum(dtype=np.uint64).astype("<u8").tobytes())
 

@@ -48,7 +48,9 @@ def quoted(text: str | bytes) -> str:
         text = text[: 4 * SHOWN_CHARACTERS + 4].decode(errors="backslashreplace")
     safe = printable(text[: SHOWN_CHARACTERS + 1])
     mark = '"' if "'" in safe and '"' not in safe else "'"
-    return f"{mark}{safe[:SHOWN_CHARACTERS]}{'...' * (len(safe) > SHOWN_CHARACTERS)}{mark}"
+    if len(safe) > SHOWN_CHARACTERS:
+        safe = safe[:SHOWN_CHARACTERS] + "..."
+    return f"{mark}{safe}{mark}"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

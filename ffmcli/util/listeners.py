@@ -39,10 +39,13 @@ class Progress:
 
     def record(self) -> dict[str, float]:
         return {
-            "rows": self.rows, self.loss_name: self.loss,
+            "rows": self.rows,
+            self.loss_name: self.loss,
             f"recent_{self.loss_name}": self.recent_loss,
-            "features": self.features, "evicted": self.evicted, "seconds": self.seconds,
-        }  # fmt: skip
+            "features": self.features,
+            "evicted": self.evicted,
+            "seconds": self.seconds,
+        }
 
 
 class Listener:

@@ -28,7 +28,10 @@ WORKING_SPACE = "working space"
 def parse_size(text: str) -> int:
     """Read `512M` or `1.5G`, in powers of 1,024."""
     match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?(?:([{UNITS}])I?)?B?", text.strip().upper())
-    size = match and int(float(match[1]) * 1024 ** (UNITS.index(match[2]) + 1 if match[2] else 0))
+    size = 0
+    if match:
+        power = UNITS.index(match[2]) + 1 if match[2] else 0
+        size = int(float(match[1]) * 1024**power)
     if not size:
         raise OptionError(f"--max-memory takes a size such as 512M or 1.5G, not {text!r}")
     return size

@@ -13,7 +13,8 @@ PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|")  # polars 
 
 def listed(words: Iterable[str]) -> str:
     every = list(words)
-    return ", ".join(map(quoted, every[:LISTED])) + ", ..." * (len(every) > LISTED)
+    shown = ", ".join(map(quoted, every[:LISTED]))
+    return f"{shown}, ..." if len(every) > LISTED else shown
 
 
 def left_out(source: str, names: Iterable[str]) -> str:

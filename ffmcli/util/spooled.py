@@ -12,7 +12,7 @@ MEMORY_SHARE = 256  # a job has a few at once, within the ledger's reserve
 
 
 class SpooledArray:
-    """For one thread at a time."""
+    """It is not safe for several threads at once."""
 
     def __init__(self, memory_limit: int, folder: str | None) -> None:
         self.folder, self.size = folder, 0
@@ -37,7 +37,7 @@ class SpooledArray:
         return float(self.read(position, position + 1)[0])
 
     def take(self, positions: I64) -> F64:
-        """They must ascend, and lie close together."""
+        """The positions must ascend and lie close together, since all between them is read."""
         if not len(positions):
             return np.empty(0)
         first = int(positions[0])
