@@ -172,11 +172,13 @@ class Learner:
         """Write the model file, whole or not at all. A model that has diverged is refused.
 
         If this learner has read or saved `path`, and something else has written it since, that
-        file is kept: the model is saved beside it, and an `FfmError` says where.
+        file is kept: the model is saved beside it, and an `FfmError` says where. The same
+        happens while the labels are stuck at one value, unlike the earlier ones.
         """
         check_replaceable(os.fspath(path))
         with self._lock.held():
-            self._destination(os.fspath(path)).save(self._online.model(), usable_cores())
+            model, fault = self._online.model(), self._online.stuck_labels.finding()
+            self._destination(os.fspath(path)).save(model, usable_cores(), fault)
 
     def _destination(self, path: str) -> Destination:
         key = os.path.realpath(path)

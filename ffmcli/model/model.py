@@ -128,6 +128,7 @@ class Model:
             settings=replace(self.settings, negative_rate=rate),
             weights=shifted(self.weights),
             resume=resume and replace(resume, weights=shifted(resume.weights)),
+            labels=self.labels and self.labels.with_odds_times(math.exp(shift)),
         )
 
     def scaled(self, scales: F32 | None) -> "Model":

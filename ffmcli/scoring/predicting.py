@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -80,6 +80,7 @@ class ScoreTotals:
     unseen: int = 0
     pooled: int = 0  # a table's unseen cells that its encoding gave a pool
     segments: SegmentMeter | None = None
+    notable_labels: set[float] = field(default_factory=set)  # see `Task.notable_labels`
 
     def add(self, scored: Scored) -> None:
         rows = scored.rows
@@ -97,15 +98,21 @@ class ScoreTotals:
                 keys, original = scored.segment_keys[good], scored.original or rows
                 self.segments.add(original, np.flatnonzero(good), keys, outcome, groups)
             self.labelled += len(labels)
+            self.notable_labels.update(self.meter.settings.task.notable_labels(rows.labels[good]))
 
     def merge(self, other: "ScoreTotals") -> None:
         self.meter.merge(other.meter)
+        self.notable_labels |= other.notable_labels
         for name in ("rows", "skipped", "labelled", "entries", "unseen", "pooled"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
+    @property
+    def label_conflict(self) -> str | None:
+        return self.meter.settings.task.label_conflict(self.notable_labels)
+
     def values(self) -> dict[str, float]:
-        """The metrics, if the rows had labels."""
-        return self.meter.values() if self.labelled else {}
+        """The metrics, if the rows had labels that suit the task."""
+        return self.meter.values() if self.labelled and not self.label_conflict else {}
 
     def report_rows(self, listener: Listener) -> None:
         skipped = f", and wrote nan for {self.skipped:,}" if self.skipped else ""
@@ -207,6 +214,10 @@ class Scoring:
             weights.finish()
         if self.validator.needs_labels and not self.totals.labelled:
             raise DataError(f"{source.name} has no labelled rows")
+        if conflict := self.totals.label_conflict:
+            if self.validator.needs_labels:
+                raise DataError(f"{source.name} {conflict}")
+            self.listener.note(f"no loss is given: {source.name} {conflict}")
         for reader in filter(None, [group_reader, segments.reader if segments else None]):
             reader.finish()
         if self.reports_unseen:

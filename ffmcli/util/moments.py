@@ -39,6 +39,14 @@ class Moments:
     def in_units_of(self, weight: float) -> "Moments":
         return replace(self, weight=self.weight / weight, squares=self.squares / weight)
 
+    def with_odds_times(self, factor: float) -> "Moments":
+        """As many binary labels, with another share of positives."""
+        if not 0 < self.mean < 1:
+            return self
+        mean = factor * self.mean / (factor * self.mean + 1 - self.mean)
+        squares = self.squares * mean * (1 - mean) / (self.mean * (1 - self.mean))
+        return replace(self, mean=mean, squares=squares)
+
     @property
     def variance(self) -> float:
         return self.squares / self.weight

@@ -9,7 +9,7 @@ import stat
 from ffmcli.io.outputs import is_stream, open_output
 from ffmcli.model.model import Model
 from ffmcli.model_io.model_file import save_model, write_model
-from ffmcli.util.errors import FfmError
+from ffmcli.util.errors import DataError, FfmError
 
 Version = tuple[int, int, int]  # of a file: its inode, size and time of modification
 
@@ -31,7 +31,7 @@ def version_of(path: str) -> Version | None:
 
 def reserve_beside(path: str) -> str:
     """Create an empty file with a new name, as private as `path` is."""
-    mode = stat.S_IMODE(os.stat(path).st_mode) | stat.S_IWUSR
+    mode = stat.S_IMODE(os.stat(path).st_mode) | stat.S_IWUSR if os.path.exists(path) else 0o666
     numbers = itertools.count(1)
     while True:
         name = f"{path}.learned-{next(numbers)}"
@@ -63,20 +63,29 @@ class Destination:
             "start over, remove it or name another MODEL"
         )
 
-    def save(self, model: Model, threads: int) -> None:
-        """If another run has written the file meanwhile, save beside it and raise."""
+    def save(self, model: Model, threads: int, label_fault: str | None) -> None:
+        """Save beside the file and raise, if another run has written it or the labels are stuck."""
+        if label_fault:
+            cure = "check the labels"
+            if not is_stream(self.path):
+                beside = self.save_beside(model, threads)
+                cure += f", and if they are right, take the model that is saved in {beside}"
+            raise DataError(f"{label_fault}, so {self.path} is not written; {cure}")
         if is_stream(self.path):
             save_model(model, self.path, threads)
             return
         try:
             self.replace(model, threads)
         except OverwrittenError:
-            self.beside = self.beside or reserve_beside(self.path)
-            save_model(model, self.beside, threads)
             raise OverwrittenError(
                 f"something else has written {self.path} meanwhile, so that file is kept; what was "
-                f"learned here is saved in {self.beside}"
+                f"learned here is saved in {self.save_beside(model, threads)}"
             ) from None
+
+    def save_beside(self, model: Model, threads: int) -> str:
+        self.beside = self.beside or reserve_beside(self.path)
+        save_model(model, self.beside, threads)
+        return self.beside
 
     def replace(self, model: Model, threads: int) -> None:
         self.check_unchanged()

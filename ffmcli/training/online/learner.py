@@ -23,6 +23,7 @@ from ffmcli.training.defaults import rounded, target_scale
 from ffmcli.training.online.admission import why_too_large, why_wild
 from ffmcli.training.online.first_look import LOOKS, FirstRows, better_start
 from ffmcli.training.online.growing import GrowingModel
+from ffmcli.training.online.label_checks import NegativeLabels, StuckLabels
 from ffmcli.training.online.progress import ProgressiveLoss
 from ffmcli.training.online.starting import RATE_FACTOR, for_first_row
 from ffmcli.training.online.vocabulary import Lookup
@@ -55,6 +56,8 @@ class OnlineLearner(GrowingModel):
         self.progress, self.checked_at = ProgressiveLoss(), -math.inf
         self.start(options, old, classes)
         self.given_options = options
+        self.stuck_labels = StuckLabels(self.settings.task, self.labels)
+        self.negative_labels = NegativeLabels(self.settings.task)
         # A table's encoding has decided on its ids and scales.
         self.first_rows = None if self.clock or self.columns else FirstRows()
 
@@ -268,6 +271,7 @@ class OnlineLearner(GrowingModel):
         the scores of those before it.
         """
         self.check_sound()
+        self.negative_labels.check(rows)
         count, labels = len(rows), self.labels_of(rows)
         if stops_at_bad_row and rows.bad is not None:
             count = int(np.argmax(rows.bad))
@@ -316,6 +320,7 @@ class OnlineLearner(GrowingModel):
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
             with np.errstate(all="ignore"):
                 self.progress.add(self.settings, scores[learns], labels[learns], weights[learns])
+                self.stuck_labels.add(labels[learns], weights[learns])
 
     def check_sound(self) -> None:
         if not self.is_sound:

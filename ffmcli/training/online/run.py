@@ -91,7 +91,7 @@ class Stream:
         self.started = self.saved_at = self.reported_at = time.monotonic()
         self.first_clock = self.saved_clock = self.learner.clock
         self.reported_rows, self.must_stop, self.has_saved = 0, False, False
-        self.is_writing = self.is_saving = False
+        self.is_writing = self.is_saving = self.has_warned = False
 
     def stop_soon(self) -> None:
         self.must_stop = True
@@ -113,9 +113,23 @@ class Stream:
         learner = self.learner
         if learner.clock > self.saved_clock and len(learner.vocabulary):
             self.is_saving = True  # and stays so if this fails
-            self.destination.save(learner.model(), learner.options.thread_count)
+            fault = learner.stuck_labels.finding()
+            self.destination.save(learner.model(), learner.options.thread_count, fault)
             self.is_saving, self.has_saved = False, True
         self.saved_clock, self.saved_at = learner.clock, time.monotonic()
+
+    def save_on_the_way(self) -> None:
+        """Wait with it while the labels are in doubt: later rows will tell."""
+        labels = self.learner.stuck_labels
+        if not labels.are_suspect:
+            self.save()
+            self.has_warned = False
+            return
+        self.saved_at = time.monotonic()
+        if not self.has_warned and (finding := labels.finding()):
+            self.has_warned = True
+            with self.writing():
+                self.listener.warn(f"{finding}; not saving until the labels vary again")
 
     def report(self) -> None:
         learner, self.reported_at = self.learner, time.monotonic()
@@ -151,7 +165,7 @@ class Stream:
                 if due % FIRST_REPORT_ROWS == 0 and (due // FIRST_REPORT_ROWS).bit_count() == 1:
                     self.report()
                 if self.save_every.rows and due % self.save_every.rows == 0:
-                    self.save()
+                    self.save_on_the_way()
 
     def run(self, source: Source, options: Options) -> None:
         """Learn until the stream ends, or until `stop_soon`. On an error, save a sound model."""
@@ -190,7 +204,7 @@ class Stream:
                 self.take(read(ready) if is_alone else ready, policy)
             now = time.monotonic()
             if now >= self.saved_at + (self.save_every.seconds or math.inf):
-                self.save()
+                self.save_on_the_way()
             if now >= self.reported_at + SECONDS_BETWEEN_REPORTS:
                 self.report()
             if self.must_stop:  # first learn from the blocks that were read ahead
