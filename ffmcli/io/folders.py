@@ -38,6 +38,8 @@ def partition_cells(folders: Iterable[str]) -> dict[str, str]:
 
 def partitions_of(path: str, root: Path, known: Iterable[str]) -> dict[str, str]:
     """Above the `root`, a folder such as `lr=0.1/` counts only if its column is `known`."""
+    if "=" not in os.path.abspath(path):
+        return {}
     folder = Path(os.path.abspath(path)).parent
     below = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
     wanted = {name.casefold() for name in (*known, *partition_cells(below))}

@@ -26,6 +26,8 @@ class Number(str):
     """Kept as written, so that a long id loses no digit."""
 
 
+# Only what is nested is written as JSON again, so the numbers of other lines can be plain text.
+FLAT_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
 CELL_TYPES = frozenset([str, Number, type(None)])
 
@@ -64,8 +66,9 @@ def is_too_deep(value: Any) -> bool:
 
 
 def read_record(line: bytes) -> Record:
+    objects, lists = line.count(b"{"), line.count(b"[")
     try:
-        record = DECODER.decode(line.decode())
+        record = (DECODER if max(objects, lists) > 1 else FLAT_DECODER).decode(line.decode())
         if b"\\ud" in line or b"\\uD" in line:
             json.dumps(record, ensure_ascii=False).encode()
     except UnicodeDecodeError:
@@ -82,7 +85,7 @@ def read_record(line: bytes) -> Record:
         return f"the row has over {MAX_FIELDS:,} keys, the limit"
     if CELL_TYPES.issuperset(map(type, record.values())):
         return record
-    if line.count(b"[") + line.count(b"{") > MAX_DEPTH and is_too_deep(record):
+    if objects + lists > MAX_DEPTH and is_too_deep(record):
         return TOO_DEEP
     for key, value in record.items():
         if type(value) not in CELL_TYPES:

@@ -20,8 +20,6 @@ from ffmcli.util.errors import DataError, counted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import column_numbers
 
-SPAN_LINES = RowState.QUOTES_JOINED, RowState.QUOTES_IGNORED
-
 
 class DelimitedPart(Part):
     def __init__(
@@ -78,7 +76,7 @@ class DelimitedPart(Part):
             held = block
         if held:
             line, last = int(held.lines[-1]), held.cells_by_position(len(held) - 1)
-            why = self.odd_lines.get(line) or sample.why_footnote(last)
+            why = sample.why_summary(last) or sample.why_footnote(last)
             self.mark(line, why or sample.why_sum(last, lambda: self.rows_above(line)))
             yield held
         self.is_judged = True
@@ -89,14 +87,15 @@ class DelimitedPart(Part):
             self.listener.note(f"{self.file.name}: skipped {copies} of the header")
 
     def judge(self, block: SplitRows, sample: Sample) -> None:
-        for row in np.flatnonzero(np.isin(block.states, SPAN_LINES)).tolist():
+        spans_lines = (block.states > RowState.GOOD) & (block.states < RowState.RAGGED)
+        for row in np.flatnonzero(spans_lines).tolist():
             if why := block.doubt_about_quotes(row):
                 raise DataError(f"{self.file.name}:{block.lines[row]}: {why}")
         is_first = not sample.rows
         sample.rows += block.first_rows(sample.room)
         if is_first and self.header:
             self.mark(int(block.lines[0]), sample.why_units(block.cells_by_position(0)))
-        for row in block.possible_summaries:
+        for row in block.possible_summaries():
             self.mark(int(block.lines[row]), sample.why_summary(block.cells_by_position(row)))
 
     def mark(self, line: int, why: str | None) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.encoding.encoding import Encoding
-from ffmcli.io.odd_rows import DECORATION, FIGURE, SUMMARY_WORDS, Row
+from ffmcli.io.odd_rows import DECORATION, FIGURE, SUMMARY_SPELLINGS, SUMMARY_WORDS, Row
 from ffmcli.io.table_budget import MAX_ROW_BYTES
 from ffmcli.native.splitter import RowState, split_rows
 from ffmcli.options.options import TableFormat
@@ -23,7 +23,12 @@ SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 QUOTING_DELIMITERS = (",", ";", " ")  # files with others are often written with no regard to quotes
 LINE_END = re.compile(rb"[\r\n]")
 DECORATED_LINE = rf"^[ \t]*(?:{DECORATION})[ \t]*[\r\n]"
-SUMMARY_START = rf"(?i)^[\W\d]*(?:{'|'.join(SUMMARY_WORDS)})[^\pL]*$"
+SUMMARY_START = rf"(?i)^\s*(?:{'|'.join(SUMMARY_WORDS)})[^\pL]*$"
+# Matching each row would take as long as splitting it, so a row's first bytes must fit first.
+STARTS_RULE = np.isin(np.arange(256), list(b"-=+|:,;\t `("))
+STARTS_SUMMARY = np.zeros((256, 256), bool)
+STARTS_SUMMARY[ord(" ")] = True
+STARTS_SUMMARY[tuple(zip(*(word.encode()[:2] for word in SUMMARY_SPELLINGS), strict=True))] = True
 
 
 class Place(NamedTuple):
@@ -115,9 +120,12 @@ class SplitRows:
 
     def columns(self, positions: Iterable[int], bad: Mask) -> Iterator[Any]:
         """The cells of `bad` rows are empty."""
+        has_bad_rows = bad.any()
         for position in positions:
-            indices = pa.py_buffer(np.where(bad, len(self.cells) - 1, self.first_cells + position))
-            yield self.cells.take(pa.Array.from_buffers(pa.int64(), len(self), [None, indices]))
+            indices = self.first_cells + position
+            if has_bad_rows:
+                indices[bad] = len(self.cells) - 1
+            yield self.cells.take(as_indices(indices))
 
     def row(self, row: int) -> list[str]:
         if self.states[row] >= RowState.RAGGED:
@@ -129,30 +137,29 @@ class SplitRows:
 
     def first_rows(self, count: int) -> list[Row]:
         good = np.flatnonzero(self.states[:count] < RowState.RAGGED)
-        return [*map(self.cells_by_position, good.tolist())]
+        starts, ends = self.first_cells[good], self.first_cells[good] + self.widths[good]
+        cells = self.cells.slice(0, ends.max(initial=0)).to_pylist()
+        return [dict(enumerate(cells[start:end])) for start, end in zip(starts, ends, strict=True)]
 
-    def rows_like(self, pattern: str, kind: Any, starts: I64, text: Any) -> I64:
-        """Match each row's part of a buffer, from its start to the next row's."""
-        offsets = pa.py_buffer(np.ascontiguousarray(starts))
-        rows = pa.Array.from_buffers(kind, len(self), [None, offsets, pa.py_buffer(text)])
-        return np.array(
-            pc.indices_nonzero(pc.match_substring_regex(rows, pattern)).to_pylist(), int
-        )
-
-    @property
-    def possible_summaries(self) -> I64:
-        """The rows whose only word is such as Total."""
+    def possible_summaries(self) -> list[int]:
+        """Find the rows that start with a word such as Total, and have no other."""
         _, offsets, text = self.cells.buffers()
-        ends = np.frombuffer(offsets, np.int64)
-        return self.rows_like(
-            SUMMARY_START, TEXT, np.append(ends[self.first_cells], ends[-1]), text
-        )
+        ends, letters = np.frombuffer(offsets, np.int64), np.frombuffer(text, np.uint8)
+        if not len(letters):
+            return []
+        starts = ends[self.first_cells]
+        may_be = STARTS_SUMMARY[
+            letters.take(starts, mode="clip"), letters.take(starts + 1, mode="clip")
+        ]
+        return matching(SUMMARY_START, TEXT, text, starts, ends[-1], may_be)
 
     def without_decoration(self) -> "SplitRows":
         """Leave out rules, and counts of rows."""
-        starts = np.append(self.starts, self.end.position - self.position)
-        drawn = self.rows_like(DECORATED_LINE, pa.large_binary(), starts, self.text)
-        if not len(drawn):
+        first_bytes = np.frombuffer(self.text, np.uint8)[self.starts]
+        may_be = STARTS_RULE[first_bytes] | (self.widths == 1) | (self.states == RowState.RAGGED)
+        end = self.end.position - self.position
+        drawn = matching(DECORATED_LINE, pa.large_binary(), self.text, self.starts, end, may_be)
+        if not drawn:
             return self
         by_row = "first_cells", "widths", "lines", "starts", "states"
         kept: dict[str, Any] = {name: np.delete(getattr(self, name), drawn) for name in by_row}
@@ -206,6 +213,21 @@ class SplitRows:
             return f"the row has a quote that is open or misplaced{hint}"
         cells = counted(int(self.widths[row]), "cell")
         return f"the row has {cells}, and the table has {counted(width, 'column')}{hint}"
+
+
+def matching(pattern: str, kind: Any, text: Any, starts: I64, end: int, chosen: Mask) -> list[int]:
+    """Find which of the `chosen` rows match. Each has the `text` from its start to the next."""
+    rows = np.flatnonzero(chosen)
+    if not len(rows):
+        return []
+    buffers = [None, pa.py_buffer(np.append(starts, end)), pa.py_buffer(text)]
+    texts = pa.Array.from_buffers(kind, len(starts), buffers).take(as_indices(rows))
+    found = pc.indices_nonzero(pc.match_substring_regex(texts, pattern))
+    return list(rows[found.to_pylist()].tolist())
+
+
+def as_indices(positions: I64) -> Any:
+    return pa.Array.from_buffers(pa.int64(), len(positions), [None, pa.py_buffer(positions)])
 
 
 def are_alike(row: Sequence[str], other: Sequence[str]) -> bool:

@@ -33,12 +33,12 @@ def batch_of(records: Records, keys: Mapping[str, str], source: str, weight: str
     for name, key in keys.items():
         default = "1" if key == weight else None
         cells: list[Any] = [row.get(key, default) for row in rows]
-        if tuple in map(type, cells):
+        try:
+            columns[name] = pa.array(cells, TEXT)
+        except pa.ArrowTypeError:  # some are lists
             lists = [cell if isinstance(cell, tuple) else (cell,) for cell in cells]
             columns[name] = pa.array(lists, pa.large_list(TEXT))
-        else:
-            columns[name] = pa.array(cells, TEXT)
-        if None in cells:
+        if columns[name].null_count or columns[name].type != TEXT:
             absent[name] = np.array([key not in row for row in rows])
     return Batch(
         columns,

@@ -112,6 +112,7 @@ class StagedFile:
         """Open it for reading the first lines, which needs no copy of a compressed file."""
         if self.repeatable and not (self.is_plain or self.copy or self.options.charset):
             with open_input(self.path) as stream:
+                self.is_plain = type(stream) is io.BufferedReader
                 yield stream
         else:
             with self.open() as file:
