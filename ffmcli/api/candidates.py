@@ -55,14 +55,14 @@ def own_fields(encoder: RowEncoder, names: Names) -> tuple[int, ...]:
     raise DataError(f"{names.source} has none of the model's columns")
 
 
-def context_reader(scorer: RowScorer, theirs: Sequence[int]) -> Callable[[Any], list[Any]]:
+def context_reader(scorer: RowScorer, candidate_fields: Sequence[int]) -> Callable[[Any], list[Any]]:
     encoder = scorer.encoder
-    ours = tuple(sorted({*range(len(encoder.columns))} - {*theirs}))
+    fields = tuple(sorted({*range(len(encoder.columns))} - {*candidate_fields}))
 
     @lru_cache(LAYOUTS_KEPT)
     def check(keys: tuple[Any, ...]) -> None:
         names = Names([str(key).strip() for key in keys], "the context")
-        for column in (encoder.columns[field].column for field in theirs):
+        for column in (encoder.columns[field].column for field in candidate_fields):
             if names.find(column.name) is not None:
                 raise DataError(
                     f"the model's column {quoted(column.name)} is in both the context and the "
@@ -70,7 +70,7 @@ def context_reader(scorer: RowScorer, theirs: Sequence[int]) -> Callable[[Any], 
                 )
 
     def read(context: Any) -> list[Entry]:
-        row = encoder.entries(context, ours)
+        row = encoder.entries(context, fields)
         check(tuple(context))
         return row
 

@@ -156,7 +156,7 @@ class Binary(Task):
     is_classification = has_positive_class = True
 
     def predictions(self, scores: F64) -> F64:
-        return np.asarray(1 / (1 + np.exp(np.minimum(-scores, 700))))
+        return np.asarray(np.reciprocal(1.0 + np.exp(np.minimum(-scores, 700.0))))
 
     def prediction(self, score: float) -> float:
         return 1 / (1 + math.exp(min(-score, 700)))

@@ -154,7 +154,7 @@ class Source(Protocol):
         return
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which would slow the making of one for each request
 class Block:
     """Packed rows with dense indices; src/packed.pxd has the layout."""
 

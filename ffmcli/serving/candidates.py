@@ -38,6 +38,6 @@ class PreparedCandidates:
         words, squares = self.packer.pack(context)
         rows = PartialRows(Block.of_row(words), np.array([squares]))
         scores: F64 = self.scorer.scores(rows)[0].astype(np.float64, copy=False)
-        if not math.isfinite(scores.sum()):
+        if not math.isfinite(scores.dot(scores)):  # the quickest test of them all
             raise DataError(OVERFLOW)
         return scores

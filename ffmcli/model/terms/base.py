@@ -13,7 +13,7 @@ from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F32, F64, I64, Array, Mask
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which would slow the making of one for each request
 class PartialRows:
     """Contexts or candidates. One of each, joined, make a whole row."""
 
