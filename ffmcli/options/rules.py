@@ -303,10 +303,6 @@ INPUT_RULES: list[Rule[Input]] = [
 ]
 
 
-def is_delimited_output(path: str | None) -> bool:
-    return path is not None and not path.lower().endswith(".parquet")
-
-
 def reads_a_file(*names: str) -> Rule[Asked]:
     """For a command that can also answer from the model alone."""
     return Rule(
@@ -320,6 +316,12 @@ RAW_PREDICTIONS: Rule[Asked] = Rule(
     "raw", lambda call: call.get("predictions"), "needs --predictions"
 )
 
+PARQUET_IS_UNCHANGED: Rule[Asked] = Rule(
+    "escape_formulas",
+    lambda call: not (call["escape_formulas"] and call.get("out", "").lower().endswith(".parquet")),
+    "is for CSV and TSV; Parquet keeps every cell unchanged",
+)
+
 # The facts are the call's own arguments. An argument that was left out is None.
 COMMAND_RULES: dict[str, list[Rule[Asked]]] = {
     "cv": [RAW_PREDICTIONS],
@@ -327,17 +329,19 @@ COMMAND_RULES: dict[str, list[Rule[Asked]]] = {
     "predict": [
         Rule(
             "escape_formulas",
-            lambda call: call.get("keep") and is_delimited_output(call.get("out") or "-"),
-            "is for the cells that --keep copies into CSV or TSV",
+            lambda call: call.get("keep"),
+            "is for the cells that --keep copies into a table",
         ),
+        PARQUET_IS_UNCHANGED,
         Rule("reload", lambda call: call.get("cluster") is None, "cannot be used with --cluster"),
     ],
     "recommend": [
         Rule(
             "escape_formulas",
-            lambda call: is_delimited_output(call.get("out")),
-            "is for the cells of a CSV or TSV table, which OUT names",
+            lambda call: call.get("out") is not None,
+            "is for the cells of a table, so name one as OUT",
         ),
+        PARQUET_IS_UNCHANGED,
         Rule("json", lambda call: call.get("out") is None, "prints the lists, so leave out OUT"),
         reads_a_file("contexts", "candidates", "exclude", "events"),
     ],

@@ -28,7 +28,7 @@ from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.online.starting import starting_model, with_encoding
 from ffmcli.training.online.vocabulary import GrowingVocabulary
 from ffmcli.training.request import Request
-from ffmcli.util.arrays import I64, U32, Mask
+from ffmcli.util.arrays import I64, PIECE_BYTES, U32, Mask
 from ffmcli.util.errors import TrainingError
 from ffmcli.util.memory import BYTES_PER_FEATURE, MIB, MODEL, Ledger
 from ffmcli.util.moments import Moments
@@ -36,6 +36,7 @@ from ffmcli.util.temporary import temporary_space
 
 BYTES_PER_NAME, BYTES_PER_VALUE = 192, 256  # beside BYTES_PER_FEATURE
 BYTES_PER_RARE_VALUE = 36  # with its copy for a save
+SAVING_BYTES = 8 * PIECE_BYTES
 MOST_FEATURES = 2**32 - 2**24
 FEW_FIELDS, SPARE_FIELD_STEPS = 64, 4  # steps between two powers of two
 
@@ -143,6 +144,12 @@ class GrowingModel:
 
     def fitting_features(self, record_bytes: int) -> int:
         return min(max(self.memory.free, 0) // self.feature_bytes(record_bytes), MOST_FEATURES)
+
+    @property
+    def saving_threads(self) -> int:
+        """Several threads hold several pieces of the file, and a full model leaves no room."""
+        used = len(self.vocabulary) * self.feature_bytes(self.present_record_bytes)
+        return self.options.thread_count if self.memory.free - used > SAVING_BYTES else 1
 
     def memory_for(self, features: int, record_bytes: int) -> str:
         """Return a --max-memory that holds so many features."""

@@ -114,7 +114,7 @@ class Stream:
         if learner.clock > self.saved_clock and len(learner.vocabulary):
             self.is_saving = True  # and stays so if this fails
             fault = learner.stuck_labels.finding()
-            self.destination.save(learner.model(), learner.options.thread_count, fault)
+            self.destination.save(learner.model(), learner.saving_threads, fault)
             self.is_saving, self.has_saved = False, True
         self.saved_clock, self.saved_at = learner.clock, time.monotonic()
 
@@ -190,7 +190,7 @@ class Stream:
 
     def take_all(self, source: Source, options: Options, policy: BadRowPolicy) -> None:
         learner = self.learner
-        readers = min(options.new_ledger().readers(options.thread_count - 1), MOST_READERS)
+        readers = min(learner.memory.readers(options.thread_count - 1), MOST_READERS)
 
         def read(job: Callable[[], Rows]) -> Rows:
             learner.check(rows := job())
