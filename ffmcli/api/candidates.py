@@ -55,7 +55,9 @@ def own_fields(encoder: RowEncoder, names: Names) -> tuple[int, ...]:
     raise DataError(f"{names.source} has none of the model's columns")
 
 
-def context_reader(scorer: RowScorer, candidate_fields: Sequence[int]) -> Callable[[Any], list[Any]]:
+def context_reader(
+    scorer: RowScorer, candidate_fields: Sequence[int]
+) -> Callable[[Any], list[Any]]:
     encoder = scorer.encoder
     fields = tuple(sorted({*range(len(encoder.columns))} - {*candidate_fields}))
 

@@ -142,7 +142,7 @@ class Model:
         from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
 
         chosen = self._options(options, *MEASURING, "item", "key")
-        if asks_for_lists(self._model, chosen, exclude, candidates):
+        if asks_for_lists(self._model, chosen, {"exclude": exclude, "from": candidates}):
             events = self._data(data, fields, labels)
             items, seen = self._each(fields, candidates, exclude)
             return evaluate_lists(self._model, events, items, seen, chosen, Reporter())

@@ -25,7 +25,7 @@ from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
 from ffmcli.ranking.top_lists import longest_list
 from ffmcli.scoring import plots
 from ffmcli.scoring.predicting import Evaluation, evaluate
-from ffmcli.util.errors import OptionError, shortened
+from ffmcli.util.errors import shortened
 
 LONGEST_NAME = 60
 
@@ -103,16 +103,13 @@ def command(
     check_for_model(options, model)
     check_paths([data, model_path, exclude, candidates, *options.input_paths], [(plot, PLOT)])
     console = text.Console(quiet)
-    if asks_for_lists(model, options, exclude, candidates):
-        if plot or by is not None:
-            raise OptionError("--by and --plot are for metrics of rows, not of lists")
+    arguments = {"exclude": exclude, "from": candidates, "by": by, "plot": plot}
+    if asks_for_lists(model, options, arguments):
         values = evaluate_lists(model, data, candidates, exclude, options, console)
         console.write(format_values(values, as_json), sys.stdout)
         return
     if plot:
         plots.check_path(plot)
-        if Auc() not in model.settings.task.metrics:
-            raise OptionError("--plot draws ROC and calibration curves, which need a binary model")
     source = Reader(options, console, model, memory=memory).open_to_score(data)
     result = evaluate(model, source, options, console, [Auc()] if plot else [], by, memory)
     console.clear()

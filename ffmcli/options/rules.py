@@ -7,7 +7,9 @@ model and its data. A solver's and a task's own options are with their `Kind`.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from ffmcli.model.metrics import Auc
 from ffmcli.model.model import Model
+from ffmcli.model.tasks import Task
 from ffmcli.options.options import SPECS, TABLE_FORM, TABLES, Options, in_groups
 from ffmcli.options.spec import flag
 from ffmcli.util.errors import OptionError
@@ -245,6 +247,25 @@ MODEL_RULES: list[Rule[ModelUse]] = [
 def check_for_model(options: Options, model: Model) -> None:
     check(MODEL_RULES, asked_for(options), ModelUse(options, model))
 
+
+class Measuring(NamedTuple):
+    of_lists: bool
+    task: Task
+
+
+EVAL_RULES: list[Rule[Measuring]] = [
+    Rule("item key exclude from", lambda job: job.of_lists, "is for a metric such as ndcg@10"),
+    Rule(
+        "group clip weights negative_rate by plot",
+        lambda job: not job.of_lists,
+        "is for metrics of rows, not of lists",
+    ),
+    Rule(
+        "plot",
+        lambda job: Auc() in job.task.metrics,
+        "draws ROC and calibration curves, which need a binary model",
+    ),
+]
 
 TEXT, MATRIX, TABLE = "libffm text", "a matrix", "a table"
 

@@ -1,7 +1,7 @@
 """Measures a model's top-K lists on held-out events, beside the most popular items."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.options.options import Options
-from ffmcli.options.spec import flag
+from ffmcli.options.rules import EVAL_RULES, Measuring, asked_for, check
 from ffmcli.ranking.event_files import EventFile
 from ffmcli.ranking.event_forms import CONTEXT, ITEM
 from ffmcli.ranking.exclusion import Exclusions
@@ -29,16 +29,14 @@ RANKS_AT_ONCE, CONTEXTS_AT_ONCE = 1 << 16, 256
 BASELINE = "popular_"
 
 
-def asks_for_lists(model: Model, options: Options, *data: object) -> bool:
-    """`data` are --exclude and --from."""
+def asks_for_lists(model: Model, options: Options, arguments: Mapping[str, object]) -> bool:
+    """Also refuse the options, and the call's other `arguments`, that are for the other kind."""
     of_lists = [isinstance(metric, ListMetric) for metric in options.metric]
-    if model.ranking or any(of_lists):
-        if not (model.ranking or all(of_lists)):
-            raise OptionError("metrics of lists and of rows are measured apart; ask for one kind")
-        return True
-    if options.item or options.key or any(each is not None for each in data):
-        raise OptionError("--item, --key, --exclude and --from are for a metric such as ndcg@10")
-    return False
+    if any(of_lists) and not (model.ranking or all(of_lists)):
+        raise OptionError("metrics of lists and of rows are measured apart; ask for one kind")
+    facts = Measuring(bool(model.ranking) or any(of_lists), model.settings.task)
+    check(EVAL_RULES, {**asked_for(options), **arguments}, facts)
+    return facts.of_lists
 
 
 def item_of(model: Model, candidates: object, options: Options) -> Sequence[str]:
@@ -85,9 +83,6 @@ def evaluate_lists(
     listener: Listener,
 ) -> dict[str, float]:
     """Each metric, and after it its value for the most popular items."""
-    for name in ("group", "clip", "weights", "negative_rate"):
-        if getattr(options, name) != getattr(Options, name):
-            raise OptionError(f"{flag(name)} is for metrics of rows, not of lists")
     task = model.settings.task
     metrics: Sequence[Metric] = tuple(dict.fromkeys(options.metric))
     if task.ranks:

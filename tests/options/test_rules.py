@@ -65,6 +65,8 @@ CASES = [
     ("predict t.csv table out", "--no-escape-formulas", "--keep user"),
     ("predict t.csv table out.parquet --keep user", "--escape-formulas", None),
     ("eval t.ffm text", "--weight w", None),
+    ("eval t.csv table", "--exclude t.csv", None),
+    ("eval t.csv ranker", "--by user", None),
     ("explain t.parquet table", "--quote none", None),
     ("recommend ranker", "--no-escape-formulas", "out.csv"),
     ("recommend ranker", "--delimiter ,", "--exclude t.csv"),
@@ -82,7 +84,12 @@ def test_an_option_is_refused_until_it_can_apply(command, option, cure):
 
 def test_every_rule_names_real_options():
     commands = [Commands().get_command(None, name) for name in NAMES]
-    known = {*SPECS, "json", *(each.name for command in commands for each in command.params)}
+    known = {
+        *SPECS,
+        "json",
+        "from",
+        *(each.name for command in commands for each in command.params),
+    }
     tables = [value for name, value in vars(rules).items() if name.endswith("_RULES")]
     tables = [table for table in tables if isinstance(table, list)] + [
         *rules.COMMAND_RULES.values()
