@@ -113,6 +113,11 @@ def run_epochs(
 
     if solver.old and (losses := solver.measure_training_sample().clear_loss()):
         solver.starting_loss = losses[0]
+        if solver.plan.outgrown:  # no sudden change of the labels explains that loss
+            raise DataError(
+                f"values in {solver.plan.outgrown} are far larger than those that the model being "
+                "continued has trained on; check their unit, or train anew without --init"
+            )
     best = incoming = None
     if solver.incoming and solver.validates:
         best = incoming = Epoch(solver.epochs, "", math.nan, 0, solver.incoming.values())

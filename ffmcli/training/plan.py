@@ -37,6 +37,7 @@ class Plan:
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments = field(default_factory=Moments)
     scales: F32 | None = None  # of each feature's values; see `training.scales`
+    outgrown: str | None = None  # a field with values too large for the old model's scales
     must_beat_constant: bool = False  # on its own rows
     pools: U32 = field(default_factory=lambda: np.empty(0, np.uint32))  # those with entries
     # Makes rows read as the model being continued read them, if it is the one to beat.

@@ -24,8 +24,10 @@ from ffmcli.training.scales import (
     DROWNING,
     ValueSums,
     check_not_drowned,
+    check_not_wild,
     choose_scales,
     drowning_features,
+    outgrown_field,
     size_scales,
     squared_length,
 )
@@ -104,6 +106,7 @@ def make_plan(
     settings = settings_for(options, growth, values, sizes, labels)
     settings = replace(settings, ignored_fields=request.ignored_fields(is_table))
     old_columns, columns = decoded(old.encoding if old else None), decoded(encoding)
+    check_not_wild(stats, settings.norm)
     if settings.norm and (old or options.norm):
         check_not_drowned(values, sizes, columns, bool(old))
 
@@ -136,6 +139,7 @@ def make_plan(
         rare=rare if table_counts is None else table_counts,
         labels=labels,
         scales=scales,
+        outgrown=outgrown_field(values, scales, columns) if old and not settings.norm else None,
         must_beat_constant=request.is_strict,
         pools=pools_of(vocabulary, columns),
         as_incoming=as_incoming,

@@ -68,6 +68,7 @@ class RawDataset:
         earlier = request.old.labels if request.old else None
         train = new_rows(request, validator, source, reader)
         train.read(source, listener, earlier=earlier)
+        train.check_values(request.old, reader.encoding, request.may_split_ids, listener)
         if not request.old:
             train.check_dropped(request.ignored_fields(bool(reader.encoding)))
         splitter = splitter or OrderedSplitter(

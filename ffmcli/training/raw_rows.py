@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.reader import encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.io.row_weights import RowWeights
+from ffmcli.model.model import Model
 from ffmcli.model.tasks import format_classes
 from ffmcli.options.options import RowOptions
 from ffmcli.rows.interner import Interner
-from ffmcli.rows.rows import Block, Rows, Source
+from ffmcli.rows.places import Places
+from ffmcli.rows.rows import ERRORS_KEPT, Block, Rows, Source
 from ffmcli.rows.splits import RowKeys, group_numbers
 from ffmcli.rows.store import RowStore
+from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.outliers import Tails, WildValues, wild_labels, wild_weights
-from ffmcli.util.arrays import F64
+from ffmcli.training.wild_entries import WildEntries, WildForModel, WildInFeatures
+from ffmcli.util.arrays import F64, I64, Mask
 from ffmcli.util.errors import DataError, TrainingError, counted, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import BYTES_PER_FEATURE, Ledger
@@ -57,6 +64,8 @@ class RawRows:
         self.group_reader: KeyReader | None = None
         self.groups: SpooledArray | None = None  # each row's, with --group
         self.label_tails, self.weight_tails = Tails(), Tails()
+        self.places = Places()
+        self.wild_entries: list[WildEntries] = []
         self.dropped_fields: set[int] = set()  # positions among the validator's ignored ones
 
     @property
@@ -145,6 +154,8 @@ class RawRows:
         self.weight_tails.add(np.where(unused, np.nan, weights), rows.place)
         if task.scales_target:
             self.label_tails.add(np.where(unused, np.nan, labels), rows.place)
+        if not (self.validates or (rows.values == 1).all()):
+            self.places.add(len(self.store), rows)
 
     def check_outliers(self, earlier: Moments | None, listener: Listener) -> None:
         if found := wild_labels(self.label_tails, earlier):
@@ -156,24 +167,75 @@ class RawRows:
         self, found: WildValues, noun: str, column: int, listener: Listener
     ) -> None:
         """Treat outliers as bad rows. They are known only once all rows have been read."""
-        finding = (
-            f"{found.place}: the {noun} {found.worst:.9g} is far from the others, which lie "
-            f"between {found.low:.9g} and {found.high:.9g}, and would decide the whole fit"
-        )
-        if found.count > 1:
-            finding += f", with {found.count - 1:,} more like it"
         if self.options.on_error != "skip":
-            raise DataError(f"{finding}; correct or cap it, or add --on-error skip")
-        listener.warn(f"{finding}; skipped {counted(found.count, 'row')}")
+            raise DataError(f"{found.describe(noun)}; {found.cure}")
+        listener.warn(f"{found.describe(noun)}; skipped {counted(found.values.rows, 'row')}")
+
+        def is_wild(rows: Rows) -> Mask:
+            values = rows.labels if column == LABEL else rows.weights
+            assert values is not None
+            return (values < found.others.lowest) | (values > found.others.highest)
+
+        self.skip(is_wild)
+
+    def check_values(
+        self, old: Model | None, encoding: bytes | None, may_split_ids: bool, listener: Listener
+    ) -> None:
+        """Skip the rows with wild values, or note them: only the plan knows if they do harm."""
+        if not self.places.spans:
+            return
+        columns = encoder_of(encoding).encoding if encoding else None
+        if old and not old.settings.norm:
+            self.note_wild(WildForModel(self.used_rows(), old, columns), listener)
+        vocabulary, value_sums = self.sum_values(may_split_ids and not encoding)
+        rows = len(self.store)
+        self.note_wild(
+            WildInFeatures(self.used_rows(), vocabulary, value_sums, rows, columns), listener
+        )
+
+    def note_wild(self, wild: WildForModel | WildInFeatures, listener: Listener) -> None:
+        if self.options.on_error != "skip":
+            self.wild_entries += wild.entries
+        elif wild.entries:
+            for each in wild.entries[:ERRORS_KEPT]:
+                listener.warn(f"{each.finding}; skipped {counted(each.found.values.rows, 'row')}")
+            self.skip(wild.wild_rows)
+
+    def used_blocks(self) -> Iterator[tuple[Block, I64]]:
+        """Yield the rows that count, with their numbers."""
+        first = 0
+        for block in self.store.blocks():
+            labels, weights = block.targets()
+            used = np.flatnonzero(~np.isnan(labels) & (weights != 0))
+            yield block.take(used), first + used
+            first += len(block)
+
+    def used_rows(self) -> Iterator[Rows]:
+        unpack = self.interner.unpacker()
+        for block, numbers in self.used_blocks():
+            yield replace(unpack(block), place=partial(self.places.of, numbers))
+
+    def sum_values(self, may_split_ids: bool) -> tuple[Vocabulary, F64]:
+        """Return the features as training will tell them apart, and the sums of their values."""
+        blocks = (block for block, _ in self.used_blocks())
+        vocabulary, field_masks, value_sums, _ = self.interner.count_features(blocks)
+        if may_split_ids and ids_restart(vocabulary, field_masks):
+            apart = Interner(self.options.names, True)
+            for rows in self.used_rows():  # counting needs all of them numbered
+                apart.pack(rows)
+            vocabulary, _, value_sums, _ = apart.count_features(map(apart.pack, self.used_rows()))
+        return vocabulary, value_sums
+
+    def skip(self, is_bad: Callable[[Rows], Mask]) -> None:
         unpack = self.interner.unpacker()
 
-        def without_outliers(block: Block) -> Block:
-            rows, values = unpack(block), block.targets()[column]
+        def without_bad_rows(block: Block) -> Block:
+            rows = unpack(block)
             assert rows.labels is not None
-            rows.labels[(values < found.low) | (values > found.high)] = np.nan
+            rows.labels[is_bad(rows)] = np.nan
             return self.interner.pack(rows)
 
-        self.rewrite(without_outliers)
+        self.rewrite(without_bad_rows)
 
     def rewrite(self, convert: Callable[[Block], Block]) -> None:
         old, threads = self.store, self.memory.readers(self.options.thread_count)

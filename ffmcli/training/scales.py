@@ -15,8 +15,9 @@ from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.stats import DataStats
+from ffmcli.training.wild_entries import field_name
 from ffmcli.util.arrays import F32, F64, UNKNOWN, Mask
-from ffmcli.util.errors import DataError, quoted
+from ffmcli.util.errors import DataError
 
 # Root mean squares of a feature's values, or of a field's length in a row, that are left alone.
 SMALL, LARGE = 1 / 32, 5
@@ -28,6 +29,7 @@ FEW_ROWS, MANY_ROWS = 0.05, 0.5
 DROWNING, HOPELESS = 8, 16
 FEWEST_VALUES = 3
 DOMINANT_SHARE = 0.9  # of the rows
+OUTGROWN = 100  # a scaled feature's root mean square over all rows, which training cannot bear
 
 
 @dataclass(frozen=True)
@@ -171,16 +173,7 @@ def check_not_drowned(
     found = np.flatnonzero(drowning_features(values, sizes, HOPELESS))
     if not len(found):
         return
-    vocabulary, worst = values.vocabulary, found[np.argmax(values.squares[found])]
-    if not vocabulary.has_fields:
-        names = vocabulary.names
-        place = f"feature {vocabulary.ids[worst] if names is None else quoted(names[worst])}"
-    else:
-        field, names = vocabulary.fields[worst], vocabulary.field_names
-        number = int(vocabulary.field_ids[field])
-        place = f"field {number if names is None else quoted(names[field])}"
-        if encoding and number < len(encoding.columns):
-            place = f"column {quoted(encoding.columns[number].name)}"
+    place = field_name(values.vocabulary, found[np.argmax(values.squares[found])], encoding)
     cure = "leave out --norm, and training will scale them"
     if continues:
         cure = "the model being continued has --norm, so scale them, or train anew without --init"
@@ -188,3 +181,18 @@ def check_not_drowned(
         f"the values in {place} are so large or so many that they would drown the other "
         f"entries of a normalised row; {cure}"
     )
+
+
+def check_not_wild(stats: DataStats, norm: bool) -> None:
+    """Refuse wild values. A few do no harm in rows that are normalised."""
+    for each in stats.wild_entries:
+        if each.found.is_code or not norm:
+            raise DataError(f"{each.finding}; {each.found.cure}")
+
+
+def outgrown_field(values: ValueSums, scales: F32 | None, encoding: Encoding | None) -> str | None:
+    """Name a field whose values are far too large for the scales of a model being continued."""
+    squares = scaled_squares(values, scales)
+    if squares.max(initial=0) <= OUTGROWN**2 * values.rows:
+        return None
+    return field_name(values.vocabulary, int(np.argmax(squares)), encoding)

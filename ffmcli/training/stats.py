@@ -12,6 +12,7 @@ from ffmcli.rows.store import RowStore
 from ffmcli.rows.vocabulary import Vocabulary, merged
 from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.raw_rows import RawRows
+from ffmcli.training.wild_entries import WildEntries
 from ffmcli.util.arrays import F64, Mask
 from ffmcli.util.moments import Moments
 
@@ -28,6 +29,7 @@ class DataStats:
     unit_rows: int  # those whose values are all 1
     one_hot_rows: int  # and that also have no field twice
     value_sums: F64  # for each feature: of its values, their squares and their magnitudes
+    wild_entries: tuple[WildEntries, ...]  # `value_sums` are without them
 
     @property
     def mean_weight(self) -> float:
@@ -79,6 +81,8 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
     vocabulary, field_masks, value_sums, plain_rows = raw.interner.count_features(
         training_rows(), threads
     )
+    for each in raw.wild_entries:
+        each.leave_out(vocabulary, value_sums)
     return DataStats(
         vocabulary=vocabulary,
         labels=labels,
@@ -90,6 +94,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
         unit_rows=int(plain_rows[0]),
         one_hot_rows=int(plain_rows[1]),
         value_sums=value_sums,
+        wild_entries=tuple(raw.wild_entries),
     )
 
 
@@ -109,4 +114,5 @@ def combined(parts: Sequence[DataStats]) -> DataStats:
         unit_rows=sum(stats.unit_rows for stats in parts),
         one_hot_rows=sum(stats.one_hot_rows for stats in parts),
         value_sums=value_sums,
+        wild_entries=tuple(each for stats in parts for each in stats.wild_entries),
     )
