@@ -13,7 +13,7 @@ from ffmcli.cli.flags import (
     raw_option,
     subcommand,
 )
-from ffmcli.data.output_kinds import PREDICTIONS
+from ffmcli.data.output_kinds import predictions_of
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import open_output
 from ffmcli.options.options import TRAINING, VALIDATION, Options
@@ -65,7 +65,11 @@ def command(
     With --order-by or --valid-last, each fold trains on the rows before its own.
     With --auto-stop, each fold stops on a share of its own training rows.
     """
-    check_paths([data, *options.input_paths], [(predictions, PREDICTIONS)], init=options.init)
+    check_paths(
+        [data, *options.input_paths],
+        [(predictions, predictions_of(None if raw else 1))],
+        init=options.init,
+    )
     console = text.Console(quiet, [predictions])
     result = cross_validate(data, folds, options, console, keep_scores=bool(predictions))
     if predictions and result.scores is not None:

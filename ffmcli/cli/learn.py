@@ -16,7 +16,7 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.cli.history import History
 from ffmcli.cli.signals import deferred_signals
-from ffmcli.data.output_kinds import HISTORY, PREDICTIONS
+from ffmcli.data.output_kinds import HISTORY, predictions_of
 from ffmcli.data.paths import check_paths
 from ffmcli.io.outputs import is_stream, open_directly, write_errors
 from ffmcli.model.tasks import Task
@@ -106,7 +106,7 @@ def command(
     """
     check_paths(
         [data, *options.input_paths],
-        [(predictions, PREDICTIONS), (history, HISTORY)],
+        [(predictions, predictions_of(None if raw else 1)), (history, HISTORY)],
         [model_path],
         options.init,
     )

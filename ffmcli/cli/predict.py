@@ -44,7 +44,7 @@ def predict(
     memory = options.new_ledger()
     model = load_for_scoring(model_path, memory, mapped, packed=True)
     check_for_model(options, model)
-    check_paths([data, model_path, *options.input_paths], [(out, output.kind)])
+    check_paths([data, model_path, *options.input_paths], [(out, output.kind(model))])
     if reload or options.format == "jsonl":
         from ffmcli.serving.coprocess import Coprocess, open_feed
 

@@ -99,14 +99,14 @@ def predict_on(
     """Return the loss, if the rows have labels. The folder changes only once all is scored."""
     if is_stream(out):
         raise OptionError("a cluster writes a file for each part, so name a folder as OUT")
-    load_model(job.model_path, mapped=True)  # so that the client reports a bad model, once
+    kind = job.output.kind(load_model(job.model_path, mapped=True))  # this reports a bad model once
     parts, (model_path,), folder = shared_parts(data), shared_parts(job.model_path), Path(out)
     names = output_names(parts, ".csv" if job.output.keep else ".out", folder)
     outputs = [folder / name for name in (*names, Path(MARKER))]
     protect_inputs(outputs, [*parts, model_path, *job.options.input_paths])
     for path in filter(os.path.exists, map(str, outputs)):
         check_output(path, ())
-        check_holds(path, output_kinds.MARKER if path == str(folder / MARKER) else job.output.kind)
+        check_holds(path, output_kinds.MARKER if path == str(folder / MARKER) else kind)
     with write_errors(out):
         folder.mkdir(exist_ok=True)
         staging = tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True)

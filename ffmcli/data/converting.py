@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.output_kinds import converted_like
+from ffmcli.data.paths import check_holds
 from ffmcli.data.reader import Reader, encoder_of
 from ffmcli.io.outputs import open_output
 from ffmcli.io.text import TextSource
@@ -43,9 +45,13 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
 
     policy = BadRowPolicy(options.on_error, listener)
     threads = reader.memory.readers(options.thread_count)
+    is_checked = False
     with open_output(path) as file:
         for rows, text in ordered_map(formatted, source.jobs(), threads):
             policy.admit(rows)
+            if text and not is_checked:
+                check_holds(path, converted_like(text))
+                is_checked = True
             file.write(text)
             listener.progress("converting", policy.rows, None)
         policy.finish(source)

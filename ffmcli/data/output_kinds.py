@@ -5,11 +5,14 @@ Files are judged by their first bytes. We compress nothing, so a compressed file
 
 import itertools
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from ffmcli.data.conversions import may_be_same_table
 from ffmcli.io.signatures import PARQUET
 from ffmcli.model_io import container, libffm_model
 from ffmcli.model_io.model_file import is_model_or_empty
@@ -19,6 +22,7 @@ HEAD_BYTES, MOST_ROWS, MOST_COLUMNS = 1 << 20, 200, 20
 # We write probabilities with 6 digits, and scores with 10. Trailing zeros are left out.
 PROBABILITY_DIGITS, SCORE_DIGITS = 5, 8
 MANY_VALUES, MANY_DISTINCT = 8, 4
+TOO_MANY_FOR_PROBABILITY, SURE_SCORE_DIGITS = 7, 9
 Row = Sequence[str]
 
 
@@ -59,13 +63,36 @@ def are_round(words: Row) -> bool:
     return is_telling and not any(is_precise(word, PROBABILITY_DIGITS) for word in distinct)
 
 
-def are_prediction_lines(head: bytes) -> bool:
-    rows = [line.split(" ", MOST_COLUMNS)[:MOST_COLUMNS] for line in first_lines(head)]
+def could_be_predicted(lines: list[str], outputs: int | None) -> bool:
+    """Whether numbers could be any model's probabilities or single scores, or `outputs` scores."""
+    lines = [line for line in lines if "nan" not in line]
+    words = {word for line in lines for word in line.split(" ", MOST_COLUMNS)[:MOST_COLUMNS]}
+    if len(words) < MANY_DISTINCT:
+        return True
+    try:
+        rows = [[*map(float, line.split(" "))] for line in lines]
+    except ValueError:
+        return False
+    width = len(rows[0])
+    is_single = width == 1 or (width == 2 and all(row[1] >= 0 for row in rows))  # with --std
+    if any(is_precise(word, SURE_SCORE_DIGITS) for word in words):
+        return is_single or outputs in (width, None)
+    if any(is_precise(word, TOO_MANY_FOR_PROBABILITY) for word in words):
+        return False
+    if not all(min(row) >= 0 and max(row) <= 1 for row in rows):
+        return False
+    return is_single or all(math.isclose(sum(row), 1, abs_tol=1e-4) for row in rows)
+
+
+def are_prediction_lines(head: bytes, outputs: int | None) -> bool:
+    lines = first_lines(head)
+    rows = [line.split(" ", MOST_COLUMNS)[:MOST_COLUMNS] for line in lines]
     words = [*itertools.chain(*rows)]
     return (
         len({*map(len, rows)}) == 1
         and all(map(is_our_number, words))
         and not any(map(are_round, [words, *zip(*rows, strict=True)]))
+        and could_be_predicted(lines, outputs)
     )
 
 
@@ -111,8 +138,8 @@ def holds_lists(path: str, head: bytes) -> bool:
     return are_lists(header, rows)
 
 
-def holds_predictions(path: str, head: bytes) -> bool:
-    if are_prediction_lines(head):
+def holds_predictions(path: str, head: bytes, outputs: int | None = 1) -> bool:
+    if are_prediction_lines(head, outputs):
         return True
     header, *rows = last_columns(path, head)
     title, values = header[-1].partition("_")[0], [row[-1] for row in rows]
@@ -132,6 +159,22 @@ def holds_converted_rows(path: str, head: bytes) -> bool:
         return False
     features = set(re.findall(r"(?m)(?:^| )(\d+):(\d+):", "\n".join(lines)))
     return 0 < len(features) == len({id for _, id in features})
+
+
+def predictions_of(outputs: int | None) -> OutputKind:
+    """Several scores a line look like any matrix, so only a model with as many replaces them.
+
+    `outputs` is None for the scores of a model that is yet to be made.
+    """
+    return OutputKind("predictions", partial(holds_predictions, outputs=outputs))
+
+
+def converted_like(text: bytes) -> OutputKind:
+    """Rows of the table whose conversion starts with `text`, or of another part of that table."""
+    return OutputKind(
+        "a conversion of this table",
+        lambda _, head: may_be_same_table(first_lines(head), first_lines(text[:HEAD_BYTES])),
+    )
 
 
 def holds_shrunk_model(path: str, head: bytes) -> bool:

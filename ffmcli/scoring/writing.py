@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ffmcli.data.output_kinds import PREDICTIONS, SCORES, OutputKind
+from ffmcli.data.output_kinds import SCORES, OutputKind, predictions_of
 from ffmcli.io.outputs import open_output
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.model.model import Model
@@ -29,9 +29,8 @@ class Output:
     escape_formulas: bool = True
     std: bool = False
 
-    @property
-    def kind(self) -> OutputKind:
-        return SCORES if self.raw and self.keep else PREDICTIONS
+    def kind(self, model: Model) -> OutputKind:
+        return SCORES if self.raw and self.keep else predictions_of(model.settings.outputs)
 
 
 def output_values(scores: F64, task: Task, raw: bool) -> F64:

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import copy_samples, ffm_here, run, write
+from helpers import copy_samples, ffm_here, read_rows, run, write, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ffmcli
-from ffmcli.data.output_kinds import PREDICTIONS
+from ffmcli.data.output_kinds import predictions_of
 from ffmcli.io.outputs import open_output
 from ffmcli.native.formatting import format_numbers
 
@@ -39,8 +39,9 @@ GROUPS = {
     "lists.parquet": ["recommend ranker OUT"],
     "rows.ffm": [
         "convert clicks.csv OUT --label clicked --ignore id --multi topics=| --numeric bid",
-        "convert ratings.csv OUT --encoding-from stars",
+        "convert clicks.csv OUT --label clicked --ignore id,topics",
     ],
+    "stars.ffm": ["convert ratings.csv OUT --encoding-from stars"],
     "encoding.json": ["convert clicks.csv /dev/null --label clicked --save-encoding OUT"],
     "export.out": [f"export text OUT --to {to}" for to in ("json", "npz", "tsv", "onnx")],
     "libffm.out": ["export plain OUT --to libffm"],
@@ -92,7 +93,18 @@ def users_files():
         '{"epoch": 1700000000, "user": "a"}\n',
         scores.to_csv(index=False),
     ]
-    files = [Path(name).read_bytes() for name in ("table", "plays.csv", "classes")]
+    random = np.random.default_rng(0)
+    for values, digits in [
+        (random.lognormal(size=(50, 1)), 6),
+        (random.random((50, 1)), 8),
+        (random.random((50, 5)), 6),
+        (random.normal(size=(50, 2)), 6),
+        (random.normal(size=(50, 2)), 10),
+        (50 * random.normal(size=(50, 5)), 6),
+        (random.normal(size=(50, 17)), 10),
+    ]:
+        texts.append(format_numbers(values, digits).decode())
+    files = [Path(name).read_bytes() for name in ("table", "plays.csv", "classes", "tr.ffm")]
     packed = [gzip.compress(Path(name).read_bytes(), 1) for name in ("te.ffm", "stars")]
     return [*(text.encode() for text in texts), *files, *packed, b"PAR1 cut off"]
 
@@ -115,6 +127,28 @@ def test_a_command_replaces_only_its_own_kind(name, prepared):
         assert Path(out).read_bytes() == content
 
 
+def test_a_model_replaces_its_own_scores_of_many_classes(prepared):
+    for flags in ["--raw"], ["--raw"], []:
+        ffm_here("predict", prepared / "ratings.csv", prepared / "classes", "out", *flags)
+    assert np.loadtxt("out").sum(axis=1) == pytest.approx(1, abs=1e-4)
+    for _ in range(2):
+        flags = "--init", prepared / "classes", "--predictions", "out", "--raw"
+        ffm_here("learn", prepared / "ratings.csv", "/dev/null", *flags)
+
+
+def test_convert_replaces_another_day_of_its_table_but_no_hashed_copy(samples):
+    table = pd.read_csv("clicks.csv")
+    words = "convert", "day.csv", "out", "--label", "clicked", "--ignore", "id"
+    for day in table[:300], table[300:700]:
+        day.to_csv("day.csv", index=False)
+        ffm_here(*words)
+        assert len(Path("out").read_text().splitlines()) == len(day)
+    labels, rows = read_rows("out")
+    write_rows("out", labels, [[(f, id * 7919 % 100_003, x) for f, id, x in row] for row in rows])
+    with pytest.raises(ffmcli.FfmError, match="would be replaced"):
+        ffm_here(*words)
+
+
 def test_libffms_predict_leaves_data_alone(samples, click_model):
     assert "other data" in run("ffm-predict", "te.ffm", click_model, "tr.ffm", status=1).stderr
 
@@ -122,11 +156,12 @@ def test_libffms_predict_leaves_data_alone(samples, click_model):
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(-30, 30), st.sampled_from([6, 10]))
 def test_any_predictions_are_known_again(rows, columns, power, digits):
     values = np.random.default_rng(rows).random((rows, columns)) * 10.0**power
-    values = values if digits == 10 else values / (1 + values)
+    if digits == 6:
+        values /= 1 + values if columns == 1 else values.sum(axis=1, keepdims=True)
     values[1::4] = np.nan
     text = format_numbers(values, digits)
-    assert PREDICTIONS.matches("out", text)
-    assert PREDICTIONS.matches("out", text + b"0.1e")  # as a kill may leave it
+    assert predictions_of(columns).matches("out", text)
+    assert predictions_of(columns).matches("out", text + b"0.1e")  # as a kill may leave it
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
