@@ -13,6 +13,7 @@ from ffmcli.api.inputs import as_data, check_is_not_a_line
 from ffmcli.api.model import Model, Path
 from ffmcli.api.reporting import Reporter
 from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.moved_fields import FieldCheck
 from ffmcli.data.paths import check_replaceable
 from ffmcli.options.options import STREAMING, Options
 from ffmcli.options.rules import check_offered
@@ -145,10 +146,12 @@ class Learner:
             source = open_stream(found, online, options, listener)
             if self._options.join:  # the encoding has those rows now
                 self._options = self._options.without("join")
+            field_check = FieldCheck(source.name, policy.skip)
             for job in source.jobs():
                 rows = job()
                 rows.labels = rows.labels if learns else None
                 online.check(rows)
+                online.check_fields(rows, field_check)
                 scores.append(online.learn(rows, stops_at_bad_row=not policy.skip))
                 policy.admit(rows)
             policy.finish(source)

@@ -15,6 +15,7 @@ from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError
 
 MAX_FIELDS = 65_535
+SAMPLE_SIZE = 1 << 14
 POOL_SEED = 0x6F6F6C5F72617265  # a pool's id is this, hashed with its field
 
 
@@ -121,6 +122,18 @@ class Vocabulary:
         """Each entry's feature, or UNKNOWN."""
         fields = rows.fields if self.has_fields else None
         return self.feature_map.find(keys_of(rows.ids, fields, self.per_field_ids))[0]
+
+    def sample(self) -> "Vocabulary":
+        """Return the most frequent features, without the pools."""
+        chosen = np.arange(min(len(self), SAMPLE_SIZE))
+        if len(self) > SAMPLE_SIZE:
+            chosen = np.argpartition(self.counts, -SAMPLE_SIZE)[-SAMPLE_SIZE:]
+        return self.take(chosen[~np.isin(self.ids[chosen], self.pool_ids)])
+
+    @property
+    def own_fields(self) -> U64:
+        """The id of each feature's first field. There must be fields."""
+        return self.field_ids[self.fields]
 
     def pack(self, rows: Rows) -> Block:
         fields = rows.fields if self.has_fields else None

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.moved_fields import FieldCheck
 from ffmcli.data.row_keys import key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.model.metrics import Metric
@@ -157,7 +158,7 @@ class Scoring:
     ) -> None:
         """Rows need labels if `metrics` are asked for. `memory` is the job's ledger.
 
-        If it `is_strict`, many rows of which the model knows nothing are an error.
+        If it `is_strict`, moved fields and many rows of which the model knows nothing are errors.
         """
         self.is_strict = is_strict
         self.model, self.options, self.listener = model, options, listener
@@ -193,6 +194,7 @@ class Scoring:
             named = self.model.vocabulary.names is not None
             group_reader = key_reader(source, options.group, "--group", named)
         policy = BadRowPolicy(options.on_error, self.listener)
+        field_check = FieldCheck(source.name, policy.skip)
         weights = RowWeights(options.weights) if options.weights else None
         jobs, outputs = source.jobs(), self.model.settings.outputs
         if outputs > FEW_OUTPUTS:
@@ -201,6 +203,8 @@ class Scoring:
             jobs = (partial(rows.take, part) for rows in blocks for part in spans(len(rows), size))
         for scored in ordered_map(score, jobs, self.memory.claim_readers(options.thread_count)):
             policy.admit(scored.rows)
+            if self.is_strict and self.model.needs_fields:
+                field_check.add(scored.rows, self.model.vocabulary)
             yield scored
             if weights:
                 scored.block.scale_weights(weights.take(len(scored.block)))

@@ -5,11 +5,17 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
+from ffmcli.data.moved_fields import moved_fields
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.spellings import PLAIN_WORDS, label_word
 from ffmcli.io.outputs import is_stream
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import class_names, encoding_of, format_values
+from ffmcli.rows.vocabulary import Vocabulary, keys_of
+from ffmcli.scoring.predicting import MOST_UNSEEN
+from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.errors import FfmError, ModelError, OptionError
 from ffmcli.util.listeners import Listener
 
@@ -62,6 +68,19 @@ def meanings_of_ids(model: Model) -> dict[int | None, tuple[object, ...]]:
     }
 
 
+def difference_in_ids(old: Vocabulary, new: Vocabulary) -> str | None:
+    """Judge the new model by the old one's frequent features, which the rows go on having."""
+    usual = old.sample()
+    fields = usual.own_fields if old.has_fields else None
+    is_unseen = new.feature_map.find(keys_of(usual.ids, fields, new.per_field_ids))[0] == UNKNOWN
+    counts = np.maximum(usual.counts, 1)  # libffm's models have none
+    if counts[is_unseen].sum() > MOST_UNSEEN * counts.sum():
+        return "set of ids"
+    if fields is not None and moved_fields(new, usual.ids, fields):
+        return "order of fields"
+    return None
+
+
 def difference(old: Model, new: Model, reads_ids: bool) -> str | None:
     """What makes the new model mean something else. With `reads_ids`, rows come as libffm text."""
     before, after = interface_of(old), interface_of(new)
@@ -73,7 +92,8 @@ def difference(old: Model, new: Model, reads_ids: bool) -> str | None:
         fields = [set(model.vocabulary.field_ids.tolist()) for model in (old, new)]
         if fields[0] - fields[1] and fields[1] - fields[0]:
             return "set of fields"
-    elif reads_ids and old.encoding != new.encoding:
+        return difference_in_ids(old.vocabulary, new.vocabulary)
+    if reads_ids and old.encoding != new.encoding:
         known, now = meanings_of_ids(old), meanings_of_ids(new)
         if any(known[id] != now[id] for id in known.keys() & now.keys() - {None}):
             return "encoding, in which the rows' ids stand for other values"

@@ -2,6 +2,7 @@
 
 import math
 
+from ffmcli.data.moved_fields import check_fields
 from ffmcli.scoring.meter import FEWEST_JUDGED_ROWS
 from ffmcli.training.outliers import few_effective_rows
 from ffmcli.training.request import Request
@@ -60,6 +61,9 @@ def check_data(stats: DataStats, name: str, request: Request, listener: Listener
     if conflict := task.label_conflict(stats.notable_labels):
         raise DataError(f"{name} {conflict}")
     check_labels_vary(stats, name, request, listener)
+    if request.old and request.old.needs_fields and stats.vocabulary.has_fields:
+        sample = stats.vocabulary.sample()
+        check_fields(request.old.vocabulary, sample.ids, sample.own_fields, name)
     weights = labels.weight, stats.weight_squares, stats.weighted_rows
     if few_effective_rows(*weights):
         listener.warn(

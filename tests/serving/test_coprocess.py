@@ -208,3 +208,21 @@ def test_a_new_model_must_read_ids_and_fields_as_the_old_did():
     )
     assert difference(old, wider, reads_ids=True) is None
     assert difference(old, other, reads_ids=True) == "set of fields"
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "cause"),
+    [
+        ("0:{user}:1 1:{item}:1", {"per_field_ids": True}, None),
+        ("0:{user}:1 1:9{item}:1", {}, None),
+        ("0:77{user}:1 1:99{item}:1", {}, "set of ids"),
+        ("0:77{user}:1 1:99{item}:1", {"min_count": 3}, "set of ids"),
+        ("1:{user}:1 0:{item}:1", {}, "order of fields"),
+    ],
+)
+def test_a_text_model_must_know_the_old_ones_ids(row, options, cause):
+    def model(row):
+        rows = [f"{n % 2} " + row.format(user=n % 30, item=100 + n % 70) for n in range(200)]
+        return ffmcli.train(rows, epochs=1, **options)._model
+
+    assert difference(model("0:{user}:1 1:{item}:1"), model(row), True) == cause

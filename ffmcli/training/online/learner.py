@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from ffmcli.data.checks import RowValidator
+from ffmcli.data.moved_fields import FieldCheck
 from ffmcli.model.model import Model
 from ffmcli.model.weights import Weights
 from ffmcli.native.stream import Outliers
@@ -252,6 +253,14 @@ class OnlineLearner(GrowingModel):
         if rows.labels is not None:
             why = "the label is too large for 32-bit weights; keep it below 1e30"
             rows.reject(np.abs(rows.labels) >= LARGEST_LABEL, lambda _: why)
+
+    def check_fields(self, rows: Rows, check: FieldCheck) -> None:
+        """Call this in order, before `learn`. A table's fields are found by name."""
+        if not (check.is_done or self.columns) and self.validator.needs_fields:
+            vocabulary = self.vocabulary
+            known = vocabulary.view()
+            vars(known).update(field_names=vocabulary.field_names)
+            check.add(rows, known)
 
     def labels_of(self, rows: Rows) -> F64:
         """Return the labels, with NaN for a row that is not learned from."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.moved_fields import FieldCheck, MovedFieldsError
 from ffmcli.data.reader import Data, Parts, Reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import display_name, find_parts
@@ -172,6 +173,8 @@ class Stream:
         policy = BadRowPolicy(options.on_error, self.listener)
         try:
             self.take_all(source, options, policy)
+        except MovedFieldsError:
+            raise  # the few rows before it had those fields too
         except BaseException:
             if self.learner.is_sound and not self.is_saving:
                 self.save()
@@ -192,6 +195,8 @@ class Stream:
         learner = self.learner
         readers = min(learner.memory.readers(options.thread_count - 1), MOST_READERS)
 
+        field_check = FieldCheck(source.name, policy.skip)
+
         def read(job: Callable[[], Rows]) -> Rows:
             learner.check(rows := job())
             return rows
@@ -201,7 +206,9 @@ class Stream:
         work: Callable[[Any], Any] = (lambda job: job) if is_alone else read
         for ready in in_background(work, source.jobs(), readers, ahead, ticks=True):
             if ready is not None:
-                self.take(read(ready) if is_alone else ready, policy)
+                rows = read(ready) if is_alone else ready
+                learner.check_fields(rows, field_check)
+                self.take(rows, policy)
             now = time.monotonic()
             if now >= self.saved_at + (self.save_every.seconds or math.inf):
                 self.save_on_the_way()
