@@ -1,86 +1,15 @@
-"""Encodes and packs one row without NumPy, whose calls would cost more than the work.
+"""Packs one row without NumPy, whose calls would cost more than the work.
 
 A row is a list of entries, each a tuple of id, field and value.
 """
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.float cimport FLT_MAX
-from libc.math cimport NAN, fabs, rint, sqrt
+from libc.math cimport NAN, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from hashing cimport scoped_id
 from packed cimport HEADER_WORDS, UNKNOWN, Header, finish_row
-
-from ffmcli.native.cells import CellType, read_number
-
-cdef object NUMBER = int(CellType.NUMBER), ONE = 1.0, EXACT = 100_000_000_000_000
-
-
-@cython.final
-cdef class Shortcut:
-    """A column's entries for its usual cells. `general` gives those of any cell."""
-
-    cdef object general, field, other, spaces, bin_share, own_share
-    cdef dict ids
-    cdef list bin_ids
-    cdef const double[::1] edges
-
-    def __cinit__(
-        self, general, field=0, other=0, dict ids=None, str spaces=None, edges=None,
-        list bin_ids=None, shares=(ONE, ONE),
-    ):
-        """Text is trimmed of `spaces`. Without them, a number has a bin, its own id, or both."""
-        if bin_ids and len(bin_ids) != len(edges) + 1:
-            raise ValueError("bins need an edge between each two")
-        self.general, self.field, self.other, self.ids = general, field, other, ids
-        self.spaces, self.edges, self.bin_ids = spaces, edges, bin_ids
-        self.bin_share, self.own_share = shares
-
-    cdef bint add(self, list entries, cell) except -1:
-        cdef double number = NAN
-        cdef Py_ssize_t low = 0, high, middle
-        if self.spaces is not None:
-            if type(cell) is not str:
-                return False
-            entries.append((self.ids.get(cell.strip(self.spaces), self.other), self.field, ONE))
-            return True
-        if self.ids is None and not self.bin_ids:
-            return False
-        if isinstance(cell, str):
-            cell, form = read_number(cell)
-            if form != NUMBER:
-                return False
-        elif type(cell) is int:
-            if not -EXACT < cell < EXACT:
-                return False
-        elif type(cell) is not float:
-            return False
-        else:
-            number = cell  # with up to 15 digits, its text would read as the same number
-            if not (fabs(number) < 1e10 and rint(number * 1e5) / 1e5 == number):
-                return False
-        if self.bin_ids:
-            number, high = cell, self.edges.shape[0]
-            while low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if self.edges[middle] <= number else (low, middle)
-            entries.append((self.bin_ids[low], self.field, self.bin_share))
-        if self.ids is not None:
-            entries.append((self.ids.get(cell, self.other), self.field, self.own_share))
-        return True
-
-
-@cython.boundscheck(True)
-@cython.wraparound(True)
-def encode_cells(list steps, list cells):
-    """Each step is a Shortcut, and the position of its cell."""
-    cdef list entries = []
-    cdef Shortcut shortcut
-    cdef Py_ssize_t at
-    for shortcut, at in steps:
-        if not shortcut.add(entries, cells[at]):
-            entries += shortcut.general(cells[at])
-    return entries
 
 
 @cython.final

@@ -11,8 +11,7 @@ from ffmcli.native.candidates import best_first
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Source
 from ffmcli.serving.candidates import PreparedCandidates
-from ffmcli.serving.columns import Entry
-from ffmcli.serving.rows import LAYOUTS_KEPT, RowEncoder, rows_of
+from ffmcli.serving.rows import LAYOUTS_KEPT, Entry, RowEncoder, rows_of
 from ffmcli.serving.scorer import RowScorer
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import DataError, quoted
@@ -64,7 +63,7 @@ def context_reader(
     @lru_cache(LAYOUTS_KEPT)
     def check(keys: tuple[Any, ...]) -> None:
         names = Names([str(key).strip() for key in keys], "the context")
-        for column in (encoder.columns[field].column for field in candidate_fields):
+        for column in (encoder.columns[field] for field in candidate_fields):
             if names.find(column.name) is not None:
                 raise DataError(
                     f"the model's column {quoted(column.name)} is in both the context and the "

@@ -9,7 +9,7 @@ import numpy as np
 
 from ffmcli.cluster.connection import Report, on_this_worker
 from ffmcli.data.checks import RowValidator
-from ffmcli.data.reader import Parts, Reader, encoder_of
+from ffmcli.data.reader import Parts, Reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.metrics import Metric
 from ffmcli.options.options import Options
@@ -109,13 +109,14 @@ class Shard:
 
     def open(self, parts: Parts) -> Source:
         if (encoding := self.reader.encoding) and parts is self.assignment.train:
-            parts = replace(parts, columns=encoder_of(encoding).encoding.table_columns)
+            parts = replace(parts, columns=encoding.table_columns)
         self.reader.listener = self.listener  # each task has its own
         return self.reader.open(parts)
 
     def read(self, encoding: bytes, reading: Reading) -> DataStats:
         parts = reading.all_parts or self.assignment.train
-        self.reader = Reader(self.options, self.listener, encoding=encoding or None)
+        known = Encoding.from_json(encoding, "the model") if encoding else None
+        self.reader = Reader(self.options, self.listener, encoding=known)
         options = on_this_worker(self.options, list(parts.paths))
         self.rows = RawRows(
             reading.validator,

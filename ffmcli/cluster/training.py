@@ -14,7 +14,6 @@ from ffmcli.cluster.mixing import ClusterSolver
 from ffmcli.cluster.pool import ShardPool
 from ffmcli.cluster.shard import Assignment, Reading, Shard
 from ffmcli.data.reader import Parts, Reader
-from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.options.options import Options
 from ffmcli.options.rules import CLUSTER_RULES, asked_for, check
@@ -83,7 +82,10 @@ class ClusterData:
     def __init__(self, pool: ShardPool, train: Parts, request: Request, listener: Listener) -> None:
         self.pool, self.name = pool, train.name
         reader = Reader(request.options, listener, request.old)
-        reader.open_training(train, lambda *sent: pool.retry(partial(self.profile, *sent)))
+        roles = reader.roles_to_fit(found := reader.locate(train))
+        reader.open_training(
+            found, pool.retry(partial(self.profile, roles, found)) if roles else None
+        )
         self.encoding, self.table_counts = reader.encoding, reader.table_counts
         self.reading = Reading(
             request.validator(is_table=bool(self.encoding)),
@@ -107,7 +109,10 @@ class ClusterData:
         """Yield the shards' counts one at a time, so that the client never holds them all."""
         read = partial(Shard.read, reading=self.reading)
         return map(
-            self.pool.answer, self.pool.ask(numbers, read, self.pool.send(self.encoding or b""))
+            self.pool.answer,
+            self.pool.ask(
+                numbers, read, self.pool.send(self.encoding.text if self.encoding else b"")
+            ),
         )
 
     def count(self) -> tuple[DataStats, bool]:
@@ -152,7 +157,7 @@ def train_on(
         raise OptionError(f"--task {options.task} does not work on a cluster; train on one machine")
     check(CLUSTER_RULES, asked_for(options), options)  # with those of a continued model
     encoding = Reader(options, listener, request.old).encoding
-    if options.join or (encoding and Encoding.from_json(encoding, "the model").joins):
+    if options.join or (encoding and encoding.joins):
         raise OptionError("side tables do not work in training on a cluster: join them beforehand")
     if SOLVERS[options.solver] is not GradientSolver:
         raise OptionError(

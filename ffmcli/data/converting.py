@@ -7,7 +7,7 @@ import numpy as np
 from ffmcli.data.checks import BadRowPolicy, RowValidator
 from ffmcli.data.output_kinds import converted_like
 from ffmcli.data.paths import check_holds
-from ffmcli.data.reader import Reader, encoder_of
+from ffmcli.data.reader import Reader
 from ffmcli.io.outputs import open_output
 from ffmcli.io.text import TextSource
 from ffmcli.native.formatting import format_rows
@@ -30,7 +30,7 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
         raise DataError(
             f"{source.name} is taken for libffm text; if it is a table, name its label with --label"
         )
-    task = encoder_of(reader.encoding).encoding.task
+    task = reader.encoding.task
     # With --encoding-from, the table may have no labels at all.
     is_labelled = not options.encoding_from or getattr(source, "labelled", False)
     validator = RowValidator(task, needs_labels=is_labelled, needs_fields=True)
@@ -60,4 +60,4 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
             f"{source.name} has no labels, so the lines have none; libffm's own programs need one, "
             "which sed 's/^/0 /' adds"
         )
-    return reader.encoding
+    return reader.encoding.text

@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ffmcli.encoding.encoding import Encoding
@@ -14,6 +13,7 @@ from ffmcli.io.table_budget import TableBudget, encoding_bytes
 from ffmcli.io.text import Dialect, LineSource, TextSource
 from ffmcli.model.model import Model
 from ffmcli.model_io.model_file import load_model
+from ffmcli.model_io.naming import optional_encoding
 from ffmcli.options.options import SPECS, TABLES, Options
 from ffmcli.options.rules import INPUT_RULES, MATRIX, TABLE, TEXT, Input, asked_for, check
 from ffmcli.rows.rare_counts import RareCounts
@@ -23,7 +23,7 @@ from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import MODEL, Ledger
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
-    from ffmcli.tables.encoder import Encoder, TableSource
+    from ffmcli.tables.encoder import TableSource
     from ffmcli.tables.joins import Join
     from ffmcli.tables.profile import Profile
     from ffmcli.tables.roles import Roles
@@ -65,20 +65,13 @@ class Lines:
 Data = str | Parts | Frame | Lines | Source
 
 
-@lru_cache(maxsize=4)
-def encoder_of(encoding: bytes) -> "Encoder":
-    from ffmcli.tables.encoder import Encoder
-
-    return Encoder(Encoding.from_json(encoding, "the model"))
-
-
-def load_encoding(path: str) -> bytes:
+def load_encoding(path: str) -> Encoding:
     """Read it from a model, or from the JSON that --save-encoding wrote."""
     with open_input(find_parts(path)[0]) as file:
         head = file.read(16)
         if b"\0" not in head:
-            return Encoding.from_json(head + file.read(), path).to_json()
-    if encoding := load_model(path, mapped=True).encoding:
+            return Encoding.from_json(head + file.read(), path)
+    if encoding := optional_encoding(load_model(path, mapped=True)):
         return encoding
     raise ModelError(f"{path} was not trained on a table, so it has no encoding")
 
@@ -91,7 +84,7 @@ class Reader:
         options: Options,
         listener: Listener,
         model: Model | None = None,
-        encoding: bytes | None = None,
+        encoding: Encoding | None = None,
         endless: bool = False,
         memory: Ledger | None = None,
     ) -> None:
@@ -105,7 +98,7 @@ class Reader:
             self.memory.record(MODEL, model.resident_bytes)
         self.endless = endless
         self.options, self.listener, self.model = options, listener, model
-        self.encoding = model.encoding if model else encoding
+        self.encoding = optional_encoding(model) if model else encoding
         self.table_counts: RareCounts | None = None  # once an encoding has been fitted
         self.joins: list[Join] | None = None  # planned with the first table, and kept for the next
         if options.encoding_from and not encoding:
@@ -132,7 +125,9 @@ class Reader:
         if self.table_budget:
             self.table_budget.finish_reading()
         if rows := sum(join.loaded.nbytes for join in self.joins or () if join.loaded):
-            self.memory.record(SIDE_TABLES, rows + 2 * len(self.encoding or b""))
+            self.memory.record(
+                SIDE_TABLES, rows + (2 * len(self.encoding.text) if self.encoding else 0)
+            )
 
     def is_table(self, parts: Parts) -> bool:
         """--format decides, else the suffix, else whether the options or the model expect one."""
@@ -165,8 +160,7 @@ class Reader:
         from ffmcli.tables.joins import plan_joins
 
         if self.joins is None:
-            known = encoder_of(self.encoding).encoding if self.encoding else None
-            self.joins = plan_joins(table, known, self.options, self.listener)
+            self.joins = plan_joins(table, self.encoding, self.options, self.listener)
             for join in self.joins:
                 if join.stored:  # now, before a job shares out what is free
                     join.claim(self.table_budget or table.budget, join.stored.indexed_bytes)
@@ -194,7 +188,7 @@ class Reader:
         budget = self.expect_tables()
         from ffmcli.tables.files import FileTable
 
-        known = encoder_of(self.encoding).encoding if self.encoding else None
+        known = self.encoding
         if not known and self.model:
             raise no_encoding(display_name(data.name))
         options = self.options
@@ -207,18 +201,14 @@ class Reader:
             return PipedTable(data.name, data.paths, options, self.listener, known, budget)
         return FileTable(data.name, data.paths, options, self.listener, known, budget, data.columns)
 
-    def encoded(
-        self, table: "Table", fields: Sequence[int] | None = None, encoder: "Encoder | None" = None
-    ) -> "TableSource":
+    def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
         from ffmcli.tables.encoder import TableSource
         from ffmcli.tables.joined import JoinedSource, JoinedTable
 
         if not self.encoding:
             raise no_encoding(table.name)
         kind = JoinedSource if isinstance(table, JoinedTable) else TableSource
-        return kind(
-            table, encoder or encoder_of(self.encoding), self.options, self.listener, fields
-        )
+        return kind(table, self.encoding, self.options, self.listener, fields)
 
     def open(self, data: "Data | Table", eager: bool = False) -> Source:
         """An eager source hands on each line of a pipe as it comes."""
@@ -247,45 +237,50 @@ class Reader:
         self.check_options(found)
         return found if isinstance(found, Source) else self.encoded(found)
 
-    def open_training(
-        self,
-        data: "Data | Table",
-        profile_of: "Callable[[Roles, Table], Profile] | None" = None,
-        is_only: bool = False,
-    ) -> Source:
-        """Fits the encoding to a table first: to all its rows, or to `profile_of`'s counts."""
-        options, found = self.options, self.locate(data)
+    def roles_to_fit(self, found: "Table | Source", is_only: bool = False) -> "Roles | None":
+        """What each column of a training table is for, if an encoding is to be fitted to it."""
+        options = self.options
         self.check_options(found, is_only)
+        if isinstance(found, Source):
+            return None
+        from ffmcli.tables.joined import JoinedTable
+        from ffmcli.tables.roles import read_roles
+
+        if isinstance(found, JoinedTable):
+            found.must_match = True
+            if self.model and not options.columns:
+                options = options.updated(columns=found.new_columns)
+        if options.encoding_from:
+            return None
+        if self.model and not self.encoding:
+            raise no_encoding(found.name)
+        return read_roles(found.names, options, self.encoding)
+
+    def open_training(
+        self, data: "Data | Table", profile: "Profile | None" = None, is_only: bool = False
+    ) -> Source:
+        """Fits the encoding to a table first: to the `profile`'s counts, or else to all rows."""
+        options, found = self.options, self.locate(data)
+        roles = None if profile else self.roles_to_fit(found, is_only)
         if isinstance(found, Source):
             if isinstance(found, TextSource) and not (self.model or options.format):
                 found.may_be_table = True
             return found
+        from ffmcli.tables.fitting import fit_encoding
         from ffmcli.tables.joined import JoinedTable
+        from ffmcli.tables.profile import take_profile
 
-        joined = found if isinstance(found, JoinedTable) else None
-        if joined:
-            joined.must_match = True
-            if self.model and not options.columns:
-                options = options.updated(columns=joined.new_columns)
-        if options.encoding_from and self.encoding and joined:
-            self.encoding = joined.stored_in(encoder_of(self.encoding).encoding).to_json()
-        elif not options.encoding_from:
-            from ffmcli.tables.fitting import fit_encoding
-            from ffmcli.tables.profile import take_profile
-
-            if self.model and not self.encoding:
-                raise no_encoding(found.name)
-
-            def profile(roles: "Roles") -> "Profile":
-                if profile_of:
-                    return profile_of(roles, found)
-                return take_profile(found, roles, None, options, self.listener)
-
-            encoding, self.table_counts = fit_encoding(
-                found, profile, options, self.listener, self.model
+        if roles:
+            profile = take_profile(found, roles, None, options, self.listener)
+        if profile:
+            self.encoding, self.table_counts = fit_encoding(
+                found, profile, options, self.listener, self.encoding, self.model
             )
-            self.encoding = (joined.stored_in(encoding) if joined else encoding).to_json()
-        return self.encoded(found)
+        if self.encoding and isinstance(found, JoinedTable):
+            self.encoding = found.stored_in(self.encoding)
+        source = self.encoded(found)
+        source.is_fitted = profile is not None
+        return source
 
 
 def no_encoding(name: str) -> DataError:

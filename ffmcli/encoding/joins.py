@@ -21,6 +21,7 @@ class StoredJoin:
     keys: list[StoredColumn]
     columns: list[StoredColumn]
     separator: str
+    exact_keys: bool = False  # a key is its number, or else its text as it is spelled
 
     @property
     def rows(self) -> int:
@@ -36,7 +37,8 @@ class StoredJoin:
     @classmethod
     def from_json(cls, content: Any) -> "StoredJoin":
         keys, columns = ([StoredColumn(**each) for each in content[n]] for n in ("keys", "columns"))
-        join, every = cls(keys, columns, content["separator"]), keys + columns
+        join = cls(keys, columns, content["separator"], bool(content.get("exact_keys")))
+        every = keys + columns
         texts = [join.separator, *(text for column in every for text in vars(column).values())]
         if not (
             keys

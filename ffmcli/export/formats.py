@@ -38,7 +38,7 @@ def contents(model: Model) -> dict[str, Any]:
         **({"item_fields": settings.item_fields} if settings.item_fields else {}),
         "classes": class_names(model),
         **({"draws": len(weights.bias)} if settings.draws else {}),
-        "encoding": (model.encoding or b"").decode(),
+        "encoding": model.encoding.text.decode() if model.encoding else "",
         "field_ids": vocabulary.field_ids,
         "field_names": naming.fields,
         "pools": vocabulary.signed_pools,

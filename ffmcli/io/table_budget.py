@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 
+from ffmcli.model.model import TableEncoding
 from ffmcli.options.options import Resources
 from ffmcli.util.memory import READERS, Ledger
 
@@ -36,11 +37,12 @@ def library_bytes() -> int:
     return LIBRARY_BYTES + BUFFER_BYTES + (PANDAS_BYTES if has_pandas else 0)
 
 
-def encoding_bytes(encoding: bytes | None) -> int:
+def encoding_bytes(encoding: TableEncoding | None) -> int:
     """For an encoding's JSON, parsed and indexed. A comma follows each value and each id."""
     if not encoding:
         return 0
-    return len(encoding) * (4 if encoding.isascii() else 10) + 80 * encoding.count(b",")
+    text = encoding.text
+    return len(text) * (4 if text.isascii() else 10) + 80 * text.count(b",")
 
 
 class TableBudget:

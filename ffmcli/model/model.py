@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 
@@ -31,6 +31,13 @@ BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id 
 DRAW_SCORES_AT_ONCE = 1 << 15
 
 
+class TableEncoding(Protocol):
+    """How a table becomes rows. `model_io.naming.encoding_of` gives it with its full type."""
+
+    @property
+    def text(self) -> bytes: ...
+
+
 @dataclass(frozen=True)
 class Model:
     settings: Settings
@@ -39,7 +46,7 @@ class Model:
     accumulators: Weights | None = None
     epochs: int = 0
     fingerprint: int = 0  # of the last training data, so that resuming does not count it twice
-    encoding: bytes | None = None  # how a table becomes rows; see encoding/encoding.py
+    encoding: TableEncoding | None = None
     file_format: str = ""  # of the file that it was loaded from
     resume: ResumeWeights | None = None
     rare: RareCounts = field(default_factory=RareCounts)

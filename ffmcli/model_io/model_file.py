@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
 from ffmcli.model.model import Model
@@ -108,6 +109,9 @@ def parse_model(content: Content, skipped: Collection[str] = ()) -> Model:
 def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
     settings = schema.settings_from_header(description["options"])
     reader = TensorReader(tensors, settings)
+    encoding = None
+    if "encoding" in tensors:
+        encoding = Encoding.from_json(tensors["encoding"].tobytes(), "the model")
     model = Model(
         settings,
         reader.vocabulary(bool(description["options"]["per_field_ids"])),
@@ -115,7 +119,7 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         accumulators=reader.accumulators(),
         epochs=schema.whole(description["epochs"]),
         fingerprint=int(description["data_fingerprint"]),
-        encoding=tensors["encoding"].tobytes() if "encoding" in tensors else None,
+        encoding=encoding,
         file_format=f"ffmcli {int(description['format_version'])}",
         resume=reader.resume(),
         rare=reader.rare(int(description.get("table_fingerprint", 0))),

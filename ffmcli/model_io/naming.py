@@ -1,24 +1,27 @@
 """A model's fields, features and classes in the user's own terms."""
 
-import calendar
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
-from ffmcli.encoding.encoding import Column, Encoding
+from ffmcli.encoding.columns import RARE
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.caching import cached_property
 
-RARE, MISSING = "(rare)", "(missing)"
 PLAIN_LABELS = (["0", "1"], ["false", "true"], ["no", "yes"])  # read without `label_words`
 
 
 def encoding_of(model: Model) -> Encoding:
-    return Encoding.from_json(model.encoding or b"", "the model")
+    assert isinstance(model.encoding, Encoding)
+    return model.encoding
+
+
+def optional_encoding(model: Model | None) -> Encoding | None:
+    return encoding_of(model) if model and model.encoding else None
 
 
 def class_names(model: Model) -> list[str]:
@@ -52,37 +55,11 @@ def with_labels(model: Model, column: str, classes: Sequence[object]) -> Model:
             weight=None,
             table_columns=[*table, column],
         )
-        return replace(model, encoding=encoding.to_json())
+        return replace(model, encoding=encoding)
     numbers = tuple(float(label) for label in classes if isinstance(label, int | float))
     if model.settings.classes and len(numbers) == len(classes):
         return replace(model, settings=replace(model.settings, classes=numbers))
     return model
-
-
-def format_time_part(stored: str) -> str:
-    part, _, value = stored.partition(" ")
-    if part == "date":
-        return f"{value[:-4]}-{value[-4:-2]}-{value[-2:]}"
-    names = {"month": calendar.month_name[1:], "weekday": calendar.day_name[:]}.get(part, [])
-    return {str(number): name for number, name in enumerate(names, 1)}.get(value, stored)
-
-
-def format_bins(edges: Sequence[float]) -> list[str]:
-    ends = ["-inf", *(f"{edge:.8g}" for edge in edges), "inf"]
-    return [f"[{low}, {high})" for low, high in pairwise(ends)]
-
-
-def format_values(column: Column) -> Iterator[tuple[int | None, str]]:
-    values = [f"{value:.15g}" for value in column.values] if column.numbers else column.values
-    if column.kind == "time":
-        values = [format_time_part(value) for value in values]
-    elif column.kind == "binned":
-        values = format_bins(column.values)
-    elif column.kind in ("numeric", "raw-numeric"):
-        values = ["(value)"]
-    yield from zip(column.ids, values, strict=True)
-    yield from zip(column.bin_ids, format_bins(column.edges), strict=False)
-    yield from ((column.missing, MISSING), (column.other, RARE))
 
 
 class Naming:
@@ -101,8 +78,10 @@ class Naming:
         self.knows_fields = vocabulary.has_fields and bool(vocabulary.counts.any())
 
     @cached_property
-    def table_values(self) -> dict[int | None, str]:
-        return {id: value for column in self.columns for id, value in format_values(column)}
+    def table_values(self) -> dict[int, str]:
+        return {
+            id: value for column in self.columns for id, value in column.feature_names().items()
+        }
 
     @cached_property
     def pools(self) -> set[int]:

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.encoding.encoding import VALUE_KINDS, Encoding
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.model.weights import Weights, fold_into_16_bits
+from ffmcli.model_io.naming import optional_encoding
 from ffmcli.rows.recency import likely_last_seen, most_useful
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import I64, U64, UNKNOWN, Mask
@@ -33,7 +34,7 @@ def removable(vocabulary: Vocabulary, encoding: Encoding | None) -> Mask:
     """Pools stay, and so do a table's bins, numbers and missing cells."""
     found = np.ones(len(vocabulary), bool)
     if encoding:
-        ids = [id for each in encoding.columns if each.kind in VALUE_KINDS for id in each.ids]
+        ids = [id for each in encoding.columns for id in each.ids]
         found = np.isin(vocabulary.ids, np.array(ids, np.uint64))
     found[vocabulary.pools[vocabulary.pools != UNKNOWN]] = False
     return found
@@ -41,13 +42,10 @@ def removable(vocabulary: Vocabulary, encoding: Encoding | None) -> Mask:
 
 def encoding_without(encoding: Encoding, ids: U64) -> Encoding:
     """These values become rare ones."""
-    columns = []
-    for column in encoding.columns:
-        if column.kind in VALUE_KINDS:
-            kept = np.flatnonzero(~np.isin(np.array(column.ids, np.uint64), ids)).tolist()
-            values, own = ([each[at] for at in kept] for each in (column.values, column.ids))
-            column = replace(column, values=values, ids=own)
-        columns.append(column)
+    columns = [
+        column.keeping(np.flatnonzero(~np.isin(np.array(column.ids, np.uint64), ids)).tolist())
+        for column in encoding.columns
+    ]
     return replace(encoding, columns=columns)
 
 
@@ -75,7 +73,7 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
     vocabulary, weights, clock = model.vocabulary, model.weights, model.labels.rows
     if not vocabulary.counts.any():
         raise ModelError("pruning needs counts, and libffm's model file has none")
-    encoding = Encoding.from_json(model.encoding, "the model") if model.encoding else None
+    encoding = optional_encoding(model)
     idle, rare = clock - last_seen_of(model, clock), vocabulary.counts < min_count
     kept = survivors(vocabulary, idle, rare, removable(vocabulary, encoding), max_features)
     if not kept.any():
@@ -85,5 +83,5 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
         vocabulary=vocabulary.take(kept),
         scales=None if model.scales is None else model.scales[kept],
         weights=Weights(weights.bias, weights.linear[kept], weights.vectors[kept]),
-        encoding=encoding_without(encoding, vocabulary.ids[~kept]).to_json() if encoding else None,
+        encoding=encoding_without(encoding, vocabulary.ids[~kept]) if encoding else None,
     )

@@ -76,7 +76,7 @@ def tensors_of(model: Model) -> dict[str, Converted]:
         tensors["feature_names"] = joined_lines(vocabulary.names)
         tensors["field_names"] = joined_lines(vocabulary.field_names)
     if model.encoding:
-        tensors["encoding"] = as_bytes(model.encoding)
+        tensors["encoding"] = as_bytes(model.encoding.text)
     if recency := model.recency:
         tensors["last_seen"] = narrowest(recency.last_seen)
         tensors["timeline"] = recency.timeline

@@ -1,24 +1,7 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from ffmcli.util.arrays import F64, U32
-
-class Shortcut:
-    def __init__(
-        self,
-        general: Callable[[Any], Sequence[tuple[int, int, float]]],
-        field: int = 0,
-        other: int = 0,
-        ids: dict[Any, int] | None = None,
-        spaces: str | None = None,
-        edges: F64 | None = None,
-        bin_ids: list[int] | None = None,
-        shares: Sequence[float] = ...,
-    ) -> None: ...
-
-def encode_cells(
-    steps: list[tuple[Shortcut, int]], cells: list[Any]
-) -> list[tuple[int, int, float]]: ...
+from ffmcli.util.arrays import U32
 
 class RowPacker:
     def __init__(

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ffmcli.data.reader import encoder_of
 from ffmcli.model.model import Model
 from ffmcli.model.ranking import RankingState
 from ffmcli.ranking.advice import warnings_on
@@ -73,7 +72,6 @@ class EventData:
             events, held = self.read_events(counts, vocabulary)
         if not self.reused:
             self.raw.close()
-            encoder_of.cache_clear()
             vocabulary.forget_map()
         self.release_heap()
         is_key = vocabulary.features_in(self.form.fields_of(self.keys[0] + self.keys[1]))

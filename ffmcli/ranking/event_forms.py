@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ffmcli.data.fields import field_words
-from ffmcli.data.reader import Data, Frame, Reader, encoder_of
-from ffmcli.encoding.encoding import BOTH
+from ffmcli.data.reader import Data, Frame, Reader
+from ffmcli.encoding.cells import cell_text
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.model.ranking import identifying_field
+from ffmcli.model_io.naming import optional_encoding
 from ffmcli.ranking.held_entries import HeldEntries, HeldSource
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.rows.rows import Rows, Source
@@ -145,12 +146,10 @@ class TextForm(EventForm):
 
 
 class TableForm(EventForm):
-    def __init__(self, item: Sequence[str], text: bytes) -> None:
+    def __init__(self, item: Sequence[str], encoding: Encoding) -> None:
         from ffmcli.util.names import Names
 
-        self.text, encoding = text, encoder_of(text).encoding
-        # Without their values, which training would otherwise hold to its end.
-        self.columns = {c.name: replace(c, values=[], ids=[]) for c in encoding.columns}
+        self.columns = {column.name: column for column in encoding.columns}
         joined = {column.name for join in encoding.joins for column in join.columns}
         own = encoding.own_columns
         # Numbers count the columns of the training table.
@@ -212,14 +211,11 @@ class TableForm(EventForm):
     def known_items(self, vocabulary: Vocabulary) -> HeldRows:
         from ffmcli.ranking.held_cells import HeldCells
 
-        name, columns = self.only_item(), encoder_of(self.text).encoding.columns
-        column = next((each for each in columns if each.name == name), None)
-        if column and column.kind not in ("categorical", BOTH):
+        column = self.columns.get(name := self.only_item())
+        if column and not column.lists_its_cells:
             raise OptionError(f"the model does not know the values of {quoted(name)}; give --from")
         values = column.values if column else []
-        return HeldCells.of_lists(
-            {name: [str(v).removesuffix(".0") if type(v) is float else str(v) for v in values]}
-        )
+        return HeldCells.of_lists({name: [*map(cell_text, values)]})
 
     def with_side_table(self, items: Any, reader: Reader) -> HeldRows:
         budget = reader.expect_tables()
@@ -231,14 +227,14 @@ class TableForm(EventForm):
         return rows
 
 
-def event_form(item: Sequence[str], encoding: bytes | None, named: bool) -> EventForm:
+def event_form(item: Sequence[str], encoding: Encoding | None, named: bool) -> EventForm:
     return TableForm(item, encoding) if encoding else TextForm(item, named)
 
 
 def form_of(model: Model, item: Sequence[str] = ()) -> EventForm:
     """A ranking model knows its `item`."""
     named, own = model.vocabulary.names is not None, model.settings.item
-    form = event_form(item or own, model.encoding, named)
+    form = event_form(item or own, optional_encoding(model), named)
     if own and set(form.item) != set(own):
         raise OptionError(f"--item conflicts with the model, whose item is {', '.join(own)}")
     return form

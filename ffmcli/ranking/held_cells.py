@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.encoding.encoding import Column
+from ffmcli.encoding.columns import Column
+from ffmcli.native.cells import Reads
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.tables.cells import TEXT, Cells, trimmed, value_keys
@@ -35,8 +36,8 @@ class HeldCells(HeldRows):
     def of(cls, batch: Batch, names: Sequence[str], known: Mapping[str, Column]) -> "HeldCells":
         def cells(name: str) -> Cells:
             column = known.get(name)
-            found = batch.cells(name, column.separator if column else "")
-            has_commas = batch.decimal == "," and (not column or column.numbers)
+            found = batch.cells(name, column.list_separator if column else "")
+            has_commas = batch.decimal == "," and (not column or column.reads == Reads.NUMBERS)
             return swap_decimal(found, ",") if has_commas else found
 
         return cls({name: cells(name) for name in names})

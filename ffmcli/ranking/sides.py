@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ffmcli.data.reader import Reader, encoder_of
+from ffmcli.data.reader import Reader
 from ffmcli.model.model import Model
 from ffmcli.model.terms.base import PartialRows
 from ffmcli.ranking.cross_term import cross_term
@@ -134,7 +134,8 @@ def table_sources(reader: Reader, tables: Sequence["Table"]) -> list[Source]:
     """Each of the model's columns must be in exactly one of two tables. One table may lack some."""
     contexts, candidates = tables[0], tables[-1]
     fields: list[list[int]] = [[] for _ in tables]
-    for field, column in enumerate(encoder_of(reader.encoding).encoding.columns):
+    assert reader.encoding
+    for field, column in enumerate(reader.encoding.columns):
         owners = [
             at for at, table in enumerate(tables) if table.names.find(column.name) is not None
         ]

@@ -1,6 +1,5 @@
 """Notices that a model's file was replaced, and loads the new one if it can take over."""
 
-import math
 import os
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,11 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from ffmcli.data.moved_fields import moved_fields
+from ffmcli.encoding.columns import ScaledNumbers
 from ffmcli.encoding.encoding import Encoding
-from ffmcli.encoding.spellings import PLAIN_WORDS, label_word
+from ffmcli.encoding.labels import label_word
+from ffmcli.encoding.spellings import PLAIN_WORDS
 from ffmcli.io.outputs import is_stream
 from ffmcli.model.model import Model
-from ffmcli.model_io.naming import class_names, encoding_of, format_values
+from ffmcli.model_io.naming import class_names, encoding_of
 from ffmcli.rows.vocabulary import Vocabulary, keys_of
 from ffmcli.scoring.predicting import MOST_UNSEEN
 from ffmcli.util.arrays import UNKNOWN
@@ -33,11 +34,7 @@ def version_of(path: str) -> tuple[int, ...] | None:
 def positive_word(encoding: Encoding) -> str:
     """The same for all of 1, yes and true."""
     word = encoding.label_words[1].strip() if encoding.label_words else "1"
-    try:
-        number = float(word)
-    except ValueError:
-        number = math.nan
-    word = label_word(word, number, True)
+    word = label_word(word)
     return "1" if PLAIN_WORDS.get(word) == 1 else word
 
 
@@ -59,13 +56,14 @@ def interface_of(model: Model) -> dict[str, object]:
     return interface
 
 
-def meanings_of_ids(model: Model) -> dict[int | None, tuple[object, ...]]:
-    columns = encoding_of(model).columns
-    return {
-        id: (each.name, value, each.mean, each.scale)
-        for each in columns
-        for id, value in format_values(each)
-    }
+def meanings_of_ids(model: Model) -> dict[int, tuple[object, ...]]:
+    meanings: dict[int, tuple[object, ...]] = {}
+    for column in encoding_of(model).columns:
+        scaling = (column.mean, column.scale) if isinstance(column, ScaledNumbers) else None
+        meanings |= {
+            id: (column.name, name, scaling) for id, name in column.feature_names().items()
+        }
+    return meanings
 
 
 def difference_in_ids(old: Vocabulary, new: Vocabulary) -> str | None:
@@ -95,7 +93,7 @@ def difference(old: Model, new: Model, reads_ids: bool) -> str | None:
         return difference_in_ids(old.vocabulary, new.vocabulary)
     if reads_ids and old.encoding != new.encoding:
         known, now = meanings_of_ids(old), meanings_of_ids(new)
-        if any(known[id] != now[id] for id in known.keys() & now.keys() - {None}):
+        if any(known[id] != now[id] for id in known.keys() & now.keys()):
             return "encoding, in which the rows' ids stand for other values"
     return None
 

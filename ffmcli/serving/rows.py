@@ -1,21 +1,24 @@
 """Encodes a table's rows one at a time, each a mapping from columns to values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from ffmcli.encoding.cells import BadCell
+from ffmcli.encoding.columns import Column
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.side_tables import SideTable
+from ffmcli.native.cells import CellFault, ColumnEncoder, encode_row
 from ffmcli.native.packing import entry_arrays
-from ffmcli.native.single_row import Shortcut, encode_cells
 from ffmcli.rows.rows import Rows
-from ffmcli.serving.columns import Entry, encoder_type
-from ffmcli.serving.side_tables import SideTable
-from ffmcli.util.errors import DataError, ModelError, quoted
+from ffmcli.util.errors import DataError, quoted
 from ffmcli.util.names import Names, check_distinct, listed
 
+Entry = tuple[int, int, float]  # id, field, value
+Step = tuple[ColumnEncoder, int, int, Callable[[Any], str]]  # see `encode_row`
 LAYOUTS_KEPT = 256
 ABSENT = -1  # the position of the None after a row's cells
 
@@ -27,7 +30,7 @@ class Layout:
     names: Names
     joins: list[tuple[SideTable, list[int], list[str]]] = field(default_factory=list)
     positions: dict[int, int] = field(default_factory=dict)  # by field
-    steps: list[tuple[Shortcut, int]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
 
     def cells(self, row: Mapping[Any, Any], unmatched: list[SideTable] | None = None) -> list[Any]:
@@ -43,23 +46,23 @@ class Layout:
         cells.append(None)
         return cells
 
-    def entries(self, cells: list[Any]) -> list[Entry]:
-        return encode_cells(self.steps, cells)
+
+def spelled(column: Column, value: Any) -> str:
+    try:
+        return column.spell(value)
+    except (TypeError, UnicodeError):
+        raise DataError(
+            f"column {quoted(column.name)} holds {type(value).__name__}, which is neither UTF-8 "
+            "text nor a number"
+        ) from None
 
 
 class RowEncoder:
     """Threads may share one."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self.encoding, unseen = encoding, encoding.next_id
-        try:
-            self.columns = [
-                encoder_type(column)(column, field, unseen + field, encoding.delimiter)
-                for field, column in enumerate(encoding.columns)
-            ]
-            self.shortcuts = [each.shortcut() for each in self.columns]
-        except (ValueError, OverflowError):
-            raise ModelError("the table encoding is damaged") from None
+        self.encoding, self.columns, self.encoders = encoding, encoding.columns, encoding.encoders
+        self.conventions = [int(column.convention) for column in self.columns]
         self.tables = [*map(SideTable, encoding.joins)]
         self.layout = lru_cache(LAYOUTS_KEPT)(self.new_layout)
 
@@ -69,12 +72,12 @@ class RowEncoder:
             if all(names.find(key) is not None for key in table.keys):
                 added = [name for name in table.columns if names.find(name) is None]
                 names = Names([*names.names, *added], names.source)
-        return [each.field for each in self.columns if names.find(each.column.name) is not None]
+        return [at for at, each in enumerate(self.columns) if names.find(each.name) is not None]
 
     def new_layout(self, keys: tuple[Any, ...], fields: tuple[int, ...] | None = None) -> Layout:
         names = Names([str(key).strip() for key in keys], "the row")
-        encoders = self.columns if fields is None else [self.columns[at] for at in fields]
-        needed, joins = dict.fromkeys(each.column.name for each in encoders), []
+        chosen = range(len(self.columns)) if fields is None else fields
+        needed, joins = dict.fromkeys(self.columns[at].name for at in chosen), []
         for table in reversed(self.tables):  # a key may come from an earlier table
             if columns := [n for n in table.columns if n in needed and names.find(n) is None]:
                 joins.append((table, columns))
@@ -87,10 +90,20 @@ class RowEncoder:
         found |= {name: at for at, name in enumerate(joined, len(keys))}
         for table, columns in reversed(joins):
             layout.joins.append((table, [found.get(key, ABSENT) for key in table.keys], columns))
-        for each in encoders:
-            layout.positions[each.field] = at = found.get(each.column.name, ABSENT)
-            layout.steps.append((self.shortcuts[each.field], at))
+        for number in chosen:
+            column = self.columns[number]
+            layout.positions[number] = at = found.get(column.name, ABSENT)
+            layout.steps.append((self.encoders[number], number, at, partial(spelled, column)))
         return layout
+
+    def encode(self, layout: Layout, cells: list[Any]) -> list[Entry]:
+        try:
+            return encode_row(layout.steps, cells, self.conventions)
+        except CellFault as error:
+            number, cell, fault = error.args
+            column = self.columns[number]
+            why = column.why(fault, self.conventions[number])
+            raise BadCell(column.name, column.spell(cell), why) from None
 
     def entries(self, row: Mapping[Any, Any], fields: tuple[int, ...] | None = None) -> list[Entry]:
         """Of all `fields`, or of these. The row must have their columns."""
@@ -104,7 +117,7 @@ class RowEncoder:
                 f"the row has no column {' or '.join(map(quoted, layout.absent[:5]))}; it has "
                 f"{listed(layout.names.names) or 'none'}. Give None for an empty cell"
             )
-        return layout.entries(layout.cells(row))
+        return self.encode(layout, layout.cells(row))
 
 
 def rows_of(each: Iterable[list[Entry]]) -> Rows:

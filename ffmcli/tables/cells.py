@@ -7,22 +7,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ffmcli.encoding.spellings import (
-    LIST_SEPARATOR,
-    MISSING_WORDS,
-    SIGNS,
-    SPACES,
-    thousands_patterns,
-)
-from ffmcli.native.cells import CellType, hash_cells, read_cells
+from ffmcli.encoding.cells import LARGEST_PLAIN, NUMBERS, keys_of_readings
+from ffmcli.encoding.conventions import DEPENDS, SWAPPED, only_shown
+from ffmcli.encoding.spellings import LIST_SEPARATOR, SPACES
+from ffmcli.native.cells import CellReader, CellType, Match, Reads, hash_cells
 from ffmcli.util.arrays import F64, I64, U8, U64, Array, Mask
-from ffmcli.util.formulas import ESCAPE, FORMULA, HARMLESS
+from ffmcli.util.formulas import FORMULA, HARMLESS
 
 Cells: TypeAlias = Any  # an Arrow array of large strings, without nulls
 TEXT = pa.large_string()
 LIST_TYPES = (
     pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType
 )  # fmt: skip
+
+
+TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+ANY_VALUES = CellReader(Reads.NUMBERS, Match.CASED)  # for a column that no encoding describes
+
+
+def is_number(kind: Any) -> bool:
+    """Whether we spell the cells ourselves, so that a point is sure to be the decimal mark."""
+    return bool(pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
 
 
 def is_list(kind: Any) -> bool:
@@ -36,23 +41,50 @@ def as_cells(array: Any, separator: str = LIST_SEPARATOR) -> Cells:
             return pa.concat_arrays([as_cells(chunk, separator) for chunk in array.chunks])
         array = array.chunk(0) if array.num_chunks else pa.array([], TEXT)
     if isinstance(array.type, pa.BaseExtensionType):
-        if array.type.extension_name != "arrow.uuid":
+        if array.type.extension_name not in ("arrow.uuid", "pandas.period"):
             return as_cells(array.storage, separator)
-        array = pa.array([each and str(each) for each in array.to_pylist()], TEXT)
+        array = spelled_by_python(array)
     elif pa.types.is_dictionary(array.type):
         values = array.dictionary
         if len(values) > len(array) and not pa.types.is_string_view(values.type):
             return as_cells(array.dictionary_decode(), separator)
         array = as_cells(values, separator).take(array.indices)
     elif pa.types.is_floating(array.type):
-        array = array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
-        array = pc.if_else(pc.is_nan(array), None, array)
+        array = spelled_floats(array)
+    elif pa.types.is_duration(array.type):
+        ticks = array.cast(pa.int64()).cast(pa.float64(), safe=False)
+        array = spelled_floats(pc.divide(ticks, float(TICKS_A_SECOND[array.type.unit])))
     elif is_list(array.type):
         ends = np.append(0, np.cumsum(to_numpy(pc.list_value_length(array).fill_null(0))))
         lists = pa.LargeListArray.from_arrays(ends, as_cells(array.flatten(), separator))
         array = pc.binary_join(lists, pa.scalar(separator, TEXT))
     text = array.cast(TEXT)
     return text.fill_null("") if text.null_count else text
+
+
+def spelled_by_python(array: Any) -> Any:
+    """UUIDs, and pandas' periods, whose type exists only once pandas is loaded."""
+    if array.type.extension_name == "arrow.uuid":
+        return pa.array([each and str(each) for each in array.to_pylist()], TEXT)
+    periods = array.type.to_pandas_dtype().__from_arrow__(array)
+    return pa.array([*map(str, periods)], TEXT, mask=periods.isna())
+
+
+def spelled_floats(array: Any) -> Any:
+    """A whole number is spelled as an integer is, and not with an exponent."""
+    array = array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
+    values = to_numpy(array)
+    text = pa.array(values, from_pandas=True).cast(TEXT)
+    is_whole = (np.abs(values) < LARGEST_PLAIN) & (values == np.floor(values))
+    respelled = is_whole & ((np.abs(values) >= 2**24) | ((values == 0) & np.signbit(values)))
+    if not respelled.any():
+        return text
+    whole = pa.array(np.where(respelled, values, 0).astype(np.int64)).cast(TEXT)
+    return pc.if_else(respelled, whole, text)
+
+
+def from_buffers(offsets: I64, text: U8) -> Cells:
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, text)))
 
 
 def buffers(cells: Cells) -> tuple[I64, U8]:
@@ -83,18 +115,28 @@ def are_formulas(cells: Cells) -> Mask:
     return found & ~matches(cells, HARMLESS) if found.any() else found
 
 
-def unescaped(cells: Cells) -> Cells:
-    """Without the mark that our CSV puts before a formula."""
-    marked = to_numpy(pc.starts_with(cells, ESCAPE))
-    if not marked.any():
-        return cells
-    rest = pc.utf8_slice_codeunits(cells, 1)
-    return pc.if_else(marked & are_formulas(rest), rest, cells)
+def read_cells(cells: Cells, reader: CellReader, convention: int = 0) -> Array:
+    """Each cell's `Reading`; see src/cells.pyx."""
+    return reader.read_all(*buffers(cells), convention)
+
+
+def shown_by(readings: Array) -> int:
+    return int(np.bitwise_or.reduce(readings["shows"]))
+
+
+def read_deciding(cells: Cells, reader: CellReader, decimal: str) -> Array:
+    """Unless `decimal` is a comma, the cells decide which mark they have."""
+    if reader.reads != Reads.NUMBERS:
+        return read_cells(cells, reader)
+    readings = read_cells(cells, reader, SWAPPED if decimal == "," else 0)
+    if decimal != "," and (shows := shown_by(readings)) & DEPENDS and only_shown(shows):
+        return read_cells(cells, reader, only_shown(shows))
+    return readings
 
 
 def means_missing(cells: Cells) -> Mask:
     """Only among numbers, dates and labels. In a column of text, NA may be Namibia."""
-    return to_numpy(pc.is_in(pc.utf8_lower(trimmed(cells)), pa.array(MISSING_WORDS, TEXT)))
+    return np.asarray(read_cells(cells, NUMBERS)["form"] == CellType.BLANK)
 
 
 @dataclass(frozen=True)
@@ -107,42 +149,19 @@ class Numbers:
         return np.equal(self.forms, CellType.OTHER)
 
 
-def read_numbers(cells: Cells, decimal: str, lenient: bool = False) -> Numbers:
-    """`lenient` passes over currency and percent signs, and separators between thousands."""
-    values, forms = read_cells(*buffers(cells), decimal == ",")
-    others = np.flatnonzero(forms == CellType.OTHER)
-    if len(others):
-        odd = cells.take(others)
-        if lenient:
-            bare = trimmed(pc.replace_substring_regex(odd, f" ?{SIGNS} ?", ""))
-            gap, pattern = thousands_patterns(decimal)
-            grouped = matches(bare, pattern)
-            bare = pc.if_else(grouped, pc.replace_substring_regex(bare, gap, ""), bare)
-            values[others], forms[others] = read_cells(*buffers(bare), decimal == ",")
-        forms[others[means_missing(odd)]] = CellType.BLANK
-    return Numbers(values, forms)
+def read_numbers(cells: Cells, decimal: str) -> Numbers:
+    readings = read_deciding(cells, NUMBERS, decimal)
+    values = np.where(readings["form"] == CellType.UNDECIDED, np.nan, readings["number"])
+    return Numbers(values, readings["form"])
 
 
-def value_keys(cells: Cells, decimal: str) -> U64:
-    """`cell_keys`, but the same for 260 and 260.0, and for a formula and its escaped form."""
-    numbers = read_numbers(cells, decimal)
-    spelled_anyhow = numbers.values.view(np.uint64) + np.uint64(1)  # so that 0 is not blank
-    return np.where(numbers.forms == CellType.NUMBER, spelled_anyhow, cell_keys(unescaped(cells)))
-
-
-def split_cells(cells: Cells, separator: str) -> tuple[Cells, I64]:
-    """The parts of all cells, and the row of each. A cell without any gets one blank part."""
-    lists = pc.split_pattern(cells, separator)
-    parts, rows = lists.flatten(), to_numpy(pc.list_parent_indices(lists))
-    filled = cell_keys(parts) != 0
-    bare_rows = np.bincount(rows[filled], minlength=len(cells)) == 0
-    filled[np.searchsorted(rows, np.flatnonzero(bare_rows))] = True
-    return parts.filter(filled), rows[filled]
+def value_keys(cells: Cells, decimal: str, reader: CellReader = ANY_VALUES) -> U64:
+    """Equal for cells that are one value, and 0 for an empty cell."""
+    return keys_of_readings(read_deciding(cells, reader, decimal))
 
 
 def equal_cells(cells: Cells, value: str, exactly: bool) -> Mask:
     """Unless `exactly`, letter case does not matter."""
-    wanted = pa.array([value], TEXT)
-    if not exactly:
-        cells, wanted = pc.utf8_lower(cells), pc.utf8_lower(wanted)
-    return np.asarray(value_keys(cells, ".") == value_keys(wanted, ".")[0])
+    reader = NUMBERS if exactly else CellReader(Reads.NUMBERS, Match.FOLDED)
+    wanted = value_keys(pa.array([value], TEXT), ".", reader)[0]
+    return np.asarray(value_keys(cells, ".", reader) == wanted)

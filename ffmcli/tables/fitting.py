@@ -2,32 +2,49 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ffmcli.encoding.encoding import BOTH, VALUE_KINDS, Column, Encoding
-from ffmcli.encoding.time_spellings import PARTS, format_code
+from ffmcli.encoding.cells import as_buffers
+from ffmcli.encoding.columns import (
+    DATE_ORDERS,
+    DECIMALS,
+    BinnedCategories,
+    Bins,
+    Categories,
+    Column,
+    FreeText,
+    Lists,
+    NumberedCategories,
+    Numbers,
+    ScaledNumbers,
+    Times,
+)
+from ffmcli.encoding.conventions import SWAPPED, USUAL
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.spellings import LIST_SEPARATOR
 from ffmcli.model.model import Model
+from ffmcli.native.cells import PARTS, CellType, ColumnEncoder, Reads, hash_cells
 from ffmcli.options.options import ColumnOptions
 from ffmcli.rows.rare_counts import RareCounts
-from ffmcli.tables import guessing, times
-from ffmcli.tables.cells import TEXT, cell_keys, to_numpy
+from ffmcli.tables import guessing
+from ffmcli.tables.cells import Cells, buffers, cell_keys, from_buffers, matches, read_cells
+from ffmcli.tables.column_profile import ColumnProfile
 from ffmcli.tables.dialects import given_mark
 from ffmcli.tables.labels import fit_label_words
-from ffmcli.tables.profile import ColumnProfile, Profile
-from ffmcli.tables.roles import Roles, read_roles
+from ffmcli.tables.profile import Profile
+from ffmcli.tables.roles import Roles
 from ffmcli.tables.table import Table
-from ffmcli.tables.value_counts import ValueCounter, count_keys
-from ffmcli.util.arrays import F64, I64, Mask
-from ffmcli.util.errors import DataError, OptionError, counted, quoted
+from ffmcli.tables.value_counts import ValueCounter, column_keys
+from ffmcli.util.arrays import F64, I64, U64, Mask
+from ffmcli.util.errors import DataError, OptionError, quoted
 from ffmcli.util.listeners import Listener
 
 MOST_BINS = 32
+MISSING_ID = 2**63  # while values are counted; no encoding has such an id
 # The values of a number's bin and of its own feature. At 1 each, a quantity overfits by its many
 # values, above all where a label is only a class; and below these, ids are learned too slowly.
 CLASS_SHARES, NUMBER_SHARES = (0.7, 0.45), (0.6, 0.8)
@@ -55,187 +72,220 @@ def bin_edges(values: F64, counts: I64) -> list[float]:
     return edges
 
 
-def new_column(profile: ColumnProfile, options: ColumnOptions, new_ids: Iterator[int]) -> Column:
-    """The kind, and all that does not change when training continues."""
-    name, role = profile.name, profile.role
-    if profile.reads != "number":
-        kind = "time" if profile.reads == "time" else role.kind or "categorical"
-        return Column(name, kind, separator=role.separator)
-    values, counts = profile.numbers.result()
-    if role.kind == "categorical" or (
-        not role.kind
-        and not profile.numbers.dropped_bits
-        and guessing.are_categories(name, values, counts)
-    ):
-        return Column(name, "categorical", numbers=profile.has_values)
-    kind, mean, scale = role.kind or "binned", 0.0, 1.0
-    edges = bin_edges(values, counts) if kind == "binned" else []
-    if kind == "numeric" and profile.moments.weight:
-        mean, scale = profile.moments.mean, math.sqrt(profile.moments.variance) or 1.0
+def new_text_column(profile: ColumnProfile) -> Column:
+    name, role, (values, counts) = profile.name, profile.role, profile.text.result()
+    is_filled = (counts > 0) & (cell_keys(values) != 0)
+    values, counts = values.filter(is_filled), counts[is_filled]
+    column: Column = Categories(name)
+    if role.separator or (not role.kind and guessing.are_lists(values)):
+        column = Lists(name, separator=role.separator or LIST_SEPARATOR)
+        items = from_buffers(*column.encoder(0).split(*buffers(values))[:2])
+        values = items.unique()
+    elif not profile.are_categories and guessing.is_free_text(values, counts):
+        return FreeText(name)
+    return replace(column, match="cased") if guessing.case_matters(values) else column
+
+
+def new_number_column(profile: ColumnProfile, options: ColumnOptions, ids: Iterator[int]) -> Column:
+    name, kind, numbers = profile.name, profile.role.kind, profile.numbers
+    values, counts = numbers.result()
+    if kind and issubclass(kind, ScaledNumbers):
+        mean, scale = 0.0, 1.0
+        if profile.moments.weight:
+            mean, scale = profile.moments.mean, math.sqrt(profile.moments.variance) or 1.0
         if not math.isfinite(mean + scale):
             raise DataError(f"column {quoted(name)} has values too large for --numeric")
-    ids = list(itertools.islice(new_ids, len(edges) + 1))
-    may_be_ids = profile.numbers.whole and profile.numbers.common(options.table_min_count)
+        return kind(name, words="none", number_id=next(ids), mean=mean, scale=scale)
+    is_counted = not (kind or numbers.dropped_bits)  # value by value
+    if kind is Categories or (is_counted and guessing.are_categories(name, values, counts)):
+        return NumberedCategories(name, words="any")
+    plain = Bins(name, words="none" if kind else "plain")
+    values, groups = np.unique(plain.comparable(values), return_inverse=True)
+    counts = np.bincount(groups, counts).astype(np.int64)
+    edges = [*map(plain.shortest, bin_edges(values, counts))]
+    bin_ids = list(itertools.islice(ids, len(edges) + 1))
+    has_codes = matches(words_in(profile), "[0-9]").sum() > guessing.STRAY_SHARE * len(values)
+    may_be_ids = has_codes or (numbers.whole and not guessing.are_quantities(name, values, counts))
     shares = CLASS_SHARES if options.task.is_classification else NUMBER_SHARES
-    if not options.task.pools_rare_values:  # a time in seconds would have a feature a row
+    if options.task.ranks:  # nothing is pooled, so a time in seconds would have a feature a row
         may_be_ids, shares = may_be_ids and 2 * len(values) < counts.sum(), RANKING_SHARES
-    if not role.kind and may_be_ids and len(values) > len(ids):
-        return Column(name, BOTH, True, edges=edges, bin_ids=ids, shares=[*shares])
-    return Column(name, kind, True, bool(role.kind), edges, ids, mean=mean, scale=scale)
+    recurs = counts.max(initial=0) >= options.table_min_count
+    if is_counted and may_be_ids and recurs and len(values) > len(bin_ids):
+        return BinnedCategories(name, edges=edges, bin_ids=bin_ids, shares=[*shares])
+    return replace(plain, edges=edges, bin_ids=bin_ids)
 
 
-def date_order(column: Column, profile: ColumnProfile, given: str | None) -> str | None:
-    if given or not profile.depends_on_order:
-        return given or column.date_order
-    if len(profile.orders) == 1:
-        return next(iter(profile.orders))
-    if not column.date_order:
-        raise DataError(
-            f"column {quoted(column.name)}: in {quoted(profile.depends_on_order)} either the day "
-            "or the month comes first; add --date-order dmy or --date-order mdy"
-        )
-    return column.date_order
+def new_column(profile: ColumnProfile, options: ColumnOptions, ids: Iterator[int]) -> Column:
+    """The kind, and all that does not change when training continues."""
+    if profile.reads == Reads.NUMBERS:
+        return new_number_column(profile, options, ids)
+    return Times(profile.name) if profile.reads == Reads.TIMES else new_text_column(profile)
 
 
-def counted_values(column: Column, profile: ColumnProfile) -> tuple[Any, I64, int]:
-    """An Arrow array of the values, their counts, and the number of missing cells."""
-    if profile.reads == "time":
-        stamps, counts = profile.stamps.result()
-        codes = times.part_codes(stamps.astype(np.int64), column.date_order)
-        distinct, groups = np.unique(codes.ravel(), return_inverse=True)
-        totals = np.bincount(groups, np.repeat(counts, codes.shape[1])).astype(np.int64)
-        names = [format_code(code) for code in distinct[distinct >= 0].tolist()]
-        return pa.array(names, TEXT), totals[distinct >= 0], profile.missing
-    if profile.reads == "number":
-        numbers, counts = profile.numbers.result()
-        return pa.array(numbers), counts, profile.missing
-    values, counts = profile.text.result()
-    filled = cell_keys(values) != 0
-    return values.filter(filled), counts[filled], int(counts[~filled].sum())
+def words_in(profile: ColumnProfile) -> Cells:
+    """Among numbers or times. Those of held-out rows are included."""
+    values = profile.text.result()[0]
+    reader = Bins("").reader if profile.reads == Reads.NUMBERS else Times("").reader
+    return values.filter(read_cells(values, reader)["form"] != CellType.BLANK)
 
 
-def useful_parts(column: Column, values: Any, counts: I64, counter: ValueCounter) -> Mask:
+def with_conventions(column: Column, profile: ColumnProfile) -> Column:
+    """With what this table showed about how its numbers or times are written."""
+    if not isinstance(column, Numbers | Times):
+        return column
+    if matches(words_in(profile), "[0-9]").any():
+        column = column.taking_codes()
+    if isinstance(column, Times):
+        names = {convention: name for name, convention in DATE_ORDERS.items()}
+        return replace(column, date_order=names[profile.convention])
+    # A later file's 1,234 stays in doubt unless training had commas. --decimal , goes by the file.
+    is_shown = profile.convention == SWAPPED or (profile.convention and profile.has_commas)
+    if is_shown and profile.given[Reads.NUMBERS] != SWAPPED:
+        marks = {convention: mark for mark, convention in DECIMALS.items()}
+        return replace(column, decimal=marks[profile.convention])
+    return column
+
+
+class FoundValues:
+    """The features of a column's counted cells, as the encoder finds them in a stream: a known
+    value has its id, and a new one its key."""
+
+    def __init__(self, column: Column, profile: ColumnProfile) -> None:
+        is_respelled = profile.as_spelled is None
+        cells, counts = profile.as_spelled or profile.spellings(column.has_own_values)
+        # Numbers that we spell again have a point, and all that depended on it are among them.
+        self.convention = USUAL if is_respelled else profile.convention
+        order = np.lexsort((cell_keys(cells), -counts))  # a value keeps its commonest spelling
+        order = order[counts[order] > 0]
+        self.cells, counts = cells.take(order), counts[order]
+        column = replace(column, missing=MISSING_ID)
+        self.encoder: ColumnEncoder
+        self.encoder = column.encoder(0, PARTS) if isinstance(column, Times) else column.encoder(0)
+        entries = self.encoder.encode(*buffers(self.cells), self.convention, True)[0]
+        self.has_missing = bool((entries["id"] == MISSING_ID).any())
+        entries = entries[~np.isin(entries["id"], np.array([MISSING_ID, *column.fixed_ids], "u8"))]
+        self.keys, first, groups = np.unique(entries["id"], return_index=True, return_inverse=True)
+        self.counts = np.bincount(groups, counts[entries["row"]], len(first)).astype(np.int64)
+        self.rows = int(profile.numbers.result()[1].sum() + profile.text.result()[1].sum())
+        self.first_rows = entries["row"][first]
+        self.is_new: Mask = ~np.isin(self.keys, np.array(column.ids, np.uint64))
+
+    def values(self, chosen: Mask) -> list[Any]:
+        """Of new keys."""
+        spellings: dict[int, Any] = {}
+        cells = self.cells.take(np.unique(self.first_rows[chosen]))
+        self.encoder.encode(*buffers(cells), self.convention, True, spellings)
+        return [spellings[key] for key in self.keys[chosen].tolist()]
+
+
+def useful_parts(column: Times, found: FoundValues, totals: I64, counter: ValueCounter) -> Mask:
     """Keep the parts of a time (hour, month...) that have varied, or that the column has."""
-    parts = np.array([value.split()[0] for value in values.to_pylist()], str)
+    values = dict(zip(column.ids, column.values, strict=True))
+    values |= zip(found.keys[found.is_new].tolist(), found.values(found.is_new), strict=True)
+    parts = np.array([column.part_of(values[key]) or "" for key in found.keys.tolist()], str)
     names, part_of = np.unique(parts, return_inverse=True)
-    part_keys = count_keys(column.name, pa.array(names.tolist(), TEXT))
-    keys = count_keys(column.name, values)
-    part_counts = np.bincount(part_of, counts, len(names)).astype(np.int64)
-    part_totals, totals = counter.totals(part_keys, part_counts), counter.totals(keys, counts)
-    chosen = {*parts[totals < part_totals[part_of]].tolist(), *column.time_parts}
-    useful = np.isin(parts, list(chosen or names))
+    part_keys: U64 = column_keys(column.name, hash_cells(*as_buffers(names.tolist())))
+    part_counts = np.bincount(part_of, found.counts, len(names)).astype(np.int64)
+    part_totals = counter.totals(part_keys, part_counts)
     counter.keep(part_keys, part_totals)
-    counter.keep(keys[~useful], totals[~useful])
-    return useful
+    chosen = {*parts[totals < part_totals[part_of]].tolist(), *column.parts} - {""}
+    return np.isin(parts, [*(chosen or names), ""])
 
 
-def add_values(
-    column: Column,
-    profile: ColumnProfile,
-    min_count: int,
-    ids: Iterator[int],
-    counter: ValueCounter,
-) -> tuple[Column, I64]:
-    """Give ids to the values that have become common enough. Also return this table's counts."""
-    counts, missing, common, rare = np.empty(0, np.int64), profile.missing, [], 0
-    if column.kind in VALUE_KINDS:
-        values, counts, missing = counted_values(column, profile)
-        if column.kind == "time":
-            useful = useful_parts(column, values, counts, counter)
-            values, counts = values.filter(useful), counts[useful]
-        keys = count_keys(column.name, values)
-        totals = counter.totals(keys, counts)
-        new = ~to_numpy(pc.is_in(values, pa.array(column.values, values.type)))
-        still_rare = new & (totals < min_count)
-        counter.keep(keys[still_rare], totals[still_rare])
-        values, rare = values.filter(new & ~still_rare), int(counts[still_rare].sum())
-        # Sorted, as numbers are already, so that ids do not depend on the order of the rows.
-        common = (values if column.numbers else values.sort()).to_pylist()
-        column = replace(column, other_share=round(rare / max(int(counts.sum()), 1), 4))
-    column.grow(common, bool(missing), bool(rare), ids)
-    return column, counts
+def with_values(
+    column: Column, found: FoundValues, min_count: int, ids: Iterator[int], counter: ValueCounter
+) -> Column:
+    """Give ids to the values that have become common enough."""
+    totals = counter.totals(found.keys, found.counts)
+    is_used = np.ones(len(totals), bool)
+    if isinstance(column, Times):
+        is_used = useful_parts(column, found, totals, counter)
+    is_common = found.is_new & is_used & (totals >= min_count)
+    is_waiting = found.is_new & ~is_common
+    counter.keep(found.keys[is_waiting], totals[is_waiting])
+    rare = int(found.counts[is_waiting & is_used].sum())
+    entries = int(found.counts[is_used].sum()) if column.has_own_values else found.rows
+    column = replace(column, other_share=round(rare / max(entries, 1), 4))
+    # Sorted, so that ids do not depend on the order of the rows.
+    values = found.values(is_common)
+    numbers = sorted(value for value in values if not isinstance(value, str))
+    words = sorted(value for value in values if isinstance(value, str))
+    return column.grown([*numbers, *words], found.has_missing, bool(rare), ids)
 
 
 def describe_column(column: Column) -> str:
-    size = counted(len(column.ids), "bin" if column.kind == "binned" else "value")
-    size += f" and {counted(len(column.bin_ids), 'bin')}" * bool(column.bin_ids)
-    parts = [part for part in PARTS if part in column.time_parts]
-    extras = [
-        word for word, id in (("missing", column.missing), ("rare", column.other)) if id is not None
-    ]
-    return (
-        f"column {column.name}: {column.kind}" + f" ({', '.join(parts)})" * bool(parts)
-        + f", {size}"
-        + f", plus {' and '.join(extras)}" * bool(extras)
-    )  # fmt: skip
+    special = ("missing", column.missing), ("rare", column.other)
+    extras = " and ".join(word for word, id in special if id is not None)
+    return f"column {column.name}: {column.summary()}" + (f", plus {extras}" if extras else "")
+
+
+def starting_encoding(
+    table: Table, roles: Roles, profile: Profile, options: ColumnOptions, old: Encoding | None
+) -> Encoding:
+    names = table.names.names
+    if old:
+        if options.positive and old.label_words and options.positive != old.label_words[-1]:
+            raise OptionError(f"the model's positive label is {quoted(old.label_words[-1])}")
+        return replace(old, label=roles.label, weight=roles.weight, table_columns=names)
+    decimal = options.decimal or "."
+    return Encoding(
+        columns=[],
+        task=options.task,
+        label=roles.label,
+        label_words=fit_label_words(roles.label, *profile.labels.result(), options, decimal),
+        weight=roles.weight,
+        table_columns=names,
+        header=table.header,
+        delimiter=table.delimiter,
+        decimal=decimal,
+        quote=given_mark(options, "quote"),
+        escape=given_mark(options, "escape"),
+    )
 
 
 def fit_encoding(
     table: Table,
-    profile_of: Callable[[Roles], Profile],
+    profile: Profile,
     options: ColumnOptions,
     listener: Listener,
+    old: Encoding | None = None,
     model: Model | None = None,
 ) -> tuple[Encoding, RareCounts]:
-    """The encoding of a `model` keeps its ids, and grows. Also return the rare values' counts."""
-    old = Encoding.from_json(model.encoding, "the model") if model and model.encoding else None
-    roles, decimal = read_roles(table.names, options, old), options.decimal or "."
-    profile = profile_of(roles)
-    if corrected := profile.corrected(roles):
-        profile = profile_of(corrected)
-    if old:
-        if options.positive and old.label_words and options.positive != old.label_words[-1]:
-            raise OptionError(f"the model's positive label is {quoted(old.label_words[-1])}")
-        encoding = replace(
-            old, label=roles.label, weight=roles.weight, table_columns=table.names.names
-        )
-    else:
-        words = fit_label_words(roles.label, *profile.labels.result(), options, decimal)
-        encoding = Encoding(
-            [], options.task, roles.label, words, roles.weight, table.names.names, table.header,
-            table.delimiter, decimal, given_mark(options, "quote"), given_mark(options, "escape"),
-        )  # fmt: skip
+    """The `old` encoding of a `model` keeps its ids, and grows. Also return the counts of the
+    values that are still rare."""
+    roles = profile.roles
+    profile.finish(bool(table.delimiter))
+    encoding = starting_encoding(table, roles, profile, options, old)
     ids = model.vocabulary.ids if model else np.empty(0, np.uint64)
     trained = set(ids[ids >= encoding.next_id].tolist())
-    encoding.reserve(trained)
+    encoding = encoding.reserving(trained)
     new_ids = itertools.filterfalse(trained.__contains__, itertools.count(encoding.next_id))
-    counter, warnings = ValueCounter(profile, model.rare if model else RareCounts()), []
-    known = {column.name: column for column in encoding.columns}
+    counter = ValueCounter(profile, model.rare if model else RareCounts())
+    known, unique = {column.name: column for column in encoding.columns}, []
     for name in sorted(table.names.index - {*roles.wanted}):
         listener.note(f"column {name}: the rows' index, left out; --categorical would take it")
     for name, seen in profile.columns.items():
-        if seen.reads == "number" and not (seen.has_values or seen.role.kind):
+        if seen.reads == Reads.NUMBERS and not (len(seen.numbers) or seen.role.kind):
             listener.note(f"column {name}: empty, left out")  # as after a separator that ends lines
             continue
-        column = known.get(name) or new_column(seen, options, new_ids)
-        if column.kind == "time":
-            column = replace(column, date_order=date_order(column, seen, options.date_order))
-        column, counts = add_values(column, seen, options.table_min_count, new_ids, counter)
-        known[name] = column
-        listener.note(describe_column(column))
-        misread = None
-        if not seen.role.kind and seen.reads == "text":
-            values = seen.text.result()[0]
-            misread = guessing.numbers_as_text(name, values, decimal)
-            misread = misread or guessing.times_as_text(name, values)
-            warnings += [misread, guessing.near_duplicates(name, values)]
+        column = with_conventions(known.get(name) or new_column(seen, options, new_ids), seen)
+        found = FoundValues(column, seen)
+        known[name] = with_values(column, found, options.table_min_count, new_ids, counter)
+        listener.note(describe_column(known[name]))
         if not seen.role.kind and seen.numbers.whole and seen.numbers.dropped_bits:
             listener.note(
                 f"column {name}: too many values to keep each; if they are ids, add --categorical"
             )
-        if column.kind == "categorical" and guessing.is_unique(counts) and not misread:
-            warnings.append(
-                f"column {quoted(name)} is unique to nearly each row, so nothing can be learned "
-                "from it; leave it out with --ignore"
-            )
+        if type(column) in (Categories, NumberedCategories) and guessing.is_unique(found.counts):
+            unique.append(name)
     if not known:
         cause = (
             "every column but the label is" if profile.rows else "there are no labelled rows: it is"
         )
         raise DataError(f"{table.name}: {cause} empty")
-    for warning in filter(None, warnings):
-        listener.warn(warning)
-    fitted = replace(encoding, columns=[*known.values()])
-    if fitted.reads_parquet_in_utc and not encoding.reads_parquet_in_utc:
-        fitted.local_hours = True
-    return fitted, counter.result()
+    for name in unique:
+        listener.warn(
+            f"column {quoted(name)} is unique to nearly each row, so nothing can be learned from "
+            "it; leave it out with --ignore"
+        )
+    return replace(encoding, columns=[*known.values()]), counter.result()

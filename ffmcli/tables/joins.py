@@ -93,7 +93,7 @@ class Join:
 
 
 def separators_of(encoding: Encoding) -> dict[str, str]:
-    return {column.name: column.separator for column in encoding.columns}
+    return {column.name: column.list_separator for column in encoding.columns}
 
 
 def own_name(names: Names, name: str) -> str | None:

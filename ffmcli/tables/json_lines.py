@@ -46,6 +46,7 @@ def batch_of(records: Records, keys: Mapping[str, str], source: str, weight: str
         lambda row: f"{source}:{lines[row]}",
         ragged=np.isin(np.arange(len(lines)), list(faults)) if faults else None,
         why_ragged=faults.__getitem__,
+        has_plain_numbers=True,
         absent=absent,
     )
 

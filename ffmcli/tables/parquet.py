@@ -32,7 +32,7 @@ VALUE_BYTES = 16
 class ParquetPart(Part):
     def __init__(self, file: StagedFile, known: Encoding | None, budget: TableBudget) -> None:
         self.file, self.budget = file, budget
-        self.in_utc = bool(known and known.reads_parquet_in_utc)
+        self.in_utc = bool(known and known.parquet_in_utc)
         with self.opened() as (_, reader):
             schema, self.rows = reader.schema_arrow, reader.metadata.num_rows
         self.stored_names: list[str] = schema.names

@@ -3,21 +3,47 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from ffmcli.encoding.encoding import BOTH, Encoding
+from ffmcli.encoding.columns import (
+    BinnedCategories,
+    Bins,
+    Categories,
+    Column,
+    Lists,
+    RawNumbers,
+    ScaledNumbers,
+)
+from ffmcli.encoding.encoding import Encoding
+from ffmcli.native.cells import Reads
 from ffmcli.options.options import ColumnOptions
-from ffmcli.options.spec import flag
 from ffmcli.rows.vocabulary import check_field_count
 from ffmcli.util.errors import DataError, OptionError, quoted
 from ffmcli.util.names import Names, listed
 
+FLAGGED_KINDS = Categories, Bins, ScaledNumbers, RawNumbers
+
 
 @dataclass(frozen=True)
 class Role:
-    """Where `kind` or `reads` is empty, the data decides."""
+    """What a flag or the model has decided. Where a member is None, the data decides."""
 
-    kind: str = ""
+    kind: type[Column] | None = None
     separator: str = ""
-    reads: str = ""  # number, time or text
+    reads: Reads | None = None
+    match: str = "folded"
+    convention: int = 0
+
+    @classmethod
+    def of(cls, column: Column) -> "Role":
+        separator = column.separator if isinstance(column, Lists) else ""
+        return cls(type(column), separator, column.reads, column.match, column.convention)
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.kind.kind}" if self.kind else ""
+
+    @property
+    def is_standardised(self) -> bool:
+        return self.kind is ScaledNumbers
 
 
 @dataclass(frozen=True)
@@ -32,25 +58,23 @@ class Roles:
 
 
 def forced_kinds(names: Names, options: ColumnOptions) -> dict[str, Role]:
-    asked = [
-        (name, Role(flag(option)[2:], reads="" if option == "categorical" else "number"))
-        for option in ("categorical", "binned", "numeric", "raw_numeric")
-        for name in names.several(getattr(options, option), flag(option))
-    ]
+    asked = []
+    for kind in FLAGGED_KINDS:
+        role = Role(kind, reads=None if kind is Categories else kind.reads)
+        chosen = getattr(options, kind.kind.replace("-", "_"))
+        asked += [(name, role) for name in names.several(chosen, role.flag)]
     for choice in options.multi:
         columns, _, separator = choice[:-1].rpartition("=")
         if not columns:
             raise OptionError(
                 f"--multi takes COLUMN=SEPARATOR, as in 'genres=|', not {quoted(choice)}"
             )
-        role = Role("multi", separator + choice[-1], "text")
+        role = Role(Lists, separator + choice[-1], Reads.TEXT)
         asked += [(name, role) for name in names.several([columns], "--multi")]
     forced: dict[str, Role] = {}
     for name, role in asked:
         if forced.setdefault(name, role) != role:
-            raise OptionError(
-                f"column {quoted(name)} is both --{forced[name].kind} and --{role.kind}"
-            )
+            raise OptionError(f"column {quoted(name)} is both {forced[name].flag} and {role.flag}")
     return forced
 
 
@@ -62,7 +86,7 @@ def id_columns(names: Names, options: ColumnOptions, ignored: Set[str | None]) -
     used = names.several(options.columns, "--columns") or names.names
     used = [name for name in used if name not in ignored and name not in names.index]
     others = [name for name in used if name not in item]
-    ids = [*item[:1], *names.several(options.key, "--key"), *others * (len(others) == 1)]
+    ids = [*item[:1], *names.several(options.key, "--key"), *(others if len(others) == 1 else [])]
     return [name for name in ids if name in used]
 
 
@@ -78,22 +102,23 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
     chosen = names.several(options.columns, "--columns")
     forced = forced_kinds(names, options)
     if options.item and not old:
-        forced = dict.fromkeys(id_columns(names, options, ignored), Role("categorical")) | forced
+        forced = dict.fromkeys(id_columns(names, options, ignored), Role(Categories)) | forced
     if not (chosen or old):
         chosen = [name for name in names.names if name in forced or name not in names.index]
     features = {}
     for column in old.columns if old else ():
         own = names.names[at] if (at := names.find(column.name)) is not None else column.name
-        agreeing = (BOTH, "categorical", "binned") if column.kind == BOTH else (column.kind,)
-        if own in ignored or forced.get(own, column).kind not in agreeing:
+        agreeing = [f"--{column.kind}"]
+        if isinstance(column, BinnedCategories):
+            agreeing = ["--categorical", "--binned"]
+        if own in ignored or (own in forced and forced[own].flag not in agreeing):
             raise OptionError(f"column {quoted(own)} is {column.kind} in the model, and stays so")
-        reads = "number" if column.numbers else "time" if column.kind == "time" else "text"
-        features[column.name] = Role(column.kind, column.separator, reads)
+        features[column.name] = Role.of(column)
         ignored.add(own)
         forced.pop(own, None)
     features |= {name: forced.get(name, Role()) for name in chosen if name not in ignored}
     for name in forced.keys() - features.keys():
-        raise OptionError(f"--{forced[name].kind} names {quoted(name)}, which is not a feature")
+        raise OptionError(f"{forced[name].flag} names {quoted(name)}, which is not a feature")
     if not features:
         hint = "; if it has more, give their --delimiter" * (len(names.names) == 1)
         raise DataError(f"{names.source} has no column left to learn from{hint}")

@@ -18,10 +18,10 @@ from ffmcli.io.signatures import PARQUET
 from ffmcli.io.table_budget import TableBudget
 from ffmcli.options.joins import JoinRequest
 from ffmcli.options.options import Options, TableFormat
-from ffmcli.tables.cells import Cells, as_cells, is_list, to_numpy
+from ffmcli.tables.cells import Cells, as_cells, cell_keys, is_list, to_numpy
 from ffmcli.tables.files import FileTable
 from ffmcli.tables.frames import FrameTable
-from ffmcli.tables.side_rows import SideRows, row_keys, swap_decimal
+from ffmcli.tables.side_rows import SideRows, swap_decimal
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import I64
 from ffmcli.util.errors import DataError, counted, quoted
@@ -126,7 +126,7 @@ class SideFile:
             if not (is_whole.all() or self.skips):
                 row = int(np.argmin(is_whole))
                 raise DataError(f"{batch.place(row)}: {batch.why_ragged(row)}")
-            has_key = row_keys([*map(batch.cells, keys)], batch.decimal) != 0
+            has_key = np.all([cell_keys(batch.cells(key)) != 0 for key in keys], axis=0)
             kept = np.flatnonzero(is_whole & has_key)
             for name, arrays in parts.items():
                 array = (batch.cells(name) if name in keys else side_array(batch, name)).take(kept)

@@ -9,11 +9,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ffmcli.encoding.cells import NUMBERS, reader_of_keys
+from ffmcli.encoding.columns import DECIMALS
+from ffmcli.encoding.conventions import only_shown
 from ffmcli.encoding.joins import BYTES_PER_KEY, StoredColumn, StoredJoin
 from ffmcli.encoding.spellings import LIST_SEPARATOR
+from ffmcli.native.cells import CellReader, CellType
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.rows.vocabulary import numbered
-from ffmcli.tables.cells import TEXT, Cells, as_cells, buffers, read_numbers, to_numpy, value_keys
+from ffmcli.tables.cells import (
+    TEXT,
+    Cells,
+    as_cells,
+    buffers,
+    read_cells,
+    shown_by,
+    to_numpy,
+    value_keys,
+)
 from ffmcli.util.arrays import I64, U64, UNKNOWN
 from ffmcli.util.errors import ModelError
 
@@ -21,9 +34,9 @@ OFFSET_BYTES = 8
 PRIVATE_USE = 0xE000
 
 
-def row_keys(columns: Sequence[Cells], decimal: str) -> U64:
-    """260 and 260.0 are one key. A row with an empty cell has the key 0."""
-    each = [value_keys(cells, decimal) for cells in columns]
+def row_keys(columns: Sequence[Cells], decimal: str, readers: Sequence[CellReader]) -> U64:
+    """A row with an empty cell has the key 0."""
+    each = [value_keys(cells, decimal, own) for cells, own in zip(columns, readers, strict=True)]
     keys = each[0]
     for other in each[1:]:
         keys = np.where((keys == 0) | (other == 0), np.uint64(0), scoped_ids(other, keys))
@@ -31,20 +44,30 @@ def row_keys(columns: Sequence[Cells], decimal: str) -> U64:
 
 
 def swap_decimal(array: Any, decimal: str) -> Any:
-    """If the cells are all numbers with this decimal mark, spell them with the other one."""
-    if array.type != TEXT or read_numbers(array, decimal, lenient=True).unreadable.any():
+    """If the cells are mostly numbers with this decimal mark, spell those with the other one."""
+    if array.type != TEXT:
         return array
+    readings = read_cells(array, NUMBERS, DECIMALS[decimal])
+    is_number, is_word = (readings["form"] == each for each in (CellType.NUMBER, CellType.OTHER))
+    shown = only_shown(shown_by(readings))
+    if is_word.sum() > is_number.sum() or shown not in (0, DECIMALS[decimal]):
+        return array
+    swapped = array
     for old, new in ((",", "\0"), (".", ","), ("\0", ".")):
-        array = pc.replace_substring(array, old, new)
-    return array
+        swapped = pc.replace_substring(swapped, old, new)
+    return pc.if_else(is_number, swapped, array)
 
 
 class SideRows:
     """A column is cells, or lists of cells. Numbers have a decimal point. Threads may share it."""
 
-    def __init__(self, keys: Sequence[Cells], columns: Mapping[str, Any]) -> None:
+    def __init__(
+        self, keys: Sequence[Cells], columns: Mapping[str, Any], exact_keys: bool = False
+    ) -> None:
         self.keys, self.columns = list(keys), dict(columns)
-        self.map, self.numbers, _ = numbered(row_keys(keys, "."))
+        self.exact_keys = exact_keys
+        self.readers = [NUMBERS if exact_keys else reader_of_keys(*buffers(each)) for each in keys]
+        self.map, self.numbers, _ = numbered(row_keys(keys, ".", self.readers))
         self.with_commas: dict[str, Any] = {}
         self.row_bytes = np.zeros(len(self), np.int64)
         for array in columns.values():  # a list has an offset for each item
@@ -77,7 +100,7 @@ class SideRows:
 
     def find(self, keys: Sequence[Cells], decimal: str) -> I64:
         """Each key's row, or -1."""
-        found, _ = self.map.find(row_keys(keys, decimal))
+        found, _ = self.map.find(row_keys(keys, decimal, self.readers))
         return np.where(found == UNKNOWN, -1, found.astype(np.int64))
 
     def column(self, name: str, decimal: str) -> Any:
@@ -100,7 +123,7 @@ class SideRows:
 
         pairs = zip(self.keys, new.keys, strict=True)
         keys = [pa.concat_arrays([old.take(kept), own]) for old, own in pairs]
-        return SideRows(keys, {name: both(name) for name in new.columns})
+        return SideRows(keys, {name: both(name) for name in new.columns}, self.exact_keys)
 
     def stored(
         self, keys: Mapping[str, str], columns: Mapping[str, str], separators: Mapping[str, str]
@@ -122,7 +145,9 @@ class SideRows:
                 StoredColumn(*pair, text) for pair, text in zip(names.items(), texts, strict=True)
             ]
 
-        return StoredJoin(joined(keys, self.keys), joined(columns, arrays), separator)
+        return StoredJoin(
+            joined(keys, self.keys), joined(columns, arrays), separator, self.exact_keys
+        )
 
 
 # Kept as long as the encoding, so that a model does not index its rows anew for each prediction.
@@ -135,7 +160,9 @@ def stored_rows(join: StoredJoin) -> SideRows:
 
     if join not in INDEXED:
         try:
-            rows = SideRows([*map(split, join.keys)], {c.name: split(c) for c in join.columns})
+            rows = SideRows(
+                [*map(split, join.keys)], {c.name: split(c) for c in join.columns}, join.exact_keys
+            )
         except UnicodeError:
             raise ModelError("the table encoding is damaged") from None
         if rows.first_repeat():

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from ffmcli.encoding.cells import TIMES
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.spellings import FORMATTED_NUMBER, PLAIN_WORDS, SPACES
 from ffmcli.io.odd_rows import FIGURE
+from ffmcli.native.cells import Reads
 from ffmcli.native.splitter import RowState
 from ffmcli.options.options import TableFormat
-from ffmcli.tables import times
-from ffmcli.tables.cells import TEXT, matches, means_missing, read_numbers
+from ffmcli.tables.cells import TEXT, matches, means_missing, read_cells, read_numbers
 from ffmcli.tables.dialects import (
     START,
     CsvDialect,
@@ -248,7 +249,7 @@ def typed_columns(top: list[str], others: Sequence[list[str]]) -> tuple[int, int
     truths = np.array([cell.casefold() in PLAIN_WORDS for row in (top, *others) for cell in row])
     truths[: len(top)] &= np.array([len(cell) > 1 for cell in top])  # y is also a name
     typed = truths | ~read_numbers(cells, ".").unreadable | matches(cells, FORMATTED_NUMBER)
-    typed[~typed] = times.read_stamps(cells.filter(~typed)) >= 0
+    typed[~typed] = read_cells(cells.filter(~typed), TIMES)["stamp"] > 0
     typed, filled = typed.reshape(shape), ~means_missing(cells).reshape(shape)
     columns = typed[1:].all(axis=0) & filled[1:].any(axis=0) & filled[0]
     # y and n may be all that a column holds.
@@ -261,9 +262,11 @@ def has_known_value(cells: list[str], known: Encoding) -> bool:
     """Whether a row, taken by position, has a word of the model's or a number where it has one."""
     names = known.columns_of_width(len(cells)) or []
     row = dict(zip(names, cells, strict=False))
-    numeric = ~read_numbers(pa.array(cells, TEXT), known.decimal, lenient=True).unreadable
+    numeric = ~read_numbers(pa.array(cells, TEXT), known.decimal).unreadable
     return any(
-        numeric[names.index(column.name)] if column.numbers else row[column.name] in column.values
+        numeric[names.index(column.name)]
+        if column.reads == Reads.NUMBERS
+        else row[column.name] in column.values
         for column in known.columns
         if row.get(column.name)
     )
@@ -282,7 +285,9 @@ def is_header(head: Head, at: int, options: TableFormat, known: Encoding | None)
         if has_known_value(top, known):
             return False
         row = dict(zip(known.columns_of_width(len(top)) or [], top, strict=False))
-        needed = [row.get(column.name, "") for column in known.columns if column.numbers]
+        needed = [
+            row.get(column.name, "") for column in known.columns if column.reads == Reads.NUMBERS
+        ]
         if not numbers and read_numbers(pa.array(needed, TEXT), ".").unreadable.any():
             return None
     if words and numbers:

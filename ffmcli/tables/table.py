@@ -16,7 +16,6 @@ from ffmcli.util.arrays import I64, Mask
 from ffmcli.util.errors import DataError, quoted
 from ffmcli.util.names import Names
 
-TIME_ENTRIES = 8  # a time's parts, and the work of parsing it
 GATHERED_BYTES, ARRAY_BYTES = 1 << 20, 512
 
 
@@ -28,6 +27,7 @@ class Batch:
     decimal: str = "."
     ragged: Mask | None = None  # rows that could not be read; their cells are empty
     why_ragged: Callable[[int], str] = lambda _: "the row has too few or too many cells"
+    has_plain_numbers: bool = False  # its text has JSON's numbers, whose mark is a point
     # By column, the rows that do not have it at all, as a JSON line may lack a key.
     absent: Mapping[str, Mask] = field(default_factory=dict)
 
@@ -83,14 +83,9 @@ class Batch:
         budget: TableBudget,
         jobs: int,
         separators: Mapping[str, str],
-        times: int = 0,
         more: int = 0,
     ) -> Iterator["Batch"]:
-        """Cut it so that `jobs` pieces fit at once.
-
-        `times` is the number of time columns, and `more` that of columns with a second entry.
-        """
-        more += TIME_ENTRIES * times
+        """Cut it so that `jobs` pieces fit at once, if a row has `more` entries than cells."""
         size = budget.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + more) + sum(
             array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
@@ -129,7 +124,7 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
         name: np.concatenate([each.absent.get(name, np.zeros(each.size, bool)) for each in batches])
         for name in {name for each in batches for name in each.absent}
     }
-    return Batch(columns, int(starts[-1]), place, batches[0].decimal, absent=absent)
+    return replace(batches[0], columns=columns, size=int(starts[-1]), place=place, absent=absent)
 
 
 def gathered(batches: Iterable[Batch]) -> Iterator[Batch]:

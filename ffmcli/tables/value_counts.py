@@ -2,34 +2,37 @@
 
 import zlib
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from ffmcli.encoding.cells import as_buffers
+from ffmcli.native.cells import Reads, hash_cells
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.rows.rare_counts import RareCounts
-from ffmcli.tables.cells import TEXT, cell_keys, to_numpy
+from ffmcli.tables.cells import cell_keys, means_missing
 from ffmcli.tables.profile import Profile
 from ffmcli.util.arrays import I64, U64
 
 
-def count_keys(column: str, values: Any) -> U64:
-    """For an Arrow array of text or of numbers. Model files hold these, so they never change."""
-    keys = cell_keys(values) if values.type == TEXT else to_numpy(values).view(np.uint64)
-    return scoped_ids(keys, cell_keys(pa.array([column], TEXT)).repeat(len(keys)))
+def column_keys(column: str, keys: U64) -> U64:
+    """Hash values with their column, as the encoder does. Model files hold the results."""
+    return scoped_ids(keys, hash_cells(*as_buffers([column])).repeat(len(keys)))
 
 
 def fingerprint(profile: Profile) -> int:
     """The same for the same cells, in any order."""
-    columns = [("", *profile.labels.result())]
+    labels, label_counts = profile.labels.result()
+    columns = [("", cell_keys(labels), label_counts)]
     for name, column in profile.columns.items():
-        columns.append((name, *column.text.result()))
-        for numbers, counts in (column.numbers.result(), column.stamps.result()):
-            columns.append((name, pa.array(numbers), counts))
+        values, counts = column.text.result()
+        if column.reads != Reads.TEXT:
+            is_word = ~means_missing(values)
+            values, counts = values.filter(is_word), counts[is_word]
+        numbers, number_counts = column.numbers.result()
+        columns += [(name, cell_keys(values), counts), (name, numbers.view("u8"), number_counts)]
     total = sum(
-        int(scoped_ids(count_keys(name, values), counts.astype(np.uint64)).sum(dtype=np.uint64))
-        for name, values, counts in columns
+        int(scoped_ids(column_keys(name, keys), counts.astype(np.uint64)).sum(dtype=np.uint64))
+        for name, keys, counts in columns
     )
     return zlib.crc32(f"{profile.rows} {total % 2**64}".encode())
 

@@ -1,12 +1,14 @@
 """What a model takes from all the data so far: its vocabulary, and its labels' scale."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
+from ffmcli.native.cells import Reads
 from ffmcli.native.packing import ABSENT
 from ffmcli.rows.interner import Renumbering
 from ffmcli.rows.rare_counts import RareCounts
@@ -67,7 +69,7 @@ class Growth:
 def pools_of(vocabulary: Vocabulary, encoding: Encoding | None) -> U32:
     """Each field's pool of rare features. A time column has no meaningful mean, so has none."""
     columns = encoding.columns if encoding else []
-    ids = [each.other for each in columns if each.other is not None and each.kind != "time"]
+    ids = [each.other for each in columns if each.other is not None and each.reads != Reads.TIMES]
     found, _ = vocabulary.feature_map.find(np.array(ids, np.uint64))
     pools = np.concatenate([vocabulary.pools, found])
     pools = pools[pools != UNKNOWN]
@@ -91,20 +93,17 @@ def as_read_by(
     if before and now:
         known = features.copy()
 
-        def indices(ids: list[int | None]) -> U32:
+        def indices(ids: Sequence[int | None]) -> U32:
             keys = np.array([id for id in ids if id is not None], np.uint64)
             found, _ = vocabulary.feature_map.find(keys)
             return np.asarray(found[found != UNKNOWN])
 
         for at, column in enumerate(now.columns):
-            added = indices([*column.ids, *column.bin_ids, column.missing, column.other])
+            added = indices(column.all_ids)
             added = added[known[added] == UNKNOWN]
             if at >= len(before.columns):
                 features[added] = ABSENT
                 continue
             features[added] = next(iter(known[indices([before.columns[at].other])]), UNKNOWN)
-            if column.kind == "time":
-                parts = before.columns[at].time_parts
-                pairs = zip(column.ids, column.values, strict=True)
-                features[indices([id for id, v in pairs if v.split()[0] not in parts])] = ABSENT
+            features[indices(column.ids_beyond(before.columns[at]))] = ABSENT
     return Renumbering(features, fields if vocabulary.has_fields else None, pools)

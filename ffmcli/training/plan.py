@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.fixed_point import table_type
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
@@ -33,7 +34,7 @@ class Plan:
     bias: float = 0  # to start from
     weight_unit: float = 1  # row weights are divided by this
     fingerprint: int = 0
-    encoding: bytes | None = None
+    encoding: Encoding | None = None
     rare: RareCounts = field(default_factory=RareCounts)
     labels: Moments = field(default_factory=Moments)
     scales: F32 | None = None  # of each feature's values; see `training.scales`

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from ffmcli.data.reader import encoder_of
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
+from ffmcli.model_io.naming import optional_encoding
 from ffmcli.options.options import Options
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.vocabulary import Vocabulary
@@ -85,12 +85,8 @@ def accumulator_decay(settings: Settings, growth: Growth) -> float:
     return float(0.5 ** (growth.stats.labels.rows / settings.half_life))
 
 
-def decoded(encoding: bytes | None) -> Encoding | None:
-    return encoder_of(encoding).encoding if encoding else None
-
-
 def make_plan(
-    request: Request, stats: DataStats, encoding: bytes | None, table_counts: RareCounts | None
+    request: Request, stats: DataStats, encoding: Encoding | None, table_counts: RareCounts | None
 ) -> Plan:
     old, is_table = request.old, bool(encoding)
     options = SOLVERS[request.options.solver].choose_options(request.options, stats, is_table)
@@ -105,7 +101,7 @@ def make_plan(
     sizes = size_scales(values, options.model)
     settings = settings_for(options, growth, values, sizes, labels)
     settings = replace(settings, ignored_fields=request.ignored_fields(is_table))
-    old_columns, columns = decoded(old.encoding if old else None), decoded(encoding)
+    old_columns, columns = optional_encoding(old), encoding
     check_not_wild(stats, settings.norm)
     if settings.norm and (old or options.norm):
         check_not_drowned(values, sizes, columns, bool(old))
@@ -116,7 +112,7 @@ def make_plan(
         vocabulary, values = kept.vocabulary, ValueSums.of(kept.vocabulary, stats)
         sizes = size_scales(values, options.model)
     if kept.encoding:
-        columns, encoding = kept.encoding, kept.encoding.to_json()
+        columns = kept.encoding
 
     # Scale the values of the rest.
     scales = choose_scales(values, sizes, settings, old)
@@ -135,7 +131,7 @@ def make_plan(
         bias=settings.task.starting_bias(labels, settings.pos_weight) if settings.linear else 0,
         weight_unit=weight_unit,
         fingerprint=growth.fingerprint,
-        encoding=encoding,
+        encoding=columns,
         rare=rare if table_counts is None else table_counts,
         labels=labels,
         scales=scales,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ffmcli.data.checks import RowValidator
-from ffmcli.data.reader import SIDE_TABLES, Data, Reader, encoder_of
+from ffmcli.data.reader import SIDE_TABLES, Data, Reader
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.rows import Source
 from ffmcli.rows.splits import RandomSplitter, Split, Splitter
@@ -34,7 +35,7 @@ def plain_rows(
 class RawDataset:
     train: RawRows
     valid: RawRows | None = None
-    encoding: bytes | None = None
+    encoding: Encoding | None = None
     table_counts: RareCounts | None = None  # of the values that the encoding pooled
     splitter: Splitter = RandomSplitter()  # noqa: RUF009
     split: Split | None = None  # the rows that are held out for validation
@@ -61,9 +62,11 @@ class RawDataset:
         if valid is not None or not (options.in_order or options.group):
             splitter = RandomSplitter(options.valid_fraction, options.seed)
         passes = TablePasses(request, listener, splitter, also_fitted)
-        source = reader.open_training(found, passes.profile, is_only=valid is None)
+        source = reader.open_training(
+            found, passes.profile(reader, found, valid is None), is_only=valid is None
+        )
         if reader.encoding and not isinstance(found, Source):
-            splitter = passes.splitter_for(found, encoder_of(reader.encoding).encoding.label)
+            splitter = passes.splitter_for(found, reader.encoding.label)
         validator = request.validator(bool(reader.encoding), classes)
         earlier = request.old.labels if request.old else None
         train = new_rows(request, validator, source, reader)
@@ -109,10 +112,11 @@ class RawDataset:
             assert data
             classes = self.train.classes
             self.close()
-            encoder_of.cache_clear()
             self.memory.release(SIDE_TABLES)  # the joins claim them again
             data.budget.start_reading()
-            data.budget.claim("the encoding before --refit", len(self.encoding or b""))
+            data.budget.claim(
+                "the encoding before --refit", len(self.encoding.text) if self.encoding else 0
+            )
             raw = RawDataset.read(
                 data, valid, request, listener, classes, valid, new_rows, self.memory
             )

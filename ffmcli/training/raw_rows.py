@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy, RowValidator
-from ffmcli.data.reader import encoder_of
 from ffmcli.data.row_keys import KeyReader, key_reader
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.model.model import Model
 from ffmcli.model.tasks import format_classes
@@ -179,18 +179,17 @@ class RawRows:
         self.skip(is_wild)
 
     def check_values(
-        self, old: Model | None, encoding: bytes | None, may_split_ids: bool, listener: Listener
+        self, old: Model | None, encoding: Encoding | None, may_split_ids: bool, listener: Listener
     ) -> None:
         """Skip the rows with wild values, or note them: only the plan knows if they do harm."""
         if not self.places.spans:
             return
-        columns = encoder_of(encoding).encoding if encoding else None
         if old and not old.settings.norm:
-            self.note_wild(WildForModel(self.used_rows(), old, columns), listener)
+            self.note_wild(WildForModel(self.used_rows(), old, encoding), listener)
         vocabulary, value_sums = self.sum_values(may_split_ids and not encoding)
         rows = len(self.store)
         self.note_wild(
-            WildInFeatures(self.used_rows(), vocabulary, value_sums, rows, columns), listener
+            WildInFeatures(self.used_rows(), vocabulary, value_sums, rows, encoding), listener
         )
 
     def note_wild(self, wild: WildForModel | WildInFeatures, listener: Listener) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from ffmcli.data.reader import Reader
+from ffmcli.rows.rows import Source
 from ffmcli.rows.splits import Splitter
 from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.training.request import Request
@@ -10,7 +12,6 @@ from ffmcli.util.listeners import Listener
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.profile import Profile
-    from ffmcli.tables.roles import Roles
     from ffmcli.tables.table import Table
 
 
@@ -32,7 +33,10 @@ class TablePasses:
             self.splitter = OrderedSplitter(keys, options, table.name, table.budget.memory)
         return self.splitter
 
-    def profile(self, roles: "Roles", table: "Table") -> "Profile":
+    def profile(self, reader: Reader, table: "Table | Source", is_only: bool) -> "Profile | None":
+        """Count the training rows' cells, if an encoding is to be fitted to them."""
+        if isinstance(table, Source) or not (roles := reader.roles_to_fit(table, is_only)):
+            return None
         from ffmcli.tables.profile import take_profile
 
         options, listener = self.request.options, self.listener

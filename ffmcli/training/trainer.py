@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import Reader
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.options.options import Options
 from ffmcli.rows.rare_counts import RareCounts
@@ -25,7 +26,7 @@ class TrainingData(Protocol):
     """Rows that have been read: on this machine, or by a cluster's workers."""
 
     name: str
-    encoding: bytes | None
+    encoding: Encoding | None
     table_counts: RareCounts | None
 
     @property

@@ -7,8 +7,10 @@ import pytest
 from scipy import sparse
 
 import ffmcli
+from ffmcli.encoding.cells import NUMBERS
+from ffmcli.encoding.columns import Lists
 from ffmcli.native.als import RowSolver
-from ffmcli.native.cells import hash_cells, read_cells
+from ffmcli.native.cells import hash_cells
 from ffmcli.native.formatting import format_rows
 from ffmcli.native.rng import fill_vectors
 
@@ -158,7 +160,12 @@ def test_cells_must_lie_within_their_text(offsets):
     with pytest.raises(ValueError, match="offsets"):
         hash_cells(*arrays)
     with pytest.raises(ValueError, match="offsets"):
-        read_cells(*arrays, False)
+        NUMBERS.read_all(*arrays, 0)
+    encoder = Lists("tags", separator="|").encoder(0)
+    with pytest.raises(ValueError, match="offsets"):
+        encoder.encode(*arrays, 0)
+    with pytest.raises(ValueError, match="offsets"):
+        encoder.split(*arrays)
 
 
 def spell(**changes):

@@ -75,35 +75,6 @@ CASES = {
     "keys in units of time": Twins(*in_units(MOMENTS, pa.timestamp, "ns", "s"), is_key=True),
     "keys as dates and midnights": Twins(DAYS, MIDNIGHTS, is_key=True),
 }
-# Expected failures, each with its cause
-MISREAD = {
-    "thousands and currency": "such numbers are read only in a column that a flag makes numeric",
-    "booleans as numbers": "true and 1 are different values",
-    "units of a duration": "a duration is read as its count, whatever its unit",
-    "dates as periods": "a period is read as its ordinal",
-    "other kinds of space": "a non-breaking space inside a cell is not a space",
-    "letter case": "case makes a different value",
-    "Unicode forms": "text is not normalised",
-    "a spreadsheet's error": "it is a word, and not an empty cell",
-    "lists as pandas writes them": "the items keep their brackets and quotes",
-    "keys in units of time": "a time that is a key is spelled with its unit's digits",
-    "keys as dates and midnights": "a date and its midnight are different keys",
-}
-WIDENED = dict.fromkeys(
-    ["float32 categories", "float32 quantities"], "a float32 is another number once it is widened"
-)
-MISREAD_IN_SERVING = WIDENED | {"dates as text": "in learn's pipe, no date decides day or month"}
-
-
-def each_case(names, failures):
-    def marks(name):
-        if name not in failures:
-            return []
-        return pytest.mark.xfail(strict=True, reason=failures[name])
-
-    return pytest.mark.parametrize(
-        "name", [pytest.param(each, marks=marks(each)) for each in names]
-    )
 
 
 def table_of(cells, repeats=1):
@@ -133,8 +104,16 @@ def as_json_lines(rows):
     return "".join(json.dumps(row, default=plain) + "\n" for row in rows)
 
 
-def answers_in_python(model, table):
+def rows_of(table):
+    """Arrow would give a period as its ordinal."""
     rows = table.drop_columns("y").to_pylist()
+    if not isinstance(table["cell"].type, pa.ExtensionType):
+        return rows
+    return [row | {"cell": cell} for row, cell in zip(rows, table.to_pandas().cell, strict=True)]
+
+
+def answers_in_python(model, table):
+    rows = rows_of(table)
     frame = table.to_pandas()
     parquet.write_table(table, "rows.parquet")
     candidates = model.candidates(table.select(["cell"]))
@@ -166,18 +145,18 @@ def assert_all_equal(answers, expected):
         np.testing.assert_allclose(answer, expected, atol=1e-5, err_msg=route)
 
 
-@each_case(CASES, MISREAD | MISREAD_IN_SERVING)
+@pytest.mark.parametrize("name", CASES)
 def test_either_form_is_predicted_alike_by_every_route(name):
     case = CASES[name]
     model, table = trained(case, case.first), table_of(case.second)
     expected = model.predict(table_of(case.first))
     assert_all_equal(answers_in_python(model, table_of(case.first)), expected)
     assert_all_equal(answers_in_python(model, table), expected)
-    text = as_json_lines(table.drop_columns("y").to_pylist())
+    text = as_json_lines(rows_of(table))
     assert_all_equal(answers_to_json(model, text), expected)
 
 
-@each_case(CASES, MISREAD)
+@pytest.mark.parametrize("name", CASES)
 def test_either_form_trains_the_same_model(name):
     case = CASES[name]
     expected = trained(case, case.first).predict(table_of(case.first))
@@ -199,7 +178,7 @@ FOR_ONNX = [
 ]
 
 
-@each_case(FOR_ONNX, WIDENED)
+@pytest.mark.parametrize("name", FOR_ONNX)
 def test_a_graph_reads_the_cells_that_it_was_trained_on(name):
     case = CASES[name]
     model, table = trained(case, case.second), table_of(case.second)
@@ -227,10 +206,6 @@ RECORD_FORMS = {
     "nested keys in another order": lambda row: row | {"device": reversed_keys(row["device"])},
     "a further key": lambda row: row | {"note": "late"},
 }
-MISREAD_RECORDS = {
-    "keys in capitals": "a file's lines must spell a key in the same case",
-    "nested keys in another order": "an object is read as its text, with the keys as written",
-}
 
 
 def model_of_visits():
@@ -239,7 +214,7 @@ def model_of_visits():
     return ffmcli.train(data, label="y", join=SITES, epochs=5, threads=1)
 
 
-@each_case(RECORD_FORMS, MISREAD_RECORDS)
+@pytest.mark.parametrize("name", RECORD_FORMS)
 def test_some_json_lines_may_be_written_differently(name):
     model = model_of_visits()
     expected = model.predict(write("plain.jsonl", as_json_lines(VISITS)))
@@ -247,7 +222,6 @@ def test_some_json_lines_may_be_written_differently(name):
     assert_all_equal(answers_to_json(model, as_json_lines(rows)), expected)
 
 
-@pytest.mark.xfail(strict=True, reason="learn reads only the model's own keys from a pipe")
 def test_rows_may_bring_a_side_tables_cells():
     model = model_of_visits()
     rows = [row | {"site": "new", "topic": SITES[n % 2]["topic"]} for n, row in enumerate(VISITS)]
@@ -255,7 +229,6 @@ def test_rows_may_bring_a_side_tables_cells():
     assert_all_equal(answers, answers["file"])
 
 
-@pytest.mark.xfail(strict=True, reason="the first part alone names the columns")
 def test_a_key_that_the_first_part_lacks_is_a_column():
     early = [{"site": f"s{n % 2}", "y": n % 2} for n in range(4)]
     late = [{"site": "s0", "coupon": f"c{n % 2}", "y": n % 2} for n in range(60)]

@@ -94,7 +94,7 @@ def test_mistakes_are_named():
         (lambda: candidates.predict("0:1:1"), "is a dict"),
         (lambda: candidates.top(CONTEXTS[0], 0), "count"),
         (lambda: model.candidates([{"colour": 1}]), "none of the model's columns"),
-        (lambda: model.candidates([*ITEMS[:2], {"count": "many"}]), "row 3: column 'count'"),
+        (lambda: model.candidates([*ITEMS[:2], {"count": "3 dozen"}]), "row 3: column 'count'"),
         (lambda: text.candidates(["3:61:1", "", "3:62:1"]), "blank line"),
         (lambda: model.candidates([]), "no candidates"),
         (lambda: model.candidates(ITEMS, on_error="skip"), "on_error"),

@@ -40,7 +40,7 @@ def test_a_pipe_gives_what_a_file_does(variant, flags):
     odd = [
         {name: cell for name, cell in ROWS[0].items() if name not in ("word", "user", "y")},
         ROWS[1] | {"tags": ["red", None, 1], "word": {"a": [1]}, "y": "YES", "count": "7.0"},
-        ROWS[2] | {"price": "dear"},
+        ROWS[2] | {"price": "2 pence"},
         ROWS[3] | {"y": "perhaps", "class": "z", "amount": "much"},
         ROWS[4] | {"w": -1},
         [1],
@@ -53,7 +53,7 @@ def test_a_pipe_gives_what_a_file_does(variant, flags):
     assert expected.stdout.count("nan\n") == 4 + (variant == "fm")
     assert piped.stderr.splitlines()[-2:] == expected.stderr.splitlines()[-2:]
     assert " = " in piped.stderr.splitlines()[-1]
-    assert "<stdin>:63: column 'price': 'dear' is not a number" in piped.stderr
+    assert "<stdin>:63: column 'price': '2 pence' is not a number" in piped.stderr
     assert "had no match in the model's table of 'user'" in piped.stderr
 
 
@@ -89,7 +89,7 @@ def test_a_key_that_no_row_has_warns_at_once_and_fails_in_the_end():
 
 def test_a_column_of_unseen_values_is_doubted():
     table_model("ffm").save("model")
-    text = as_lines(row | {"word": "A"} for row in ROWS)
+    text = as_lines(row | {"word": "Q"} for row in ROWS)
     assert "100% of column 'word'" in ffm("predict", "-", "model", *JSON, stdin=text).stderr
 
 

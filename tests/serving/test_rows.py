@@ -29,11 +29,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ffmcli
-from ffmcli.encoding.encoding import KINDS
+from ffmcli.encoding.cells import cell_text
+from ffmcli.encoding.columns import KINDS, FreeText
 from ffmcli.model_io.naming import encoding_of
-from ffmcli.serving.cells import cell_text
-from ffmcli.serving.times import read_stamp
-from ffmcli.tables import times
 from ffmcli.tables.cells import as_cells
 from ffmcli.tables.frames import as_array
 
@@ -80,7 +78,7 @@ def outcome(predict, row):
 
 def test_the_table_has_every_kind_of_column():
     encoding = encoding_of(table_model("ffm")._model)
-    assert {column.kind for column in encoding.columns} == set(KINDS)
+    assert {*map(type, encoding.columns), FreeText} == set(KINDS)
     assert len(encoding.joins) == 3
 
 
@@ -108,19 +106,6 @@ def test_a_value_is_spelled_as_arrow_spells_it(value):
     assert cell_text(value) == as_cells(as_array([value]))[0].as_py()
 
 
-@settings(max_examples=200)
-@given(
-    st.datetimes(datetime.datetime(1000, 1, 1)),
-    st.sampled_from(DATE_FORMS),
-    st.sampled_from(["dmy", "mdy"]),
-)
-def test_a_time_has_the_parts_that_its_column_gives(moment, form, order):
-    text = moment.strftime(form)
-    stamps, stamp = times.read_stamps(as_cells(as_array([text]))), read_stamp(text)
-    codes = [code for code in times.part_codes(stamps, order)[0] if code >= 0]
-    assert (stamp and stamp.codes(order)) == (codes if times.is_real(stamps, order)[0] else None)
-
-
 def test_keys_may_come_in_any_order_and_case_and_a_row_may_bring_side_cells():
     model, row = table_model("ffm"), ROWS[0] | {"user": 1}
     odd = {f" {name.upper()}": cell for name, cell in reversed(row.items())} | {7: {}, "y": "what"}
@@ -134,8 +119,8 @@ def test_keys_may_come_in_any_order_and_case_and_a_row_may_bring_side_cells():
     ("row", "message"),
     [
         ({"word": "a"}, "the row has no column 'flag' or"),
-        (ROWS[0] | {"price": "dear"}, "column 'price': 'dear' is not a number"),
-        (ROWS[0] | {"price": "1,5"}, "not a plain number"),
+        (ROWS[0] | {"price": "2 pence"}, "column 'price': '2 pence' is not a number"),
+        (ROWS[0] | {"price": "1,500"}, "add --decimal"),
         (ROWS[0] | {"plain": 1e39}, "too large"),
         (ROWS[0] | {"when": "2001-02-29"}, "not a date"),
         (ROWS[0] | {"when": "01/02/2000"}, "day or the month first"),

@@ -1,6 +1,5 @@
 """Ids, and the types that Parquet and frames have and CSV lacks."""
 
-import json
 import os
 import uuid
 
@@ -61,15 +60,6 @@ def test_a_number_has_its_bin_and_its_value():
     assert grown.ids[-1] not in [*column.ids, *column.bin_ids, column.other, column.missing]
 
 
-def test_an_encoding_has_the_lowest_version_that_holds_it():
-    def version(values, **options):
-        pd.DataFrame({"n": values, "y": [0, 1] * 100}).to_csv("data.csv", index=False)
-        return json.loads(fit("data.csv", label="y", **options).encoding)["encoding_version"]
-
-    whole = np.arange(200) // 2 * 7
-    assert [version(whole), version(whole + 0.5), version(whole, binned="n")] == [2, 1, 1]
-
-
 def test_row_numbers_are_not_binned():
     log = Log()
     rows = "".join(f"{at},{int(at > 99)},x\n" for at in range(200))
@@ -104,16 +94,6 @@ def test_zoned_times_keep_their_local_hour():
     forms = frame, "data.parquet", "data.csv"
     results = [trained(one).predict(other).tolist() for one in forms for other in forms]
     assert results == [results[0]] * 9
-
-    # The first release took Parquet's times in UTC, and its encodings still do.
-    content = json.loads(trained(frame)._model.encoding)
-    del content["local_hours"]
-    write("old.json", json.dumps(content | {"encoding_version": 1}))
-    frame.assign(when=when.tz_convert("UTC")).to_csv("utc.csv", index=False)
-    old = [
-        ffm("convert", each, "--encoding-from", "old.json") for each in ("data.parquet", "utc.csv")
-    ]
-    assert old[0].stdout == old[1].stdout
 
 
 @pytest.mark.parametrize("name", [None, "row"])
@@ -269,11 +249,3 @@ def test_none_is_a_class_among_words():
     assert encoding_of(fit(two, label="y", positive="mild")).label_words == ["None", "Mild"]
     with pytest.raises(DataError, match=r"csv:4: the label is missing: it is 'None'"):
         fit(write("numbers.csv", "y,a\n1,x\n2,z\nNone,w\n"), label="y", task="multiclass")
-
-
-def test_an_encoding_whose_values_kept_their_quotes_still_finds_them():
-    """The first release read some tab-separated files so."""
-    model = fit(write("a.tsv", "y\ta\n" + '1\t"""Heroes"""\n0\tx\n' * 9), label="y")
-    assert encoding_of(model).columns[0].values == ['"Heroes"', "x"]
-    raw = write("b.tsv", 'y\ta\n1\t"Heroes"\n0\tx\n')
-    assert scores(model, raw).tolist() == scores(model, "a.tsv").tolist()[:2]

@@ -285,7 +285,7 @@ def test_the_model_remembers_its_quote():
     model = fit(data, label="y", quote="'")
     assert encoding_of(model).columns[0].values == ["w", "x,z"]
     assert (scores(model, data) > 0).tolist() == [True, False] * 9
-    assert json.loads(model.encoding)["encoding_version"] == 2
+    assert json.loads(model.encoding.text)["quote"] == "'"
     with pytest.raises(OptionError, match="--quote takes"):
         fit(data, label="y", quote="''")
 

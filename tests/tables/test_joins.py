@@ -244,7 +244,7 @@ def test_the_other_commands_take_bare_events(samples):
     text = ffm("convert", "events.csv", *options[:4], *joins, "--save-encoding", "enc.json").stdout
     assert text == ffm("convert", "ratings.csv", "--encoding-from", "plain").stdout
     assert text == ffm("convert", "events.csv", "--encoding-from", "enc.json").stdout
-    assert json.loads(Path("enc.json").read_text())["encoding_version"] == 2
+    assert json.loads(Path("enc.json").read_text())["encoding_version"] == 3
     ffm("shrink", "model", "small")
     expected = ffmcli.load("plain").predict("ratings.csv")
     np.testing.assert_allclose(
@@ -277,12 +277,12 @@ def test_cross_validation_and_estimators():
             "",
             r"repeats the key ' ?u1' .* side.csv:2 and side.csv:5",
         ),
-        ("user,a\n7,x\n7.0,y\n", "", "repeats the key"),
+        ("user,a\n7,x\n7 ,y\n", "", "repeats the key"),
         ("id,a\nu016,x\n", "", "FILE=KEY:COLUMN"),
         ("id,a\nu016,x\n", "=user", "FILE=KEY:COLUMN"),
         ("id,a\nu016,x\n", "=id", "has no column 'id'"),
         ("user,film,a\nu016,f,x\n", "", "share the columns 'user', 'film'"),
-        ("user,a\nU016,x\n", "", "no row of the table has a match in side.csv"),
+        ("user,a\nv016,x\n", "", "no row of the table has a match in side.csv"),
         ("user,a\n", "", "no row"),
         (b"user,a\nu016,\xe9\n", "", "side.csv:2: .* --charset"),
     ],
@@ -322,7 +322,7 @@ def test_refusals_and_warnings_after_training():
     ],
 )
 def test_a_damaged_join_is_refused(change):
-    content = json.loads(train(EVENTS, join=FILMS)._model.encoding)
+    content = json.loads(train(EVENTS, join=FILMS)._model.encoding.text)
     change(content["joins"][0])
     with pytest.raises(ffmcli.ModelError, match="valid table encoding"):
         Encoding.from_json(json.dumps(content).encode(), "it")
@@ -356,5 +356,6 @@ def test_the_charset_that_is_offered_for_a_side_table_works():
     with pytest.raises(ffmcli.FfmError, match=r"--charset cp1252$"):
         fit(main, label="y", join=side)
     assert "Léon" in json.dumps(
-        json.loads(fit(main, label="y", join=side, charset="cp1252").encoding), ensure_ascii=False
+        json.loads(fit(main, label="y", join=side, charset="cp1252").encoding.text),
+        ensure_ascii=False,
     )

@@ -149,8 +149,8 @@ def test_a_time_part_that_varies_only_between_days_is_learned():
     later = pd.DataFrame({"when": pd.date_range("2024-01-22 12:00", periods=7, freq="D")})
     predicted = model.predict(later)
     assert predicted[5:].min() > predicted[:5].max() + 0.1
-    assert b"weekday 6" in model._model.encoding
-    assert b"year" not in model._model.encoding
+    assert b"weekday 6" in model._model.encoding.text
+    assert b"year" not in model._model.encoding.text
 
 
 @pytest.mark.parametrize(("first", "factor"), [(1, 1e5), (1, 1e-6), (20, 1e4)])

@@ -1,92 +1,95 @@
 """From a table's columns, by name, to the model's features. Side tables are part of the graph."""
 
 import math
-from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from ffmcli.encoding.cells import TIMES, as_buffers, cell_text
 from ffmcli.encoding.encoding import Encoding
-from ffmcli.encoding.spellings import SPACES
-from ffmcli.export.onnx.columns import (
-    GRAPHS,
-    ColumnGraph,
-    Encoded,
-    ListsGraph,
-    WordsGraph,
-    trimmed,
-)
+from ffmcli.encoding.side_tables import SideTable
+from ffmcli.export.onnx.columns import ColumnGraph, Encoded
 from ffmcli.export.onnx.graph import ROWS, Graph, numbering
+from ffmcli.export.onnx.text_lookup import look_up_text
 from ffmcli.model.terms.graph import Entries, Tensor
+from ffmcli.native.cells import CellReader, CellType, Match, Reads
 from ffmcli.rows.vocabulary import Vocabulary
-from ffmcli.serving.cells import Key, cell_text, key_of
-from ffmcli.serving.columns import Entry
-from ffmcli.serving.rows import RowEncoder
-from ffmcli.serving.side_tables import SideTable
-from ffmcli.serving.times import read_stamp
 from ffmcli.util.arrays import UNKNOWN
-from ffmcli.util.errors import DataError, ModelError, quoted
+from ffmcli.util.errors import ModelError, quoted
 
-
-def time_digits(text: str, order: str | None) -> int | None:
-    if not (stamp := read_stamp(text)):
-        return None
-    date = stamp.date(order or stamp.only_order())
-    return (int(date.strftime("%Y%m%d")) * 100 if date else 0) + stamp.hour
+DOCS = {
+    float: "a number, or NaN for an empty cell",
+    str: "text, which may be empty",
+    int: "the digits YYYYMMDDHH; HH is 99 without an hour, and -1 is an empty cell",
+}
+UNSEEN_ITEM = "\x01"
 
 
 class TableGraph:
     def __init__(self, graph: Graph, encoding: Encoding, vocabulary: Vocabulary) -> None:
-        self.graph, self.encoder = graph, RowEncoder(encoding)
-        self.columns = [GRAPHS[type(e)](graph, e, vocabulary) for e in self.encoder.columns]
-        self.by_name = {each.column.name: each for each in self.columns}
-        self.owners = {name: table for table in self.encoder.tables for name in table.columns}
+        self.graph, self.encoding = graph, encoding
+        self.tables = [*map(SideTable, encoding.joins)]
+        self.owners = {name: table for table in self.tables for name in table.columns}
         self.inputs: dict[str, tuple[Tensor, type]] = {}  # rows by 1
-        for name in encoding.own_columns:
-            if not name:
-                raise ModelError("ONNX takes columns by name, and one of this model's has none")
-            kind = type(self.by_name[name]) if name in self.by_name else self.key_kind(name)
-            given = graph.input(name, kind.kind, ROWS, doc=kind.doc)
-            self.inputs[name] = graph.with_axes(given, 1), kind.kind
         self.found: dict[SideTable, Tensor] = {}  # the row, or the one after the last
-        for table in self.encoder.tables:
-            self.found[table] = self.find(table)
+        self.columns = [
+            ColumnGraph(graph, each, at, unseen, vocabulary, partial(self.input, each.name))
+            for unseen, (at, each) in enumerate(enumerate(encoding.columns), encoding.next_id)
+        ]
 
-    def key_kind(self, name: str) -> type[ColumnGraph]:
-        """For a key that is no feature: numbers if all its values are, and else text."""
-        tables = (table for table in self.encoder.tables if name in table.keys)
-        keys = (key_of(cell) for table in tables for cell in table.column(name))
-        return WordsGraph if any(isinstance(key, str) for key in keys) else ColumnGraph
+    def input(self, name: str, kind: type) -> Tensor:
+        if not name:
+            raise ModelError("ONNX takes columns by name, and one of this model's has none")
+        if name not in self.inputs:
+            given = self.graph.input(name, kind, ROWS, doc=DOCS[kind])
+            self.inputs[name] = self.graph.with_axes(given, 1), kind
+        return self.inputs[name][0]
 
-    def key_numbers(self, name: str, cells: list[str], numbers: dict[Key, int]) -> Tensor:
-        """For each row's key, its number among a side table's `cells`, or the one after."""
-        graph, absent = self.graph, len(numbers)
+    def key_numbers(self, name: str, reader: CellReader, numbers: dict[str, int]) -> Tensor:
+        """`numbers` numbers a side table's distinct keys. Return each row's, or the one after."""
+        graph, absent = self.graph, len(set(numbers.values()))
         if owner := self.owners.get(name):
-            own = [numbers.get(key_of(cell), absent) for cell in owner.column(name)]
+            by_key = {reader.read_one(cell)[0]: number for cell, number in numbers.items()}
+            own = [
+                by_key.get(reader.read_one(c)[0], absent) if c else absent
+                for c in owner.column(name)
+            ]
             return graph("Gather", [*own, absent], self.found[owner])
-        given, kind = self.inputs[name]
-        table: dict[Any, int] = {key: at for key, at in numbers.items() if type(key) is kind}
-        if kind is str:  # a number may come as the side table spells it, or plainly
-            table |= {cell_text(key): number for key, number in numbers.items()}
-            table |= {cell.strip(SPACES): numbers[key_of(cell)] for cell in cells}
-            given = trimmed(graph, given)
+        cells = as_buffers(numbers)
+        readings = CellReader(Reads.NUMBERS, Match.CASED).read_all(*cells, 0)
+        is_number = readings["form"] == CellType.NUMBER
+        given = self.input(
+            name, float if reader.reads == Reads.NUMBERS and is_number.all() else str
+        )
+        kind, values = self.inputs[name][1], readings["number"]
         if kind is int:
-            order = self.by_name[name].column.date_order
-            digits = {cell: time_digits(cell, order) for cell in cells}
-            table = {own: numbers[key_of(c)] for c, own in digits.items() if own is not None}
-            if len(table) < len({key_of(c) for c, own in digits.items() if own is not None}):
-                raise ModelError(
-                    f"ONNX takes a time to the hour, and the key {quoted(name)} is finer than that"
-                )
-        return graph.look_up(given, kind, table, absent)
+            order = next(each.convention for each in self.encoding.columns if each.name == name)
+            readings = TIMES.read_all(*cells, order)
+            is_number, values = readings["form"] == CellType.NUMBER, readings["stamp"]
+        found = np.array([*numbers.values()])[is_number].tolist()
+        table: dict[Any, int] = dict(zip(values[is_number].tolist(), found, strict=True))
+        if kind is int and len(table) < len(set(found)):
+            raise ModelError(
+                f"ONNX takes a time to the hour, and the key {quoted(name)} is finer than that"
+            )
+        if kind is not str:
+            return graph.look_up(given, kind, table, absent)
+        # A number may come as the side table spells it, or plainly.
+        plain: dict[str, int] = {
+            cell_text(key): at for key, at in table.items() if reader.reads == Reads.NUMBERS
+        }
+        plain.update(numbers)
+        return look_up_text(graph, given, plain, absent, reader.match)
 
     def find(self, table: SideTable) -> Tensor:
         graph, so_far = self.graph, None
-        for name in table.keys:
+        for name, reader in zip(table.keys, table.readers, strict=True):
             cells = table.column(name)
-            numbers = numbering(keys := [*map(key_of, cells)])
-            found = self.key_numbers(name, cells, numbers)
+            numbers = numbering(keys := reader.read_all(*as_buffers(cells), 0)["key"].tolist())
             of_rows = np.array([numbers[key] for key in keys], np.int64)
+            found = self.key_numbers(name, reader, dict(zip(cells, of_rows.tolist(), strict=True)))
             if so_far:
                 pairs = np.array([so_far[1], of_rows])
                 found, of_rows = graph.look_up_pairs(
@@ -95,33 +98,37 @@ class TableGraph:
             so_far = found, of_rows
         return graph("Gather", np.append(np.argsort(of_rows), len(of_rows)), found)
 
-    def joined(self, column: ColumnGraph, table: SideTable) -> Encoded:
+    def joined(self, piece: ColumnGraph, table: SideTable) -> Encoded:
         """A side table's cells are encoded now. Lists stay text, since one may be very long."""
-        graph, found = self.graph, self.found[table]
-        cells, encoder = [*table.column(column.column.name), ""], column.encoder
-        if isinstance(column, ListsGraph):
-            texts = [column.column.separator.join(encoder.parts(cell)) for cell in cells]
-            return column.encode(graph("Gather", np.array(texts, object), found))
-
-        def entries(cell: str) -> Sequence[Entry]:
-            try:
-                return list(encoder.entries(cell))
-            except DataError:
-                return [(encoder.other, encoder.field, math.nan)]
-
-        distinct = numbering(cells)
-        each = [*map(entries, distinct)]
-        width = max(map(len, each))
-        padded = [[*own, *[(encoder.other, 0, 0.0)] * (width - len(own))] for own in each]
-        features = column.features([id for own in padded for id, _, _ in own]).reshape(-1, width)
-        values = np.array([[value for _, _, value in own] for own in padded], float)
-        numbers = graph("Gather", [distinct[cell] for cell in cells], graph("Squeeze", found, [1]))
+        graph, found, column = self.graph, self.found[table], piece.column
+        distinct = numbering(cells := [*table.column(column.name), ""])
+        numbers = graph("Gather", [distinct[cell] for cell in cells], found)
+        encoder = self.encoding.encoders[piece.number]
+        entries, faults, *_ = encoder.encode(*as_buffers(distinct), column.convention)
+        starts = np.searchsorted(entries["row"], np.arange(len(distinct) + 1))
+        if separator := column.list_separator:
+            spellings = {column.missing: "", **dict(zip(column.ids, column.values, strict=True))}
+            items = [spellings.get(id, UNSEEN_ITEM) for id in entries["id"].tolist()]
+            texts = [separator.join(items[start:end]) for start, end in pairwise(starts)]
+            piece.cells = lambda _: graph("Gather", np.array(texts, object), numbers)
+            encoded: Encoded = column.to_onnx(piece)
+            return encoded
+        shape = len(distinct), max(np.diff(starts).max(), 1)
+        features, values = np.full(shape, piece.nothing), np.zeros(shape)
+        places = entries["row"], np.arange(len(entries)) - starts[entries["row"]]
+        features[places], values[places] = piece.features(entries["id"]), entries["value"]
+        values[faults != 0] = math.nan
+        numbers = graph("Squeeze", numbers, [1])
         return graph("Gather", features, numbers), graph("Gather", values, numbers)
 
     def entries(self) -> Entries:
         graph, parts = self.graph, []
-        for column in self.columns:
-            table = self.owners.get(name := column.column.name)
-            own = self.joined(column, table) if table else column.encode(self.inputs[name][0])
-            parts.append((own[0], graph.like(own[0], column.field % UNKNOWN), own[1]))
+        own = [piece for piece in self.columns if piece.column.name not in self.owners]
+        encoded = {piece: piece.column.to_onnx(piece) for piece in own}  # which names the inputs
+        for table in self.tables:
+            self.found[table] = self.find(table)
+        for piece in self.columns:
+            owner = self.owners.get(piece.column.name)
+            features, values = self.joined(piece, owner) if owner else encoded[piece]
+            parts.append((features, graph.like(features, piece.field % UNKNOWN), values))
         return Entries(*(graph.side_by_side(each) for each in zip(*parts, strict=True)))

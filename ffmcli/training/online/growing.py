@@ -25,6 +25,7 @@ from ffmcli.rows.rare_counts import CAPACITY
 from ffmcli.rows.recency import Recency, most_useful
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.training.online.columns import GrowingColumns
 from ffmcli.training.online.starting import starting_model, with_encoding
 from ffmcli.training.online.vocabulary import GrowingVocabulary
 from ffmcli.training.request import Request
@@ -62,14 +63,12 @@ class GrowingModel:
         options, encoding = with_encoding(options)
         request = Request.of(options, False, old, mapped=True)
         model = starting_model(request, encoding, classes)
-        self.options, self.encoding, self.epochs = request.options, model.encoding, model.epochs
+        self.options, self.epochs = request.options, model.epochs
         self.memory, self.columns, self.usual_name_bytes = options.new_ledger(), None, 0
         names = None if model.vocabulary.names is None else model.vocabulary.names.tolist()
         if model.encoding:
-            from ffmcli.training.online.columns import KeyedColumns
-
-            self.columns = KeyedColumns(model)
-            model, names = self.columns.keyed(model)
+            self.columns = GrowingColumns(model)
+            names = self.columns.names_of(model.vocabulary)
             self.memory.set_aside("reading a table", table_reading_bytes)
         self.settings, recency = model.settings, model.recency or Recency(np.empty(0, np.int64))
         self.totals = np.array([(*vars(model.labels).values(), 0, 0, *recency.row_scales)], TOTALS)
@@ -84,6 +83,7 @@ class GrowingModel:
             self.settings.min_count,
             self.rare_capacity(self.memory),
             model.scales,
+            self.columns.pool_ids if self.columns else None,
         )
         self.memory.set_aside(
             "the counts of rare values",

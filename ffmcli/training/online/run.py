@@ -34,7 +34,9 @@ MOST_READERS = 3  # more would outrun the one thread that learns
 def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: Listener) -> Source:
     # The rows before a bad one are learned from, so the reader only marks it.
     reading = replace(options, on_error="skip", encoding_from=None)
-    reader = Reader(reading, listener, None, learner.encoding, endless=True)
+    reader = Reader(
+        reading, listener, None, learner.columns.encoding if learner.columns else None, endless=True
+    )
     if len(learner.vocabulary):
         reader.dialect = replace(reader.dialect, prefers_fields=learner.has_fields)
     if isinstance(data, str):
@@ -57,9 +59,9 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
         listener.note(left_out(found.name, unused))
     if options.join:
         learner.columns.keep_joins(found)
-        learner.encoding = learner.columns.encoding.to_json()
-    source = reader.encoded(found, encoder=learner.columns.encoder)
-    source.unknown_is_usual = True
+        reader.encoding = learner.columns.encoding
+    source = reader.encoded(found)
+    source.grows = source.unknown_is_usual = True
     return source
 
 

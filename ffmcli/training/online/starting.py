@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.data.reader import encoder_of, load_encoding
+from ffmcli.data.reader import load_encoding
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.kernels import kernel_name
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
@@ -19,24 +20,23 @@ from ffmcli.util.errors import ModelError, OptionError
 RATE_FACTOR = 2  # over that of `train`: one pass has no time for short steps
 
 
-def with_encoding(options: Options) -> tuple[Options, bytes | None]:
+def with_encoding(options: Options) -> tuple[Options, Encoding | None]:
     """Load --encoding-from, and take its task unless --task is given."""
     if not options.encoding_from:
         return options, None
     encoding = load_encoding(options.encoding_from)
-    task = encoder_of(encoding).encoding.task
+    task = encoding.task
     return options if "task" in options.given else options.updated(task=task), encoding
 
 
-def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
+def empty_model(options: Options, encoding: Encoding | None, classes: tuple[float, ...]) -> Model:
     task, nothing = options.task, np.empty(0, np.uint64)
     if encoding:
         options = options.updated(min_count=options.table_min_count)
-        known = encoder_of(encoding).encoding
         if task.has_classes and not classes:
-            classes = tuple(map(float, range(len(known.label_words))))
-        if known.task != task:
-            raise OptionError(f"--encoding-from is for --task {known.task}, and not {task}")
+            classes = tuple(map(float, range(len(encoding.label_words))))
+        if encoding.task != task:
+            raise OptionError(f"--encoding-from is for --task {encoding.task}, and not {task}")
     if task.has_classes and not classes:
         raise OptionError(
             "a multiclass model must know its classes before its first row; train on some rows "
@@ -63,7 +63,9 @@ def empty_model(options: Options, encoding: bytes | None, classes: tuple[float, 
     return Model(settings, vocabulary, weights, encoding=encoding)
 
 
-def starting_model(request: Request, encoding: bytes | None, classes: tuple[float, ...]) -> Model:
+def starting_model(
+    request: Request, encoding: Encoding | None, classes: tuple[float, ...]
+) -> Model:
     """A stream starts from the weights that the model predicts with, and drops `resume`."""
     options, old = request.options, request.old
     if not options.solver.takes_steps:

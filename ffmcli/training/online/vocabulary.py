@@ -63,7 +63,11 @@ class GrowingVocabulary:
         min_count: int,
         rare_capacity: int,
         scales: F32 | None = None,
+        given_pool_ids: U64 | None = None,
     ) -> None:
+        """A table's encoding gives the ids of its columns' pools."""
+        self.given_pool_ids = given_pool_ids
+        self.pool_keys: U64
         self.size, self.per_field_ids, self.min_count = len(old), old.per_field_ids, min_count
         usage = np.empty(len(old), USAGE)
         usage["count"], usage["last_seen"] = old.counts, last_seen
@@ -79,7 +83,8 @@ class GrowingVocabulary:
             self.field_scales = usual_scales(old, scales)
         self.names, self.name_bytes = names, name_bytes(names or ())
         self.map = numbered(self.arrays["keys"])[0]
-        self.set_fields(old.field_ids.copy(), old.field_names, old.pools.copy())
+        self.set_fields(old.field_ids.copy(), old.field_names, old.pools)
+        self.pools = self.map.find(self.pool_keys)[0]
         self.rare, self.counter = rare, RecentCounts(rare_capacity) if min_count > 1 else None
         if self.counter:
             self.counter.restore(rare.keys, rare.counts)
@@ -95,6 +100,9 @@ class GrowingVocabulary:
         self.field_ids, self.field_names, self.pools = ids, names, pools
         self.field_map = numbered(ids)[0]
         self.pool_ids = self.view().pool_ids
+        if (given := self.given_pool_ids) is not None:
+            columns = np.flatnonzero(ids < len(given))
+            self.pool_ids[columns] = given[ids[columns]]
         self.pool_keys = keys_of(self.pool_ids, ids if len(ids) else None, self.per_field_ids)
 
     def view(self, spare_fields: int = 0) -> Vocabulary:

@@ -5,8 +5,15 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+from ffmcli.encoding.cells import (
+    NUMBERS,
+    as_buffers,
+    cell_text,
+    key_of_cell,
+    keys_of_readings,
+    reader_of_keys,
+)
 from ffmcli.encoding.joins import StoredJoin
-from ffmcli.serving.cells import Key, cell_text, key_of
 from ffmcli.util.errors import ModelError
 
 
@@ -15,9 +22,13 @@ class SideTable:
 
     def __init__(self, join: StoredJoin) -> None:
         self.join, self.keys = join, [column.name for column in join.keys]
-        each = [map(key_of, self.column(name)) for name in self.keys]
+        self.readers, each = [], []
+        for name in self.keys:
+            cells = as_buffers(self.column(name))
+            self.readers.append(NUMBERS if join.exact_keys else reader_of_keys(*cells))
+            each.append(keys_of_readings(self.readers[-1].read_all(*cells, 0)).tolist())
         keys = zip(*each, strict=True) if each[1:] else each[0]
-        self.rows: dict[Key | tuple[Key, ...], int] = {key: row for row, key in enumerate(keys)}
+        self.rows: dict[int | tuple[int, ...], int] = {key: row for row, key in enumerate(keys)}
         if len(self.rows) < join.rows:
             raise ModelError("the table encoding is damaged: a joined table repeats a key")
         self.columns: dict[str, tuple[str, Sequence[int]]] = {}
@@ -31,7 +42,7 @@ class SideTable:
         return cells.split(join.separator)
 
     def find(self, values: Sequence[Any]) -> int | None:
-        keys = (*map(key_of, map(cell_text, values)),)
+        keys = (*map(key_of_cell, self.readers, map(cell_text, values)),)
         return self.rows.get(keys if len(keys) > 1 else keys[0])
 
     def cells(self, row: int | None, names: Sequence[str]) -> list[str]:
