@@ -126,7 +126,7 @@ class Shard:
         self.rows.read(
             self.open(parts), self.listener, may_be_empty=True, earlier=reading.earlier_labels
         )
-        self.rows.check_values(None, encoding, False, self.listener)
+        self.rows.check_values(None, known, False, self.listener)
         self.split, self.ignored = self.held_out, None
         if reading.all_parts:
             self.keep_own_share(reading.shards)
