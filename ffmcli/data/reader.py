@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import Batching, encoding_bytes
 from ffmcli.io.inputs import JSON_SUFFIXES, display_name, find_parts, open_input, plain_suffix
 from ffmcli.io.matrices import MatrixSource
-from ffmcli.io.table_budget import TableBudget, encoding_bytes
 from ffmcli.io.text import Dialect, LineSource, TextSource
 from ffmcli.model.model import Model
 from ffmcli.model_io.model_file import load_model
@@ -93,7 +93,7 @@ class Reader:
         Unless it is given the job's ledger, the reader starts one.
         """
         self.memory = memory or options.new_ledger()
-        self.table_budget: TableBudget | None = None  # from the first table on
+        self.batching: Batching | None = None  # from the first table on
         if model:
             self.memory.record(MODEL, model.resident_bytes)
         self.endless = endless
@@ -113,17 +113,17 @@ class Reader:
             name for name in options.given if SPECS[name].group == TABLES and name != "ignore"
         ]
 
-    def expect_tables(self) -> TableBudget:
+    def expect_tables(self) -> Batching:
         """Claim the memory for reading tables, once."""
-        if not self.table_budget:
-            self.table_budget = TableBudget(self.options, self.memory)
-            self.table_budget.claim("the table's encoding", encoding_bytes(self.encoding))
-        return self.table_budget
+        if not self.batching:
+            self.batching = Batching(self.options, self.memory)
+            self.batching.claim("the table's encoding", encoding_bytes(self.encoding))
+        return self.batching
 
     def finish_reading(self) -> None:
         """Release what only reading took. Side tables stay: their rows, and the encoding twice."""
-        if self.table_budget:
-            self.table_budget.finish_reading()
+        if self.batching:
+            self.batching.finish_reading()
         if rows := sum(join.loaded.nbytes for join in self.joins or () if join.loaded):
             self.memory.record(
                 SIDE_TABLES, rows + (2 * len(self.encoding.text) if self.encoding else 0)
@@ -163,7 +163,7 @@ class Reader:
             self.joins = plan_joins(table, self.encoding, self.options, self.listener)
             for join in self.joins:
                 if join.stored:  # now, before a job shares out what is free
-                    join.claim(self.table_budget or table.budget, join.stored.indexed_bytes)
+                    join.claim(self.batching or table.batching, join.stored.indexed_bytes)
         return JoinedTable(table, self.joins) if self.joins else table
 
     def locate_alone(
@@ -185,7 +185,7 @@ class Reader:
         if not self.is_table(data):
             longest = self.memory.limit // LIMIT_PER_LINE_BYTE
             return TextSource(data.name, data.paths, self.dialect, eager, max_line_bytes=longest)
-        budget = self.expect_tables()
+        batching = self.expect_tables()
         from ffmcli.tables.files import FileTable
 
         known = self.encoding
@@ -198,8 +198,10 @@ class Reader:
         if self.endless and known and not os.path.isfile(data.paths[0]):
             from ffmcli.tables.streams import PipedTable
 
-            return PipedTable(data.name, data.paths, options, self.listener, known, budget)
-        return FileTable(data.name, data.paths, options, self.listener, known, budget, data.columns)
+            return PipedTable(data.name, data.paths, options, self.listener, known, batching)
+        return FileTable(
+            data.name, data.paths, options, self.listener, known, batching, data.columns
+        )
 
     def encoded(self, table: "Table", fields: Sequence[int] | None = None) -> "TableSource":
         from ffmcli.tables.encoder import TableSource

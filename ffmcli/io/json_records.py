@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ffmcli.encoding.encoding import Encoding
-from ffmcli.io.table_budget import MAX_ROW_BYTES
+from ffmcli.io.batching import MAX_ROW_BYTES
 from ffmcli.rows.vocabulary import MAX_FIELDS
 from ffmcli.util.errors import DataError, counted, quoted
 from ffmcli.util.listeners import Listener

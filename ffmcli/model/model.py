@@ -21,13 +21,13 @@ from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import F32, F64, Array, spans
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import ModelError
+from ffmcli.util.memory import BYTES_PER_ID
 from ffmcli.util.moments import Moments
 
 if TYPE_CHECKING:  # most predictions need none of these
     from ffmcli.model.ranking import RankingState
     from ffmcli.rows.recency import Recency
 
-BYTES_PER_KNOWN_FEATURE = 80  # its id, count and field, and its slot in the id map
 DRAW_SCORES_AT_ONCE = 1 << 15
 
 
@@ -74,7 +74,7 @@ class Model:
     @property
     def resident_bytes(self) -> int:
         """What the model counts against --max-memory."""
-        ids = len(self.vocabulary) * BYTES_PER_KNOWN_FEATURE + self.vocabulary.name_bytes
+        ids = len(self.vocabulary) * BYTES_PER_ID + self.vocabulary.name_bytes
         ids += self.ranking.nbytes if self.ranking else 0
         return self.weight_bytes + ids + self.rare.keys.nbytes + self.rare.counts.nbytes
 

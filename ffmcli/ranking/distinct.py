@@ -7,9 +7,9 @@ import numpy as np
 
 from ffmcli.native.idmap import IdMap
 from ffmcli.util.arrays import I64, U32, U64, run_starts
+from ffmcli.util.memory import BYTES_PER_ID
 
 Piece = TypeVar("Piece", bound="Takeable")
-BYTES_PER_ROW = 64  # in an id map and an array, while both grow
 
 
 class Takeable(Protocol):
@@ -34,7 +34,7 @@ class DistinctRows(Generic[Piece]):
     @property
     def nbytes(self) -> int:
         """With the copy that `result` makes."""
-        return BYTES_PER_ROW * len(self) + 2 * self.piece_bytes
+        return BYTES_PER_ID * len(self) + 2 * self.piece_bytes
 
     def add(self, signatures: U64, rows: Piece) -> U32:
         """Return each row's number."""

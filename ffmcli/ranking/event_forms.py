@@ -218,10 +218,10 @@ class TableForm(EventForm):
         return HeldCells.of_lists({name: [*map(cell_text, values)]})
 
     def with_side_table(self, items: Any, reader: Reader) -> HeldRows:
-        budget = reader.expect_tables()
+        batching = reader.expect_tables()
         for join in reader.joins or ():
             if join.keys.keys() <= set(self.item):
-                cells = dict(zip(join.keys, join.rows(join.columns, budget).keys, strict=True))
+                cells = dict(zip(join.keys, join.rows(join.columns, batching).keys, strict=True))
                 items = items.with_new(cells)
         rows: HeldRows = items
         return rows

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from ffmcli.io.batching import library_bytes
 from ffmcli.model.model import Model
 from ffmcli.model.tasks import Task
 from ffmcli.ranking.recommending import Recommendations
 from ffmcli.scoring.writing import PARQUET_BYTES, output_digits, output_values
 from ffmcli.util.arrays import F64, I64, spans
 from ffmcli.util.errors import import_extra
+from ffmcli.util.memory import PROGRAM_BYTES
 
 RANK, SCORE = "rank", "score"
 TITLES = "context", "candidate"
 BYTES_AT_ONCE, MOST_ROWS = 4 << 20, 1 << 15
-ARROW_BYTES = 64 << 20
 
 
 def column_names(sides: list[list[str]]) -> list[str]:
@@ -45,7 +46,7 @@ def list_parts(result: Recommendations, rows: int) -> Iterator[tuple[I64, I64, I
 
 def writer_bytes(model: Model, path: str) -> int:
     """A table's model has counted Arrow already."""
-    arrow = 0 if model.encoding else ARROW_BYTES
+    arrow = 0 if model.encoding else library_bytes() - PROGRAM_BYTES
     parquet = PARQUET_BYTES if path.lower().endswith(".parquet") else 0
     return arrow + parquet + 4 * BYTES_AT_ONCE
 

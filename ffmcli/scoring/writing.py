@@ -7,8 +7,8 @@ from typing import BinaryIO
 import numpy as np
 
 from ffmcli.data.output_kinds import SCORES, OutputKind, predictions_of
+from ffmcli.io.batching import Batching
 from ffmcli.io.outputs import open_output
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.model.model import Model
 from ffmcli.model.tasks import Task
 from ffmcli.model_io.naming import class_names
@@ -76,9 +76,9 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     """Predictions under a header, beside the columns to keep."""
     model, is_parquet = scoring.model, path.lower().endswith(".parquet")
     table = getattr(source, "table", None)
-    budget = table.budget if table else TableBudget(scoring.options, scoring.memory)
+    batching = table.batching if table else Batching(scoring.options, scoring.memory)
     if is_parquet:
-        budget.claim("writing Parquet", PARQUET_BYTES, "write CSV")
+        batching.claim("writing Parquet", PARQUET_BYTES, "write CSV")
     from ffmcli.tables.encoder import TableRows, TableSource
     from ffmcli.tables.writing import common_types, open_table
 
@@ -92,7 +92,7 @@ def write_table(scoring: Scoring, source: Source, path: str, output: Output) -> 
     titles = [f"{title}_{name}" for name in class_names(scoring.model)] or [title]
     if output.std:
         titles.append(f"{title}_std")
-    digits, group_bytes = output_digits(task, raw), budget.batches // 8
+    digits, group_bytes = output_digits(task, raw), batching.batches // 8
     types = partial(common_types, table, kept) if table else list
     from_text = bool(table and table.delimiter)
     with open_table(path, types, from_text, kept, titles, digits, escape, group_bytes) as write:

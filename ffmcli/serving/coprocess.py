@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from ffmcli.data.reader import Parts, Reader
+from ffmcli.io.batching import encoding_bytes
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 from ffmcli.io.json_records import Records, read_records
 from ffmcli.io.outputs import is_stream, open_output
 from ffmcli.io.signatures import check_is_table
-from ffmcli.io.table_budget import encoding_bytes
 from ffmcli.io.text import TextSource, parse_jobs
 from ffmcli.model.model import Model
 from ffmcli.model_io.for_scoring import load_for_scoring

@@ -11,6 +11,7 @@ from ffmcli.encoding.cells import NO_HOUR
 from ffmcli.encoding.columns import DATE_ORDERS, DECIMALS, Lists
 from ffmcli.encoding.conventions import DEPENDS, SWAPPED, USUAL, only_shown
 from ffmcli.encoding.spellings import LIST_SEPARATOR
+from ffmcli.io.batching import ENCODING_COPIES, WIDE_ENCODING_COPIES
 from ffmcli.native.cells import CellReader, CellType, Match, Reads
 from ffmcli.options.options import ColumnOptions
 from ffmcli.tables import guessing
@@ -35,9 +36,9 @@ from ffmcli.util.moments import Moments
 MANY_SPELLINGS = 1 << 12
 DISTINCT_WHOLE, DISTINCT_FRACTIONS = 1 << 18, 1 << 14  # past these, quantities are rounded
 # Bytes for a distinct value, and copies of its text: in a counter, and then in an encoding, which
-# is Python objects, JSON and an index. One wide character makes Python's whole string wide.
+# is Python objects, JSON and an index.
 COUNTER_BYTES, COUNTER_COPIES, STAMP_BYTES = 96, 3, 256
-ENCODING_BYTES, ENCODING_COPIES, WIDE_ENCODING_COPIES = 192, 5, 14
+ENCODING_BYTES = 192
 ROUNDED_BY_A_SPREADSHEET = r"^\d[.,]\d{1,5}E\+\d\d$"
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import Batching
 from ffmcli.io.odd_rows import Row, Sample
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.native.splitter import RowState
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.dialects import SplitRows, read_rows
@@ -27,10 +27,10 @@ class DelimitedPart(Part):
         file: StagedFile,
         options: TableFormat,
         known: Encoding | None,
-        budget: TableBudget,
+        batching: Batching,
         listener: Listener,
     ) -> None:
-        self.file, self.options, self.budget, self.listener = file, options, budget, listener
+        self.file, self.options, self.batching, self.listener = file, options, batching, listener
         self.layout = layout = read_layout(file, options, known, listener)
         self.header, self.delimiter = layout.header is not None, layout.dialect.delimiter
         self.decimal = options.decimal or (known.decimal if known else ".")
@@ -42,7 +42,7 @@ class DelimitedPart(Part):
 
     def blocks(self) -> Iterator[SplitRows]:
         layout = self.layout
-        size, rows = self.budget.block_size(layout.width, self.file.name)
+        size, rows = self.batching.block_size(layout.width, self.file.name)
         with self.file.open_at(layout.start.position) as file:
             yield from read_rows(
                 file,

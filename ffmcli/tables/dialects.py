@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import MAX_ROW_BYTES
 from ffmcli.io.odd_rows import DECORATION, FIGURE, SUMMARY_SPELLINGS, SUMMARY_WORDS, Row
-from ffmcli.io.table_budget import MAX_ROW_BYTES
 from ffmcli.native.splitter import RowState, split_rows
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.cells import TEXT

@@ -114,7 +114,7 @@ class TableSource:
         return DateOrder(column, 0)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
-        columns, budget = self.columns.values(), self.table.budget
+        columns, batching = self.columns.values(), self.table.batching
         label = self.encoding.label if self.labelled else None
         wanted = [*(column.name for column in columns), *filter(None, [label, self.weight])]
         self.orders = {
@@ -129,7 +129,7 @@ class TableSource:
                 if not order.is_decided:
                     order.see(shown_by(read_cells(cells_for(self.columns[field], batch), TIMES)))
             orders = {field: order.convention for field, order in self.orders.items()}
-            for piece in batch.pieces(budget, budget.jobs, separators, extra_entries):
+            for piece in batch.pieces(batching, batching.jobs, separators, extra_entries):
                 yield partial(self.encode, piece, orders)
 
     def given_decimal(self, batch: Batch, name: str) -> int:

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import Batching
 from ffmcli.io.folders import partitions_of, root_of
 from ffmcli.io.inputs import JSON_SUFFIXES, display_name, plain_suffix
 from ffmcli.io.signatures import HEAD_BYTES, PARQUET, check_is_table, is_json_lines
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.model.tasks import BINARY
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.cells import TEXT
@@ -63,12 +63,12 @@ class FileTable:
         options: TableFormat,
         listener: Listener,
         known: Encoding | None = None,
-        budget: TableBudget | None = None,
+        batching: Batching | None = None,
         other_parts: Sequence[str] = (),
     ) -> None:
         """`other_parts` has the names of all columns, if the table has parts beyond `paths`."""
         self.name, self.options, self.listener = display_name(name), options, listener
-        self.known, self.budget = known, budget or TableBudget(options, options.new_ledger())
+        self.known, self.batching = known, batching or Batching(options, options.new_ledger())
         self.parts: list[NamedPart] = []
         self.is_one_file, root = len(paths) == 1, root_of(name)
         for path in paths:
@@ -112,16 +112,16 @@ class FileTable:
         if given == "parquet" or head.startswith(PARQUET):
             from ffmcli.tables.parquet import ParquetPart  # whose library is large
 
-            return ParquetPart(file, known, self.budget)
+            return ParquetPart(file, known, self.batching)
         if given == "jsonl" or (not self.options.delimiter and is_json_lines(head)):
             return self.json_lines(file, known)
         check_is_table(head, file.name)
         if not (given or self.options.delimiter) and plain_suffix(file.path) in JSON_SUFFIXES:
             return self.json_lines(file, known)  # whose first lines are bad
-        return DelimitedPart(file, self.options, known, self.budget, self.listener)
+        return DelimitedPart(file, self.options, known, self.batching, self.listener)
 
     def json_lines(self, file: StagedFile, known: Encoding | None) -> Part:
-        return JsonLinesPart(file, self.options, known, self.budget)
+        return JsonLinesPart(file, self.options, known, self.batching)
 
     def names_of(self, part: Part, source: str, known: Encoding | None) -> Names:
         width = len(part.names)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ffmcli.io.batching import Batching, batch_rows
 from ffmcli.io.json_records import Keys, as_json
-from ffmcli.io.table_budget import TableBudget, batch_rows
 from ffmcli.options.options import Resources
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.table import Batch, positions_of
@@ -71,7 +71,7 @@ class FrameTable:
         columns += extra.items()
         self.names = Names([str(name).strip() for name, _ in columns], self.name, index)
         self.columns = [values for _, values in columns]
-        self.budget = TableBudget(options)
+        self.batching = Batching(options)
 
     def columns_of_records(self, records: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Any]]:
         """Match their keys as those of JSON lines are."""

@@ -16,9 +16,8 @@ from ffmcli.tables.table import Batch, Table, positions_of
 from ffmcli.util.arrays import I64, Mask
 from ffmcli.util.errors import DataError, counted, quoted
 from ffmcli.util.listeners import Listener
+from ffmcli.util.memory import WORKING_BYTES
 from ffmcli.util.names import Names, listed
-
-MOST_ADDED_BYTES = 16 << 20  # to one batch
 
 
 @dataclass
@@ -50,7 +49,7 @@ class JoinedTable:
     """Each row of the main table stays, in its place. Its own columns come before a join's."""
 
     def __init__(self, main: Table, joins: Sequence[Join]) -> None:
-        self.main, self.joins, self.name, self.budget = main, joins, main.name, main.budget
+        self.main, self.joins, self.name, self.batching = main, joins, main.name, main.batching
         self.header, self.delimiter, self.names = main.header, main.delimiter, main.names
         self.is_endless = main.is_endless
         self.owners: dict[str, Join] = {}  # of the columns that the main table lacks
@@ -98,8 +97,8 @@ class JoinedTable:
     ) -> Iterator[Batch]:
         """Add the `columns`, or fill them in for the rows that lack them."""
         side_names = {own_name(self.names, name): name for name in join.columns}
-        side, matches = join.rows([side_names[name] for name in columns], self.budget), Matches()
-        room = min(self.budget.batches // 8, MOST_ADDED_BYTES)
+        side, matches = join.rows([side_names[name] for name in columns], self.batching), Matches()
+        room = min(self.batching.batches // 8, WORKING_BYTES)
         for batch in batches:
             lacking = np.zeros(batch.size, bool)
             for name in columns:
@@ -151,7 +150,7 @@ class JoinedTable:
         """With the cells that it needs to take the main table alone."""
         needed, joins = {column.name for column in encoding.columns}, []
         for join in reversed(self.joins):
-            if stored := join.to_store(needed, encoding, self.budget):
+            if stored := join.to_store(needed, encoding, self.batching):
                 needed.update(join.keys)
                 joins.append(stored)
         columns = [name for name in encoding.table_columns if name not in self.owners]

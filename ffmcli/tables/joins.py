@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.joins import StoredJoin
-from ffmcli.io.table_budget import TableBudget
+from ffmcli.io.batching import ENCODING_COPIES, WIDE_ENCODING_COPIES, Batching
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.side_files import SideFile
 from ffmcli.tables.side_rows import SideRows, stored_rows
@@ -18,8 +18,6 @@ from ffmcli.util.errors import DataError, OptionError, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import PANDAS_INDEX, Names, listed
 
-# A stored cell is text in Arrow, in Python and in JSON, which is then encoded and parsed again.
-STORING_COPIES, WIDE_STORING_COPIES = 5, 14
 ROW_ID = re.compile(r"(?i)_?(row[_ .]?)?(id|index|idx|no\.?|nr|num|number)|row|pk|uuid|#")
 REPEATING = 0.9  # the share of distinct values below which a column is no row id
 
@@ -48,24 +46,24 @@ class Join:
             return own
         return f"{self.file.name} or {own}" if self.stored else self.file.name
 
-    def claim(self, budget: TableBudget, size: int, purpose: str = "joining") -> None:
+    def claim(self, batching: Batching, size: int, purpose: str = "joining") -> None:
         advice = "" if self.stored else "--ignore some of its columns"
-        budget.claim(f"{purpose} {self.name} on {listed(self.keys)}", size, advice)
+        batching.claim(f"{purpose} {self.name} on {listed(self.keys)}", size, advice)
 
-    def rows(self, wanted: Collection[str], budget: TableBudget) -> SideRows:
+    def rows(self, wanted: Collection[str], batching: Batching) -> SideRows:
         """Only columns that are wanted take memory."""
         if self.loaded is None or not self.loaded.columns.keys() >= set(wanted):
             names = {*wanted, *(self.loaded.columns if self.loaded else ())}
             self.loaded = None
-            self.loaded = self.load(names, budget)
+            self.loaded = self.load(names, batching)
             pa.default_memory_pool().release_unused()
-        self.claim(budget, self.loaded.nbytes)
+        self.claim(batching, self.loaded.nbytes)
         return self.loaded
 
-    def load(self, names: set[str], budget: TableBudget) -> SideRows:
+    def load(self, names: set[str], batching: Batching) -> SideRows:
         old = None
         if self.stored:
-            self.claim(budget, self.stored.indexed_bytes)
+            self.claim(batching, self.stored.indexed_bytes)
             old = stored_rows(self.stored)
             if not self.file:
                 return old
@@ -74,19 +72,21 @@ class Join:
         columns = {name: source for name, source in self.columns.items() if name in names}
         taken, copies = (2 * old.nbytes, 2) if old else (0, 1)
         new = self.file.read(
-            [*self.keys.values()], columns, lambda size: self.claim(budget, taken + copies * size)
+            [*self.keys.values()], columns, lambda size: self.claim(batching, taken + copies * size)
         )
         return old.updated(new, self.separators) if old else new
 
     def to_store(
-        self, needed: Collection[str], encoding: Encoding, budget: TableBudget
+        self, needed: Collection[str], encoding: Encoding, batching: Batching
     ) -> StoredJoin | None:
         columns = {name: source for name, source in self.columns.items() if name in needed}
         if not (self.file and columns):
             return self.stored
-        rows = self.rows(columns, budget)
+        rows = self.rows(columns, batching)
         size, is_ascii = rows.text_size(columns)
-        self.claim(budget, size * (STORING_COPIES if is_ascii else WIDE_STORING_COPIES), "storing")
+        self.claim(
+            batching, size * (ENCODING_COPIES if is_ascii else WIDE_ENCODING_COPIES), "storing"
+        )
         stored = rows.stored(self.keys, columns, separators_of(encoding))
         pa.default_memory_pool().release_unused()  # the JSON is made in Python's memory
         return stored
@@ -235,7 +235,7 @@ def plan_joins(
         return Names([*names.names, *(n for n in added if names.find(n) is None)], names.source)
 
     for request in options.join:
-        file = SideFile(request, options, listener, main.budget, decimal)
+        file = SideFile(request, options, listener, main.batching, decimal)
         own = [join for join in joins if join.stored and update(join, file, names)]
         # New rows may come without the label, and a side column must not then pass for it.
         reserved = encoding.table_columns if encoding and own else []

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import Batching
 from ffmcli.io.json_records import Keys, PipedKeys, Records, read_records
 from ffmcli.io.odd_rows import Row, Sample, mark_summaries
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.part import Part
@@ -57,9 +57,9 @@ class JsonLinesPart(Part):
     omits_empty_columns = True
 
     def __init__(
-        self, file: StagedFile, options: TableFormat, known: Encoding | None, budget: TableBudget
+        self, file: StagedFile, options: TableFormat, known: Encoding | None, batching: Batching
     ) -> None:
-        self.file, self.budget = file, budget
+        self.file, self.batching = file, batching
         self.weight = options.weight or (known.weight if known else None)
         self.keys = Keys(file.name, known.table_columns if known else ())
         self.faults: Records = {}  # of the rows that are not data
@@ -95,7 +95,7 @@ class JsonLinesPart(Part):
                     yield record
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        size, most_rows = self.budget.block_size(len(positions), self.file.name)
+        size, most_rows = self.batching.block_size(len(positions), self.file.name)
         keys = {name: self.names[at] for name, at in positions.items()}
         for records in self.read(size // OBJECT_COPIES):
             yield from batches_of(records, most_rows, keys, self.file.name, self.weight)
@@ -118,17 +118,17 @@ class PipedJsonLines(Part):
         file: StagedFile,
         options: TableFormat,
         known: Encoding,
-        budget: TableBudget,
+        batching: Batching,
         listener: Listener,
     ) -> None:
-        self.file, self.budget, self.listener = file, budget, listener
+        self.file, self.batching, self.listener = file, batching, listener
         self.weight = options.weight or known.weight
         self.keys = PipedKeys(file.name, known, listener, [options.weight or ""])
         self.names = self.keys.names
         self.unused: set[str] = set()
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        size, most_rows = self.budget.block_size(len(positions), self.file.name)
+        size, most_rows = self.batching.block_size(len(positions), self.file.name)
         keys = {name: self.names[at] for name, at in positions.items()}
         sample, rows = Sample(), 0
         with self.file.open_at(0) as file:

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import Batching
 from ffmcli.io.odd_rows import SUMMARY_SPELLINGS, Row, Sample
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.tables.cells import TEXT, to_numpy
 from ffmcli.tables.frames import stored_index
 from ffmcli.tables.part import Part
@@ -30,8 +30,8 @@ VALUE_BYTES = 16
 
 
 class ParquetPart(Part):
-    def __init__(self, file: StagedFile, known: Encoding | None, budget: TableBudget) -> None:
-        self.file, self.budget = file, budget
+    def __init__(self, file: StagedFile, known: Encoding | None, batching: Batching) -> None:
+        self.file, self.batching = file, batching
         self.in_utc = bool(known and known.parquet_in_utc)
         with self.opened() as (_, reader):
             schema, self.rows = reader.schema_arrow, reader.metadata.num_rows
@@ -94,7 +94,7 @@ class ParquetPart(Part):
 
     def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         stored, first = {name: self.stored_names[at] for name, at in positions.items()}, 0
-        size, _ = self.budget.block_size(len(stored), self.file.name)
+        size, _ = self.batching.block_size(len(stored), self.file.name)
         with self.opened() as (stream, whole):
             for group in range(whole.num_row_groups):
                 for batch in self.read_group(stream, whole.metadata, group, [*stored.values()]):
@@ -119,7 +119,7 @@ class ParquetPart(Part):
             for chunk in map(own.column, range(own.num_columns))
             if (path := chunk.path_in_schema) in chosen or path.partition(".")[0] in chosen
         ]
-        size, rows = self.budget.block_size(len(chunks), self.file.name)
+        size, rows = self.batching.block_size(len(chunks), self.file.name)
         sizes = [chunk.total_uncompressed_size for chunk in chunks]
         encoded = [
             chunk.path_in_schema
@@ -136,7 +136,7 @@ class ParquetPart(Part):
             min(stored, PAGE_BYTES + PAGE_ROWS * stored // max(own.num_rows, 1)) for stored in sizes
         )
         what, advice = f"the long cells of {self.file.name}", "--ignore the columns that have them"
-        self.budget.claim_buffers(3 * pages + BUFFER_BYTES * len(chunks), what, advice)
+        self.batching.claim_buffers(3 * pages + BUFFER_BYTES * len(chunks), what, advice)
         reader = parquet.ParquetFile(
             stream,
             metadata=facts,

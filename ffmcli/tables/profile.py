@@ -7,6 +7,7 @@ import numpy as np
 
 from ffmcli.encoding.conventions import only_shown, together
 from ffmcli.encoding.spellings import LIST_SEPARATOR
+from ffmcli.io.batching import ENCODING_COPIES
 from ffmcli.native.cells import Reads
 from ffmcli.options.options import ColumnOptions
 from ffmcli.rows.splits import Split
@@ -14,7 +15,6 @@ from ffmcli.tables.cells import cell_keys, is_list
 from ffmcli.tables.column_profile import (
     COUNTER_BYTES,
     COUNTER_COPIES,
-    ENCODING_COPIES,
     ColumnProfile,
 )
 from ffmcli.tables.counters import TextCounter
@@ -71,12 +71,12 @@ def take_profile(
         for batch in table.batches(roles.wanted):
             lists = (name for name, array in batch.columns.items() if is_list(array.type))
             split_by = dict.fromkeys(lists, LIST_SEPARATOR) | separators
-            yield from batch.pieces(table.budget, PIECES, split_by)
+            yield from batch.pieces(table.batching, PIECES, split_by)
 
     def claim(sizes: Mapping[str, int], advice: str = "") -> None:
         total = sum(sizes.values()) + (COUNTER_COPIES + ENCODING_COPIES) * profile.labels.text_bytes
         advice += f"--ignore {quoted(max(sizes, key=sizes.__getitem__, default=''))}"
-        table.budget.claim(values, total, advice)
+        table.batching.claim(values, total, advice)
 
     for batch in in_background(lambda batch: batch, pieces(), 1, 2):
         positions, passed = passed + np.arange(batch.size), passed + batch.size

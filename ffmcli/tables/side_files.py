@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.encoding.joins import BYTES_PER_KEY
+from ffmcli.io.batching import Batching
 from ffmcli.io.inputs import find_parts, open_input
 from ffmcli.io.signatures import PARQUET
-from ffmcli.io.table_budget import TableBudget
 from ffmcli.options.joins import JoinRequest
 from ffmcli.options.options import Options, TableFormat
 from ffmcli.tables.cells import Cells, as_cells, cell_keys, is_list, to_numpy
@@ -80,7 +80,7 @@ class SideFile:
         request: JoinRequest,
         options: TableFormat,
         listener: Listener,
-        budget: TableBudget,
+        batching: Batching,
         decimal: str,
     ) -> None:
         self.skips, self.listener, self.has_warned = options.on_error == "skip", listener, False
@@ -106,7 +106,7 @@ class SideFile:
                 header=None if re.search(r"(^|[:,])\s*\d+\s*($|,)", request.key) else True,
             )
             with own_form():
-                self.table = FileTable(request.path, paths, own, listener, None, budget)
+                self.table = FileTable(request.path, paths, own, listener, None, batching)
             self.name = self.table.name
         self.names = Names(self.table.names.names, self.name, self.table.names.index)
 

@@ -84,7 +84,7 @@ def read_split_keys(
     group = options.group and table.names.one(options.group, "--group")
     wanted, rows = [*dict.fromkeys(filter(None, [label, order.name if order else None, group]))], 0
     for whole in table.batches(wanted):
-        for batch in whole.pieces(table.budget, PIECES, {}, Times.extra_entries if order else 0):
+        for batch in whole.pieces(table.batching, PIECES, {}, Times.extra_entries if order else 0):
             usable = np.ones(batch.size, bool)
             if label:
                 usable = cell_keys(batch.cells(label)) != 0

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.io.batching import MAX_ROW_BYTES
 from ffmcli.io.inputs import open_input
 from ffmcli.io.signatures import HEAD_BYTES, PARQUET, is_json_lines
-from ffmcli.io.table_budget import MAX_ROW_BYTES
 from ffmcli.options.options import TableFormat
 from ffmcli.tables.dialects import whole_lines
 from ffmcli.tables.files import FileTable
@@ -91,7 +91,7 @@ class PipedTable(FileTable):
 
     def json_lines(self, file: StagedFile, known: Encoding | None) -> Part:
         assert known
-        return PipedJsonLines(file, self.options, known, self.budget, self.listener)
+        return PipedJsonLines(file, self.options, known, self.batching, self.listener)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         (piped,) = self.parts

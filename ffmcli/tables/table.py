@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ffmcli.encoding.spellings import LIST_SEPARATOR
-from ffmcli.io.table_budget import ENTRY_BYTES, TEXT_COPIES, TableBudget
+from ffmcli.io.batching import ENTRY_BYTES, TEXT_COPIES, Batching
 from ffmcli.rows.rows import Rows
 from ffmcli.tables.cells import Cells, as_cells, buffers, to_numpy
 from ffmcli.util.arrays import I64, Mask
@@ -80,13 +80,13 @@ class Batch:
 
     def pieces(
         self,
-        budget: TableBudget,
+        batching: Batching,
         jobs: int,
         separators: Mapping[str, str],
         more: int = 0,
     ) -> Iterator["Batch"]:
         """Cut it so that `jobs` pieces fit at once, if a row has `more` entries than cells."""
-        size = budget.batches // jobs
+        size = batching.batches // jobs
         most = self.size * ENTRY_BYTES * (len(self.columns) + more) + sum(
             array.get_total_buffer_size() * (TEXT_COPIES + ENTRY_BYTES * (name in separators))
             for name, array in self.columns.items()
@@ -98,8 +98,8 @@ class Batch:
         ends, start = np.cumsum(sizes), 0
         if sizes.max() > size:
             excess = (int(sizes.max()) - size) * jobs
-            advice = "use fewer threads" * (budget.readers > 1)
-            budget.claim("the table's longest rows", excess, advice)
+            advice = "use fewer threads" * (batching.readers > 1)
+            batching.claim("the table's longest rows", excess, advice)
         while start < self.size:
             end = ends[start] - sizes[start] + size
             stop = max(int(np.searchsorted(ends, end, "right")), start + 1)
@@ -153,7 +153,7 @@ class Table(Protocol):
     names: Names
     header: bool
     delimiter: str | None
-    budget: TableBudget
+    batching: Batching
     is_endless: bool
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:

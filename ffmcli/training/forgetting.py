@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
-from ffmcli.io.table_budget import KEPT_LIBRARY_BYTES
+from ffmcli.io.batching import KEPT_LIBRARY_BYTES
 from ffmcli.model.fixed_point import table_type
-from ffmcli.model.model import BYTES_PER_KNOWN_FEATURE
 from ffmcli.model.parameters import ParameterTable
 from ffmcli.model.settings import Settings
 from ffmcli.model_io.pruning import encoding_without, last_seen_of, removable, survivors
@@ -17,10 +16,10 @@ from ffmcli.rows.recency import Recency, forgotten_until, likely_last_seen, with
 from ffmcli.rows.store import WINDOW_BYTES, WINDOWS_ALIVE
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.growth import Growth
+from ffmcli.training.priors import BYTES_FOR_PRIORS
 from ffmcli.util.arrays import UNKNOWN
-from ffmcli.util.memory import BYTES_PER_FEATURE
+from ffmcli.util.memory import BYTES_PER_FEATURE, BYTES_PER_ID
 
-BYTES_FOR_PRIORS = 16  # a feature
 SPARE_BYTES = WINDOW_BYTES[0] * WINDOWS_ALIVE + (8 << 20)
 
 
@@ -46,7 +45,7 @@ def features_that_fit(
     each += BYTES_PER_FEATURE + BYTES_FOR_PRIORS + vocabulary.name_bytes // len(vocabulary)
     room = options.new_ledger().free - SPARE_BYTES - (KEPT_LIBRARY_BYTES if is_table else 0)
     now = (room - growth.old.resident_bytes) // each
-    return min(now, room // (each + floats + BYTES_PER_KNOWN_FEATURE))
+    return min(now, room // (each + floats + BYTES_PER_ID))
 
 
 def bounded(

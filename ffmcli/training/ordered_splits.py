@@ -11,12 +11,11 @@ from ffmcli.options.options import Options
 from ffmcli.rows.splits import DEFAULT_VALID_FRACTION, EARLIEST, Fold, RowKeys, Split, hashed
 from ffmcli.util.arrays import F64, I64, Array, Mask, spans
 from ffmcli.util.errors import DataError, counted
-from ffmcli.util.memory import Ledger
+from ffmcli.util.memory import BYTES_PER_ID, Ledger
 from ffmcli.util.sorted_sums import SortedSums
 from ffmcli.util.spooled import SpooledArray
 
 ROWS_AT_ONCE = 1 << 16
-BYTES_PER_GROUP = 80  # in an id map and an array, while both grow
 
 
 class OrderedSplitter:
@@ -55,7 +54,7 @@ class OrderedSplitter:
                 group_ids = part.groups.astype(np.uint64)
                 groups, unknown = numbering.find(group_ids)
                 self.memory.check(
-                    f"the groups of {self.name}", BYTES_PER_GROUP * (len(numbering) + unknown)
+                    f"the groups of {self.name}", BYTES_PER_ID * (len(numbering) + unknown)
                 )
                 numbering.add(group_ids, groups, unknown)
                 if len(numbering) > len(last):

@@ -29,6 +29,7 @@ PAIR_VARIANCE, LINEAR_VARIANCE = 2.0, 1.0
 PRIOR_FEATURES = 0.5  # how many features that belief is worth
 ITERATIONS = 4
 MOST_PAIRS = 128 * 128  # of fields; with more, all fields share their priors
+BYTES_FOR_PRIORS = 16  # a feature
 SAMPLED_VECTORS, SAMPLED_FEATURES = 1 << 16, range(16, 257)  # in all, and for each field
 MASSES = 1e-12, 1e18  # keep float32 finite
 
@@ -117,7 +118,8 @@ class Priors:
         slots = settings.model.slot_count(len(vocabulary.field_ids)) + 1
         groups = group_count(settings, vocabulary)
         sampled = min(len(vocabulary), SAMPLED_FEATURES[0] * groups + SAMPLED_VECTORS // slots)
-        return 16 * len(vocabulary) + slots * (24 * groups * settings.width + 64 * sampled)
+        per_slot = 24 * groups * settings.width + 64 * sampled
+        return BYTES_FOR_PRIORS * len(vocabulary) + slots * per_slot
 
     def sums(self, values: Array, weights: F32) -> F64:
         """Return the weighted sum over each group's sample."""

@@ -113,14 +113,14 @@ class RawDataset:
             classes = self.train.classes
             self.close()
             self.memory.release(SIDE_TABLES)  # the joins claim them again
-            data.budget.start_reading()
-            data.budget.claim(
+            data.batching.start_reading()
+            data.batching.claim(
                 "the encoding before --refit", len(self.encoding.text) if self.encoding else 0
             )
             raw = RawDataset.read(
                 data, valid, request, listener, classes, valid, new_rows, self.memory
             )
-            data.budget.finish_reading()
+            data.batching.finish_reading()
         if raw.valid:
             raw.train.absorb(raw.valid)
         return RawDataset(raw.train, None, raw.encoding, raw.table_counts)

@@ -30,7 +30,7 @@ class TablePasses:
         if not self.splitter:
             options = self.request.options
             keys = read_split_keys(table, label, options, self.listener)
-            self.splitter = OrderedSplitter(keys, options, table.name, table.budget.memory)
+            self.splitter = OrderedSplitter(keys, options, table.name, table.batching.memory)
         return self.splitter
 
     def profile(self, reader: Reader, table: "Table | Source", is_only: bool) -> "Profile | None":

@@ -14,6 +14,7 @@ UNITS = "KMGT"
 SAFE_SHARE = 0.75
 # Ids, counts, names and the hash tables, while they grow and are sorted.
 BYTES_PER_FEATURE = 128
+BYTES_PER_ID = 80  # in an id map and a few arrays beside it, while they grow
 BYTES_PER_READER = 12 << 20
 PROGRAM_BYTES = 96 << 20  # the interpreter, and text on its way through the threads
 WORKING_BYTES = 16 << 20  # one block of rows, or one batch of pairs

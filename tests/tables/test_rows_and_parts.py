@@ -18,7 +18,7 @@ from pyarrow import parquet
 import ffmcli
 from ffmcli.data.converting import convert
 from ffmcli.data.reader import Frame, Parts, Reader
-from ffmcli.io import table_budget
+from ffmcli.io import batching
 from ffmcli.options.options import Options
 from ffmcli.util.errors import DataError, OptionError
 
@@ -72,7 +72,7 @@ def as_json(records):
     ids=str,
 )
 def test_a_totals_row_is_a_bad_row(form, at, row, monkeypatch):
-    monkeypatch.setattr(table_budget, "BATCH_CELLS", 1)  # several blocks
+    monkeypatch.setattr(batching, "BATCH_CELLS", 1)  # several blocks
     rows = [*ROWS[:at], row, *ROWS[at:]]
     quoted = [[f'"{cell}"' for cell in each] for each in rows]
     data = write(f"data.{form}", as_csv(quoted) if form == "csv" else as_json(as_dicts(rows)))

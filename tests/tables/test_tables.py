@@ -20,7 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ffmcli.data.converting import convert
-from ffmcli.io import table_budget
+from ffmcli.io import batching
 from ffmcli.model_io.naming import Naming, encoding_of
 from ffmcli.options.options import Options
 from ffmcli.util.errors import DataError, OptionError
@@ -247,7 +247,7 @@ def test_kinds_follow_the_data():
 
 
 def test_text_or_dates_that_come_late_are_noticed(monkeypatch):
-    monkeypatch.setattr(table_budget, "BATCH_CELLS", 1)
+    monkeypatch.setattr(batching, "BATCH_CELLS", 1)
     rows = [f"{at % 2},{at % 3},\n" for at in range(2000)] + ["1,n/a?,2024-03-01\n"] * 2
     model = fit(write("data.csv", "y,a,b\n" + "".join(rows)), label="y", epochs=1)
     assert {"a=0", "a=n/a?", "b=Friday", "b=(missing)"} <= features(model)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.io.table_budget import (
+from ffmcli.io.batching import (
     BUFFER_BYTES,
     KEPT_LIBRARY_BYTES,
     LEAST_BATCH_BYTES,

@@ -1,4 +1,4 @@
-"""How reading a table shares out --max-memory. It can refuse before Arrow loads."""
+"""The size of a table's batches, and its reader's claims. It can refuse before Arrow loads."""
 
 import importlib.util
 import sys
@@ -18,6 +18,9 @@ CELL_BYTES, COLUMN_BYTES = 16, 80 << 10  # without their text; a column has coun
 LEAST_BATCH_BYTES = 8 << 20
 # What encoding, scoring and writing take for each entry of a row, and for each byte of its cells.
 ENTRY_BYTES, TEXT_COPIES = 80, 4
+# Text for an encoding is held in Arrow, in Python and as JSON, which is encoded and parsed again.
+# One wide character makes Python's whole string wide.
+ENCODING_COPIES, WIDE_ENCODING_COPIES = 5, 14
 ARROW, BATCHES, BUFFERS = "Arrow", "the table's batches", "the file's buffers"
 
 
@@ -45,7 +48,7 @@ def encoding_bytes(encoding: TableEncoding | None) -> int:
     return len(text) * (4 if text.isascii() else 10) + 80 * text.count(b",")
 
 
-class TableBudget:
+class Batching:
     """Sizes the batches of a job's tables, and makes the claims that end with their reading."""
 
     def __init__(self, options: Resources, memory: Ledger | None = None) -> None:
