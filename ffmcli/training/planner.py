@@ -41,9 +41,15 @@ from ffmcli.util.moments import Moments
 NEW_SHARE_POWER = 2
 
 
+def chooses_epochs(options: Options, growth: Growth) -> bool:
+    """Return whether a model goes on with new rows, for as long as we decide."""
+    is_decided = growth.is_repeat or options.auto_stop or "epochs" in options.given
+    return bool(growth.old and not is_decided)
+
+
 def epochs_for(options: Options, growth: Growth, labels: Moments) -> int:
     """Many epochs on a day's rows would fit that day, and forget the days before."""
-    if not growth.old or growth.is_repeat or options.auto_stop or "epochs" in options.given:
+    if not chooses_epochs(options, growth):
         return options.epochs
     new_share = growth.stats.labels.rows / labels.rows
     return max(round(options.epochs * new_share**NEW_SHARE_POWER), 1)
@@ -119,6 +125,11 @@ def make_plan(
     if scales is not None and not old:
         settings = for_scales(settings, options, values, scales)
 
+    # One pass hardly overfits. The priors would take its small weights for noise, and shrink them
+    # further day by day.
+    epochs = epochs_for(options, growth, labels)
+    has_priors = settings.prior and not (epochs == 1 and chooses_epochs(options, growth))
+
     as_incoming = None
     if old and options.auto_stop:
         as_incoming = as_read_by(old, vocabulary, old_columns, columns)
@@ -126,7 +137,7 @@ def make_plan(
         settings,
         vocabulary,
         metrics=settings.task.chosen_metrics(options.metric),
-        epochs=epochs_for(options, growth, labels),
+        epochs=epochs,
         entries_per_row=stats.entries_per_row,
         bias=settings.task.starting_bias(labels, settings.pos_weight) if settings.linear else 0,
         weight_unit=weight_unit,
@@ -139,7 +150,7 @@ def make_plan(
         must_beat_constant=request.is_strict,
         pools=pools_of(vocabulary, columns),
         as_incoming=as_incoming,
-        exposure=Exposure.of(values, scales, labels, settings.norm) if settings.prior else None,
+        exposure=Exposure.of(values, scales, labels, settings.norm) if has_priors else None,
         recency=kept.recency,
         decay=accumulator_decay(settings, growth),
         forgotten=kept.forgotten,
@@ -168,7 +179,7 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
     is_learned = {"l2": settings.prior, "linear_l2": settings.linear_prior}
     used = (name for name in settings.solver.shown_options if not is_learned.get(name))
     listener.note("using " + " ".join(format_option(n, getattr(settings, n)) for n in used))
-    if settings.prior:
+    if plan.exposure:
         listener.note("regularising by priors that are learned from the data; -l gives a fixed L2")
 
 

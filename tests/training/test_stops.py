@@ -176,3 +176,22 @@ def test_a_days_rows_get_few_epochs_and_the_same_rows_get_all():
     assert len(ffmcli.train(CLICKS[4500:], init=old, epochs=3).history) == 3
     assert len(ffmcli.train(CLICKS[:4500], init=old).history) == 15
     assert len(ffmcli.train(CLICKS[100:], init=ffmcli.train(CLICKS[:100])).history) == 14
+
+
+def test_daily_updates_keep_up_with_a_stream():
+    random = np.random.default_rng(0)
+    ids = random.integers(30, size=(23_000, 4)) + 30 * np.arange(4)
+    vectors = random.normal(size=(120, 2))
+    scores = sum((vectors[ids[:, a]] * vectors[ids[:, a + 1]]).sum(axis=1) for a in (0, 2))
+    lines = [
+        f"{label:d} " + " ".join(f"{field}:{id}:1" for field, id in enumerate(row))
+        for label, row in zip(random.logistic(size=len(ids)) < scores, ids, strict=True)
+    ]
+    model, learner = None, ffmcli.Learner()
+    for day in range(0, 20_000, 1000):
+        model = ffmcli.train(lines[day : day + 1000], init=model, threads=1)
+    learner.learn(lines[:20_000])
+    daily, streamed = (
+        each.evaluate(lines[20_000:])["logloss"] for each in (model, learner.model())
+    )
+    assert daily < streamed
