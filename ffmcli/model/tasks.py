@@ -303,7 +303,7 @@ class Ranking(Regression):
     name, format_version, metric_names = "ranking", 3, ()
     ranks = has_positive_class = True
     scales_target = can_clip = needs_labels = has_row_loss = pools_rare_values = False
-    solvers, own_options = (ALS,), ("item", "key")
+    solvers, own_options = (ALS,), ("item", "key", "time")
     fixed_options: ClassVar[Mapping[str, Any]] = {
         "model": FM,
         "linear": False,

@@ -99,6 +99,11 @@ class RowOptions(Resources):
         (), str, RANKING, "The columns or fields that identify a seen pair, as in user,item.",
         repeated=True, metavar="COLUMNS",
     )  # fmt: skip
+    time: str | None = option(
+        None, str, RANKING,
+        "The events' dates, Unix seconds or positions. Default: found by its type or name.",
+        metavar="COLUMN",
+    )  # fmt: skip
     clip: bool = option(
         False, bool, OUTPUT, "Keep a regression's predictions within the training labels' range."
     )

@@ -286,6 +286,7 @@ INPUT_RULES: list[Rule[Input]] = [
         lambda data: data.form == TABLE,
         "is for tables, and {0.name} is not one; --valid-last takes its rows in their order",
     ),
+    Rule("time", lambda data: data.form == TABLE, "is for tables, and {0.name} is {0.form}"),
     Rule(
         "names per_field_ids",
         lambda data: data.form != TABLE,

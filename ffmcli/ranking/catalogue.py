@@ -9,7 +9,7 @@ from ffmcli.ranking.distinct import DistinctRows, latest
 from ffmcli.ranking.event_forms import ITEM, SIDES, EventForm
 from ffmcli.ranking.held_rows import HeldRows, joined_rows
 from ffmcli.rows.rows import Rows
-from ffmcli.util.arrays import I64, U32, U64
+from ffmcli.util.arrays import F64, I64, U32, U64
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class SplitEvents:
 
     rows: I64
     sides: list[tuple[U64, HeldRows]]
+    times: F64 | None  # if the rows have a column of them
 
 
 class Collector:
@@ -29,7 +30,7 @@ class Collector:
     def nbytes(self) -> int:
         return sum(side.nbytes for side in self.sides)
 
-    def split(self, rows: Rows, any_label: bool = False) -> SplitEvents:
+    def split(self, rows: Rows, times: F64 | None, any_label: bool = False) -> SplitEvents:
         """Any thread may call this. An event has a label and a weight above 0, if it has those."""
         held = self.form.split(rows)
         signatures = [side.signatures() for side in held]
@@ -43,7 +44,8 @@ class Collector:
         events = np.flatnonzero(good)
         if not good.all():
             held = [side.take(events) for side in held]
-        return SplitEvents(events, [(s[events], h) for s, h in zip(signatures, held, strict=True)])
+        sides = [(own[events], side) for own, side in zip(signatures, held, strict=True)]
+        return SplitEvents(events, sides, None if times is None else times[events])
 
     def add(self, events: SplitEvents) -> list[U32]:
         """Return the numbers of the events' contexts, and of their items."""

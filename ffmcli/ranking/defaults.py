@@ -28,6 +28,7 @@ class EventStats(DataStats):
     item: tuple[str, ...]
     key: tuple[str, ...]
     item_fields: tuple[str, ...]
+    time: str | None
 
     def usual_factors(self) -> int:
         """The penalty decides how many are used, so more cost only time and memory."""
@@ -65,4 +66,5 @@ def ranking_settings(options: Options, stats: EventStats) -> Settings:
         item=stats.item,
         key=stats.key,
         item_fields=stats.item_fields,
+        time=stats.time,
     )

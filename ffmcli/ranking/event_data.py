@@ -26,6 +26,7 @@ from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.request import Request
 from ffmcli.training.stats import DataStats, count_data, split_blocks
+from ffmcli.util.arrays import F64
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, OptionError, TrainingError, counted, import_extra, quoted
 from ffmcli.util.listeners import Listener
@@ -93,6 +94,7 @@ class EventData:
             item=self.form.item,
             key=key,
             item_fields=self.form.item_fields,
+            time=self.rows.time.name if self.rows.time else None,
         )
 
     def catalogue_side(self, side: int) -> bytes:
@@ -117,10 +119,19 @@ class EventData:
     def blocks(
         self, rows: RawRows, vocabulary: Vocabulary, split: Split | None, held: bool
     ) -> Iterator[Block]:
-        renumber = rows.interner.renumbering(vocabulary)
+        return (block for block, _ in self.timed_blocks(rows, vocabulary, split, held))
+
+    def timed_blocks(
+        self, rows: RawRows, vocabulary: Vocabulary, split: Split | None, held: bool
+    ) -> Iterator[tuple[Block, F64 | None]]:
+        """The training rows, or the `held` ones, each block with its rows' times if known."""
+        assert isinstance(rows, EventRows)
+        renumber, first = rows.interner.renumbering(vocabulary), 0
         ignored = self.ignored if split else None
         for block, trains, validates in split_blocks(rows.store, split, ignored):
-            yield renumber(block.take(validates if held else trains))
+            chosen, times = validates if held else trains, rows.times_of(first, len(block))
+            yield renumber(block.take(chosen)), None if times is None else times[chosen]
+            first += len(block)
 
     def read_events(
         self, counts: DataStats, vocabulary: Vocabulary

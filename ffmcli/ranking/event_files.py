@@ -10,10 +10,11 @@ from ffmcli.data.reader import Data, Reader
 from ffmcli.model.model import Model
 from ffmcli.ranking.catalogue import Collector, SplitEvents
 from ffmcli.ranking.event_forms import EventForm
+from ffmcli.ranking.event_times import TimeColumn
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import expect_new_values
 from ffmcli.rows.rows import Rows
-from ffmcli.util.arrays import F32, I64, U32
+from ffmcli.util.arrays import F32, F64, I64, U32
 from ffmcli.util.errors import DataError
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
@@ -30,6 +31,7 @@ class EventFile:
     times: list[I64]  # when each of those was last seen
     numbers: list[U32]  # each event's, among those
     weights: F32
+    event_times: F64 | None  # if the model has a time, and the file has its column
 
 
 def read_events(
@@ -40,12 +42,15 @@ def read_events(
     validator, task = RowValidator.of(model, needs_labels=False), model.settings.task
     form.prepare(source)
     expect_new_values(source)
+    time = TimeColumn.if_present(source, model.settings.time, options)
+    event_times: list[F64] = []
 
     def split(job: Callable[[], Rows]) -> tuple[Rows, SplitEvents]:
         validator.check(rows := job())
         if validator.ignored_fields is not None:
             rows.drop_fields(validator.ignored_fields)
-        return rows, collector.split(rows, any_label=not task.has_positive_class)
+        times = time.read(rows) if time else None
+        return rows, collector.split(rows, times, any_label=not task.has_positive_class)
 
     policy, numbers, weights, held = BadRowPolicy(options.on_error, reader.listener), [], [], 0
     threads = memory.readers(options.thread_count)
@@ -53,12 +58,23 @@ def read_events(
         policy.admit(rows)
         numbers.append(collector.add(events))
         weights.append((np.ones(len(rows)) if rows.weights is None else rows.weights)[events.rows])
+        if events.times is not None:
+            event_times.append(events.times)
         held += BYTES_PER_EVENT * len(events.rows)
         memory.claim(f"the events of {source.name}", held + collector.nbytes, "split the file")
     policy.finish(source)
+    if time:
+        time.finish(reader.listener)
     if not held:
         why = "no row is positive" if policy.rows > policy.skipped else "there are no rows"
         raise DataError(f"{source.name} has no events: {why}")
     sides, times = zip(*(side.result() for side in collector.sides), strict=True)
     each = [np.concatenate(own) for own in zip(*numbers, strict=True)]
-    return EventFile(source.name, [*sides], [*times], each, np.concatenate(weights, dtype="f4"))
+    return EventFile(
+        source.name,
+        [*sides],
+        [*times],
+        each,
+        np.concatenate(weights, dtype="f4"),
+        np.concatenate(event_times) if time else None,
+    )

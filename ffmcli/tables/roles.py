@@ -82,7 +82,7 @@ def id_columns(names: Names, options: ColumnOptions, ignored: Set[str | None]) -
     """Those that tell items or contexts apart, so that their numbers are only names."""
     item = names.several(options.item, "--item")
     for name in ignored & set(item):
-        raise OptionError(f"--item {quoted(str(name))} is also the label, the weight or ignored")
+        raise OptionError(f"--item {quoted(str(name))} is also the label, weight, time or ignored")
     used = names.several(options.columns, "--columns") or names.names
     used = [name for name in used if name not in ignored and name not in names.index]
     others = [name for name in used if name not in item]
@@ -99,6 +99,8 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
         names.one(options.weight, "--weight") if options.weight else old.weight if old else None
     )
     ignored = {label, weight, *names.several(options.ignore, "--ignore")}
+    if options.time:
+        ignored.add(names.one(options.time, "--time"))
     chosen = names.several(options.columns, "--columns")
     forced = forced_kinds(names, options)
     if options.item and not old:

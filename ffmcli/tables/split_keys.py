@@ -1,5 +1,6 @@
 """One pass over a training table, for the times and groups that decide which rows are held out."""
 
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,10 +35,18 @@ GROUPS = CellReader(Reads.NUMBERS, Match.FOLDED)
 class OrderColumn:
     """Holds numbers, or dates and times. Its first cell says which."""
 
-    def __init__(self, table: Table, options: Options) -> None:
-        self.table, self.name = table, table.names.one(options.order_by or "", "--order-by")
+    def __init__(self, table: Table, name: str, flag: str, options: Options) -> None:
+        self.table, self.name, self.flag = table, table.names.one(name, flag), flag
         self.date_order, self.skips = DATE_ORDERS[options.date_order], options.on_error == "skip"
         self.has_numbers: bool | None = None
+        self.unplaced, self.counting = 0, threading.Lock()
+
+    def settle(self) -> None:
+        """Decide what the column holds, so that threads may then read batches in any order."""
+        for batch in self.table.batches([self.name]):
+            self.read(batch, np.ones(batch.size, bool))
+            if self.has_numbers is not None:
+                break
         self.unplaced = 0
 
     def decide_date_order(self) -> int:
@@ -45,7 +54,7 @@ class OrderColumn:
             if order := only_shown(shown_by(read_cells(batch.cells(self.name), TIMES))):
                 return order
         raise DataError(
-            f"--order-by: in column {quoted(self.name)} either the day or the month comes first; "
+            f"{self.flag}: in column {quoted(self.name)} either the day or the month comes first; "
             "add --date-order dmy or --date-order mdy"
         )
 
@@ -71,16 +80,26 @@ class OrderColumn:
             wanted = "a number, as those above it are" if self.has_numbers else "a date or time"
             raise DataError(
                 f"{batch.place(row)}: column {quoted(self.name)}: {quoted(cells[row].as_py())} is "
-                f"not {wanted}; --order-by takes a column of numbers, or of dates and times"
+                f"not {wanted}; {self.flag} takes a column of numbers, or of dates and times"
             )
-        self.unplaced += int(unplaced.sum())
+        with self.counting:
+            self.unplaced += int(unplaced.sum())
         return np.where(np.isfinite(values), values, EARLIEST)
+
+    def finish(self, listener: Listener) -> None:
+        if self.unplaced:
+            listener.warn(
+                f"{self.flag}: column {quoted(self.name)} has no time or number in "
+                f"{counted(self.unplaced, 'row')} of {self.table.name}; those count as the earliest"
+            )
 
 
 def read_split_keys(
     table: Table, label: str, options: Options, listener: Listener
 ) -> Iterator[RowKeys]:
-    order = OrderColumn(table, options) if options.order_by else None
+    order = (
+        OrderColumn(table, options.order_by, "--order-by", options) if options.order_by else None
+    )
     group = options.group and table.names.one(options.group, "--group")
     wanted, rows = [*dict.fromkeys(filter(None, [label, order.name if order else None, group]))], 0
     for whole in table.batches(wanted):
@@ -98,8 +117,5 @@ def read_split_keys(
                 else None,
             )
             listener.progress("splitting", rows := rows + batch.size, None)
-    if order and order.unplaced:
-        listener.warn(
-            f"--order-by: column {quoted(order.name)} has no time or number in "
-            f"{counted(order.unplaced, 'row')} of {table.name}; those count as the earliest"
-        )
+    if order:
+        order.finish(listener)

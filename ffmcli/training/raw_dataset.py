@@ -59,7 +59,8 @@ class RawDataset:
         reader = Reader(options, listener, request.old, memory=memory)
         opened = [found := reader.locate(data)]
         splitter: Splitter | None = None
-        if valid is not None or not (options.in_order or options.group):
+        is_by_time = options.time and not options.order_by  # the rows as read will tell
+        if valid is not None or is_by_time or not (options.in_order or options.group):
             splitter = RandomSplitter(options.valid_fraction, options.seed)
         passes = TablePasses(request, listener, splitter, also_fitted)
         source = reader.open_training(
@@ -74,8 +75,10 @@ class RawDataset:
         train.check_values(request.old, reader.encoding, request.may_split_ids, listener)
         if not request.old:
             train.check_dropped(request.ignored_fields(bool(reader.encoding)))
-        splitter = splitter or OrderedSplitter(
-            train.split_keys(), options, train.name, reader.memory
+        splitter = (
+            train.own_splitter()
+            or splitter
+            or OrderedSplitter(train.split_keys(), options, train.name, reader.memory)
         )
         if valid is not None:
             opened.append(reader.locate(valid))

@@ -16,7 +16,7 @@ from ffmcli.options.options import RowOptions
 from ffmcli.rows.interner import Interner
 from ffmcli.rows.places import Places
 from ffmcli.rows.rows import ERRORS_KEPT, Block, Rows, Source
-from ffmcli.rows.splits import RowKeys, group_numbers
+from ffmcli.rows.splits import RowKeys, Splitter, group_numbers
 from ffmcli.rows.store import RowStore
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.id_reuse import ids_restart
@@ -128,6 +128,7 @@ class RawRows:
             self.store.add(packed.block)
             listener.progress("reading", policy.rows, None)
         policy.finish(source)
+        self.finish(listener)
         if weights:
             weights.finish()
         if policy.rows == policy.skipped and not may_be_empty:
@@ -145,6 +146,9 @@ class RawRows:
 
     def jobs(self, source: Source) -> Iterator[Callable[[], Rows]]:
         return source.jobs()
+
+    def finish(self, listener: Listener) -> None:
+        """Called once the source's last rows are in."""
 
     def observe(self, packed: PackedRows) -> None:
         """Track the extreme labels and weights. Blocks come here in order, on one thread."""
@@ -281,6 +285,10 @@ class RawRows:
             groups = self.groups.read(first, first + len(block)) if self.groups else None
             yield RowKeys(~np.isnan(block.targets()[0]), None, groups)
             first += len(block)
+
+    def own_splitter(self) -> Splitter | None:
+        """If the rows themselves say which of them are to be held out."""
+        return None
 
     def absorb(self, other: "RawRows") -> None:
         """Move the other's rows to the end of these."""
