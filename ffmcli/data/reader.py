@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.stand_ins import without_unused_cells
 from ffmcli.io.batching import Batching, encoding_bytes
 from ffmcli.io.inputs import JSON_SUFFIXES, display_name, find_parts, open_input, plain_suffix
 from ffmcli.io.matrices import MatrixSource
@@ -279,7 +280,7 @@ class Reader:
                 found, profile, options, self.listener, self.encoding, self.model
             )
         if self.encoding and isinstance(found, JoinedTable):
-            self.encoding = found.stored_in(self.encoding)
+            self.encoding = without_unused_cells(found.stored_in(self.encoding))
         source = self.encoded(found)
         source.is_fitted = profile is not None
         return source

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ffmcli.encoding.nested import as_json
 from ffmcli.encoding.spellings import LIST_SEPARATOR
 from ffmcli.native.cells import CellReader, CellType, Match, Reads
 from ffmcli.util.arrays import I64, U8, U64, Array
@@ -67,7 +68,7 @@ def cell_text(value: Any, separator: str = LIST_SEPARATOR) -> str:
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, Mapping):
-        raise TypeError
+        return as_json(value)
     if isinstance(value, datetime.timedelta):
         return float_text(value / datetime.timedelta(seconds=1))
     if isinstance(value, np.timedelta64):

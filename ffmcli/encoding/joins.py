@@ -15,8 +15,8 @@ class StoredColumn:
 
 @dataclass(frozen=True, eq=False)
 class StoredJoin:
-    """Holds cells and not ids, since a cell's id changes when the encoding grows. A column is one
-    string, which loads much faster than a list, and in less memory."""
+    """Holds cells, or their stand-ins; see stand_ins.py. A column is one string, which loads much
+    faster than a list, and in less memory."""
 
     keys: list[StoredColumn]
     columns: list[StoredColumn]

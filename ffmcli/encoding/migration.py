@@ -1,6 +1,9 @@
 """Rewrites the JSON of encodings 1 and 2 as version 3, so that they read cells as they did."""
 
+import contextlib
 from typing import Any
+
+from ffmcli.encoding.nested import DECODER, as_json
 
 TRUTH_SPELLINGS = (("true", "True", "TRUE"), ("false", "False", "FALSE"))
 
@@ -41,4 +44,8 @@ def aliases_of(values: list[str], delimiter: str | None) -> dict[str, str]:
     if delimiter == "\t":  # release 0.1.0 could leave the quotes on a whole cell
         quoted = (value for value in values if value[:1] == '"' == value[-1])
         aliases |= {value[1:-1].replace('""', '"'): value for value in quoted}
+    for value in values:
+        if value.startswith(('{"', "[{")):  # a nested JSON object, with its keys as they came
+            with contextlib.suppress(ValueError):
+                aliases.setdefault(as_json(DECODER.decode(value)), value)
     return aliases

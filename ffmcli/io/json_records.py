@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.nested import DECODER, Number, as_json
 from ffmcli.io.batching import MAX_ROW_BYTES
 from ffmcli.rows.vocabulary import MAX_FIELDS
 from ffmcli.util.errors import DataError, counted, quoted
@@ -22,29 +23,9 @@ KEY_SETS_KEPT = 1024
 LEAST_LIKENESS = 0.8
 
 
-class Number(str):
-    """Kept as written, so that a long id loses no digit."""
-
-
 # Only what is nested is written as JSON again, so the numbers of other lines can be plain text.
 FLAT_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
-DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=lambda _: None)
 CELL_TYPES = frozenset([str, Number, type(None)])
-
-
-def as_json(value: Any) -> str:
-    """Write a value so that the order and the case of an object's keys do not show."""
-    if isinstance(value, Mapping):
-        keys = [str(key).casefold() for key in value]
-        if len(set(keys)) < len(keys):  # case tells two of them apart
-            keys = [*map(str, value)]
-        members = sorted(zip(keys, map(as_json, value.values()), strict=True))
-        return "{" + ", ".join(f"{as_json(key)}: {text}" for key, text in members) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(as_json, value)) + "]"
-    if isinstance(value, Number):
-        return value
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def as_text(value: Any) -> str | None:

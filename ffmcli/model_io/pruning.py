@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.stand_ins import without_unused_cells
 from ffmcli.model.model import Model
 from ffmcli.model.weights import Weights, fold_into_16_bits
 from ffmcli.model_io.naming import optional_encoding
@@ -46,7 +47,7 @@ def encoding_without(encoding: Encoding, ids: U64) -> Encoding:
         column.keeping(np.flatnonzero(~np.isin(np.array(column.ids, np.uint64), ids)).tolist())
         for column in encoding.columns
     ]
-    return replace(encoding, columns=columns)
+    return without_unused_cells(replace(encoding, columns=columns))
 
 
 def last_seen_of(model: Model, clock: int) -> I64:

@@ -19,6 +19,7 @@ from ffmcli.tables.column_profile import (
 )
 from ffmcli.tables.counters import TextCounter
 from ffmcli.tables.roles import Roles
+from ffmcli.tables.skipping import marking_skipped, may_have_label_words, roles_to_count_again
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.errors import TrainingError, quoted
 from ffmcli.util.listeners import Listener
@@ -68,7 +69,7 @@ def take_profile(
     separators = {name: role.separator for name, role in roles.features.items() if role.separator}
 
     def pieces() -> Iterator[Batch]:
-        for batch in table.batches(roles.wanted):
+        for batch in marking_skipped(table, roles.wanted, roles, options):
             lists = (name for name, array in batch.columns.items() if is_list(array.type))
             split_by = dict.fromkeys(lists, LIST_SEPARATOR) | separators
             yield from batch.pieces(table.batching, PIECES, split_by)
@@ -89,8 +90,7 @@ def take_profile(
         trains = np.ones(batch.size, bool)
         if roles.label:
             trains = cell_keys(labels := batch.cells(roles.label)) != 0
-            may_be_words = options.task.is_classification or options.task.has_positive_class
-            if may_be_words and len(profile.labels) < DISTINCT_LABELS:
+            if may_have_label_words(options) and len(profile.labels) < DISTINCT_LABELS:
                 profile.labels.add(labels, trains)
         if split:
             numbers = np.arange(seen, seen + int(trains.sum()))
@@ -105,6 +105,9 @@ def take_profile(
         ids = BYTES_PER_FEATURE * sum(sizes.values())
         options.new_ledger().check(values, ids, advice, TrainingError)
         listener.progress("fitting", profile.rows, None)
+    if decided := roles_to_count_again(roles, profile.labels, options):
+        columns.clear()  # which frees their memory
+        return take_profile(table, decided, split, options, listener)
     min_count = options.table_min_count
     sizes = {name: c.counter_bytes() + c.encoding_bytes(min_count) for name, c in columns.items()}
     claim(sizes, "raise --min-count, or ")

@@ -1,6 +1,6 @@
 """What the options say of each column."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from ffmcli.encoding.columns import (
@@ -9,6 +9,7 @@ from ffmcli.encoding.columns import (
     Categories,
     Column,
     Lists,
+    Numbers,
     RawNumbers,
     ScaledNumbers,
 )
@@ -51,6 +52,8 @@ class Roles:
     label: str  # empty for events without one
     weight: str | None
     features: dict[str, Role]
+    only_numbers: Sequence[str] = ()  # the features in which a word makes a bad row
+    label_words: list[str] | None = None  # as in an encoding, once they are known
 
     @property
     def wanted(self) -> list[str]:
@@ -125,4 +128,8 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
         hint = "; if it has more, give their --delimiter" * (len(names.names) == 1)
         raise DataError(f"{names.source} has no column left to learn from{hint}")
     check_field_count(len(features))
-    return Roles(label, weight or None, features)
+    only_numbers = [name for name, role in forced.items() if role.reads == Reads.NUMBERS]
+    for column in old.columns if old else ():
+        if isinstance(column, Numbers) and column.words == "none":
+            only_numbers.append(column.name)
+    return Roles(label, weight or None, features, only_numbers, old.label_words if old else None)

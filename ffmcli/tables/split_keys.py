@@ -22,6 +22,8 @@ from ffmcli.tables.cells import (
     trimmed,
     value_keys,
 )
+from ffmcli.tables.roles import Roles
+from ffmcli.tables.skipping import marking_skipped
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import F64, Mask
 from ffmcli.util.errors import DataError, counted, quoted
@@ -95,14 +97,15 @@ class OrderColumn:
 
 
 def read_split_keys(
-    table: Table, label: str, options: Options, listener: Listener
+    table: Table, roles: Roles, options: Options, listener: Listener
 ) -> Iterator[RowKeys]:
+    label = roles.label
     order = (
         OrderColumn(table, options.order_by, "--order-by", options) if options.order_by else None
     )
     group = options.group and table.names.one(options.group, "--group")
     wanted, rows = [*dict.fromkeys(filter(None, [label, order.name if order else None, group]))], 0
-    for whole in table.batches(wanted):
+    for whole in marking_skipped(table, wanted, roles, options):
         for batch in whole.pieces(table.batching, PIECES, {}, Times.extra_entries if order else 0):
             usable = np.ones(batch.size, bool)
             if label:

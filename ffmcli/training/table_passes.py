@@ -12,6 +12,7 @@ from ffmcli.util.listeners import Listener
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.profile import Profile
+    from ffmcli.tables.roles import Roles
     from ffmcli.tables.table import Table
 
 
@@ -24,12 +25,13 @@ class TablePasses:
     splitter: Splitter | None  # None until the keys are read, where splitting needs them
     also_counted: "Table | None" = None
 
-    def splitter_for(self, table: "Table", label: str) -> Splitter:
+    def splitter_for(self, table: "Table", label: str, roles: "Roles | None" = None) -> Splitter:
+        from ffmcli.tables.roles import Roles
         from ffmcli.tables.split_keys import read_split_keys
 
         if not self.splitter:
             options = self.request.options
-            keys = read_split_keys(table, label, options, self.listener)
+            keys = read_split_keys(table, roles or Roles(label, None, {}), options, self.listener)
             self.splitter = OrderedSplitter(keys, options, table.name, table.batching.memory)
         return self.splitter
 
@@ -40,7 +42,8 @@ class TablePasses:
         from ffmcli.tables.profile import take_profile
 
         options, listener = self.request.options, self.listener
-        split = self.splitter_for(table, roles.label).holdout() if self.request.holds_out else None
+        splitter = self.splitter_for(table, roles.label, roles)
+        split = splitter.holdout() if self.request.holds_out else None
         if not options.task.pools_rare_values:  # so a held-out value needs a feature too
             split = None
         profile = take_profile(table, roles, split, options, listener)

@@ -19,9 +19,10 @@ with atheris.instrument_imports(include=["ffmcli", "fuzz_api"]):
 
     import ffmcli
     from ffmcli.api import Model
+    from ffmcli.encoding.nested import as_json
     from ffmcli.export.formats import write_tsv
     from ffmcli.io import text, text_chunks
-    from ffmcli.io.json_records import as_json, read_records
+    from ffmcli.io.json_records import read_records
     from ffmcli.model_io import libffm_model, model_file, pruning
     from ffmcli.options.options import Options
     from ffmcli.rows.interner import Interner

@@ -101,15 +101,23 @@ def test_continuing_keeps_updates_and_adds_side_tables():
     users = pd.concat([USERS[:100], changes])
     model = train(first, join=USERS[:120])
     plain = train(first.merge(USERS[:120], "left"))
-    model, plain = train(second, init=model), train(second.merge(USERS[:120], "left"), init=plain)
+    model = train(second, init=model, join=USERS[:120])
+    plain = train(second.merge(USERS[:120], "left"), init=plain)
     same(model.predict(EVENTS), plain.predict(merged(users=USERS[:120])))
-    model = train(second, init=model, join=[changes, FILMS], ignore="tags")
+    model = train(second, init=model, join=[users, FILMS], ignore="tags")
     plain = train(merged(second, users), init=plain, columns="genre")
     same(model.predict(EVENTS), plain.predict(merged(users=users)))
     assert model.info()["joins"] == [
         {"keys": ["user"], "columns": ["age", "height", "since"], "rows": 140},
         {"keys": ["film"], "columns": ["genre"], "rows": 72},
     ]
+
+
+def test_continuing_takes_bare_events():
+    ages = USERS[["user", "age"]]
+    model = train(EVENTS[200:], init=train(EVENTS[:200], join=ages))
+    wide = EVENTS.merge(ages, "left")
+    same(model.predict(EVENTS), train(wide[200:], init=train(wide[:200])).predict(wide))
 
 
 def test_renamed_composite_chained_and_twice_joined_keys():
@@ -359,3 +367,45 @@ def test_the_charset_that_is_offered_for_a_side_table_works():
         json.loads(fit(main, label="y", join=side, charset="cp1252").encoding.text),
         ensure_ascii=False,
     )
+
+
+def people(count):
+    """Each cell of the last person is private."""
+    at = np.arange(count)
+    return pd.DataFrame(
+        {
+            "k": [f"k{each}" for each in at],
+            "email": [f"person{each}@example.org" for each in at],
+            "salary": 1000.123 + 17 * at,
+            "route": 7001 + 13 * at,
+            "born": pd.Timestamp("1990-01-01 08:47") + pd.to_timedelta(31 * at, "h"),
+            "tags": [["all", f"tag{each}"] for each in at],
+            "note": [f"likes to walk and talk with friend{each} now and then" for each in at],
+        }
+    )
+
+
+PRIVATE = [b"person119", b"3023.12", b"8548", b"1990-06-04 01:47", b"tag119", b"friend119"]
+VISITS = pd.DataFrame({"k": [f"k{at % 100}" for at in range(250)], "rating": np.arange(250) % 7})
+
+
+def test_the_model_keeps_only_the_features_of_a_side_table():
+    side = people(120)
+    model, plain = train(VISITS, "model", join=side), train(VISITS.merge(side, "left"))
+    assert [cell for cell in PRIVATE if cell in Path("model").read_bytes()] == []
+    assert b":47" not in model._model.encoding.text
+    same(ffmcli.load("model").predict(side[["k"]]), plain.predict(side))
+    assert model.predict_row({"k": "k119"}) == pytest.approx(plain.predict(side)[-1], rel=1e-5)
+
+
+def test_a_stream_and_pruning_keep_only_features_too():
+    train(VISITS, "old", join=people(100))
+    people(120).to_parquet("people.parquet")
+    events = write("new.csv", "k,rating\n" + "k110,3\n" * 9)
+    ffm("learn", events, "model", "--init", "old", "--join", "people.parquet")
+    ffm("shrink", "model", "small", "--min-count", 4)
+    learned, small = Path("model").read_bytes(), Path("small").read_bytes()
+    assert [cell for cell in PRIVATE if cell in learned] == []
+    assert b"person7@" in learned and b"person7@" not in small
+    model, row = ffmcli.load("model"), [{"k": "k110"}]
+    same(model.predict(row), model.predict(row, join="people.parquet"))

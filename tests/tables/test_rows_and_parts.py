@@ -154,6 +154,28 @@ def test_a_totals_row_stops_events_and_pipes():
     )
 
 
+@pytest.mark.parametrize(
+    ("bad", "options"),
+    [
+        ("oops,9e9,new,1", {"task": "regression"}),
+        ("NA,9e9,new,1", {}),
+        ("7,9e9,new,1", {"valid_fraction": 0.3}),
+        ("maybe,9e9,new,1", {"positive": "1"}),
+        ("1,9e9,new,-1", {"task": "multiclass"}),
+        ("1,dear,new,1", {"numeric": "price", "valid_last": 0.3}),
+    ],
+    ids=str,
+)
+def test_a_skipped_row_shapes_nothing(bad, options):
+    lines = [f"{at % 2},{at}.5,s{at % 40},1" for at in range(100)]
+
+    def encoding(lines):
+        data = write("data.csv", "\n".join(["y,price,site,w", *lines]))
+        return fit(data, label="y", weight="w", on_error="skip", epochs=1, **options).encoding
+
+    assert encoding([*lines[:9], *[bad] * 5, *lines[9:]]).to_json() == encoding(lines).to_json()
+
+
 def test_convert_invents_no_labels():
     fit_options = Options.of(**REGRESSION)
     write("enc.json", convert(write("a.csv", as_csv(ROWS)), "a.ffm", fit_options, Log()))
@@ -177,6 +199,21 @@ def test_the_order_and_case_of_keys_do_not_matter(random):
     records = [record, *(retyped(record) for _ in range(4))]
     expected = [record | {"at": '{"os": "x", "screen": {"h": 2, "w": 1}}'}] * 5
     assert read(write("data.jsonl", as_json(records))) == expected == read(Frame(records))
+
+
+def test_an_older_encoding_knows_a_nested_object_by_its_keys_as_they_came():
+    column = {
+        "name": "at",
+        "kind": "categorical",
+        "values": ['{"os": 1.50, "App": "a"}'],
+        "ids": [7],
+    }
+    old = {"encoding_version": 1, "columns": [column], "task": "binary", "label": "y"}
+    old |= {"label_words": [], "weight": None, "table_columns": ["y", "at"], "header": True}
+    write("enc.json", json.dumps(old | {"delimiter": None, "decimal": "."}))
+    data = write("data.jsonl", '{"y": 1, "at": {"os": 1.50, "App": "a"}}')
+    convert(data, "out", Options.of(encoding_from="enc.json"), Log())
+    assert Path("out").read_text() == "1 0:7:1\n"
 
 
 def test_keys_that_share_a_line_stay_apart():

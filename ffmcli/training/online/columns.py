@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ffmcli.encoding.columns import KNOWN_VALUE
+from ffmcli.encoding.stand_ins import without_unused_cells
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.rows.vocabulary import Vocabulary
@@ -30,10 +31,12 @@ class GrowingColumns:
         columns = [column.grown([], True, True, free) for column in encoding.columns]
         self.encoding, self.first_new = replace(encoding, columns=columns), next(free)
         self.pool_ids = np.array([column.other for column in columns], np.uint64)
+        self.has_new_side_rows = False
 
     def keep_joins(self, table: Any) -> None:
         """With the side tables' rows that --join has added."""
         self.encoding = replace(self.encoding, joins=table.stored_in(self.encoding).joins)
+        self.has_new_side_rows = True
 
     def names_of(self, vocabulary: Vocabulary) -> list[bytes]:
         """A feature that stands for no value has no name, and is never evicted."""
@@ -66,4 +69,6 @@ class GrowingColumns:
                 column = column.taking_codes()
             columns.append(replace(column, missing=missing, other=other))
         encoding = replace(self.encoding, columns=columns)
+        if self.has_new_side_rows:
+            encoding = without_unused_cells(encoding)
         return replace(model, vocabulary=replace(vocabulary, ids=ids), encoding=encoding)
