@@ -11,7 +11,7 @@ from ffmcli.io.batching import MAX_ROW_BYTES
 from ffmcli.io.inputs import open_input
 from ffmcli.io.signatures import HEAD_BYTES, PARQUET, is_json_lines
 from ffmcli.options.options import TableFormat
-from ffmcli.tables.dialects import whole_lines
+from ffmcli.tables.dialects import given_delimiter, whole_lines
 from ffmcli.tables.files import FileTable
 from ffmcli.tables.json_lines import PipedJsonLines
 from ffmcli.tables.part import Part
@@ -32,21 +32,27 @@ class ResumedPipe(io.RawIOBase):
         return data or self.stream.read1(size)
 
 
-def shows_its_form(lines: bytes, options: TableFormat, known: Encoding) -> bool:
-    """Whether a row has come, and not only titles or junk, after which anything may follow."""
-    filled = [line for line in lines.splitlines() if line.strip()]
-    if not filled:
-        return False
-    if options.format or options.delimiter or is_json_lines(lines) or len(filled) > MOST_TITLES:
+def shows_its_form(text: bytes, options: TableFormat, known: Encoding) -> bool:
+    """Whether a row has come, which needs an answer, and not only junk, titles or a header."""
+    lines = [line for line in text.decode(errors="replace").splitlines() if line.strip()]
+    if len(lines) > MOST_TITLES or (lines and options.format == "jsonl") or is_json_lines(text):
         return True
-    fewest = max(len(known.own_columns) - 1, 1)
-    marks = [mark.encode() for mark in DELIMITERS if mark != " " or known.delimiter == " "]
-    names = {name.casefold().encode() for name in known.own_columns}
-    return any(
-        line.strip().lower() in names
-        or (max(map(line.count, marks)) >= fewest and not re.search(rb'"\s*:|\}\s*$', line))
-        for line in filled
-    )
+    given = given_delimiter(options)
+    usual = [mark for mark in DELIMITERS if mark != " " or known.delimiter == " "]
+    names, has_header = {name.casefold() for name in known.own_columns}, False
+    for line in lines:
+        cells = max(
+            (line.casefold().split(mark) for mark in ([given] if given else usual)), key=len
+        )
+        cells = [cell.strip(' "') for cell in cells]
+        if has_header and any(map(str.isalnum, line)):
+            return True
+        has_header |= not names.isdisjoint(cells) and options.header is not False
+        is_title = "" in cells and not any(map(str.isdigit, line))
+        is_junk = len(cells) < min(len(known.table_columns), max(len(names), 2))
+        if not (has_header or is_title or is_junk or re.search(r'"\s*:|\}\s*$', line)):
+            return True
+    return False
 
 
 class PipedFile(StagedFile):

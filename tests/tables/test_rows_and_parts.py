@@ -268,20 +268,30 @@ def test_learn_names_the_columns_that_it_leaves_out():
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
-@pytest.mark.parametrize("junk", ["connecting...", 'ilm": "a", "y": 1}'])
-def test_json_in_a_pipe_is_known_after_a_line_of_junk(junk):
+@pytest.mark.parametrize(
+    ("start", "rest", "bad_rows"),
+    [
+        (["connecting..."], as_json(as_dicts(ROWS[:2])), 1),
+        (['ilm": "a", "y": 1}'], as_json(as_dicts(ROWS[:2])), 1),
+        (["Report,,", "Who,,How good"], as_csv(ROWS[:2]), 0),
+        (["user,film,y", ",,-"], as_csv(ROWS[:2]).partition("\n")[2], 0),
+    ],
+    ids=range(4),
+)
+def test_a_pipe_is_not_judged_by_the_lines_before_its_rows(start, rest, bad_rows):
     encoding = fit(write("a.csv", as_csv(ROWS)), **REGRESSION).encoding
     os.mkfifo("pipe")
 
     def send():
         with open("pipe", "w") as pipe:
-            print(junk, file=pipe, flush=True)
-            time.sleep(0.1)
-            pipe.write(as_json(as_dicts(ROWS[:2])))
+            for line in start:
+                print(line, file=pipe, flush=True)
+                time.sleep(0.05)
+            pipe.write(rest)
 
     threading.Thread(target=send, daemon=True).start()
     reader = Reader(Options.of(on_error="skip"), Log(), None, encoding, endless=True)
-    assert rows_of(reader.locate("pipe")) == [None, *as_dicts(ROWS[:2])]
+    assert rows_of(reader.locate("pipe")) == [None] * bad_rows + as_dicts(ROWS[:2])
 
 
 def test_folders_are_columns():
