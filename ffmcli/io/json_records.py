@@ -147,7 +147,6 @@ class PipedKeys(Keys):
         super().__init__(source, self.names, grows=False)
         self.listener, self.has_good_rows, self.has_warned = listener, False, False
         self.awaited = set(encoding.own_columns)  # no good row has had these yet
-        self.never_empty = {each.name for each in encoding.columns if each.missing is None}
         self.spelled_rightly = {*self.names, *encoding.table_columns}
 
     def checked(self, records: Records) -> Records:
@@ -166,7 +165,7 @@ class PipedKeys(Keys):
         if record and not self.seen:
             return f"it has none of {listed(self.names)}"
         others = record.keys() - self.spelled_rightly
-        for name in sorted(self.awaited & self.never_empty - record.keys()):
+        for name in sorted(self.awaited - record.keys()):
             if alike := difflib.get_close_matches(name, others, 1, LEAST_LIKENESS):
                 return (
                     f"it has {quoted(alike[0])}, and the model's column is {quoted(name)}; rename "
