@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.encoding.nested import as_json
-from ffmcli.io.json_records import Keys
 from ffmcli.io.batching import Batching, batch_rows
+from ffmcli.io.json_records import Keys
 from ffmcli.options.options import Resources
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.table import Batch, positions_of
