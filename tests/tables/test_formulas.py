@@ -13,7 +13,9 @@ from ffmcli.tables.cells import TEXT, are_formulas
 from ffmcli.util.formulas import is_formula
 
 RUN = ["=1+1", "@SUM(A1)", "-2+3", "+E1", "-1-1", "\t=1", "-cmd|x", "+1\n=2", "\uff1d1"]
+RUN += ["+49 30 1234", "+1 555 123 456", "-1 2", "+49.30.1234", "-1,,2"]
 KEPT = ["-3", "+1.5e-3", "-.5", "-1,200.50", "-5%", "-$4", "-", "--", "-inf", "a=b", "'a"]
+KEPT += ["-1 200,50", "-1.200.000", "+1,20,000", "-5."]
 
 
 @pytest.mark.parametrize(("out", "delimiter"), [("out.csv", ","), ("out.tsv", "\t")])
