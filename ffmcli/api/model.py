@@ -20,6 +20,7 @@ from ffmcli.options.options import SCORING, Options
 from ffmcli.options.rules import check_command, check_for_model, check_offered
 from ffmcli.options.spec import Spec
 from ffmcli.scoring.predicting import (
+    FEWEST_ROWS_JUDGED,
     Evaluation,
     Scoring,
     deviations,
@@ -102,7 +103,9 @@ class Model:
             model.check_has_deviations("return_std")
         scores, spreads = [np.empty((0, model.settings.outputs))], [np.empty(0)]
         reader = Reader(chosen, Reporter(), model)
-        scoring = Scoring(model, chosen, Reporter(), memory=reader.memory)
+        # A small call may be one request of many, so its bad rows are only answered with NaN.
+        few = FEWEST_ROWS_JUDGED - 1
+        scoring = Scoring(model, chosen, Reporter(), memory=reader.memory, most_all_bad=few)
         for scored in scoring.run(reader.open_to_score(self._data(data, fields, None))):
             scores.append(scored.scores)
             if return_std:

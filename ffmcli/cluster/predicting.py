@@ -1,6 +1,7 @@
 """Scores part files on a cluster, into a folder with a file for each."""
 
 import contextlib
+import math
 import os
 import tempfile
 import time
@@ -14,6 +15,7 @@ from typing import Any
 from ffmcli.cluster.connection import Report, connect, on_this_worker, shared_parts
 from ffmcli.cluster.watching import MOST_LOSSES, POLL_SECONDS, WatchedClient, WorkerLost
 from ffmcli.data import output_kinds
+from ffmcli.data.checks import check_any_good
 from ffmcli.data.paths import check_holds
 from ffmcli.data.reader import Reader
 from ffmcli.io.inputs import is_data_part
@@ -55,7 +57,9 @@ def score_part(
     memory = options.new_ledger()
     model = load_for_scoring(job.model_path, memory, mapped=True)  # tasks share its pages
     check_for_model(options, model)
-    scoring = Scoring(model, options, listener, reports_unseen=False, memory=memory)
+    scoring = Scoring(
+        model, options, listener, reports_unseen=False, memory=memory, most_all_bad=math.inf
+    )
     source = Reader(options, listener, model, memory=memory).open_to_score(part)
     with open_output(out, like=final):
         pass  # an empty file, whose permissions the predictions inherit
@@ -121,6 +125,7 @@ def predict_on(
         ]
         with contextlib.closing(run_tasks(client, tasks, listener)) as reports:
             total = add_reports(reports, listener)
+        check_any_good(data, total.rows, total.skipped)
         total.check_knows_some(data)
         (folder / MARKER).unlink(missing_ok=True)
         for path, name in zip(staged, names, strict=True):

@@ -20,6 +20,7 @@ class RowValidator:
     needs_fields: bool
     classes: tuple[float, ...] = ()  # empty while any class is welcome
     ignored_fields: U64 | None = None
+    may_choose_fm: bool = False  # the model is an FFM only if the rows turn out to have fields
 
     @classmethod
     def of(cls, model: Model, needs_labels: bool) -> "RowValidator":
@@ -29,7 +30,9 @@ class RowValidator:
 
     def check(self, rows: Rows) -> None:
         """Reject rows with a wrong label; raise for what is wrong with all of the data."""
-        if self.needs_fields and rows.fields is None and len(rows.ids):
+        # One odd first row of a stream must not choose the model.
+        needs_fields = self.needs_fields or (self.may_choose_fm and rows.has_tentative_form)
+        if needs_fields and rows.fields is None and len(rows.ids):
             advice = (
                 "If this is a table, name the label's column with --label; only if these numbers "
                 "are bare ids after a label, train with --model fm"
@@ -80,3 +83,9 @@ class BadRowPolicy:
             self.listener.warn(
                 f"{source.name}: skipped {counted(self.skipped, 'bad row')} of {self.rows:,}"
             )
+
+
+def check_any_good(name: str, rows: int, skipped: int) -> None:
+    """Skipping is for stray rows. If there are no others, the data is of another form."""
+    if rows and skipped == rows:
+        raise DataError(f"{name}: every row is bad")

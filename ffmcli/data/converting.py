@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.checks import BadRowPolicy, RowValidator, check_any_good
 from ffmcli.data.output_kinds import converted_like
 from ffmcli.data.paths import check_holds
 from ffmcli.data.reader import Reader
@@ -55,6 +55,7 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
             file.write(text)
             listener.progress("converting", policy.rows, None)
         policy.finish(source)
+        check_any_good(source.name, policy.rows, policy.skipped)
     if not is_labelled:
         listener.note(
             f"{source.name} has no labels, so the lines have none; libffm's own programs need one, "

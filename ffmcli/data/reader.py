@@ -266,7 +266,7 @@ class Reader:
         options, found = self.options, self.locate(data)
         roles = None if profile else self.roles_to_fit(found, is_only)
         if isinstance(found, Source):
-            if isinstance(found, TextSource) and not (self.model or options.format):
+            if isinstance(found, TextSource | LineSource) and not (self.model or options.format):
                 found.may_be_table = True
             return found
         from ffmcli.tables.fitting import fit_encoding

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from ffmcli.io.inputs import display_name, open_input
+from ffmcli.io.signatures import check_is_text
 from ffmcli.io.text_chunks import CHUNK_BYTES, MAX_LINE_BYTES, Chunk, file_chunks
 from ffmcli.io.text_faults import diagnose, token_at
 from ffmcli.io.text_layout import LayoutVote, RowFormat, check_bare_ids, layout_of_line
@@ -146,12 +147,17 @@ class LineSource(Source):
 
     def __init__(self, lines: Iterable[object], dialect: Dialect) -> None:
         self.lines, self.dialect = iter(lines), dialect
+        self.may_be_table = False  # as in `TextSource`
 
     def chunks(self) -> Iterator[Chunk]:
         first = 1
         while lines := [*map(one_line, islice(self.lines, LINES_AT_ONCE))]:
-            yield Chunk.of(self.name, b"".join(lines), len(lines), first)
+            text = b"".join(lines)
+            # A stream's later calls start in its middle, where an odd line is only a bad row.
+            if first == 1 and (self.may_be_table or not self.dialect.mixed):
+                check_is_text(text, self.name)
+            yield Chunk.of(self.name, text, len(lines), first)
             first += len(lines)
 
     def jobs(self) -> Iterator[Callable[[], Rows]]:
-        return parse_jobs(self.chunks(), self.dialect)
+        return parse_jobs(self.chunks(), self.dialect, self.may_be_table)

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.checks import BadRowPolicy, RowValidator, check_any_good
 from ffmcli.data.moved_fields import FieldCheck
 from ffmcli.data.row_keys import key_reader
 from ffmcli.io.row_weights import RowWeights
@@ -155,12 +155,14 @@ class Scoring:
         reports_unseen: bool = True,
         memory: Ledger | None = None,
         is_strict: bool = True,
+        most_all_bad: float = 0,
     ) -> None:
         """Rows need labels if `metrics` are asked for. `memory` is the job's ledger.
 
         If it `is_strict`, moved fields and many rows of which the model knows nothing are errors.
+        So is a source of more than `most_all_bad` rows that are all skipped.
         """
-        self.is_strict = is_strict
+        self.is_strict, self.most_all_bad = is_strict, most_all_bad
         self.model, self.options, self.listener = model, options, listener
         self.validator = RowValidator.of(model, needs_labels=bool(metrics))
         settings = model.settings
@@ -211,6 +213,8 @@ class Scoring:
             self.totals.add(scored)
             self.listener.progress("scoring", policy.rows, None)
         self.totals.pooled += source.pooled_entries
+        if policy.rows > self.most_all_bad:
+            check_any_good(source.name, policy.rows, policy.skipped)
         if self.reports_unseen and self.is_strict:
             self.totals.check_knows_some(source.name)
         policy.finish(source)

@@ -2,10 +2,12 @@
 
 import gc
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
+from ffmcli.data.checks import check_any_good
 from ffmcli.data.reader import Parts, Reader
 from ffmcli.io.batching import encoding_bytes
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
@@ -129,7 +131,9 @@ class Coprocess:
         if self.output.std:
             model.check_has_deviations("--std")
         self.memory.record(MODEL, model.resident_bytes)
-        scoring = Scoring(model, self.options, self.listener, memory=self.memory)
+        scoring = Scoring(
+            model, self.options, self.listener, memory=self.memory, most_all_bad=math.inf
+        )
         return scoring, self.feed.prepare(model, self.memory)
 
     def run(self, out: str, watcher: ModelWatcher | None, mapped: bool) -> ScoreTotals:
@@ -148,10 +152,12 @@ class Coprocess:
         with open_output(out) as file:
             while held or not totals:
                 scoring, source_of = self.current
-                write_lines(scoring, source_of(until_replaced(scoring.model)), file, self.output)
+                source = source_of(until_replaced(scoring.model))
+                write_lines(scoring, source, file, self.output)
                 if totals:
                     scoring.totals.merge(totals)
                 totals = scoring.totals
+            check_any_good(source.name, totals.rows, totals.skipped)
         return totals
 
     def reload(self, watcher: ModelWatcher, old: Model, mapped: bool) -> bool:

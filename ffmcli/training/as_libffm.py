@@ -8,6 +8,7 @@ import numpy as np
 
 from ffmcli.io.inputs import find_parts
 from ffmcli.io.text import Dialect, TextSource
+from ffmcli.model.kinds import FFM
 from ffmcli.model.model import Model
 from ffmcli.model.parameters import ParameterTable
 from ffmcli.model_io.libffm_model import MAX_ID, dense_vocabulary, libffm_settings
@@ -90,6 +91,6 @@ class LibffmTrainer(RowTrainer):
 
 def train_as_libffm(data: str, valid: str | None, options: Options, listener: Listener) -> Model:
     validation = LibffmText(valid, listener) if valid else None
-    source, options = LibffmText(data, listener), options.updated(per_field_ids=False)
+    source, options = LibffmText(data, listener), options.updated(model=FFM, per_field_ids=False)
     request = replace(Request.of(options, bool(valid)), is_strict=False)
     return read_and_fit(LibffmTrainer(), source, validation, request, listener)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.matrices import NO_FIELD
+from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
 from ffmcli.model_io.naming import optional_encoding
@@ -95,7 +96,10 @@ def make_plan(
     request: Request, stats: DataStats, encoding: Encoding | None, table_counts: RareCounts | None
 ) -> Plan:
     old, is_table = request.old, bool(encoding)
-    options = SOLVERS[request.options.solver].choose_options(request.options, stats, is_table)
+    options = request.options
+    if request.may_choose_fm and not stats.vocabulary.has_fields:
+        options = options.updated(model=FM)
+    options = SOLVERS[options.solver].choose_options(options, stats, is_table)
     if is_table:
         options = options.updated(min_count=options.table_min_count)
     growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight

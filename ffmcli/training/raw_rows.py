@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ffmcli.data.checks import BadRowPolicy, RowValidator
+from ffmcli.data.checks import BadRowPolicy, RowValidator, check_any_good
 from ffmcli.data.row_keys import KeyReader, key_reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.row_weights import RowWeights
@@ -131,9 +131,10 @@ class RawRows:
         self.finish(listener)
         if weights:
             weights.finish()
-        if policy.rows == policy.skipped and not may_be_empty:
-            cause = "every row is bad" if policy.rows else "it is empty: there are no rows"
-            raise DataError(f"{source.name}: {cause}")
+        if not may_be_empty:
+            check_any_good(source.name, policy.rows, policy.skipped)
+            if not policy.rows:
+                raise DataError(f"{source.name}: it is empty: there are no rows")
         if self.group_reader:
             self.group_reader.finish()
         self.check_outliers(earlier, listener)
@@ -266,9 +267,10 @@ class RawRows:
         may_be_empty: bool = False,
     ) -> "RawRows":
         """Validation rows get their own indices: only one of the two sources may have fields."""
-        has_pools = min_count > 1 and len(self.interner.fields.map) > 0
-        needs_fields = self.validator.needs_fields or has_pools
-        validator = replace(self.validator, classes=classes, needs_fields=needs_fields)
+        has_fields, validator = len(self.interner.fields.map) > 0, self.validator
+        uses_fields = min_count > 1 or validator.may_choose_fm
+        needs_fields = validator.needs_fields or (has_fields and uses_fields)
+        validator = replace(validator, classes=classes, needs_fields=needs_fields)
         return self.for_validation(validator).read(source, listener, may_be_empty)
 
     def for_validation(self, validator: RowValidator) -> "RawRows":

@@ -132,6 +132,11 @@ class Request:
         """Whether ids that restart in each field are kept apart unasked."""
         return not self.old and "per_field_ids" not in self.options.given
 
+    @property
+    def may_choose_fm(self) -> bool:
+        """Whether rows without fields get an FM, since no model was asked for."""
+        return "model" not in self.options.given
+
     def ignored_fields(self, is_table: bool) -> tuple[str, ...]:
         """Of libffm text. A table's encoding leaves out its columns itself."""
         options, kept = self.options, self.old.settings.ignored_fields if self.old else ()
@@ -147,9 +152,8 @@ class Request:
 
     def validator(self, is_table: bool, classes: tuple[float, ...] = ()) -> RowValidator:
         options, old = self.options, self.old
-        needs_fields = (
-            options.model.is_field_aware or options.per_field_ids or bool(old and old.needs_fields)
-        )
+        is_ffm = options.model.is_field_aware and not self.may_choose_fm
+        needs_fields = is_ffm or options.per_field_ids or bool(old and old.needs_fields)
         ignored = self.ignored_fields(is_table)
         return RowValidator(
             options.task,
@@ -157,4 +161,5 @@ class Request:
             needs_fields,
             old.settings.classes if old else classes,
             field_ids(ignored, options.names) if ignored else None,
+            self.may_choose_fm,
         )

@@ -172,7 +172,6 @@ def test_a_bad_line_is_named_with_its_cause(line, cause, before):
         ("", "empty"),
         ("# nothing\n\n", "empty"),
         ("0:1:1\n", "no label"),
-        ("1 1:1\n0 2:1\n", "fields are missing.*--model fm"),
         ("1\n0\n", "no row has a feature"),
     ],
 )

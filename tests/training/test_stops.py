@@ -1,5 +1,6 @@
 """Data that would give a wrong model stops the run, and similar ordinary data does not."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +169,75 @@ def test_plain_bare_ids_of_one_length_train(ids):
 @pytest.mark.parametrize("flags", [[], ["--names", "--model", "fm"]])
 def test_vowpal_wabbits_lines_are_refused_by_name(line, flags):
     assert "Vowpal Wabbit" in refusal("train", *flags, write("data", f"{line}\n" * 30), "model")
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "cause"),
+    [
+        (lambda n: f"{n % 2} {20 + n % 40} {30000 + 977 * n}", {}, "--label"),
+        (lambda n: f"{n % 2} |u a{n} |i b", {"names": True}, "Vowpal Wabbit"),
+    ],
+)
+def test_lines_and_open_files_are_checked_as_paths_are(row, options, cause):
+    lines = [f"{row(n)}\n" for n in range(300)]
+    for job in (
+        lambda data: ffmcli.train(data, model="fm", **options),
+        ffmcli.Learner(model="fm", **options).learn,
+    ):
+        with open(write("data", "".join(lines))) as file:
+            for data in (lines, file):
+                with pytest.raises(ffmcli.DataError, match=cause):
+                    job(data)
+
+
+def test_a_run_that_skips_every_row_fails(click_model):
+    bad = write("bad", "1 0:1:x\n" * 5)
+    out = Path(write("out", "0.123456\n"))
+    ffm("convert", SAMPLES / "clicks.csv", "--label", "clicked", "--save-encoding", "encoding")
+    header, *rows = (SAMPLES / "clicks.csv").read_text().splitlines()[:4]
+    table = write("bad.csv", "\n".join([header, *(f"{row},1,2" for row in rows)]))
+    for words in [
+        ("predict", bad, click_model, out),
+        ("predict", "-", click_model, out, "--reload"),
+        ("learn", bad, "model", "--init", click_model),
+        ("convert", table, "converted", "--encoding-from", "encoding", "--header"),
+    ]:
+        message = refusal(*words, "--on-error", "skip", stdin=Path(bad).read_text())
+        assert "every row is bad" in message
+    assert out.read_text() == "0.123456\n"
+    model = ffmcli.load(click_model)
+    assert np.isnan(model.predict(["1 0:1:x"], on_error="skip")).all()
+    with pytest.raises(ffmcli.DataError, match="every row is bad"):
+        model.predict(["1 0:1:x"] * 200, on_error="skip")
+
+
+WITHOUT_FIELDS = [re.sub(r" \d+:", " ", line) for line in CLICKS[:600]]
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "mcmc", "epochs": 10}])
+def test_rows_without_fields_get_an_fm(options):
+    lines, options = WITHOUT_FIELDS, {"epochs": 2, "threads": 1} | options
+    chosen, asked = (ffmcli.train(lines, model=kind, **options) for kind in (None, "fm"))
+    assert np.array_equal(chosen.predict(lines), asked.predict(lines))
+    assert ffmcli.cv(lines, folds=2, **options) == ffmcli.cv(lines, folds=2, model="fm", **options)
+
+
+def test_a_stream_without_fields_gets_an_fm():
+    chosen, asked = (ffmcli.Learner(model=kind).learn(WITHOUT_FIELDS) for kind in (None, "fm"))
+    assert np.array_equal(chosen, asked)
+    ffm("learn", "-", "model", stdin="\n".join(WITHOUT_FIELDS))
+    assert ffmcli.load("model").info()["model"] == "fm"
+
+
+def test_an_ffm_still_needs_fields():
+    plain = write("plain", "\n".join(WITHOUT_FIELDS))
+    for words in [
+        ("train", plain, "model", "--model", "ffm"),
+        ("learn", plain, "model", "--model", "ffm"),
+        ("train", SAMPLES / "te.ffm", "model", "-p", plain),
+    ]:
+        assert "fields are missing" in refusal(*words)
+    assert "fields are missing" in run("ffm-train", plain, "model", status=1).stderr
 
 
 def test_a_days_rows_get_few_epochs_and_the_same_rows_get_all():

@@ -13,6 +13,7 @@ import numpy as np
 
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.moved_fields import FieldCheck
+from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
 from ffmcli.model.weights import Weights
 from ffmcli.native.stream import Outliers
@@ -72,14 +73,27 @@ class OnlineLearner(GrowingModel):
     @property
     def validator(self) -> RowValidator:
         settings, vocabulary = self.settings, self.vocabulary
-        by_field = settings.model.is_field_aware or vocabulary.per_field_ids
+        may_choose_fm = self.may_choose_fm
+        by_field = (settings.model.is_field_aware and not may_choose_fm) or vocabulary.per_field_ids
         needs_fields = by_field or bool(settings.ignored_fields)
         has_pools = settings.min_count > 1 or bool((vocabulary.pools != UNKNOWN).any())
         needs_fields |= has_pools and len(vocabulary.field_ids) > 0
         ignored = None
         if settings.ignored_fields:
             ignored = field_ids(settings.ignored_fields, vocabulary.field_names is not None)
-        return RowValidator(settings.task, False, needs_fields, settings.classes, ignored)
+        task, classes = settings.task, settings.classes
+        return RowValidator(task, False, needs_fields, classes, ignored, may_choose_fm)
+
+    @property
+    def may_choose_fm(self) -> bool:
+        """Whether no model was asked for, and no row has decided on one."""
+        return "model" not in self.options.given and not self.clock
+
+    def meet_rows_without_fields(self, rows: Rows) -> None:
+        self.validator.check(rows)  # again, since rows with fields may have come in between
+        if self.may_choose_fm and len(rows.ids) and not rows.has_tentative_form:
+            self.given_options = self.given_options.updated(model=FM)
+            self.start(self.given_options, None, self.settings.classes)
 
     def forget(self, now: float) -> None:
         until = forgotten_until(self.settings.forget_after, self.timeline, self.clock, now)
@@ -280,6 +294,8 @@ class OnlineLearner(GrowingModel):
         the scores of those before it.
         """
         self.check_sound()
+        if rows.fields is None and self.settings.model.is_field_aware:
+            self.meet_rows_without_fields(rows)
         self.negative_labels.check(rows)
         count, labels = len(rows), self.labels_of(rows)
         if stops_at_bad_row and rows.bad is not None:

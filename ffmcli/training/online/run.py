@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.data.checks import BadRowPolicy
+from ffmcli.data.checks import BadRowPolicy, check_any_good
 from ffmcli.data.moved_fields import FieldCheck, MovedFieldsError
 from ffmcli.data.reader import Data, Parts, Reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import display_name, find_parts
 from ffmcli.io.matrices import MatrixSource
-from ffmcli.io.text import TextSource
+from ffmcli.io.text import LineSource, TextSource
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.training.online.destination import Destination
@@ -50,7 +50,7 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
         if isinstance(found, MatrixSource) and learner.vocabulary.names is not None:
             raise DataError("this model knows its features by name, so it cannot read a matrix")
         reader.check_options(found)
-        if isinstance(found, TextSource) and not (learner.clock or options.format):
+        if isinstance(found, TextSource | LineSource) and not (learner.clock or options.format):
             found.may_be_table = True
         return found
     if not learner.columns:
@@ -183,8 +183,10 @@ class Stream:
                 with contextlib.suppress(OSError, FfmError):  # an output may be what failed
                     self.report_end(policy)
             raise
+        if not self.must_stop:
+            check_any_good(source.name, policy.rows, policy.skipped)
         if not (self.rows or self.first_clock or self.must_stop):
-            why = "no row has a label" if policy.rows > policy.skipped else "it has no good rows"
+            why = "no row has a label" if policy.rows else "it has no good rows"
             raise DataError(f"{source.name}: there is nothing to learn from: {why}")
         if not (self.must_stop or self.rows):
             self.saved_clock = -1  # so that MODEL exists after any run that ends well

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ffmcli.data.reader import Data
-from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
 from ffmcli.model.solvers import ADAGRAD, MCMC
 from ffmcli.options.options import Options, as_words, plain_value
@@ -182,8 +181,6 @@ class Search:
         self.request = request = Request.of(self.options, valid is not None, is_tuning=True)
         trainer = self.trainer
         trainer.check(request.options)
-        if "model" not in request.options.given:  # FFM would refuse rows without fields
-            request = replace(request, options=request.options.updated(model=FM))
         raw = RawDataset.read(data, valid, request, self.listener, new_rows=trainer.new_rows)
         with contextlib.closing(raw):
             if raw.encoding and "min_count" not in request.options.given:
