@@ -39,6 +39,8 @@ class Labels:
         label = self.spelled.get(text.strip(SPACES))
         if label is None:
             label = self.known.get(label_word(text, self.decimal))
+        if label is None:  # some files end each row with a full stop
+            label = self.known.get(label_word(text.strip(SPACES).removesuffix("."), self.decimal))
         if label is not None or form == CellType.BLANK:
             return math.nan if label is None else label
         why = why_not_a_number(Fault.AMBIGUOUS if form == CellType.UNDECIDED else 0)

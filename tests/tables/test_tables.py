@@ -19,6 +19,7 @@ from helpers import SAMPLES, Log, ffm, ffm_json, fit, numbers, refusal, scores, 
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ffmcli
 from ffmcli.data.converting import convert
 from ffmcli.io import batching
 from ffmcli.model_io.naming import Naming, encoding_of
@@ -283,7 +284,10 @@ def test_word_labels_and_weights():
     model = fit(data, label="y", positive=">50k", weight="w", epochs=200)
     assert scores(model, data) == pytest.approx([-np.log(3)] * 2, abs=0.05)
     with pytest.raises(DataError, match=re.escape("those are '<=50K', '>50K'")):
-        scores(model, write("test.csv", "y,a\n>50K.,x\n"))
+        scores(model, write("test.csv", "y,a\n>60K,x\n"))
+    stopped = [{"y": ">50K.", "a": "x"}, {"y": "<=50K.", "a": "x"}, {"y": "<=50K.", "a": "x"}]
+    loss = -(np.log(1 / 4) + 2 * np.log(3 / 4)) / 3
+    assert ffmcli.Model(model).evaluate(stopped)["logloss"] == pytest.approx(loss, abs=0.01)
     assert len(scores(model, write("new.csv", "y,a\n,x\n>50K,x\n"))) == 2
 
 
