@@ -11,6 +11,7 @@ from ffmcli.native import packing
 from ffmcli.util.arrays import F32, F64, I64, U32, U64, Array, Mask, ranges, spans
 
 ERRORS_KEPT = 5
+COUNT_WORD = 4  # in a packed row's header
 FEW_ENTRIES = 4096
 FIRST_START = np.zeros(1, np.int64)
 Self = TypeVar("Self", bound="Rows")
@@ -178,6 +179,10 @@ class Block:
     def targets(self) -> tuple[F64, F64]:
         """Labels and weights. A row without a usable label has NaN."""
         return packing.targets(self.words, self.starts)
+
+    def lengths(self) -> U32:
+        """Each row's number of entries."""
+        return self.words[self.starts + COUNT_WORD]
 
     def scale_weights(self, factors: F64) -> None:
         packing.scale_weights(self.words, self.starts, factors)

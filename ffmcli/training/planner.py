@@ -120,12 +120,11 @@ def make_plan(
     kept = bounded(vocabulary, columns, settings, options, growth, labels.rows)
     if kept.forgotten:
         vocabulary, values = kept.vocabulary, ValueSums.of(kept.vocabulary, stats)
-        sizes = size_scales(values, options.model)
     if kept.encoding:
         columns = kept.encoding
 
     # Scale the values of the rest.
-    scales = choose_scales(values, sizes, settings, old)
+    scales = choose_scales(values, settings, old)
     if scales is not None and not old:
         settings = for_scales(settings, options, values, scales)
 

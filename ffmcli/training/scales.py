@@ -21,7 +21,11 @@ from ffmcli.util.errors import DataError
 
 # Root mean squares of a feature's values, or of a field's length in a row, that are left alone.
 SMALL, LARGE = 1 / 32, 5
+LARGER = 2  # the same, in a list that is too long
 LONG_LIST, LIST_SUM = 12, 2  # sums of a field's values in FFM: before scaling, and after
+# Rows that are not normalised bear less, since a list's pairs grow with the square of its length.
+CROWDED, CROWDED_WITHOUT_FIELDS = 8, 12  # sums of a list's squares before scaling
+LIST_SQUARES = 2  # and after
 TINY = 1e-6  # the sums of squares cannot tell smaller values apart
 # Under --norm, entries that are in a twentieth of the rows drown those that are in half of them
 # if they are so many times as large. Where the scales cannot be used, only the worse case stops.
@@ -42,13 +46,15 @@ class ValueSums:
     sums: F64
     squares: F64
     magnitudes: F64
+    length_variance: float  # of the number of entries in a row
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, stats: DataStats) -> "ValueSums":
         today, size = stats.vocabulary, len(vocabulary)
+        rows, variance = stats.labels.rows, stats.length_variance
         if stats.unit_rows == stats.labels.rows and stats.entries == vocabulary.counts.sum():
             counts = vocabulary.counts.astype(np.float64)  # the usual case needs no look-up
-            return cls(vocabulary, stats.labels.rows, counts, counts, counts, counts)
+            return cls(vocabulary, rows, counts, counts, counts, counts, variance)
         features, _ = vocabulary.feature_map.find(today.keys)
         pools = vocabulary.pools[0]
         if vocabulary.has_fields and today.has_fields:
@@ -58,7 +64,7 @@ class ValueSums:
             np.asarray(np.bincount(features, each, size)[:size], np.float64)
             for each in (today.counts, *stats.value_sums.T)
         )
-        return cls(vocabulary, stats.labels.rows, counts, sums, np.maximum(squares, 0), magnitudes)
+        return cls(vocabulary, rows, counts, sums, np.maximum(squares, 0), magnitudes, variance)
 
     @property
     def has_outlier(self) -> Mask:
@@ -71,19 +77,31 @@ class ValueSums:
         fields = self.vocabulary.fields
         return np.asarray(np.bincount(fields, values)[fields])
 
+    def lengths(self, scales: F64) -> F64:
+        """For each feature, the root mean square of its field's length in a row."""
+        return np.asarray(np.sqrt(self.by_field(self.squares * scales**2) / self.rows))
+
 
 def nearest_inverse(sizes: F64) -> F64:
     return np.asarray(np.exp2(-np.round(np.log2(sizes))))
 
 
-def size_scales(values: ValueSums, model: ModelKind) -> F64:
-    """Scale values far from 1, and fields with long lists. A row without fields is one list."""
+def size_scales(values: ValueSums, model: ModelKind, spares_pairs: bool = False) -> F64:
+    """Scale values far from 1, and fields with long lists. A row without fields is one list.
+
+    With `spares_pairs`, shorter lists are scaled too.
+    """
     sizes = np.sqrt(values.squares / np.maximum(values.counts, 1))
     # Small values of rare features are usually meant as weights, as in a list of 1 / n.
     is_odd = (sizes > LARGE) | ((sizes < SMALL) & (values.counts >= MANY_ROWS * values.rows))
     scales = np.ones(len(sizes))
     scales[is_odd] = nearest_inverse(np.maximum(sizes[is_odd], TINY))
-    lengths = np.sqrt(values.by_field(values.squares * scales**2) / values.rows)
+    # Before a whole list shrinks, see whether its larger values are what makes it long.
+    is_larger = (values.lengths(scales) > LARGE) & (sizes > LARGER) & ~is_odd
+    scales[is_larger] = nearest_inverse(sizes[is_larger])
+    if spares_pairs:
+        scales *= list_scales(values, scales)
+    lengths = values.lengths(scales)
     is_long = lengths > LARGE
     if model.is_field_aware:
         # A list's vectors for one field grow together, and so act as their sum. At length 1
@@ -92,6 +110,47 @@ def size_scales(values: ValueSums, model: ModelKind) -> F64:
         is_long, lengths = is_long | (sums > LONG_LIST), np.maximum(lengths, sums / LIST_SUM)
     scales[is_long] *= nearest_inverse(lengths[is_long])
     return scales
+
+
+def in_one_hot_blocks(values: ValueSums) -> Mask:
+    """Find the ranges of ids, at either end of all, that have as many entries as there are rows.
+
+    Rows without fields are usually numbered so: the users, then the items, then any lists.
+    """
+    order, found = np.argsort(values.vocabulary.ids), np.zeros(len(values.counts), bool)
+    for features in (order, order[::-1]):
+        totals = np.cumsum(values.counts[features])
+        ends = np.arange(1, totals[-1] // values.rows + 1) * values.rows
+        whole_blocks = np.argmin(np.append(np.isin(ends, totals), False))
+        found[features[totals <= whole_blocks * values.rows]] = True
+    return found
+
+
+def crowding_scales(entries: F64, squares: F64, length_variance: float, crowded: float) -> F64:
+    """Return a factor for each list, from its mean number of entries and sum of squares."""
+    # An uneven list counts as long as it is for its mean entry. Only the variance of whole rows
+    # is known, so the lists share it.
+    squares = squares * (1 + length_variance / (np.square(entries).sum() or 1))
+    factors, is_crowded = np.ones(len(entries)), squares > crowded
+    factors[is_crowded] = nearest_inverse(np.sqrt(squares[is_crowded] / LIST_SQUARES))
+    return factors
+
+
+def list_scales(values: ValueSums, scales: F64) -> F64:
+    """Return further factors, so that the lists' pairs leave room for those of other entries."""
+    lists, crowded = values.vocabulary.fields, CROWDED
+    if values.vocabulary.has_fields:
+        is_listed = values.by_field(values.counts) > values.rows
+    else:
+        in_blocks, crowded = in_one_hot_blocks(values), CROWDED_WITHOUT_FIELDS
+        is_listed = ~in_blocks & (values.counts < MANY_ROWS * values.rows) & in_blocks.any()
+    factors, own = np.ones(len(scales)), lists[is_listed]
+    entries, squares = (
+        np.bincount(own, each[is_listed]) / values.rows
+        for each in (values.counts, values.squares * scales**2)
+    )
+    factors[is_listed] = crowding_scales(entries, squares, values.length_variance, crowded)[own]
+    return factors
 
 
 def drowning_features(values: ValueSums, scales: F64, ratio: float) -> Mask:
@@ -134,17 +193,17 @@ def has_redundant_vectors(settings: Settings) -> bool:
     return is_fm and settings.linear and settings.solver.takes_steps
 
 
-def choose_scales(
-    values: ValueSums, sizes: F64, settings: Settings, old: Model | None
-) -> F32 | None:
-    """`sizes` come from `size_scales`. A scale of 0 leaves a feature out. None stands for all 1."""
+def choose_scales(values: ValueSums, settings: Settings, old: Model | None) -> F32 | None:
+    """A scale of 0 leaves a feature out. None stands for all 1."""
     # A normalised row's length comes from its raw values, so only 0 and 1 could be folded.
-    scales = np.ones(len(sizes)) if settings.norm else sizes.copy()
-    left_out = np.zeros(len(sizes), bool)
+    scales, model = np.ones(len(values.counts)), settings.model
+    if not settings.norm:
+        scales = size_scales(values, model, model.has_pairs and settings.solver.takes_steps)
+    left_out = np.zeros(len(scales), bool)
     if has_redundant_vectors(settings):
         left_out = redundant_features(values)
     if old:
-        before = np.full(len(sizes), np.nan)
+        before = np.full(len(scales), np.nan)
         places, _ = values.vocabulary.feature_map.find(old.vocabulary.keys)
         kept = places != UNKNOWN
         before[places[kept]] = 1 if old.scales is None else old.scales[kept]

@@ -26,6 +26,7 @@ class DataStats:
     ids_restart: bool
     weighted_rows: int  # those whose weight is not 0
     weight_squares: float
+    length_squares: float  # of the number of entries in each row
     unit_rows: int  # those whose values are all 1
     one_hot_rows: int  # and that also have no field twice
     value_sums: F64  # for each feature: of its values, their squares and their magnitudes
@@ -42,6 +43,10 @@ class DataStats:
     @property
     def entries_per_row(self) -> float:
         return self.entries / max(self.labels.rows, 1)
+
+    @property
+    def length_variance(self) -> float:
+        return max(self.length_squares / max(self.labels.rows, 1) - self.entries_per_row**2, 0)
 
 
 def split_blocks(
@@ -62,20 +67,21 @@ def split_blocks(
 
 
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
-    labels, weighted_rows, weight_squares = Moments(), 0, 0.0
+    labels, weighted_rows, weight_squares, length_squares = Moments(), 0, 0.0, 0.0
     options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
     spare = max(raw.memory.free, 0) // 4
     threads = raw.memory.readers(options.thread_count, spare)
     threads = min(threads, 1 + min(spare // size, 4 * raw.store.words // size))
 
     def training_rows() -> Iterator[Block]:
-        nonlocal labels, weighted_rows, weight_squares
+        nonlocal labels, weighted_rows, weight_squares, length_squares
         for block, trains, _ in split_blocks(raw.store, split):
             block = block.take(trains)
             values, weights = block.targets()
             labels += Moments.of(values, weights)
             weighted_rows += int(np.count_nonzero(weights))
             weight_squares += float(np.square(weights).sum())
+            length_squares += float(np.square(block.lengths(), dtype=np.float64).sum())
             yield block
 
     vocabulary, field_masks, value_sums, plain_rows = raw.interner.count_features(
@@ -91,6 +97,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
         ids_restart=ids_restart(vocabulary, field_masks),
         weighted_rows=weighted_rows,
         weight_squares=weight_squares,
+        length_squares=length_squares,
         unit_rows=int(plain_rows[0]),
         one_hot_rows=int(plain_rows[1]),
         value_sums=value_sums,
@@ -111,6 +118,7 @@ def combined(parts: Sequence[DataStats]) -> DataStats:
         ids_restart=any(stats.ids_restart for stats in parts),
         weighted_rows=sum(stats.weighted_rows for stats in parts),
         weight_squares=sum(stats.weight_squares for stats in parts),
+        length_squares=sum(stats.length_squares for stats in parts),
         unit_rows=sum(stats.unit_rows for stats in parts),
         one_hot_rows=sum(stats.one_hot_rows for stats in parts),
         value_sums=value_sums,

@@ -137,6 +137,34 @@ def test_long_lists_do_not_harm_a_regression(model, solver):
     assert rmse(ratings(300)) < 1.06 * rmse(ratings(0))
 
 
+def tags(random, count):
+    return [f"2:{100 + id}:1" for id in np.sort(random.choice(500, count, replace=False))]
+
+
+NOISE = {
+    "uneven": lambda random: tags(random, min(400, int(random.lognormal(1, 1.4)))),
+    "20 tags": lambda random: tags(random, 20),
+    "100 tags": lambda random: tags(random, 100),
+    "stars": lambda random: [f"{2 + n}:{100 + n}:{random.integers(3, 6)}" for n in range(6)],
+}
+
+
+@pytest.mark.parametrize("noise", NOISE)
+@pytest.mark.parametrize(("model", "has_fields"), [("ffm", True), ("fm", True), ("fm", False)])
+def test_entries_of_noise_leave_a_regression_its_pairs(noise, model, has_fields):
+    """The labels' own noise is 0.5, and without the pairs the error would be 1.5."""
+    random = np.random.default_rng(0)
+    (users, items), vectors = random.integers(30, size=(2, ROWS)), random.normal(size=(2, 30, 2))
+    labels = (vectors[0][users] * vectors[1][items]).sum(axis=1) + random.normal(0, 0.5, ROWS)
+    lines = [
+        " ".join([f"{label:.3f} 0:{user}:1 1:{30 + item}:1", *NOISE[noise](random)])
+        for label, user, item in zip(labels, users, items, strict=True)
+    ]
+    if not has_fields:
+        lines = without_fields(lines)
+    assert loss(train(lines, task="regression", model=model), lines) < 0.62
+
+
 def pairs(extra):
     random = np.random.default_rng(0)
     a, b = random.integers(80, size=(2, ROWS))
