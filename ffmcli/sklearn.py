@@ -54,7 +54,10 @@ TARGETS, WEIGHTS = "\0y", "\0sample_weight"
 
 
 def are_floats(frame: Any) -> bool:
-    return all(str(kind).lower().startswith("float") for kind in getattr(frame, "dtypes", [None]))
+    kinds = (
+        frame.schema.types if hasattr(frame, "column_names") else getattr(frame, "dtypes", [None])
+    )
+    return all(str(kind).lower().startswith(("float", "double", "halffloat")) for kind in kinds)
 
 
 def are_whole_numbers(y: Any) -> bool:

@@ -133,16 +133,18 @@ cdef class ColumnEncoder:
         cdef bytes text = utf8(cell)
         return self.add(job, text, <Text>text + len(text))
 
-    cdef int add_all(self, Job* job, const int64_t[::1] offsets, Text text, uint8_t[::1] faults) except -1 nogil:
+    cdef int add_all(
+        self, Job* job, const int64_t[::1] offsets, Text text, uint8_t[::1] faults
+    ) except -1 nogil:
         cdef Py_ssize_t row, ahead
+        cdef uint64_t key
         cdef bint is_large = self.mask >= 1 << 16 and self.reader.reads == TEXT
         reserve(&job.entries, sizeof(Entry) * faults.shape[0] // 2 + sizeof(Entry))
         for row in range(faults.shape[0]):
             ahead = row + 12
             if is_large and ahead < faults.shape[0]:
-                ffm_prefetch(&self.slots[
-                    mix(hash_name(text + offsets[ahead], offsets[ahead + 1] - offsets[ahead])) & self.mask
-                ])
+                key = hash_of(Cell(text + offsets[ahead], text + offsets[ahead + 1]))
+                ffm_prefetch(&self.slots[mix(key) & self.mask])
             job.row = row
             faults[row] = self.add(job, text + offsets[row], text + offsets[row + 1])
         return 0
@@ -379,11 +381,11 @@ def interleave(list columns, const uint64_t[::1] fields, Py_ssize_t rows):
     if len(columns) != fields.shape[0]:
         raise ValueError("each column needs a field")
     total = sum(map(len, columns))
-    result = np.zeros(rows + 1, np.int64), np.empty(total, "u8"), np.empty(total, "u8"), np.empty(total, "f4")
+    result = np.zeros(rows + 1, "i8"), *[np.empty(total, kind) for kind in ("u8", "u8", "f4")]
     cdef int64_t[::1] offsets = result[0]
     cdef uint64_t[::1] ids = result[1], entry_fields = result[2]
     cdef float[::1] values = result[3]
-    cdef size_t[:, ::1] cursors = np.empty((len(columns), 2), np.uintp)  # the next entry, and the end
+    cdef size_t[:, ::1] cursors = np.empty((len(columns), 2), np.uintp)  # next entry, end
     cdef const Entry[::1] column
     cdef const Entry* entry
     cdef Py_ssize_t row, at, count = 0
@@ -395,7 +397,8 @@ def interleave(list columns, const uint64_t[::1] fields, Py_ssize_t rows):
             for at in range(fields.shape[0]):
                 entry = <const Entry*>cursors[at, 0]
                 while <size_t>entry < cursors[at, 1] and entry.row == row:
-                    ids[count], entry_fields[count], values[count] = entry.id, fields[at], entry.value
+                    ids[count], values[count] = entry.id, entry.value
+                    entry_fields[count] = fields[at]
                     entry, count = entry + 1, count + 1
                 cursors[at, 0] = <size_t>entry
             offsets[row + 1] = count

@@ -124,7 +124,8 @@ cdef bint read_duration(Cell cell, Reading* out) noexcept nogil:
     else:
         at, days = cell.start, 0
     cdef Text colon = <Text>strchr(<const char*>at, c":")
-    if at < cell.end and not (colon and strchr(<const char*>colon + 1, c":") and take_clock(&at, &time)):
+    cdef bint has_seconds = colon != NULL and strchr(<const char*>colon + 1, c":") != NULL
+    if at < cell.end and not (has_seconds and take_clock(&at, &time)):
         return False
     out.form, out.number = NUMBER, 86400 * days + 3600 * time.hour + time.seconds
     return at == cell.end and cell.start < cell.end

@@ -168,7 +168,9 @@ cdef bint is_bracketed(Cell cell) noexcept nogil:
     cdef uint8_t closing = c"]" if cell.start[0] == c"[" else c"}"
     if (cell.end - 1)[0] != closing:
         return False
-    return is_among(cell.start[1], "'\"") or not memchr(cell.start, closing, cell.end - cell.start - 1)
+    if is_among(cell.start[1], "'\""):
+        return True
+    return not memchr(cell.start, closing, cell.end - cell.start - 1)
 
 
 cdef int split_bracketed(Cell cell, Cell separator, Buffer* items) except -1 nogil:

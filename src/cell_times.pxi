@@ -57,7 +57,7 @@ cdef inline bint take_day(Text* at, Time* time) noexcept nogil:
     if not take_digits(at, 2, &time.day):
         return False
     if is_letter(at[0][0]):
-        return take_word(at, "st") or take_word(at, "nd") or take_word(at, "rd") or take_word(at, "th")
+        return take(at, "snrt") and take(at, "tdh")  # as in 1st, 2nd, 3rd and 4th
     return True
 
 

@@ -197,11 +197,13 @@ cdef class CellReader:
         return 0
 
     cdef int fill(
-        self, const int64_t[::1] offsets, Text text, int convention, Buffer* scratch, Reading[::1] out
+        self, const int64_t[::1] offsets, Text text, int convention, Buffer* scratch,
+        Reading[::1] out,
     ) except -1 nogil:
         cdef Py_ssize_t at
         for at in range(out.shape[0]):
-            self.read(trimmed(text + offsets[at], text + offsets[at + 1]), convention, scratch, &out[at])
+            cell = trimmed(text + offsets[at], text + offsets[at + 1])
+            self.read(cell, convention, scratch, &out[at])
         return 0
 
     def read_all(self, const int64_t[::1] offsets, const uint8_t[::1] text, int convention):

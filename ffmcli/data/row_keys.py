@@ -39,6 +39,7 @@ class KeyReader(ABC):
 class ColumnKeys(KeyReader):
     def __init__(self, source: "TableSource", name: str, flag: str) -> None:
         self.column = source.table.names.one(name, flag)
+        self.reader = source.encoding.reader_of(self.column)
         source.keep([*source.kept, self.column])
 
     def cells(self, rows: Any) -> Any:
@@ -47,7 +48,7 @@ class ColumnKeys(KeyReader):
     def keys(self, rows: Any) -> U64:
         from ffmcli.tables.cells import value_keys
 
-        return value_keys(self.cells(rows), rows.batch.decimal)
+        return value_keys(self.cells(rows), rows.batch.decimal, self.reader)
 
     def values(self, rows: Rows, chosen: I64) -> list[str]:
         return [cell.strip() for cell in self.cells(rows).take(chosen).to_pylist()]

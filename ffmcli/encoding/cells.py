@@ -17,6 +17,7 @@ LISTS = list, tuple, set, np.ndarray
 LARGEST_PLAIN = 1e15  # a whole number below this is spelled with all its digits
 NO_HOUR = 99  # in a time's digits YYYYMMDDHH
 NUMBERS = CellReader(Reads.NUMBERS, Match.EXACT)  # for labels, weights and the like
+ANY_VALUES = CellReader(Reads.NUMBERS, Match.CASED)  # for a column that is no feature
 TIMES = CellReader(Reads.TIMES, Match.FOLDED)
 
 

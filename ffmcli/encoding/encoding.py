@@ -7,13 +7,15 @@ from collections.abc import Container
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from ffmcli.encoding.cells import ANY_VALUES
 from ffmcli.encoding.columns import Column, column_from_json
 from ffmcli.encoding.joins import StoredJoin
 from ffmcli.encoding.migration import migrate
 from ffmcli.model.tasks import TASKS, Task
-from ffmcli.native.cells import ColumnEncoder, Reads
+from ffmcli.native.cells import CellReader, ColumnEncoder, Reads
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, ModelError, quoted
+from ffmcli.util.names import Names
 
 VERSION = 3
 
@@ -55,6 +57,15 @@ class Encoding:
             return [each.encoder(id) for id, each in enumerate(self.columns, self.next_id)]
         except (ValueError, OverflowError):
             raise ModelError("the table encoding is damaged") from None
+
+    def reader_of(self, name: str) -> CellReader:
+        """What tells a column's cells apart, as in keys and groups."""
+        at = self.column_names.find(name)
+        return ANY_VALUES if at is None else self.columns[at].reader
+
+    @cached_property
+    def column_names(self) -> Names:
+        return Names([column.name for column in self.columns], "the model")
 
     def columns_of_width(self, width: int) -> list[str] | None:
         """The names for a file without a header, which may lack the label."""

@@ -149,6 +149,7 @@ class TableForm(EventForm):
     def __init__(self, item: Sequence[str], encoding: Encoding) -> None:
         from ffmcli.util.names import Names
 
+        self.encoding = encoding
         self.columns = {column.name: column for column in encoding.columns}
         joined = {column.name for join in encoding.joins for column in join.columns}
         own = encoding.own_columns
@@ -191,12 +192,12 @@ class TableForm(EventForm):
     def split(self, rows: Any) -> list[HeldRows]:
         from ffmcli.ranking.held_cells import HeldCells
 
-        return [HeldCells.of(rows.batch, names, self.columns) for names in self.own]
+        return [HeldCells.of(rows.batch, names, self.encoding) for names in self.own]
 
     def load(self, text: bytes, side: int) -> HeldRows:
         from ffmcli.ranking.held_cells import HeldCells
 
-        return HeldCells.load(text, self.own[side])
+        return HeldCells.load(text, self.own[side], self.encoding)
 
     def as_data(self, held: Any, name: str) -> Data:
         import pyarrow
@@ -206,7 +207,7 @@ class TableForm(EventForm):
     def header(self) -> HeldRows:
         from ffmcli.ranking.held_cells import HeldCells
 
-        return HeldCells.of_lists({name: [] for names in self.own for name in names})
+        return HeldCells.of_lists({name: [] for names in self.own for name in names}, self.encoding)
 
     def known_items(self, vocabulary: Vocabulary) -> HeldRows:
         from ffmcli.ranking.held_cells import HeldCells
@@ -215,7 +216,7 @@ class TableForm(EventForm):
         if column and not column.lists_its_cells:
             raise OptionError(f"the model does not know the values of {quoted(name)}; give --from")
         values = column.values if column else []
-        return HeldCells.of_lists({name: [*map(cell_text, values)]})
+        return HeldCells.of_lists({name: [*map(cell_text, values)]}, self.encoding)
 
     def with_side_table(self, items: Any, reader: Reader) -> HeldRows:
         batching = reader.expect_tables()

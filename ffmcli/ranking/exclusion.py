@@ -137,9 +137,10 @@ def text_signatures(
 def table_signatures(
     table: "Table", sides: Sequence[Side], keys: KeyNames | None, reader: Reader, seen: ArraySpool
 ) -> Signatures:
-    from ffmcli.ranking.held_cells import cell_signatures
+    from ffmcli.ranking.held_cells import batch_signatures
 
     assert reader.model
+    assert reader.encoding
     shared = [[n for n in side.columns or () if table.names.find(n) is not None] for side in sides]
     for side, names in zip(sides, keys or shared, strict=True):
         if not names:
@@ -154,9 +155,7 @@ def table_signatures(
             rows = Rows(offsets, nothing, None, np.empty(0, np.float32), place=batch.place)
             rows.reject(batch.ragged, batch.why_ragged)
             policy.admit(rows)
-        seen.append(
-            np.array([cell_signatures([*map(batch.cells, n)], batch.decimal) for n in groups])
-        )
+        seen.append(np.array([batch_signatures(batch, n, reader.encoding) for n in groups]))
     own = [*map(Side.signatures, sides, groups)]
     return Signatures(own, ", ".join(map(quoted, wanted)), likely)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ffmcli.data.reader import Reader
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.model.terms.base import PartialRows
 from ffmcli.ranking.cross_term import cross_term
@@ -40,6 +41,7 @@ class Side:
     originals: Sequence[Rows]  # the blocks as they were read, bad rows included
     columns: Sequence[str] | None  # of a table
     is_text: bool = False  # the table's cells have no types
+    encoding: Encoding | None = None  # that it was read with
     # From folding in: vectors to add, and which of them each row takes, by its number.
     changes: tuple[F32, U32] | None = None
 
@@ -103,11 +105,12 @@ class Side:
         """As `HeldRows.signatures`, by the rows' numbers."""
         if self.columns is None:
             return np.concatenate([HeldEntries(rows).signatures(names) for rows in self.originals])
-        from ffmcli.ranking.held_cells import cell_signatures
+        from ffmcli.ranking.held_cells import batch_signatures
 
+        assert self.encoding
         own = [*map(self.column, names)]
         return np.concatenate(
-            [cell_signatures([*map(b.cells, own)], b.decimal) for b in self.batches]
+            [batch_signatures(batch, own, self.encoding) for batch in self.batches]
         )
 
     def partial_rows(self, part: slice) -> PartialRows:
@@ -202,4 +205,5 @@ def read_side(
         blocks,
         getattr(source, "kept", None),
         bool(getattr(getattr(source, "table", None), "delimiter", None)),
+        getattr(source, "encoding", None),
     )

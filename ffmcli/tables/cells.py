@@ -22,7 +22,6 @@ LIST_TYPES = (
 
 
 TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-ANY_VALUES = CellReader(Reads.NUMBERS, Match.CASED)  # for a column that no encoding describes
 
 
 def is_number(kind: Any) -> bool:
@@ -155,7 +154,7 @@ def read_numbers(cells: Cells, decimal: str) -> Numbers:
     return Numbers(values, readings["form"])
 
 
-def value_keys(cells: Cells, decimal: str, reader: CellReader = ANY_VALUES) -> U64:
+def value_keys(cells: Cells, decimal: str, reader: CellReader) -> U64:
     """Equal for cells that are one value, and 0 for an empty cell."""
     return keys_of_readings(read_deciding(cells, reader, decimal))
 

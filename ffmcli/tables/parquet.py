@@ -27,6 +27,16 @@ BUFFER_BYTES = 1 << 16  # for each column
 PAGE_BYTES = 1 << 20  # what writers aim at, for data and for a dictionary
 PAGE_ROWS = 1024  # they check a page's size only after so many values
 VALUE_BYTES = 16
+PERIOD = b"ARROW:extension:name", b"pandas.period"
+
+
+def load_periods(source: str) -> None:
+    """Arrow takes pandas' periods for integers until pandas has handed it one."""
+    try:
+        import pandas
+    except ImportError:
+        raise DataError(f"{source} has pandas' periods; install pandas to read them") from None
+    pa.array(pandas.period_range("2000", periods=1).array)
 
 
 class ParquetPart(Part):
@@ -35,6 +45,8 @@ class ParquetPart(Part):
         self.in_utc = bool(known and known.parquet_in_utc)
         with self.opened() as (_, reader):
             schema, self.rows = reader.schema_arrow, reader.metadata.num_rows
+        if any(PERIOD in (each.metadata or {}).items() for each in schema):
+            load_periods(file.name)
         self.stored_names: list[str] = schema.names
         self.names = [name.strip() for name in schema.names]
         self.index = stored_index(schema)

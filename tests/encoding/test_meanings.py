@@ -111,7 +111,10 @@ def test_a_mark_that_may_be_either_is_decided_or_stops_the_run():
     told = trained("alone.csv", decimal=".")
     assert told.predict_row({"x": "27,000"}) == told.predict_row({"x": 27000})
     dotted, commas = [*map(german, grouped)], [german(str(price)) for price in PRICES]
-    for data in saved("us.csv", x=grouped, price=PRICES), saved("de.csv", ";", x=dotted, price=commas):
+    for data in (
+        saved("us.csv", x=grouped, price=PRICES),
+        saved("de.csv", ";", x=dotted, price=commas),
+    ):
         assert trained(data).predict(plain).tolist() == model.predict(plain).tolist()
         assert model.predict(data).tolist() == model.predict(plain).tolist()
 
@@ -170,7 +173,18 @@ def test_letter_case_matters_only_where_the_column_shows_it():
     random = np.random.default_rng(0)
     ids = sorted({"".join(random.choice([*string.ascii_letters], 2)) for _ in range(300)})
     assert column_of(trained(saved("ids.csv", x=ids * 2))).values == ids
-    brands = ["iPhone", "iPhone", "IPHONE", "iphone", "Straße", "Straße", "STRASSE", "Ｌｇ", "LG", "LG"]
+    brands = [
+        "iPhone",
+        "iPhone",
+        "IPHONE",
+        "iphone",
+        "Straße",
+        "Straße",
+        "STRASSE",
+        "\uff2c\uff47",
+        "LG",
+        "LG",
+    ]
     assert column_of(trained(saved("brands.csv", x=brands))).values == ["LG", "Straße", "iPhone"]
 
 
@@ -217,7 +231,9 @@ def test_prices_and_mileages_are_not_ids():
             "driven": random.gamma(4, 15_000, size).astype(int),
             "price": random.integers(500, 9000, size),
             "seller": random.integers(500, 9000, size),
-            "film": random.choice(random.gamma(4, 9000, 4000).astype(int), size, p=popularity / popularity.sum()),
+            "film": random.choice(
+                random.gamma(4, 9000, 4000).astype(int), size, p=popularity / popularity.sum()
+            ),
             "y": random.integers(2, size=size),
         }
     )
@@ -234,15 +250,19 @@ def test_ids_that_a_spreadsheet_rounded_stop_the_run():
 
 
 def test_keys_that_are_text_stay_text():
-    side = write("side.csv", "k,kind\nbeta,b\n1.1,one\n1e10,hex\n10e9,other\n")
-    model = trained(saved("a.csv", k=["beta", "1e10"] * 9 + ["1.1", "10e9"] * 9), join=side, ignore="k")
+    side = write("side.csv", "k,kind\n1.1,one\nbeta,b\n1e10,hex\n10e9,other\n")
+    model = trained(
+        saved("a.csv", k=["beta", "1e10"] * 9 + ["1.1", "10e9"] * 9), join=side, ignore="k"
+    )
     rows = [{"k": key} for key in ("1.1", "1.10", "nowhere", "BETA", "beta")]
     for found in model.predict(rows), [*map(model.predict_row, rows)]:
         assert found[0] != found[1] == found[2] != found[3] == found[4]
 
 
 def test_exclude_and_groups_match_cells_as_the_model_does():
-    events = [{"user": f"u{at % 20}", "item": f"1.{at * at % 17}x"[: 3 + at % 3]} for at in range(200)]
+    events = [
+        {"user": f"u{at % 20}", "item": f"1.{at * at % 17}x"[: 3 + at % 3]} for at in range(200)
+    ]
     events += [{"user": "u1", "item": "1.1"}, {"user": "u2", "item": "1.10"}]
     model = ffmcli.train(events, task="ranking", item="item", threads=1)
     lists = model.recommend([{"user": "u2"}], top=99, exclude=[{"user": "U2", "item": "1.10"}])
@@ -276,8 +296,22 @@ def test_a_graph_trims_and_folds_by_the_standards_meaning():
     model = trained(saved("a.csv", x=["new york", "york new", "Köln", "new"] * 9 + ["Köln"] * 36))
     model.save("model")
     ffm("export", "model", "model.onnx")
-    cells = ["new york ", "\tNEW\xa0 YORK", "York New", "KÖLN\xa0", "new new", "new york new", " ", "x"]
-    expected, inputs = [model.predict_row({"x": cell}) for cell in cells], {"x": np.array(cells, object)}
-    np.testing.assert_allclose(outputs(opened("model.onnx"), inputs)["prediction"], expected, atol=1e-6)
+    cells = [
+        "new york ",
+        "\tNEW\xa0 YORK",
+        "York New",
+        "KÖLN\xa0",
+        "new new",
+        "new york new",
+        " ",
+        "x",
+    ]
+    expected, inputs = (
+        [model.predict_row({"x": cell}) for cell in cells],
+        {"x": np.array(cells, object)},
+    )
+    np.testing.assert_allclose(
+        outputs(opened("model.onnx"), inputs)["prediction"], expected, atol=1e-6
+    )
     found = ReferenceEvaluator("model.onnx").run(["prediction"], inputs)[0]
     np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -36,7 +36,12 @@ def ids_for(cells, column, **form):
 
 
 def categories(*values, **more):
-    return {"kind": "categorical", "values": values, "ids": [*range(len(values))], "other": 9} | more
+    return {
+        "kind": "categorical",
+        "values": values,
+        "ids": [*range(len(values))],
+        "other": 9,
+    } | more
 
 
 def test_text_is_matched_as_it_is_spelled():
@@ -59,7 +64,8 @@ def test_numbers_keep_their_precision_and_durations_their_unit():
 
 
 @pytest.mark.parametrize(
-    ("form", "id"), [({"delimiter": None}, 0), ({"delimiter": None, "local_hours": True}, 1), ({}, 1)]
+    ("form", "id"),
+    [({"delimiter": None}, 0), ({"delimiter": None, "local_hours": True}, 1), ({}, 1)],
 )
 def test_parquets_times_are_in_utc_where_they_were(form, id):
     tokyo = pa.array([pd.Timestamp("2024-03-01 09:00", tz="Asia/Tokyo")])

@@ -107,7 +107,7 @@ class TableGraph:
         entries, faults, *_ = encoder.encode(*as_buffers(distinct), column.convention)
         starts = np.searchsorted(entries["row"], np.arange(len(distinct) + 1))
         if separator := column.list_separator:
-            spellings = {column.missing: "", **dict(zip(column.ids, column.values, strict=True))}
+            spellings = dict(zip([column.missing, *column.ids], ["", *column.values], strict=True))
             items = [spellings.get(id, UNSEEN_ITEM) for id in entries["id"].tolist()]
             texts = [separator.join(items[start:end]) for start, end in pairwise(starts)]
             piece.cells = lambda _: graph("Gather", np.array(texts, object), numbers)
