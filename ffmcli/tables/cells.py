@@ -11,6 +11,7 @@ from ffmcli.encoding.cells import LARGEST_PLAIN, NUMBERS, keys_of_readings
 from ffmcli.encoding.conventions import DEPENDS, SWAPPED, only_shown
 from ffmcli.encoding.spellings import LIST_SEPARATOR, SPACES
 from ffmcli.native.cells import CellReader, CellType, Match, Reads, hash_cells
+from ffmcli.tables.periods import spelled_periods
 from ffmcli.util.arrays import F64, I64, U8, U64, Array, Mask
 from ffmcli.util.formulas import FORMULA, HARMLESS
 
@@ -40,9 +41,12 @@ def as_cells(array: Any, separator: str = LIST_SEPARATOR) -> Cells:
             return pa.concat_arrays([as_cells(chunk, separator) for chunk in array.chunks])
         array = array.chunk(0) if array.num_chunks else pa.array([], TEXT)
     if isinstance(array.type, pa.BaseExtensionType):
-        if array.type.extension_name not in ("arrow.uuid", "pandas.period"):
+        if array.type.extension_name == "pandas.period":
+            array = spelled_periods(array.storage, array.type.freq)
+        elif array.type.extension_name == "arrow.uuid":
+            array = pa.array([each and str(each) for each in array.to_pylist()], TEXT)
+        else:
             return as_cells(array.storage, separator)
-        array = spelled_by_python(array)
     elif pa.types.is_dictionary(array.type):
         values = array.dictionary
         if len(values) > len(array) and not pa.types.is_string_view(values.type):
@@ -59,14 +63,6 @@ def as_cells(array: Any, separator: str = LIST_SEPARATOR) -> Cells:
         array = pc.binary_join(lists, pa.scalar(separator, TEXT))
     text = array.cast(TEXT)
     return text.fill_null("") if text.null_count else text
-
-
-def spelled_by_python(array: Any) -> Any:
-    """UUIDs, and pandas' periods, whose type exists only once pandas is loaded."""
-    if array.type.extension_name == "arrow.uuid":
-        return pa.array([each and str(each) for each in array.to_pylist()], TEXT)
-    periods = array.type.to_pandas_dtype().__from_arrow__(array)
-    return pa.array([*map(str, periods)], TEXT, mask=periods.isna())
 
 
 def spelled_floats(array: Any) -> Any:

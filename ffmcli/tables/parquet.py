@@ -19,6 +19,7 @@ from ffmcli.io.odd_rows import SUMMARY_SPELLINGS, Row, Sample
 from ffmcli.tables.cells import TEXT, to_numpy
 from ffmcli.tables.frames import stored_index
 from ffmcli.tables.part import Part
+from ffmcli.tables.periods import spelled_periods, stored_frequency
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch
 from ffmcli.util.errors import DataError, printable
@@ -27,16 +28,6 @@ BUFFER_BYTES = 1 << 16  # for each column
 PAGE_BYTES = 1 << 20  # what writers aim at, for data and for a dictionary
 PAGE_ROWS = 1024  # they check a page's size only after so many values
 VALUE_BYTES = 16
-PERIOD = b"ARROW:extension:name", b"pandas.period"
-
-
-def load_periods(source: str) -> None:
-    """Arrow takes pandas' periods for integers until pandas has handed it one."""
-    try:
-        import pandas
-    except ImportError:
-        raise DataError(f"{source} has pandas' periods; install pandas to read them") from None
-    pa.array(pandas.period_range("2000", periods=1).array)
 
 
 class ParquetPart(Part):
@@ -45,8 +36,13 @@ class ParquetPart(Part):
         self.in_utc = bool(known and known.parquet_in_utc)
         with self.opened() as (_, reader):
             schema, self.rows = reader.schema_arrow, reader.metadata.num_rows
-        if any(PERIOD in (each.metadata or {}).items() for each in schema):
-            load_periods(file.name)
+        # Unless pandas is loaded, its periods come as the integers that older models took.
+        exact = {each.name for each in known.columns if each.match == "exact"} if known else set()
+        self.frequencies = {
+            each.name: frequency
+            for each in schema
+            if each.name not in exact and (frequency := stored_frequency(each))
+        }
         self.stored_names: list[str] = schema.names
         self.names = [name.strip() for name in schema.names]
         self.index = stored_index(schema)
@@ -111,14 +107,18 @@ class ParquetPart(Part):
             for group in range(whole.num_row_groups):
                 for batch in self.read_group(stream, whole.metadata, group, [*stored.values()]):
                     for rows, piece in decoded_pieces(batch, size):
-                        columns = {name: self.zoned(piece[own]) for name, own in stored.items()}
+                        columns = {
+                            name: self.as_meant(own, piece[own]) for name, own in stored.items()
+                        }
                         yield Batch(columns, rows, partial(self.place, first))
                         first += rows
 
     def place(self, first: int, row: int) -> str:
         return f"{self.file.name}: row {first + row + 1}"
 
-    def zoned(self, array: Any) -> Any:
+    def as_meant(self, name: str, array: Any) -> Any:
+        if name in self.frequencies:
+            return spelled_periods(array, self.frequencies[name])
         if self.in_utc and pa.types.is_timestamp(array.type) and array.type.tz:
             return array.cast(pa.timestamp(array.type.unit, "UTC"))
         return array

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import Log, ffm, fit, numbers, write
 from hypothesis import given
@@ -22,6 +23,7 @@ import ffmcli
 from ffmcli.encoding.cells import NUMBERS, TIMES
 from ffmcli.encoding.conventions import SWAPPED, USUAL
 from ffmcli.tables import column_profile
+from ffmcli.tables.cells import as_cells
 from ffmcli.tables.files import FileTable
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
@@ -282,6 +284,15 @@ def test_a_table_is_read_twice_or_thrice_with_a_split(options, passes, monkeypat
     monkeypatch.setattr(FileTable, "batches", lambda *sent: asked.append(1) or batches(*sent))
     trained(data, **options)
     assert len(asked) == passes
+
+
+@pytest.mark.parametrize(
+    "frequency", ["Y", "Q", "Q-MAR", "M", "2M", "W", "W-WED", "D", "h", "min", "s"]
+)
+def test_periods_are_spelled_as_pandas_spells_them(frequency):
+    periods = pd.period_range("1969-12-25", periods=9, freq=frequency)
+    cells = as_cells(pa.array(periods.insert(0, pd.NaT).array))
+    assert cells.to_pylist() == ["", *map(str, periods)]
 
 
 def test_parquet_has_periods_without_pandas_being_loaded():
