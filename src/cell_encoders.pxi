@@ -129,7 +129,10 @@ cdef class ColumnEncoder:
     cdef int add_object(self, Job* job, cell, spell) except -1:
         if type(cell) is not str:
             job.convention = job.convention if self.reader.reads == TIMES else USUAL
-            cell = spell(cell)
+            cell = <str?>spell(cell)
+        cdef Text start = <Text>PyUnicode_DATA(cell)
+        if PyUnicode_IS_ASCII(cell):
+            return self.add(job, start, start + len(<str>cell))
         cdef bytes text = utf8(cell)
         return self.add(job, text, <Text>text + len(text))
 
@@ -354,7 +357,7 @@ class CellFault(Exception):
 
 @cython.boundscheck(True)
 @cython.wraparound(True)
-def encode_row(list steps, list cells, conventions):
+def encode_row(list steps, list cells, list conventions):
     """A batch of one row, as a list of (id, field, value). Each step is a column's encoder, its
     field, the position of its cell, and the function that spells a cell which is not text."""
     cdef list entries = []
@@ -365,7 +368,9 @@ def encode_row(list steps, list cells, conventions):
     memset(&job, 0, sizeof(job))
     try:
         for encoder, field, position, spell in steps:
-            job.entries.size, job.convention = 0, conventions[field]
+            job.entries.size = 0
+            if encoder.reader.reads != TEXT:
+                job.convention = conventions[field]
             if fault := encoder.add_object(&job, cells[position], spell):
                 raise CellFault(field, cells[position], fault)
             found = <Entry*>job.entries.data

@@ -18,6 +18,10 @@ from unicodedata import normalize
 
 import numpy as np
 
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(object text)
+    void* PyUnicode_DATA(object text)
+
 cpdef enum Reads:
     TEXT
     NUMBERS

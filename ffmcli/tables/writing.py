@@ -78,6 +78,8 @@ def typed_column(parts: Sequence[Any], from_text: bool) -> Any:
     if len({array.type for array in arrays}) > 1 or pa.types.is_dictionary(arrays[0].type):
         arrays = [*map(as_written, arrays)]
     array = pa.concat_arrays(arrays)
+    if pa.types.is_string_view(array.type):  # Arrow cannot take rows of views
+        return array.cast(TEXT)
     if not (from_text and array.type == TEXT):
         return array
     array = pc.if_else(pc.equal(array, ""), None, array)
