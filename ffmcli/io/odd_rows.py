@@ -79,7 +79,7 @@ class Sample:
             return None
         always_words = set.intersection(*(set(words_of(other)) for other in others))
         if (
-            always_words - cells.keys()
+            always_words - words.keys()
             or holds_figures(others, *words)
             or self.columns_that_could_be_sums(cells, others, FEWEST_ROWS)
         ):
@@ -107,9 +107,9 @@ class Sample:
         """Judge the last row, by arithmetic. Only if it may be a sum is the table read for that."""
         cells = filled_cells(row)
         words = words_of(cells)
-        if len(words) > 1:
-            return None
         is_announced = not SUMMARY_SPELLINGS.isdisjoint(words.values())
+        if len(words) > 1 and not is_announced:
+            return None
         if is_announced:
             columns = [column for column in cells if amount(cells[column], self.decimal)]
         else:

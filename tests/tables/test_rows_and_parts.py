@@ -64,6 +64,8 @@ def as_json(records):
         (600, ["Total", "", "1500"]),
         (600, ["", "TOTAL:", "1,500.00"]),
         (600, ["", "", "1500"]),
+        (600, ["Total", "All", "1500"]),
+        (600, ["Total", "600", ""]),
         (600, ["Yhteensä", "", "1500"]),
         (600, ["Average", "", "2.5"]),
         (300, ["Subtotal", "", "750"]),
@@ -199,6 +201,14 @@ def test_the_order_and_case_of_keys_do_not_matter(random):
     records = [record, *(retyped(record) for _ in range(4))]
     expected = [record | {"at": '{"os": "x", "screen": {"h": 2, "w": 1}}'}] * 5
     assert read(write("data.jsonl", as_json(records))) == expected == read(Frame(records))
+
+
+def test_a_single_row_may_have_a_nested_object():
+    rows = [{"y": at % 2, "at": {"os": "xz"[at % 2], "app": 1}} for at in range(40)]
+    model = ffmcli.train(rows, label="y")
+    found = [model.predict_row({"at": {"APP": 1, "os": os_name}}) for os_name in "xz"]
+    assert found[0] < 0.5 < found[1]
+    np.testing.assert_allclose(found, model.predict(rows[:2]), rtol=1e-5)
 
 
 def test_an_older_encoding_knows_a_nested_object_by_its_keys_as_they_came():
