@@ -42,7 +42,7 @@ def lists_of(records, user="user", item="item"):
     return grouped((record[user], record[item]) for record in records)
 
 
-def list_metrics(wanted_pairs, lists, top):
+def list_metrics(wanted_pairs, lists, top, candidates=None):
     totals, wanted = defaultdict(float), grouped(wanted_pairs)
     for user, items in wanted.items():
         items = set(items)
@@ -52,4 +52,11 @@ def list_metrics(wanted_pairs, lists, top):
         totals["ndcg"] += sum(1 / math.log2(rank + 1) for rank in ranks) / ideal
         totals["recall"] += len(ranks) / len(items)
         totals["map"] += sum(hits / rank for hits, rank in enumerate(ranks, 1)) / most
-    return {f"{name}@{top}": total / len(wanted) for name, total in totals.items()}
+        totals["precision"] += len(ranks) / top
+        totals["hit"] += 1 if ranks else 0
+        totals["mrr"] += 1 / ranks[0] if ranks else 0
+    found = {f"{name}@{top}": total / len(wanted) for name, total in totals.items()}
+    if candidates:
+        listed = {item for user in wanted for item in lists.get(user, [])[:top]}
+        found[f"coverage@{top}"] = len(listed) / candidates
+    return found

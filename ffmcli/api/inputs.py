@@ -84,7 +84,9 @@ def list_or_lines(items: Iterable[Any]) -> Any:
     rest = iter(items)
     first = list(itertools.islice(rest, 1))
     everything = itertools.chain(first, rest)
-    if not first or isinstance(first[0], str | bytes):
+    if not first:
+        return Lines([])
+    if isinstance(first[0], str | bytes):
         return Lines(everything)
     rows = list(everything)
     if all(isinstance(row, Mapping) for row in rows):

@@ -1,8 +1,4 @@
-"""Metrics of top-K lists. Each is a mean over the contexts.
-
-Their `Outcomes` have a row for each context: the scores say which ranks hold a wanted item, and the
-target is how many items are wanted.
-"""
+"""Metrics of top-K lists."""
 
 import re
 from abc import abstractmethod
@@ -12,10 +8,19 @@ from typing import ClassVar
 import numpy as np
 
 from ffmcli.model.metrics import METRICS, Metric, Outcomes
-from ffmcli.util.arrays import F64, Array
+from ffmcli.util.arrays import F64, I64, Array
 from ffmcli.util.errors import OptionError
 
 MAX_CUTOFF = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListOutcomes(Outcomes):
+    """A row for each context: its scores say which ranks hold a wanted item, and its target is how
+    many items it wants."""
+
+    listed: I64  # each rank's candidate, or -1 past the end of a short list
+    candidates: int  # how many there are
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +33,8 @@ class ListMetric(Metric):
     def name(self) -> str:  # type: ignore[override]
         return f"{self.family}@{self.cutoff}"
 
+
+class MeanOverContexts(ListMetric):
     @abstractmethod
     def each(self, hits: F64, wanted: Array) -> F64:
         """`hits` has at most `cutoff` ranks."""
@@ -36,7 +43,7 @@ class ListMetric(Metric):
         return outcomes.weighted(self.each(outcomes.scores[:, : self.cutoff], outcomes.targets), 1)
 
 
-class Ndcg(ListMetric):
+class Ndcg(MeanOverContexts):
     family = "ndcg"
 
     def each(self, hits: F64, wanted: Array) -> F64:
@@ -45,14 +52,14 @@ class Ndcg(ListMetric):
         return np.asarray(hits @ gains[: hits.shape[1]] / best)
 
 
-class ListRecall(ListMetric):
+class ListRecall(MeanOverContexts):
     family = "recall"
 
     def each(self, hits: F64, wanted: Array) -> F64:
         return np.asarray(hits.sum(axis=1) / wanted)
 
 
-class AveragePrecision(ListMetric):
+class AveragePrecision(MeanOverContexts):
     family = "map"
 
     def each(self, hits: F64, wanted: Array) -> F64:
@@ -60,8 +67,45 @@ class AveragePrecision(ListMetric):
         return np.asarray((precisions * hits).sum(axis=1) / np.minimum(wanted, self.cutoff))
 
 
+class ListPrecision(MeanOverContexts):
+    family = "precision"
+
+    def each(self, hits: F64, wanted: Array) -> F64:
+        return np.asarray(hits.sum(axis=1) / self.cutoff)
+
+
+class HitRate(MeanOverContexts):
+    family = "hit"
+
+    def each(self, hits: F64, wanted: Array) -> F64:
+        return np.asarray(hits.max(axis=1))
+
+
+class ReciprocalRank(MeanOverContexts):
+    family = "mrr"
+
+    def each(self, hits: F64, wanted: Array) -> F64:
+        return np.asarray((hits / np.arange(1, hits.shape[1] + 1)).max(axis=1))
+
+
+class Coverage(ListMetric):
+    """The share of the candidates that are in any list."""
+
+    family = "coverage"
+
+    def sums(self, outcomes: Outcomes) -> F64:
+        """How many lists have each candidate."""
+        assert isinstance(outcomes, ListOutcomes)
+        listed = outcomes.listed[:, : self.cutoff]
+        return np.bincount(listed[listed >= 0], minlength=outcomes.candidates).astype(np.float64)
+
+    def value(self, sums: F64) -> float:
+        return float(np.count_nonzero(sums) / len(sums))
+
+
 USUAL_LIST_METRICS = Ndcg(), ListRecall(), AveragePrecision()
-FAMILIES = {metric.family: type(metric) for metric in USUAL_LIST_METRICS}
+LIST_METRICS = *USUAL_LIST_METRICS, ListPrecision(), HitRate(), ReciprocalRank(), Coverage()
+FAMILIES = {metric.family: type(metric) for metric in LIST_METRICS}
 METRIC_NAMES = (*METRICS, *(f"{family}@K" for family in FAMILIES))
 
 

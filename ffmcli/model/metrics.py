@@ -28,7 +28,7 @@ class MeasuredTask(Protocol):
 class Outcomes:
     """Scored rows. A soft label counts as that share of a positive row.
 
-    `list_metrics` says what these are for top-K lists.
+    `ListOutcomes` says what these are for top-K lists.
     """
 
     task: MeasuredTask

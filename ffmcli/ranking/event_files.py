@@ -14,8 +14,8 @@ from ffmcli.ranking.event_times import TimeColumn
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import expect_new_values
 from ffmcli.rows.rows import Rows
-from ffmcli.util.arrays import F32, F64, I64, U32
-from ffmcli.util.errors import DataError
+from ffmcli.util.arrays import F32, F64, I64, U32, Mask
+from ffmcli.util.errors import EmptyDataError
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
@@ -32,6 +32,17 @@ class EventFile:
     numbers: list[U32]  # each event's, among those
     weights: F32
     event_times: F64 | None  # if the model has a time, and the file has its column
+
+    def take(self, events: Mask) -> "EventFile":
+        """These events, with only their contexts and items."""
+        sides, times, numbers = [], [], []
+        for rows, last_seen, of_events in zip(self.sides, self.times, self.numbers, strict=True):
+            kept, renumbered = np.unique(of_events[events], return_inverse=True)
+            sides.append(rows.take(kept.astype(np.int64)))
+            times.append(last_seen[kept])
+            numbers.append(renumbered.astype(np.uint32))
+        event_times = None if self.event_times is None else self.event_times[events]
+        return EventFile(self.name, sides, times, numbers, self.weights[events], event_times)
 
 
 def read_events(
@@ -67,7 +78,7 @@ def read_events(
         time.finish(reader.listener)
     if not held:
         why = "no row is positive" if policy.rows > policy.skipped else "there are no rows"
-        raise DataError(f"{source.name} has no events: {why}")
+        raise EmptyDataError(f"{source.name} has no events: {why}")
     sides, times = zip(*(side.result() for side in collector.sides), strict=True)
     each = [np.concatenate(own) for own in zip(*numbers, strict=True)]
     return EventFile(

@@ -12,14 +12,14 @@ import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy
 from ffmcli.data.fields import field_words
-from ffmcli.data.reader import Data, Reader
+from ffmcli.data.reader import Data, Lines, Reader
 from ffmcli.model.model import Model
 from ffmcli.model.ranking import identifying_field
 from ffmcli.model_io.naming import Naming
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.ranking.event_forms import SIDES, KeyNames
 from ffmcli.ranking.held_entries import HeldEntries, entry_hashes, fields_of
-from ffmcli.ranking.pairs import Pairs, pair_keys
+from ffmcli.ranking.pairs import ROW_SHIFT, Pairs, pair_keys
 from ffmcli.ranking.sides import Side
 from ffmcli.ranking.top_lists import Seen
 from ffmcli.rows.rows import Rows, Source
@@ -27,7 +27,7 @@ from ffmcli.rows.sparse_rows import row_totals
 from ffmcli.rows.vocabulary import field_ids
 from ffmcli.util.array_spool import ArraySpool
 from ffmcli.util.arrays import I64, U32, U64, Array, Mask, is_among, run_starts
-from ffmcli.util.errors import DataError, OptionError, counted, quoted
+from ffmcli.util.errors import DataError, EmptyDataError, OptionError, counted, quoted
 from ffmcli.util.memory import Ledger
 
 if TYPE_CHECKING:
@@ -175,13 +175,91 @@ def matching_pairs(seen: Iterable[Array], known: Sequence[U64], memory: Ledger) 
     return distinct(held)
 
 
-def near_misses(seen: ArraySpool, known: Sequence[U64], by_key: Sequence[U64]) -> int:
-    """The seen rows that match by the likely keys, but not in full."""
-    count, every = 0, [*known, *map(np.unique, by_key)]
+@dataclass(frozen=True)
+class Matches:
+    """The seen pairs, by the ranks of their signatures among the `known` ones of each side."""
+
+    signed: Signatures
+    known: list[U64]
+    keys: list[U32]  # each row's rank, by the rows' numbers
+    pairs: U64
+
+    @classmethod
+    def of(cls, signed: Signatures, seen: Iterable[Array], memory: Ledger) -> "Matches":
+        found = [np.unique(own, return_inverse=True) for own in signed.by_side]
+        known, keys = [own for own, _ in found], [ranks.astype(np.uint32) for _, ranks in found]
+        return cls(signed, known, keys, matching_pairs(seen, known, memory))
+
+    def row_pairs(self) -> int:
+        """How many pairs of rows are excluded. Several rows may have one signature."""
+        contexts, candidates = map(np.bincount, self.keys)
+        rows = contexts[(self.pairs >> ROW_SHIFT).astype(np.uint32)]
+        return int(rows @ candidates[self.pairs.astype(np.uint32)])
+
+
+def key_identifies(side: int, own: U64, own_keys: U64, seen: ArraySpool) -> bool:
+    """Whether a side's likely key is an id, so that what else differs has only changed since.
+
+    The other columns must follow from it, both in the side's rows and in the seen ones. That shows
+    only where a key has several seen rows.
+    """
+    keys = np.unique(own_keys)
+    if len(np.unique(own)) > len(keys):
+        return False
+    counts, first = np.zeros(len(keys), np.int64), np.zeros(len(keys), np.uint64)
     for signatures in seen:
-        found = [*map(is_among, signatures, every)]
-        count += int((found[2] & found[3] & ~(found[0] & found[1])).sum())
-    return count
+        whole, key = signatures[[side, 2 + side]][:, is_among(signatures[2 + side], keys)]
+        at = np.searchsorted(keys, key)
+        is_new = counts[at] == 0
+        first[at[is_new]] = whole[is_new]
+        if (first[at] != whole).any():
+            return False
+        np.add.at(counts, at, 1)
+    return bool(counts.max() > 1)
+
+
+def differs_beside_key(side: int, own: U64, own_keys: U64, seen: ArraySpool) -> bool:
+    """Whether a seen row has the likely key of one of the side's rows, but not the rest of it."""
+    keys, known = np.unique(own_keys), np.unique(own)
+    return len(known) > len(keys) or any(
+        (is_among(signatures[2 + side], keys) & ~is_among(signatures[side], known)).any()
+        for signatures in seen
+    )
+
+
+def by_likely_keys(
+    whole: Matches, sides: Sequence[Side], seen: ArraySpool, name: str, memory: Ledger
+) -> Matches:
+    """Match on the likely keys, if that finds more than the `whole` rows did and they are ids."""
+    likely = whole.signed.likely
+    assert likely
+    names = likely[0] + likely[1]
+    signed = Signatures([*map(Side.signatures, sides, likely)], ", ".join(map(quoted, names)))
+    by_key = Matches.of(signed, (signatures[2:] for signatures in seen), memory)
+    missed = by_key.row_pairs() - whole.row_pairs()
+    if missed <= 0:
+        return whole
+    for side in SIDES:
+        facts = side, whole.signed.by_side[side], signed.by_side[side], seen
+        if differs_beside_key(*facts) and not key_identifies(*facts):
+            key = ",".join(names)
+            raise DataError(
+                f"--exclude: {name} has {counted(missed, 'pair')} that match on {key} but differ "
+                f"elsewhere. To exclude those too, add --key {key}; otherwise give --key all that "
+                "must match"
+            )
+    return by_key
+
+
+def locate_seen(data: Data | None, reader: Reader) -> "Table | Source | None":
+    """A table may be like the training data, with or without a header, or name some columns."""
+    if data is None or data == Lines([]):
+        return None
+    try:
+        return reader.locate_alone(data, some_columns=bool(reader.options.header))
+    except EmptyDataError as why:
+        reader.listener.warn(f"--exclude excludes nothing: {why}")
+        return None
 
 
 @dataclass(frozen=True)
@@ -205,8 +283,7 @@ class Exclusions:
         """`also` has the signatures of further pairs by the `keys`, as two arrays."""
         # The sides' signatures depend on the fields in the whole file, so spool the file's first.
         seen, name = ArraySpool(memory.free // 4, reader.options.tmp_dir), ""
-        if data is not None:
-            found = reader.locate_alone(data, some_columns=True)
+        if (found := locate_seen(data, reader)) is not None:
             if isinstance(found, Source) != (sides[0].columns is None):
                 raise DataError("--exclude must be a table if --for is one, and libffm text if not")
             name = found.name
@@ -218,30 +295,21 @@ class Exclusions:
             signed = Signatures([*map(Side.signatures, sides, keys)], "")
         else:
             signed = Signatures([np.zeros(side.block_ends[-1], np.uint64) for side in sides], "")
-        known, numbers = zip(
-            *(np.unique(s, return_inverse=True) for s in signed.by_side), strict=True
-        )
-        pairs = matching_pairs(seen, known, memory)
+        matches = Matches.of(signed, seen, memory)
+        if signed.likely:
+            matches = by_likely_keys(matches, sides, seen, name, memory)
+        known, pairs, basis = matches.known, matches.pairs, matches.signed.basis
         if len(pairs):
-            reader.listener.note(
-                f"excluding {counted(len(pairs), 'pair')}, matched on {signed.basis}"
-            )
+            reader.listener.note(f"excluding {counted(len(pairs), 'pair')}, matched on {basis}")
         elif name:
             reader.listener.warn(
                 f"--exclude excludes nothing: no row of {name} matches both a context and a "
-                f"candidate on {signed.basis}"
-            )
-        likely = signed.likely
-        if likely and (count := near_misses(seen, known, [*map(Side.signatures, sides, likely)])):
-            key = ",".join(likely[0] + likely[1])
-            reader.listener.warn(
-                f"--exclude: {counted(count, 'row')} of {name} match on {key} but differ "
-                f"elsewhere, so their pairs may be listed; to exclude those too, add --key {key}"
+                f"candidate on {basis}"
             )
         if also is not None:
             pairs = distinct([pairs, matching_pairs([also], known, memory)])
         memory.record("the excluded pairs", pairs.nbytes)
-        return cls([*known], [n.astype(np.uint32) for n in numbers], Pairs.of(pairs, len(known[0])))
+        return cls(known, matches.keys, Pairs.of(pairs, len(known[0])))
 
     def seen_by(self, contexts: I64) -> Seen:
         """For the rows with these numbers."""

@@ -1,6 +1,5 @@
 """Measures a model's top-K lists on held-out events, beside the most popular items."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -99,9 +98,11 @@ def evaluate_lists(
     if exclude is None:
         listener.note("without --exclude, the lists hold what each context has seen in training")
     wanted = wanted_pairs(events, job.keys[ITEM], seen, listener)
+    if not len(wanted):
+        raise DataError(f"{events.name}: {metrics[0].why_undefined}")
     result = ranked(job, sides, seen, longest_list(metrics))
     keys, numbers = seen.keys[ITEM], sides[ITEM].rows.numbers
-    meters = [ListMeter(metrics, wanted, keys) for _ in range(2)]
+    meters = [ListMeter(metrics, wanted, keys, numbers) for _ in range(2)]
     counts = row_counts(model, sides[ITEM], job.form.fields_of(job.keys[ITEM]))
     first = 0
     for ranks in result.ranks:
@@ -114,8 +115,6 @@ def evaluate_lists(
                 meter.add(meter.sums_of(contexts, lists))
         first += len(ranks)
     own, baseline = (meter.values() for meter in meters)
-    if math.isnan(own[metrics[0].name]):
-        raise DataError(f"{events.name}: {metrics[0].why_undefined}")
     listener.note(
         f"ranked {counted(len(numbers), 'item')} for {counted(len(sides[CONTEXT].rows), 'context')}"
     )

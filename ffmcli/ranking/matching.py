@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ffmcli.data.reader import Data, Reader
+from ffmcli.data.reader import Data, Lines, Reader
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import Naming
 from ffmcli.options.options import Options
@@ -24,13 +24,16 @@ from ffmcli.ranking.event_forms import (
 )
 from ffmcli.ranking.exclusion import Exclusions, keys_among
 from ffmcli.ranking.held_rows import HeldRows
-from ffmcli.ranking.sides import Side, expect_new_values, read_side, table_sources
+from ffmcli.ranking.sides import Side, expect_new_values, known_rows, read_side, table_sources
 from ffmcli.rows.rows import Source
 from ffmcli.scoring.candidates import check_has_one_score
 from ffmcli.util.arrays import Array
 from ffmcli.util.caching import cached_property
-from ffmcli.util.errors import DataError, ModelError, OptionError, counted, quoted
+from ffmcli.util.errors import DataError, EmptyDataError, ModelError, OptionError, counted, quoted
 from ffmcli.util.listeners import Listener
+
+if TYPE_CHECKING:
+    from ffmcli.ranking.folding import Folded
 
 BYTES_PER_STORED_BYTE = 12  # while a catalogue is parsed
 
@@ -130,32 +133,50 @@ class Matching:
         self, contexts: Data | None, candidates: Data | None, events: Data | None
     ) -> tuple[list[Side], Array | None]:
         """Also return the events' signatures, to exclude them."""
-        if events is None:
+        if events is None or events == Lines([]):
             return self.sides([contexts, candidates]), None
-        from ffmcli.ranking.folding import fold_in
-
-        model = self.model
-        if not model.ranking:
+        if not self.model.ranking:
             raise ModelError("--events is for a model from --task ranking; for others, use --init")
-        read, keys = self.events(events), self.keys
-        own = self.sides(read.sides, read.name, are_new=True)
-        vectors = 5 * len(read.sides[CONTEXT]) + len(read.sides[ITEM])
-        self.memory.claim(f"folding in {read.name}", 4 * model.settings.width * vectors)
-        key_fields = self.form.fields_of(keys[CONTEXT])
-        folded = fold_in(model, read, own, keys, key_fields, self.options.thread_count)
-        self.listener.note(
-            f"folded {counted(len(read.weights), 'event')} into "
-            f"{counted(len(folded.signatures), 'context')}, {folded.new:,} of them new"
-        )
+        try:
+            read, keys = self.events(events), self.keys
+        except EmptyDataError as why:
+            self.listener.note(f"nothing to fold in: {why}")
+            return self.sides([contexts, candidates]), None
+        folded = self.folded(read)
         rows: Data | HeldRows | None = contexts
         if contexts is None:
             in_order = read.sides[CONTEXT].take(np.argsort(read.times[CONTEXT]))
             rows = updated([self.catalogue(CONTEXT), in_order], keys[CONTEXT])
         sides = self.sides([rows, candidates], are_new=True)
-        positions = folded.positions(sides[CONTEXT].signatures(keys[CONTEXT]))
-        sides[CONTEXT] = replace(sides[CONTEXT], changes=(folded.changes, positions))
+        if folded:
+            positions = folded.positions(sides[CONTEXT].signatures(keys[CONTEXT]))
+            sides[CONTEXT] = replace(sides[CONTEXT], changes=(folded.changes, positions))
         seen = [read.sides[at].signatures(keys[at])[read.numbers[at]] for at in SIDES]
         return sides, np.array(seen)
+
+    def folded(self, read: EventFile) -> "Folded | None":
+        """An event says nothing of its context if the model knows nothing of its item."""
+        from ffmcli.ranking.folding import fold_in
+
+        model, own = self.model, self.sides(read.sides, read.name, are_new=True)
+        known_items = own[ITEM].rows.numbers[known_rows(model, own[ITEM])]
+        is_known = np.isin(read.numbers[ITEM], known_items)
+        if not is_known.all():
+            count = counted(int((~is_known).sum()), "event")
+            self.listener.note(f"passing over {count} on items that the model does not know")
+            if not is_known.any():
+                return None
+            read = read.take(is_known)
+            own = self.sides(read.sides, read.name, are_new=True)
+        vectors = 5 * len(read.sides[CONTEXT]) + len(read.sides[ITEM])
+        self.memory.claim(f"folding in {read.name}", 4 * model.settings.width * vectors)
+        key_fields = self.form.fields_of(self.keys[CONTEXT])
+        folded = fold_in(model, read, own, self.keys, key_fields, self.options.thread_count)
+        self.listener.note(
+            f"folded {counted(len(read.weights), 'event')} into "
+            f"{counted(len(folded.signatures), 'context')}, {folded.new:,} of them new"
+        )
+        return folded
 
     def exclusions(
         self, data: Data | None, sides: Sequence[Side], also: Array | None = None

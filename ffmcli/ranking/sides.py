@@ -12,6 +12,7 @@ from ffmcli.data.reader import Reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.model.terms.base import PartialRows
+from ffmcli.model_io.naming import Naming
 from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.held_entries import HeldEntries, fields_of
 from ffmcli.rows.rows import Rows, Source
@@ -125,6 +126,15 @@ class Side:
         if self.changes:
             vectors += self.changes[0][self.changes[1][self.rows.numbers[part]]]
         return vectors
+
+
+def known_rows(model: Model, side: Side) -> Mask:
+    """Those with a feature that training saw. A pool or an empty cell tells nothing of a row."""
+    naming, is_known = Naming(model), model.vocabulary.counts > 0
+    empty = [column.missing for column in naming.columns if column.missing is not None]
+    is_known[list(naming.pools)] = False
+    is_known[np.isin(model.vocabulary.ids, np.array(empty, np.uint64))] = False
+    return side.rows.row_sums(is_known[side.rows.features] & (side.rows.values != 0)) > 0
 
 
 def expect_new_values(source: Any) -> None:

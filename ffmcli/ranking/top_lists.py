@@ -1,12 +1,14 @@
 """Each context's best candidates, and how well such lists do."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ffmcli.model.list_metrics import ListMetric
-from ffmcli.model.metrics import Metric, Outcomes
+from ffmcli.model.list_metrics import ListMetric, ListOutcomes
+from ffmcli.model.metrics import Metric
 from ffmcli.model.tasks import RANKING
 from ffmcli.model.terms.base import PartialRows
 from ffmcli.native.ranking import merge_ranks, sort_ranks
@@ -92,10 +94,15 @@ def popular_lists(counts: Array, keys: U32, seen: Seen, top: int) -> Array:
 class ListMeter:
     """Adds up metrics over contexts. Those that want nothing are left out."""
 
-    def __init__(self, metrics: Sequence[Metric], wanted: Pairs, keys: U32) -> None:
-        """`wanted` has each context's items by their keys, and `keys` each candidate's."""
-        self.sums = {metric: np.zeros(2) for metric in metrics}
+    def __init__(
+        self, metrics: Sequence[Metric], wanted: Pairs, keys: U32, numbers: I64 | None = None
+    ) -> None:
+        """`wanted` has each context's items by their keys, and `keys` each row's. `numbers` are
+        the rows that are candidates, if not all are."""
+        self.sums: dict[Metric, Any] = dict.fromkeys(metrics, 0.0)
         self.wanted, self.keys = wanted, keys
+        distinct = np.unique(keys if numbers is None else keys[numbers])
+        self.candidates, self.positions = len(distinct), np.searchsorted(distinct, keys)
 
     def sums_of(self, contexts: I64, ranks: Array) -> list[F64]:
         """This changes nothing, so any thread may call it."""
@@ -106,16 +113,27 @@ class ListMeter:
         firsts = first_hits(listed, hits)
         hits[:] = False
         hits.flat[firsts] = True
-        hits, counts = hits[counts > 0], counts[counts > 0]
-        outcomes = Outcomes(RANKING, hits.astype(np.float64), counts, np.ones(len(counts)))
+        hits, ranks, counts = hits[counts > 0], ranks[counts > 0], counts[counts > 0]
+        outcomes = ListOutcomes(
+            RANKING,
+            hits.astype(np.float64),
+            counts,
+            np.ones(len(counts)),
+            listed=np.where(ranks["score"] > -np.inf, self.positions[ranks["candidate"]], -1),
+            candidates=self.candidates,
+        )
         return [metric.sums(outcomes) for metric in self.sums]
 
     def add(self, sums: Sequence[F64]) -> None:
-        for total, own in zip(self.sums.values(), sums, strict=True):
-            total += own
+        for metric, own in zip(self.sums, sums, strict=True):
+            self.sums[metric] += own
 
     def values(self) -> dict[str, float]:
-        return {metric.name: metric.value(sums) for metric, sums in self.sums.items()}
+        """NaN where no list was measured."""
+        return {
+            metric.name: metric.value(sums) if np.any(sums) else math.nan
+            for metric, sums in self.sums.items()
+        }
 
 
 def first_hits(listed: Array, hits: Mask) -> I64:

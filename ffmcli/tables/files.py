@@ -20,7 +20,7 @@ from ffmcli.tables.json_lines import JsonLinesPart
 from ffmcli.tables.part import Part
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch, gathered, positions_of
-from ffmcli.util.errors import DataError, counted, quoted
+from ffmcli.util.errors import DataError, EmptyDataError, counted, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import Names, check_distinct, given_names, plain_name
 
@@ -75,7 +75,7 @@ class FileTable:
             columns = [*other_parts, *(known.table_columns if known else ())]
             self.add(self.staged(path), partitions_of(path, root, columns))
         if not (self.parts and self.known):
-            raise DataError(f"{self.name}: it is empty: there are no rows")
+            raise EmptyDataError(f"{self.name}: it is empty: there are no rows")
         first = self.parts[0]
         self.header, self.delimiter = first.part.header, first.part.delimiter
         self.names = self.all_names(other_parts)

@@ -46,7 +46,7 @@ def run_starts(keys: Array) -> I64:
 def is_among(keys: Array, ordered: Array) -> Mask:
     """`numpy.isin`, without sorting `ordered` anew at each call."""
     if not len(ordered):
-        return np.zeros(len(keys), bool)
+        return np.zeros(keys.shape, bool)
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)
 
 

@@ -15,6 +15,10 @@ class DataError(FfmError, ValueError):
     """The data cannot be read, or does not suit the model."""
 
 
+class EmptyDataError(DataError):
+    """The data has nothing to use, which is no fault where it is optional."""
+
+
 class ModelError(FfmError, ValueError):
     """The model file cannot be read, or cannot do what was asked."""
 

@@ -4,7 +4,6 @@ import json
 import pickle
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -95,8 +94,9 @@ def test_files_hold_what_python_gets(model):
     assert "belongs in --from" in refusal(*flags[:3], "--for", "from.csv", "--from", "for.csv")
 
 
-def popular(pairs, users, seen):
-    counts = Counter(item for _, item in pairs)
+def popular(users):
+    counts, seen = Counter(item for _, item in TRAIN), grouped(TRAIN)
+    counts.update({item: 0 for item, *_ in ITEMS})
     return {u: [i for i, _ in counts.most_common() if i not in seen[u]] for u in users}
 
 
@@ -117,12 +117,74 @@ def test_metrics_agree_with_plain_python(model, top):
         top,
     )
     as_text = [(str(user), str(item)) for user, item in wanted]
-    expected = list_metrics(as_text, lists_of(read_csv("lists.csv")), top)
-    baseline = list_metrics(wanted, popular(TRAIN, grouped(wanted), grouped(TRAIN)), top)
+    expected = list_metrics(as_text, lists_of(read_csv("lists.csv")), top, len(ITEMS))
+    baseline = list_metrics(wanted, popular(grouped(wanted)), top, len(ITEMS))
     expected |= {f"popular_{name}": value for name, value in baseline.items()}
     flags = [word for name in baseline for word in ("--metric", name)]
     found = ffm_json("eval", "test.csv", "model", "--exclude", "train.csv", *flags)
     assert found == pytest.approx(expected)
+    assert model.evaluate("test.csv", exclude="train.csv", metric=[*baseline]) == found
+
+
+def test_validation_cv_and_tune_take_every_metric_of_lists(model):
+    options = {"task": "ranking", "item": "item", "epochs": 3}
+    names = ["hit@5", "precision@5", "mrr@5", "coverage@5"]
+    model = ffmcli.train("train.csv", valid="test.csv", metric=names, **options)
+    expected = list_metrics(TEST, lists_of(model.recommend(exclude="train.csv")), 5, 120)
+    for name in names:
+        assert model.history[-1][f"valid_{name}"] == pytest.approx(expected[name])
+    flags = "train.csv", *RANKING, "item", "-t", 2
+    printed = ffm("cv", *flags, "--folds", 2, *(f"--metric={name}" for name in names)).stdout
+    assert all(name in printed for name in names) and "nan" not in printed
+    assert "coverage@5" in ffm("tune", *flags, "--trials", 2, "--metric", "coverage@5").stderr
+
+
+@pytest.mark.parametrize("metric", ["ndcg@10", "coverage@10"])
+def test_eval_says_when_every_event_is_excluded(model, metric):
+    flags = "eval", "train.csv", "model", "--exclude", "train.csv", "--metric", metric
+    assert "has not seen already" in refusal(*flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("none.csv", "user,item\n"), ("none.csv", ""), ("none.jsonl", "")]
+)
+def test_files_without_rows_change_no_list(model, name, text):
+    usual = ffm("recommend", "model", "-").stdout
+    for flag in ("--events", "--exclude"):
+        assert ffm("recommend", "model", "-", flag, write(name, text)).stdout == usual
+    assert model.recommend(events=[], exclude=[]) == model.recommend()
+    refusal("eval", name, "model")
+
+
+@pytest.mark.parametrize("form", ["table", "joined", "text"])
+def test_events_on_unknown_items_are_passed_over(form):
+    def rows(pairs):
+        if form == "text":
+            return [f"1 0:{user}:1 1:{1000 + item}:1" for user, item in pairs]
+        return [{"user": f"u{user}", "item": item} for user, item in pairs]
+
+    options = {"item": 1 if form == "text" else "item"}
+    if form == "joined":  # which lacks some items, so that an empty kind has a vector
+        options["join"] = write_csv("items.csv", ["item", "title", "kind"], ITEMS[9:])
+    model = ffmcli.train(rows(TRAIN), task="ranking", epochs=3, **options)
+    users = [f"0:{u}:1" if form == "text" else {"user": f"u{u}"} for u in (0, 900, 901)]
+    unknown, known = [(0, 777), (900, 777), (901, 778)], [(901, 3), (901, 15)]
+    assert model.recommend(users, events=rows(unknown)) == model.recommend(users)
+    expected = model.recommend(users, events=rows(known))
+    assert model.recommend(users, events=rows(unknown + known)) == expected
+    assert expected != model.recommend(users)
+
+
+@pytest.mark.parametrize("has_header", [False, True])
+def test_exclude_needs_no_header(has_header):
+    """The first row could be taken for the columns' numbers."""
+    pairs = [(1, 2), *(pair for pair in TRAIN if pair != (1, 2))]
+    seen = write("seen.tsv", "".join(f"{user}\t{item}\n" for user, item in pairs))
+    train = write_csv("train.csv", ["user", "item"], pairs) if has_header else seen
+    ffm("train", train, "model", *RANKING, 2, "-t", 1)
+    result = ffm("recommend", "model", "-", "--exclude", seen, "--top", 120)
+    listed = {tuple(map(int, line.split(",")[:2])) for line in result.stdout.splitlines()[1:]}
+    assert len(listed) == 300 * 120 - len(pairs) and not listed & set(pairs)
 
 
 @pytest.mark.parametrize("as_text", [False, True])
@@ -222,7 +284,7 @@ def test_events_move_a_known_user_and_a_stranger_gets_the_mean_list(model):
 
 
 @pytest.mark.parametrize("as_text", [False, True])
-def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
+def test_a_changed_age_excludes_all_the_same_or_asks_for_the_key(as_text):
     def rows(name, columns, cells):
         if not as_text:
             return write_csv(f"{name}.csv", columns, cells)
@@ -235,8 +297,7 @@ def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
 
     seen = rows("seen", ["user", "age", "film"], [(u, u % 3, i) for u, i in TRAIN])
     if as_text:
-        write("rated.ffm", Path(seen).read_text().replace("1 user", "0 user", len(TRAIN) // 2))
-        ffm("train", "rated.ffm", "model", "-t", 1, "--names")
+        ffm("train", seen, "model", "-t", 1, "--names")
     else:
         write_csv(
             "rated.csv", ["user", "age", "film", "y"], [(u, u % 3, i, i % 5) for u, i in TRAIN]
@@ -248,9 +309,13 @@ def test_a_changed_age_warns_and_key_excludes_all_the_same(as_text):
         "--top", 120, "--json",
     )  # fmt: skip
     counts = [120 - len(grouped(TRAIN)[user]) for user in (0, 1)]
-    result = ffm(*flags)
-    assert f"{120 - counts[1]} rows" in result.stderr and "add --key user,film" in result.stderr
-    assert [len(each["top"]) for each in json.loads(result.stdout)] == [counts[0], 120]
+    assert [len(each["top"]) for each in ffm_json(*flags[:-1])] == counts
+    # Now the age does not follow from the user, who may as well be a town.
+    rows("seen", ["user", "age", "film"], [(u, i % 3, i) for u, i in TRAIN])
+    assert "add --key user,film" in refusal(*flags)
+    others = [[i for i in grouped(TRAIN)[user] if i % 3 == age] for user, age in ((0, 0), (1, 2))]
+    whole = ffm_json(*flags[:-1], "--key", "user,age,film")
+    assert [len(each["top"]) for each in whole] == [120 - len(own) for own in others]
     result = ffm(*flags, "--key", "user,film")
     assert [len(each["top"]) for each in json.loads(result.stdout)] == counts
     assert "warning" not in result.stderr
