@@ -7,15 +7,32 @@ import click
 
 from ffmcli import __version__
 
-NAMES = (
-    "train", "predict", "eval", "learn", "cv", "tune", "convert", "info", "explain", "recommend",
-    "similar", "export", "shrink",
-)  # fmt: skip
+# Listed here, so that `ffm --help` imports no command.
+SUMMARIES = {
+    "train": "Train a model.",
+    "predict": "Write one prediction a row, in input order.",
+    "eval": "Measure a model on labelled data.",
+    "learn": "Learn from a stream, a row at a time.",
+    "cv": "Cross-validate.",
+    "tune": "Search for the best options.",
+    "convert": "Write a table as libffm text.",
+    "info": "Describe a model, and verify its checksum.",
+    "explain": "Show which fields, features and pairs matter.",
+    "recommend": "Rank candidates for each context.",
+    "similar": "Find an item's neighbours, or a feature's in its field.",
+    "export": "Write a model for other programs.",
+    "shrink": "Write a smaller model, for deployment.",
+}
+NAMES = tuple(SUMMARIES)
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(NAMES)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in NAMES:

@@ -5,7 +5,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from ffmcli.cli.group import NAMES, ffm
+from ffmcli.cli.group import NAMES, SUMMARIES, ffm
 
 
 def page(name, flag):
@@ -22,6 +22,7 @@ def test_help_fits_on_a_screen_and_has_examples(name):
     assert max(map(len, text.splitlines())) <= 80
     assert f"ffm {name}" in text.partition("Examples:")[2]
     assert "--help-all" in text
+    assert SUMMARIES[name] in text
 
 
 @pytest.mark.parametrize("name", NAMES)
