@@ -170,13 +170,99 @@ def merge_ranks(
     return is_finite
 
 
+cdef void sort_heap(Rank* heap, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t size
+    cdef Rank last
+    for size in range(count - 1, 0, -1):
+        last = heap[size]
+        heap[size] = heap[0]
+        replace_worst(heap, size, last)
+
+
 def sort_ranks(Rank[:, ::1] ranks):
     """Turn each heap into a list with the best first."""
-    cdef Py_ssize_t row, size
-    cdef Rank last
+    cdef Py_ssize_t row
     with nogil:
         for row in range(ranks.shape[0]):
-            for size in range(ranks.shape[1] - 1, 0, -1):
-                last = ranks[row, size]
-                ranks[row, size] = ranks[row, 0]
-                replace_worst(&ranks[row, 0], size, last)
+            sort_heap(&ranks[row, 0], ranks.shape[1])
+
+
+@cython.final
+cdef class CappedRanker:
+    """Lists that hold no more of a group's candidates than its limit. It is for one thread.
+
+    Candidate c is in `groups[offsets[c]:offsets[c + 1]]`, each once. These arrays are trusted.
+    """
+
+    cdef const int64_t[::1] offsets
+    cdef const uint32_t[::1] groups
+    cdef int64_t[::1] room  # in each group, in the list that is being made
+    cdef Rank[::1] heap
+
+    def __cinit__(self, offsets, groups, limits):
+        self.offsets, self.groups, self.room = offsets, groups, np.array(limits, np.int64)
+        self.heap = np.empty(len(offsets) - 1, [("candidate", "i8"), ("score", "f8")])
+
+    cdef inline bint fits(self, int64_t candidate) noexcept nogil:
+        cdef int64_t at
+        for at in range(self.offsets[candidate], self.offsets[candidate + 1]):
+            if self.room[self.groups[at]] <= 0:
+                return False
+        return True
+
+    cdef inline void change_room(self, int64_t candidate, int change) noexcept nogil:
+        cdef int64_t at
+        for at in range(self.offsets[candidate], self.offsets[candidate + 1]):
+            self.room[self.groups[at]] += change
+
+    cdef void fill(
+        self, const real* scores, const uint32_t* keys, const uint32_t* seen, size_t seen_count,
+        Rank* ranks, Py_ssize_t top,
+    ) noexcept nogil:
+        """Each pass sorts the next best candidates that still fit, twice as many as the last."""
+        cdef Py_ssize_t count = self.heap.shape[0], size = 2 * top, filled = 0, at
+        cdef Rank* heap = &self.heap[0]
+        cdef Rank rank, last = Rank(-1, INFINITY)
+        while filled < top and last.score > -INFINITY:
+            size = min(2 * size, count)
+            for at in range(size):
+                heap[at] = Rank(0, -INFINITY)
+            for at in range(count):
+                if scores[at] > heap[0].score:
+                    rank = Rank(at, scores[at])
+                    if (
+                        is_worse(rank, last) and self.fits(at)
+                        and not contains(seen, seen_count, keys[at])
+                    ):
+                        replace_worst(heap, size, rank)
+            sort_heap(heap, size)
+            for at in range(size):
+                last = heap[at]
+                if filled < top and last.score > -INFINITY and self.fits(last.candidate):
+                    self.change_room(last.candidate, -1)
+                    ranks[filled] = last
+                    filled += 1
+        for at in range(filled):
+            self.change_room(ranks[at].candidate, 1)
+
+    def rank(
+        self, const real[:, ::1] scores, Rank[:, ::1] ranks, const uint32_t[::1] keys,
+        const int64_t[::1] starts, const int64_t[::1] ends, const uint32_t[::1] seen,
+    ):
+        """Write each context's list, best first, from its scores of all candidates.
+
+        The rest of a short list stays as it is. For `keys` and `seen`, see `merge_ranks`.
+        """
+        cdef Py_ssize_t rows = scores.shape[0], row
+        if (
+            not rows == ranks.shape[0] == starts.shape[0] == ends.shape[0] or not ranks.shape[1]
+            or not 0 < scores.shape[1] == keys.shape[0] == self.heap.shape[0]
+            or not all([0 <= starts[row] <= ends[row] <= seen.shape[0] for row in range(rows)])
+        ):
+            raise ValueError("the arrays do not fit each other")
+        with nogil:
+            for row in range(rows):
+                self.fill(
+                    &scores[row, 0], &keys[0], &seen[starts[row]], ends[row] - starts[row],
+                    &ranks[row, 0], ranks.shape[1],
+                )

@@ -101,6 +101,14 @@ def whole_number(name: str, value: Any, low: int) -> int:
     return int(Spec(int, "", "", low=low).checked(name, value))
 
 
+def checked_caps(cap: Any) -> dict[str, int]:
+    if cap is None:
+        return {}
+    if not isinstance(cap, Mapping):
+        raise OptionError('cap takes a limit for each column or field, such as {"brand": 2}')
+    return {str(name): whole_number("cap", limit, 1) for name, limit in cap.items()}
+
+
 def check_is_not_a_line(data: Any) -> None:
     if isinstance(data, str) and re.search(r"\S:\S+:[-+.\d]", data) and not os.path.exists(data):
         raise DataError("a string is taken for a path; pass a list of lines, or use predict_line")

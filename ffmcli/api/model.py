@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from ffmcli.api.candidates import Candidates, prepare_candidates
-from ffmcli.api.inputs import as_data, check_is_not_a_line, whole_number
+from ffmcli.api.inputs import as_data, check_is_not_a_line, checked_caps, whole_number
 from ffmcli.api.reporting import Reporter
 from ffmcli.data.paths import check_replaceable
 from ffmcli.data.reader import Data, Reader
@@ -166,6 +166,7 @@ class Model:
         *,
         exclude: Any = None,
         events: Any = None,
+        cap: Mapping[Any, int] | None = None,
         top: int = 10,
         min_count: int = 0,
         raw: bool = False,
@@ -173,7 +174,8 @@ class Model:
         **options: Any,
     ) -> Records:
         """What `ffm recommend` writes: a record with both sides' columns, `rank` and `score` for
-        each place in each list. `contexts` is `--for`, and `candidates` is `--from`."""
+        each place in each list. `contexts` is `--for`, and `candidates` is `--from`.
+        `cap={"brand": 2}` allows a list two candidates of each brand."""
         from ffmcli.ranking.list_tables import list_records
         from ffmcli.ranking.recommending import recommend
 
@@ -186,9 +188,9 @@ class Model:
         check_command("recommend", options | data)
         contexts, candidates, exclude, events = self._each(fields, *data.values())
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
-        chosen = self._options(options, "key")
+        given, chosen = (contexts, candidates), self._options(options, "key")
         result = recommend(
-            self._model, (contexts, candidates), exclude, *counts, chosen, Reporter(), events
+            self._model, given, exclude, *counts, chosen, Reporter(), events, caps=checked_caps(cap)
         )
         return list_records(result, self._model.settings.task, raw)
 

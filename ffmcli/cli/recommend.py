@@ -1,8 +1,9 @@
 """ffm recommend"""
 
 import json
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from ffmcli.cli import console as text
@@ -30,7 +31,7 @@ from ffmcli.options.rules import check_for_model
 from ffmcli.ranking.list_tables import write_lists, writer_bytes
 from ffmcli.ranking.recommending import Recommendations, recommend
 from ffmcli.ranking.sides import Description, Side
-from ffmcli.util.errors import import_extra, printable, shortened
+from ffmcli.util.errors import OptionError, import_extra, printable, quoted, shortened
 
 SHOWN_CHARACTERS = 40
 BYTES_PER_CACHED = 200  # for each cached description, beside its text
@@ -103,14 +104,27 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
     yield "\n]\n"
 
 
+def parsed_caps(caps: Iterable[str]) -> dict[str, int]:
+    limits: dict[str, int] = {}
+    for cap in caps:
+        match = re.fullmatch(r"(.+)=\s*0*([1-9][0-9]{0,17})\s*", cap)
+        if not match:
+            raise OptionError(f"--cap takes COLUMN=N, with N from 1, and not {quoted(cap)}")
+        name = match[1].strip()
+        if name in limits:
+            raise OptionError(f"--cap names {quoted(name)} twice")
+        limits[name] = int(match[2])
+    return limits
+
+
 @subcommand(
     "recommend",
     ("key", *SCORING),
-    "ffm recommend model lists.csv --exclude plays.csv",
+    "ffm recommend model lists.csv --exclude plays.csv --cap genre=2",
     "ffm recommend model --for new.csv --events their-plays.csv",
     "ffm recommend model --for viewers.csv --from films.csv --exclude seen.csv",
     "ffm recommend model --for users.ffm --from items.ffm --top 5 --json",
-    common="--exclude --top --for --from --events --key --min-count --json",
+    common="--exclude --top --for --from --events --key --cap --min-count --json",
 )
 @argument("model_path", "MODEL")
 @argument("out", "[OUT]", required=False)
@@ -123,6 +137,14 @@ def json_pieces(result: Recommendations, title: str, task: Task) -> Iterator[str
     metavar="FILE",
     group=RANKING,
     help="Fold these events into a ranking model's contexts, new or known, and exclude them.",
+)
+@option(
+    "--cap",
+    "caps",
+    multiple=True,
+    metavar="COLUMN=N",
+    group=RANKING,
+    help="List at most N candidates with one value in this column or field. May be repeated.",
 )
 @min_count_option("candidates with a feature")
 @top_option(10)
@@ -137,6 +159,7 @@ def command(
     candidates: str | None,
     exclude: str | None,
     events: str | None,
+    caps: tuple[str, ...],
     min_count: int,
     top: int,
     raw: bool,
@@ -150,6 +173,7 @@ def command(
     A candidate's rank follows from the prediction for its row joined to the context's.
     OUT gets a table: CSV, or by its suffix. Without OUT, the lists are printed.
     """
+    limits = parsed_caps(caps)
     model = load_for_scoring(model_path, options.new_ledger())
     check_for_model(options, model)
     inputs = [model_path, contexts, candidates, exclude, events, *options.input_paths]
@@ -159,7 +183,9 @@ def command(
         import_extra("pyarrow", "tables")
     for_writer = 0 if out is None else writer_bytes(model, out)
     given = contexts, candidates
-    result = recommend(model, given, exclude, top, min_count, options, console, events, for_writer)
+    result = recommend(
+        model, given, exclude, top, min_count, options, console, events, for_writer, limits
+    )
     console.clear()
     if out is not None:
         write_lists(result, task, raw, out, escape_formulas)

@@ -104,18 +104,20 @@ def evaluate_lists(
     keys, numbers = seen.keys[ITEM], sides[ITEM].rows.numbers
     meters = [ListMeter(metrics, wanted, keys, numbers) for _ in range(2)]
     counts = row_counts(model, sides[ITEM], job.form.fields_of(job.keys[ITEM]))
+    distinct = np.sort(np.unique(keys[numbers], return_index=True)[1])  # each item's first row
+    items, counts = numbers[distinct], counts[distinct]
     first = 0
     for ranks in result.ranks:
         top = ranks.shape[1]
         for part in spans(len(ranks), min(RANKS_AT_ONCE // top, CONTEXTS_AT_ONCE)):
             contexts = sides[CONTEXT].rows.numbers[first:][part]
-            popular = popular_lists(counts, keys[numbers], seen.seen_by(contexts), top)
-            popular["candidate"] = numbers[popular["candidate"]]
+            popular = popular_lists(counts, keys[items], seen.seen_by(contexts), top)
+            popular["candidate"] = items[popular["candidate"]]
             for meter, lists in zip(meters, (ranks[part], popular), strict=True):
                 meter.add(meter.sums_of(contexts, lists))
         first += len(ranks)
     own, baseline = (meter.values() for meter in meters)
     listener.note(
-        f"ranked {counted(len(numbers), 'item')} for {counted(len(sides[CONTEXT].rows), 'context')}"
+        f"ranked {counted(len(items), 'item')} for {counted(len(sides[CONTEXT].rows), 'context')}"
     )
     return {k: v for n in own for k, v in ((n, own[n]), (BASELINE + n, baseline[n]))}

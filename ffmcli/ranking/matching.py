@@ -181,9 +181,10 @@ class Matching:
     def exclusions(
         self, data: Data | None, sides: Sequence[Side], also: Array | None = None
     ) -> Exclusions:
-        keys = self.keys if self.item else None
-        if self.options.key and not keys:
-            if data is None:
-                raise OptionError("--key says what --exclude matches on, so it needs --exclude")
-            keys = keys_among(self.options.key, sides, self.model)
-        return Exclusions.read(data, sides, keys, self.reader, self.memory, also)
+        return Exclusions.read(data, sides, self.keys_of(sides), self.reader, self.memory, also)
+
+    def keys_of(self, sides: Sequence[Side]) -> KeyNames | None:
+        """A model that does not know its item has keys only by --key."""
+        if self.item:
+            return self.keys
+        return keys_among(self.options.key, sides, self.model) if self.options.key else None

@@ -114,6 +114,22 @@ class Side:
             [batch_signatures(batch, own, self.encoding) for batch in self.batches]
         )
 
+    def identities(self, key: Sequence[str]) -> U64:
+        """For each row: equal for those that are one item, and 0 where nothing tells.
+
+        Without a key, a table's rows must be equal in every column. Rows of libffm text have only
+        their features, which different items may share.
+        """
+        if key:
+            return self.signatures(key)[self.rows.numbers]
+        if self.columns is None:
+            return np.zeros(len(self.rows), np.uint64)
+        from ffmcli.ranking.held_cells import cell_signatures
+
+        assert self.encoding
+        columns = ((name, self.cells(name)) for name in self.columns)
+        return cell_signatures(columns, ".", self.encoding)[self.rows.numbers]
+
     def partial_rows(self, part: slice) -> PartialRows:
         rows, changes = self.rows.take(part), None
         if self.changes:

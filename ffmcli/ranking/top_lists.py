@@ -19,6 +19,7 @@ from ffmcli.util.errors import DataError
 
 RANK = np.dtype([("candidate", "i8"), ("score", "f8")])  # -inf where the candidates ran out
 SCORES_AT_ONCE = 1 << 18  # these stay in the cache
+OVERFLOW = "a score overflows: the rows' values are too large"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def empty_ranks(contexts: int, top: int) -> Array:
 def merge_scores(scores: F32 | F64, numbers: I64, keys: U32, seen: Seen, ranks: Array) -> None:
     """`ranks` are heaps until `sort_ranks`. The earlier candidate wins a tie."""
     if not merge_ranks(scores, numbers, ranks, keys, seen.starts, seen.ends, seen.keys):
-        raise DataError("a score overflows: the rows' values are too large")
+        raise DataError(OVERFLOW)
 
 
 def merge_candidates(
