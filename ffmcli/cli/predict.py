@@ -20,7 +20,6 @@ from ffmcli.options.options import RESOURCES, SCORING, Options
 from ffmcli.options.rules import check_for_model
 from ffmcli.scoring.predicting import ScoreTotals, Scoring
 from ffmcli.scoring.writing import Output, write_output
-from ffmcli.serving.reloading import ModelWatcher
 
 SMALL_BYTES = 64 << 10
 
@@ -40,7 +39,11 @@ def predict(
     mapped: bool,
     reload: bool,
 ) -> ScoreTotals:
-    watcher = ModelWatcher(model_path, console) if reload else None
+    watcher = None
+    if reload:
+        from ffmcli.serving.reloading import ModelWatcher
+
+        watcher = ModelWatcher(model_path, console)
     memory = options.new_ledger()
     model = load_for_scoring(model_path, memory, mapped, packed=True)
     check_for_model(options, model)

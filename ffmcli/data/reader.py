@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from ffmcli.encoding.encoding import Encoding
-from ffmcli.encoding.stand_ins import without_unused_cells
 from ffmcli.io.batching import Batching, encoding_bytes
 from ffmcli.io.inputs import JSON_SUFFIXES, display_name, find_parts, open_input, plain_suffix
 from ffmcli.io.matrices import MatrixSource
@@ -24,6 +22,7 @@ from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import MODEL, Ledger
 
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
+    from ffmcli.encoding.encoding import Encoding
     from ffmcli.tables.encoder import TableSource
     from ffmcli.tables.joins import Join
     from ffmcli.tables.profile import Profile
@@ -66,8 +65,10 @@ class Lines:
 Data = str | Parts | Frame | Lines | Source
 
 
-def load_encoding(path: str) -> Encoding:
+def load_encoding(path: str) -> "Encoding":
     """Read it from a model, or from the JSON that --save-encoding wrote."""
+    from ffmcli.encoding.encoding import Encoding
+
     with open_input(find_parts(path)[0]) as file:
         head = file.read(16)
         if b"\0" not in head:
@@ -85,7 +86,7 @@ class Reader:
         options: Options,
         listener: Listener,
         model: Model | None = None,
-        encoding: Encoding | None = None,
+        encoding: "Encoding | None" = None,
         endless: bool = False,
         memory: Ledger | None = None,
     ) -> None:
@@ -280,6 +281,8 @@ class Reader:
                 found, profile, options, self.listener, self.encoding, self.model
             )
         if self.encoding and isinstance(found, JoinedTable):
+            from ffmcli.encoding.stand_ins import without_unused_cells
+
             self.encoding = without_unused_cells(found.stored_in(self.encoding))
         source = self.encoded(found)
         source.is_fitted = profile is not None

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from ffmcli.encoding.cells import cell_text
-from ffmcli.encoding.spellings import LIST_SEPARATOR
+from ffmcli.encoding.spellings import EMPTY, LIST_SEPARATOR, RARE
 from ffmcli.native.cells import (
     PARTS,
     CellReader,
@@ -32,7 +32,6 @@ MATCHES = {"folded": Match.FOLDED, "cased": Match.CASED, "exact": Match.EXACT}
 WORDS = {"none": Words.NO_WORDS, "plain": Words.PLAIN_WORDS, "any": Words.ANY_WORDS}
 DECIMALS = {None: 0, ".": Convention.USUAL, ",": Convention.SWAPPED}
 DATE_ORDERS = {None: 0, "dmy": Convention.USUAL, "mdy": Convention.SWAPPED}
-RARE, EMPTY = "(rare)", "(missing)"
 KNOWN_VALUE = b"-"  # a stream's name for a value that has an id; a new one's is its JSON
 Self = TypeVar("Self", bound="Column")
 

@@ -1,6 +1,7 @@
 """Words and patterns that several readers of tables share. src/cells.pyx reads the cells."""
 
 LIST_SEPARATOR = "|"
+RARE, EMPTY = "(rare)", "(missing)"  # as a feature's value, in reports
 SPACES = " \t\xa0"
 PLAIN_WORDS = {
     **dict.fromkeys(("no", "false", "n", "f"), 0.0),

@@ -11,10 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.encoding.cells import NO_HOUR, TIMES, as_buffers
-from ffmcli.encoding.columns import RARE, Bins, Column, ScaledNumbers, Times
+from ffmcli.encoding.columns import Bins, Column, ScaledNumbers, Times
 from ffmcli.encoding.conventions import SWAPPED
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.joins import StoredColumn
+from ffmcli.encoding.spellings import RARE
 from ffmcli.native.cells import CellType, Fault
 
 CELLS_AT_ONCE = 1 << 14

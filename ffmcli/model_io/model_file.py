@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
 from ffmcli.model.model import Model
@@ -111,6 +110,8 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
     reader = TensorReader(tensors, settings)
     encoding = None
     if "encoding" in tensors:
+        from ffmcli.encoding.encoding import Encoding  # slow to import, and only for tables
+
         encoding = Encoding.from_json(tensors["encoding"].tobytes(), "the model")
     model = Model(
         settings,

@@ -3,24 +3,29 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ffmcli.encoding.columns import RARE
-from ffmcli.encoding.encoding import Encoding
+from ffmcli.encoding.spellings import RARE
 from ffmcli.model.model import Model
 from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.caching import cached_property
 
+if TYPE_CHECKING:  # slow to import, and only for tables
+    from ffmcli.encoding.encoding import Encoding
+
 PLAIN_LABELS = (["0", "1"], ["false", "true"], ["no", "yes"])  # read without `label_words`
 
 
-def encoding_of(model: Model) -> Encoding:
+def encoding_of(model: Model) -> "Encoding":
+    from ffmcli.encoding.encoding import Encoding
+
     assert isinstance(model.encoding, Encoding)
     return model.encoding
 
 
-def optional_encoding(model: Model | None) -> Encoding | None:
+def optional_encoding(model: Model | None) -> "Encoding | None":
     return encoding_of(model) if model and model.encoding else None
 
 
