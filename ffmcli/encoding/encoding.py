@@ -18,6 +18,7 @@ from ffmcli.util.errors import DataError, ModelError, quoted
 from ffmcli.util.names import Names
 
 VERSION = 3
+LARGEST_WEIGHT = 3.4028234663852886e38  # it has 32 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,9 @@ class Encoding:
     escape: str | None = None
     parquet_in_utc: bool = False  # else a time with a zone has its local hour
     joins: list[StoredJoin] = field(default_factory=list)
+    # For ranking: the labels that are events, with their weights, and what divides an item's cell.
+    event_types: dict[str, float] = field(default_factory=dict)
+    basket_separator: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {member.name: getattr(self, member.name) for member in fields(self)}
@@ -116,8 +120,8 @@ class Encoding:
         content = {"encoding_version": VERSION, **self.__getstate__(), "task": self.task.name}
         content["columns"] = [column.to_json() for column in self.columns]
         content["joins"] = [*map(asdict, self.joins)]
-        for key in "quote", "escape", "parquet_in_utc", "joins":
-            if content[key] in (None, False, []):
+        for key in "quote", "escape", "parquet_in_utc", "joins", "event_types", "basket_separator":
+            if content[key] in (None, False, [], {}):
                 del content[key]
         return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
@@ -133,7 +137,13 @@ class Encoding:
             content["joins"] = [*map(StoredJoin.from_json, content.get("joins", ()))]
             encoding = cls(**content | {"task": TASKS[content["task"]]})
             words = [encoding.label, *encoding.label_words, *encoding.table_columns]
-            words += [encoding.weight or "", encoding.delimiter or ""]
+            words += [
+                encoding.weight or "",
+                encoding.delimiter or "",
+                encoding.basket_separator or "",
+            ]
+            if not all(0 <= weight <= LARGEST_WEIGHT for weight in encoding.event_types.values()):
+                raise ValueError(encoding.event_types)
             if set(map(type, words)) != {str} or encoding.decimal not in (".", ","):
                 raise ValueError(words)
             if not all(re.fullmatch("[!-~]?", m or "") for m in (encoding.quote, encoding.escape)):

@@ -9,7 +9,6 @@ from ffmcli.encoding.spellings import PLAIN_WORDS, SPACES
 from ffmcli.native.cells import CellType, Fault, normal_text
 from ffmcli.util.names import listed
 
-LARGEST_WEIGHT = 3.4028234663852886e38  # it has 32 bits
 NOT_A_WEIGHT = "is not a weight, which is a number of at least 0"
 
 
@@ -30,9 +29,13 @@ class Labels:
         self.known = {label_word(w, self.decimal): label for w, label in self.spelled.items()}
         if not self.words and encoding.task.has_positive_class:
             self.known = PLAIN_WORDS
+        self.event_types = encoding.event_types
+        if self.event_types:
+            self.words, self.spelled = [*self.event_types], self.event_types
+            self.known = {label_word(w, self.decimal): label for w, label in self.spelled.items()}
 
     def of(self, text: str, convention: int = 0) -> float:
-        """NaN for a missing label."""
+        """NaN for a missing label. A type of event gives its weight, or 0 if it is not chosen."""
         _, number, _, form, _ = NUMBERS.read_one(text, convention)
         if not self.words and form in (CellType.NUMBER, CellType.CODE):
             return number
@@ -43,6 +46,8 @@ class Labels:
             label = self.known.get(label_word(text.strip(SPACES).removesuffix("."), self.decimal))
         if label is not None or form == CellType.BLANK:
             return math.nan if label is None else label
+        if self.event_types:
+            return 0.0
         why = why_not_a_number(Fault.AMBIGUOUS if form == CellType.UNDECIDED else 0)
         if self.known:
             known = listed(filter(None, self.words)) or "0 and 1, false and true, no and yes"

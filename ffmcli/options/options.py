@@ -184,7 +184,13 @@ class TaskOptions:
 class ColumnOptions(TableFormat, TaskOptions):
     """How an encoding is fitted to a table."""
 
-    positive: str | None = option(None, str, TABLES, "The label that counts as 1.", metavar="WORD")
+    positive: str | None = option(
+        None,
+        str,
+        TABLES,
+        "The label that counts as 1. For ranking, the types of event, as in view=1,purchase=5.",
+        metavar="WORD",
+    )
     columns: tuple[str, ...] = column_list("Use only these: names, numbers or ranges, as in 2-14.")
     ignore: tuple[str, ...] = column_list("Leave these out. In libffm text, fields.")
     categorical: tuple[str, ...] = column_list("A feature for each value.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ffmcli.ranking.event_forms import CONTEXT, EventForm
+from ffmcli.ranking.event_forms import CONTEXT, EventForm, TextForm
 from ffmcli.ranking.events import Events
 from ffmcli.ranking.pairs import pair_keys
 from ffmcli.ranking.problem import KeyIndex
@@ -28,7 +28,7 @@ def warnings_on(
     events: Events, keys: tuple[KeyIndex, KeyIndex], vocabulary: Vocabulary, form: EventForm
 ) -> list[str]:
     warnings, names = [], form.names_of(CONTEXT, vocabulary)
-    if len(names) > 1:
+    if isinstance(form, TextForm) and len(names) > 1:  # a table's columns have their roles
         sample = slice(None, None, len(events.pairs) // MOST_COMPARED + 1)
         contexts = events.contexts.take(events.pairs.row_of()[sample])
         items = keys[1].of_row[events.pairs.partners[sample]]

@@ -13,7 +13,7 @@ from ffmcli.ranking.event_forms import EventForm
 from ffmcli.ranking.event_times import TimeColumn
 from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.ranking.sides import expect_new_values
-from ffmcli.rows.rows import Rows
+from ffmcli.rows.rows import Rows, Source
 from ffmcli.util.arrays import F32, F64, I64, U32, Mask
 from ffmcli.util.errors import EmptyDataError
 from ffmcli.util.memory import Ledger
@@ -49,7 +49,12 @@ def read_events(
     data: Data, form: EventForm, model: Model, reader: Reader, memory: Ledger
 ) -> EventFile:
     """With a rating, any row is an event. Other labels must be positive."""
-    source, collector, options = reader.open(data), Collector(form), reader.options
+    found = reader.locate(data)
+    if model.ranking and model.encoding and not isinstance(found, Source):
+        from ffmcli.ranking.event_tables import events_for
+
+        found = events_for(found, model, reader.listener)
+    source, collector, options = reader.open(found), Collector(form), reader.options
     validator, task = RowValidator.of(model, needs_labels=False), model.settings.task
     form.prepare(source)
     expect_new_values(source)

@@ -152,7 +152,7 @@ class TableForm(EventForm):
         self.encoding = encoding
         self.columns = {column.name: column for column in encoding.columns}
         joined = {column.name for join in encoding.joins for column in join.columns}
-        own = encoding.own_columns
+        own, self.basket_separator = encoding.own_columns, encoding.basket_separator
         # Numbers count the columns of the training table.
         self.names = Names([*dict.fromkeys([*encoding.table_columns, *own, *joined])], "the model")
         self.item = self.resolve(item, "--item")
@@ -236,6 +236,8 @@ def form_of(model: Model, item: Sequence[str] = ()) -> EventForm:
     """A ranking model knows its `item`."""
     named, own = model.vocabulary.names is not None, model.settings.item
     form = event_form(item or own, optional_encoding(model), named)
+    if own and isinstance(form, TableForm) and set(form.item) < set(own):  # the rest describe it
+        return event_form(own, optional_encoding(model), named)
     if own and set(form.item) != set(own):
         raise OptionError(f"--item conflicts with the model, whose item is {', '.join(own)}")
     return form

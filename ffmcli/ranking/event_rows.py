@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ffmcli.data.checks import RowValidator
 from ffmcli.options.options import Options
 from ffmcli.ranking.catalogue import Collector, SplitEvents
+from ffmcli.ranking.event_forms import TableForm
 from ffmcli.ranking.event_times import TimeColumn, TimeSplitter
+from ffmcli.ranking.held_rows import HeldRows
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.rows.splits import RowKeys, Splitter
 from ffmcli.training.ordered_splits import pieces_of
@@ -18,6 +21,9 @@ from ffmcli.util.errors import DataError, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import Ledger
 from ffmcli.util.spooled import SpooledArray
+
+if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
+    from ffmcli.tables.table import Table
 
 EVENT_ROW_BYTES = 32 << 20
 
@@ -40,7 +46,7 @@ class EventRows(RawRows):
         validates: bool = False,
     ) -> None:
         super().__init__(validator, options, memory, validates)
-        self.collector = collector
+        self.collector, self.has_event_types = collector, False
         self.time: TimeColumn | None = None
         self.times: SpooledArray | None = None  # of each stored row, skipped ones too
         self.store.limit_to(EVENT_ROW_BYTES)  # training uses a matrix, which is far smaller
@@ -52,6 +58,8 @@ class EventRows(RawRows):
     def jobs(self, source: Source) -> Iterator[Callable[[], Rows]]:
         if self.collector:
             self.collector.form.prepare(source)
+        encoding = getattr(source, "encoding", None)
+        self.has_event_types = bool(encoding and encoding.event_types)
         name = self.options.time
         if name and not self.validates:
             self.time = TimeColumn(source, name, self.options)
@@ -76,6 +84,8 @@ class EventRows(RawRows):
         if rows.labels is None:
             rows.labels = np.ones(len(rows))
         packed = super().pack_checked(rows, groups)
+        if self.has_event_types:  # to leave the other types out is what was asked for
+            packed.notable_labels = []
         return PackedEvents(**vars(packed), events=events, times=times)
 
     def observe(self, packed: PackedRows) -> None:
@@ -107,6 +117,19 @@ class EventRows(RawRows):
             for times in pieces_of(other.times):
                 self.times.append(times)
         super().absorb(other)
+
+    def arrange_validation(self, table: "Table", listener: Listener) -> "Table":
+        from ffmcli.ranking.event_tables import described, with_baskets_of
+
+        collector = self.collector
+        if not (collector and isinstance(form := collector.form, TableForm)):
+            return table
+        key = form.resolve(self.options.key, "--key")
+
+        def catalogue(side: int) -> HeldRows:
+            return collector.latest_rows(side, [name for name in key if name in form.own[side]])
+
+        return described(with_baskets_of(table, form, key), form, key, catalogue, listener)
 
     def for_validation(self, validator: RowValidator) -> RawRows:
         """Their contexts and items join the catalogue only if --refit will train on them."""

@@ -141,6 +141,10 @@ def table_signatures(
 
     assert reader.model
     assert reader.encoding
+    if reader.model.ranking:
+        from ffmcli.ranking.event_tables import with_baskets_for
+
+        table = with_baskets_for(table, reader.model)
     shared = [[n for n in side.columns or () if table.names.find(n) is not None] for side in sides]
     for side, names in zip(sides, keys or shared, strict=True):
         if not names:

@@ -87,7 +87,13 @@ class Matching:
         rows = self.catalogue(side) if given is None else given
         if isinstance(rows, HeldRows):
             rows = self.form.as_data(rows, name or f"the model's {SIDE_WORDS[side]}s")
-        return self.reader.locate(rows, some_columns=True)
+        found = self.reader.locate(rows, some_columns=True)
+        is_own = given is None or isinstance(given, HeldRows)
+        if is_own or isinstance(found, Source) or not (self.model.ranking and self.model.encoding):
+            return found
+        from ffmcli.ranking.event_tables import described_for
+
+        return described_for(found, self.model, self.listener, [side])
 
     def sides(
         self, given: Sequence[Data | HeldRows | None], name: str = "", are_new: bool = False

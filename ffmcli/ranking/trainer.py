@@ -1,7 +1,7 @@
 """All that `train`, `cv` and `tune` know of ranking."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,6 +30,9 @@ from ffmcli.util.arrays import F64, I64, UNKNOWN, Mask
 from ffmcli.util.errors import OptionError
 from ffmcli.util.listeners import Listener
 
+if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
+    from ffmcli.tables.table import Table
+
 MULTIPLES = {"l2": (0.3, 2.5), "pos_weight": (0.25, 8)}  # of the defaults, that the tuner tries
 
 
@@ -54,6 +57,13 @@ class RankingTrainer(Trainer[EventData]):
                 )
         if keeps_scores:
             raise OptionError("--task ranking is measured by lists, so there are no --predictions")
+
+    def arrange(
+        self, table: "Table", request: Request, listener: Listener
+    ) -> tuple["Table", dict[str, Any]]:
+        from ffmcli.ranking.log_reading import arrange_log
+
+        return arrange_log(table, request.options, request.old, listener)
 
     def new_rows(
         self, request: Request, validator: RowValidator, source: Source, reader: Reader

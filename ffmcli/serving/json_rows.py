@@ -11,7 +11,8 @@ import numpy as np
 from ffmcli.encoding.cells import NUMBERS, TIMES, BadCell, cell_text
 from ffmcli.encoding.columns import DATE_ORDERS
 from ffmcli.encoding.conventions import SWAPPED, USUAL, DateOrder, together
-from ffmcli.encoding.labels import LARGEST_WEIGHT, NOT_A_WEIGHT, Labels
+from ffmcli.encoding.encoding import LARGEST_WEIGHT
+from ffmcli.encoding.labels import NOT_A_WEIGHT, Labels
 from ffmcli.encoding.side_tables import SideTable
 from ffmcli.io.json_records import PipedKeys, Record, Records
 from ffmcli.io.odd_rows import Sample, mark_summaries

@@ -177,6 +177,9 @@ class TableSource:
             rows.labels = read_labels(batch, rows, self.labels, given)
         if self.weight:
             rows.weights = read_weights(batch, rows, self.weight, rows.labels)
+        if self.labels.event_types and rows.labels is not None:
+            weights = np.nan_to_num(rows.labels).astype(np.float32)
+            rows.weights = weights if rows.weights is None else weights * rows.weights
         found = self.encode_columns(batch, orders)
         for field, own in found.items():
             column = self.columns[field]

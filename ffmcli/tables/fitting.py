@@ -34,13 +34,13 @@ from ffmcli.tables import guessing
 from ffmcli.tables.cells import Cells, buffers, cell_keys, from_buffers, matches, read_cells
 from ffmcli.tables.column_profile import ColumnProfile
 from ffmcli.tables.dialects import given_mark
-from ffmcli.tables.labels import fit_label_words
+from ffmcli.tables.labels import check_same_positive, fit_event_types, fit_label_words
 from ffmcli.tables.profile import Profile
 from ffmcli.tables.roles import Roles
 from ffmcli.tables.table import Table
 from ffmcli.tables.value_counts import ValueCounter, column_keys
 from ffmcli.util.arrays import F64, I64, U64, Mask
-from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.errors import DataError, quoted
 from ffmcli.util.listeners import Listener
 
 MOST_BINS = 32
@@ -224,15 +224,21 @@ def starting_encoding(
 ) -> Encoding:
     names = table.names.names
     if old:
-        if options.positive and old.label_words and options.positive != old.label_words[-1]:
-            raise OptionError(f"the model's positive label is {quoted(old.label_words[-1])}")
+        if options.positive:
+            check_same_positive(options.positive, old)
         return replace(old, label=roles.label, weight=roles.weight, table_columns=names)
     decimal = options.decimal or "."
+    labels, counts = profile.labels.result()
+    words, event_types = [], {}
+    if options.task.ranks and options.positive is not None:
+        event_types = fit_event_types(labels, options, decimal)
+    else:
+        words = fit_label_words(roles.label, labels, counts, options, decimal)
     return Encoding(
         columns=[],
         task=options.task,
         label=roles.label,
-        label_words=fit_label_words(roles.label, *profile.labels.result(), options, decimal),
+        label_words=words,
         weight=roles.weight,
         table_columns=names,
         header=table.header,
@@ -240,6 +246,8 @@ def starting_encoding(
         decimal=decimal,
         quote=given_mark(options, "quote"),
         escape=given_mark(options, "escape"),
+        event_types=event_types,
+        basket_separator=roles.basket_separator,
     )
 
 
@@ -283,7 +291,8 @@ def fit_encoding(
             "every column but the label is" if profile.rows else "there are no labelled rows: it is"
         )
         raise DataError(f"{table.name}: {cause} empty")
-    for name in unique:
+    needed = table.names.several([*options.item, *options.key], "--item")
+    for name in (name for name in unique if name not in needed):
         listener.warn(
             f"column {quoted(name)} is unique to nearly each row, so nothing can be learned from "
             "it; leave it out with --ignore"

@@ -1,10 +1,13 @@
 """A table's label and weight columns."""
 
+from collections.abc import Container
+
 import numpy as np
 import pyarrow.compute as pc
 
 from ffmcli.encoding.cells import NUMBERS, BadCell, cell_text
-from ffmcli.encoding.labels import LARGEST_WEIGHT, NOT_A_WEIGHT, Labels, label_word
+from ffmcli.encoding.encoding import LARGEST_WEIGHT, Encoding
+from ffmcli.encoding.labels import NOT_A_WEIGHT, Labels, label_word
 from ffmcli.encoding.spellings import PLAIN_WORDS
 from ffmcli.native.cells import CellType
 from ffmcli.options.options import ColumnOptions
@@ -61,6 +64,8 @@ def fit_label_words(
         shown = listed([*(typed[word] for word in distinct), *nones])
         is_pair = len(distinct) + len(nones) <= 2
         flags = "name one with --positive" if is_pair else "use --task multiclass"
+        if task.ranks:
+            flags = "name those that are events with --positive, as in view=1,purchase=5"
         if matches(values, "^'.*'$").all() and options.quote is None:
             flags = 'if those quotes enclose the cells, add --quote "\'"'
         elif is_unique(counts):
@@ -71,6 +76,48 @@ def fit_label_words(
         shown = listed(typed[word] for word in distinct)
         raise DataError(f"--positive {quoted(options.positive)} is not among the labels: {shown}")
     return [next((typed[word] for word in distinct if word != positive), ""), typed[positive]]
+
+
+def parse_event_types(choice: str, known: Container[str], decimal: str) -> dict[str, float]:
+    """TYPE or TYPE=WEIGHT, with commas between. A `known` label may itself have either mark."""
+    weights = {}
+    for part in [choice] if label_word(choice, decimal) in known else choice.split(","):
+        word, weight = part, 1.0
+        if "=" in part and label_word(part, decimal) not in known:
+            word, _, number = part.rpartition("=")
+            weight = NUMBERS.read_one(number)[1]
+        if not 0 <= weight <= LARGEST_WEIGHT:
+            raise OptionError(f"--positive {quoted(part)}: what follows = {NOT_A_WEIGHT}")
+        if (key := label_word(word, decimal)) in weights:
+            raise OptionError(f"--positive names {quoted(word)} twice")
+        weights[key] = weight
+    return weights
+
+
+def fit_event_types(values: Cells, options: ColumnOptions, decimal: str) -> dict[str, float]:
+    """The weights of the labels that --positive names, as the table spells those."""
+    if not options.label:
+        raise OptionError("--positive needs --label: the column with the events' types")
+    spellings = sorted(filter(None, trimmed(values).to_pylist()))
+    typed = {label_word(spelling, decimal): spelling for spelling in spellings}
+    weights = parse_event_types(options.positive or "", typed, decimal)
+    for word in weights:
+        if word not in typed:
+            shown = listed(typed.values())
+            raise DataError(f"--positive {quoted(word)} is not among the labels: {shown}")
+    return {typed[word]: weight for word, weight in weights.items()}
+
+
+def check_same_positive(choice: str, old: Encoding) -> None:
+    if old.event_types:
+        known = Labels(old).known
+        if parse_event_types(choice, known, old.decimal) != known:
+            own = ",".join(f"{word}={weight:g}" for word, weight in old.event_types.items())
+            raise OptionError(f"--positive conflicts with the model's types of event: {own}")
+    elif old.label_words and choice != old.label_words[-1]:
+        raise OptionError(f"the model's positive label is {quoted(old.label_words[-1])}")
+    elif old.task.ranks and not old.label_words:
+        raise OptionError("--positive conflicts with the model, which has no types of event")
 
 
 def read_labels(batch: Batch, rows: Rows, known: Labels, convention: int) -> F64:

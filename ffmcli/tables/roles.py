@@ -54,6 +54,8 @@ class Roles:
     features: dict[str, Role]
     only_numbers: Sequence[str] = ()  # the features in which a word makes a bad row
     label_words: list[str] | None = None  # as in an encoding, once they are known
+    basket_separator: str | None = None  # from --multi, for the item of a ranking
+    has_event_types: bool = False  # so that no label is bad
 
     @property
     def wanted(self) -> list[str]:
@@ -81,10 +83,16 @@ def forced_kinds(names: Names, options: ColumnOptions) -> dict[str, Role]:
     return forced
 
 
+def basket_column(item: Sequence[str], key: Sequence[str]) -> str | None:
+    """The one that identifies the item, so that a list there is several events."""
+    ids = [name for name in item if name in key] or item
+    return ids[0] if len(ids) == 1 else None
+
+
 def id_columns(names: Names, options: ColumnOptions, ignored: Set[str | None]) -> list[str]:
     """Those that tell items or contexts apart, so that their numbers are only names."""
     item = names.several(options.item, "--item")
-    for name in ignored & set(item):
+    for name in ignored & set(item[:1]):
         raise OptionError(f"--item {quoted(str(name))} is also the label, weight, time or ignored")
     used = names.several(options.columns, "--columns") or names.names
     used = [name for name in used if name not in ignored and name not in names.index]
@@ -106,6 +114,15 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
         ignored.add(names.one(options.time, "--time"))
     chosen = names.several(options.columns, "--columns")
     forced = forced_kinds(names, options)
+    basket_separator = None
+    if options.item and (not old or old.basket_separator):
+        item, key = names.several(options.item, "--item"), names.several(options.key, "--key")
+        if (basket := basket_column(item, key)) and forced.get(basket, Role()).separator:
+            basket_separator = forced.pop(basket).separator
+    if old and basket_separator not in (None, old.basket_separator):
+        raise OptionError(
+            f"the model's baskets are divided by {quoted(old.basket_separator or '')}"
+        )
     if options.item and not old:
         forced = dict.fromkeys(id_columns(names, options, ignored), Role(Categories)) | forced
     if not (chosen or old):
@@ -132,4 +149,8 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
     for column in old.columns if old else ():
         if isinstance(column, Numbers) and column.words == "none":
             only_numbers.append(column.name)
-    return Roles(label, weight or None, features, only_numbers, old.label_words if old else None)
+    label_words = old.label_words if old else None
+    has_types = bool(old.event_types if old else options.task.ranks and options.positive)
+    return Roles(
+        label, weight or None, features, only_numbers, label_words, basket_separator, has_types
+    )

@@ -33,7 +33,11 @@ def have_bad_cells(batch: Batch, roles: Roles) -> Mask:
 
 def have_bad_labels(batch: Batch, roles: Roles, options: ColumnOptions) -> Mask:
     task, words = options.task, roles.label_words
-    if not roles.label or (words is None and may_have_label_words(options)):
+    if (
+        not roles.label
+        or roles.has_event_types
+        or (words is None and may_have_label_words(options))
+    ):
         return np.zeros(batch.size, bool)
     known = Encoding([], task, roles.label, words or [], None, [], True, None, batch.decimal)
     labels = read_labels(batch, no_rows(), Labels(known), 0)

@@ -83,7 +83,8 @@ def run_folds(
 ) -> CrossValidation:
     options, task, results, out_of_fold = request.options, request.options.task, [], None
     trainer.check(options, keep_scores)
-    with closing(RawDataset.read(data, None, request, listener, new_rows=trainer.new_rows)) as raw:
+    with closing(RawDataset.read(data, None, request, listener, intake=trainer)) as raw:
+        request = request.updated(raw.decided)
         shape = (len(raw.train.store), len(raw.train.classes) or 1)
         if shape[0] < folds:
             raise DataError(f"{raw.train.name} has fewer rows than --folds {folds}")

@@ -43,7 +43,7 @@ def refit(
     """Train anew on all rows, which uses up `raw`. The first run has given the notes."""
     request, quiet = without_validation(request, epochs), ProgressOnly(listener)
     with (
-        closing(raw.all_rows(request, quiet, trainer.new_rows)) as whole,
+        closing(raw.all_rows(request, quiet, trainer)) as whole,
         closing(trainer.prepare(whole, request, None)) as local,
     ):
         rows = counted(local.stats.labels.rows, "row")
@@ -61,7 +61,8 @@ def read_and_fit(
 ) -> Model:
     options = request.options
     trainer.check(options)
-    raw = RawDataset.read(data, valid, request, listener, classes, new_rows=trainer.new_rows)
+    raw = RawDataset.read(data, valid, request, listener, classes, intake=trainer)
+    request = request.updated(raw.decided)
     with closing(raw):
         reused = options.refit and not raw.tables
         with closing(trainer.prepare(raw, request, raw.split, reused=reused)) as local:

@@ -1,8 +1,7 @@
 """Reads data once, and keeps it for any number of epochs, folds and trials."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import SIDE_TABLES, Data, Reader
@@ -22,13 +21,24 @@ from ffmcli.util.memory import BYTES_PER_FEATURE, Ledger
 if TYPE_CHECKING:
     from ffmcli.tables.table import Table
 
-NewRows = Callable[[Request, RowValidator, Source, Reader], RawRows]
+
+class Intake:
+    """How a family of models takes in its training data."""
+
+    def arrange(
+        self, table: "Table", request: Request, listener: Listener
+    ) -> tuple["Table", dict[str, Any]]:
+        """Return the table to fit the encoding to, and the options that its columns decide."""
+        return table, {}
+
+    def new_rows(
+        self, request: Request, validator: RowValidator, source: Source, reader: Reader
+    ) -> RawRows:
+        """Return what the training source is to be read into."""
+        return RawRows(validator, request.options, reader.memory)
 
 
-def plain_rows(
-    request: Request, validator: RowValidator, source: Source, reader: Reader
-) -> RawRows:
-    return RawRows(validator, request.options, reader.memory)
+PLAIN_INTAKE = Intake()
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class RawDataset:
     split: Split | None = None  # the rows that are held out for validation
     tables: tuple["Table", ...] = ()  # the training and the validation table, to refit on
     may_split_ids: bool = False  # if they turn out to restart in each field
+    decided: dict[str, Any] = field(default_factory=dict)  # options; see `Intake.arrange`
 
     @classmethod
     def read(
@@ -51,13 +62,18 @@ class RawDataset:
         listener: Listener,
         classes: tuple[float, ...] = (),
         also_fitted: "Table | None" = None,
-        new_rows: NewRows = plain_rows,
+        intake: Intake = PLAIN_INTAKE,
         memory: Ledger | None = None,
     ) -> "RawDataset":
         """A table's encoding is fitted to its training rows, and to `also_fitted`."""
         options, validation = request.options, None
         reader = Reader(options, listener, request.old, memory=memory)
-        opened = [found := reader.locate(data)]
+        found, decided = reader.locate(data), dict[str, Any]()
+        if found is not data and not isinstance(found, Source):  # a given table is arranged already
+            found, decided = intake.arrange(found, request, listener)
+            request = request.updated(decided)
+            options = reader.options = request.options
+        opened = [found]
         splitter: Splitter | None = None
         is_by_time = options.time and not options.order_by  # the rows as read will tell
         if valid is not None or is_by_time or not (options.in_order or options.group):
@@ -70,7 +86,7 @@ class RawDataset:
             splitter = passes.splitter_for(found, reader.encoding.label)
         validator = request.validator(bool(reader.encoding), classes)
         earlier = request.old.labels if request.old else None
-        train = new_rows(request, validator, source, reader)
+        train = intake.new_rows(request, validator, source, reader)
         train.read(source, listener, earlier=earlier)
         train.check_values(request.old, reader.encoding, request.may_split_ids, listener)
         if not request.old:
@@ -81,9 +97,12 @@ class RawDataset:
             or OrderedSplitter(train.split_keys(), options, train.name, reader.memory)
         )
         if valid is not None:
-            opened.append(reader.locate(valid))
+            other = reader.locate(valid)
+            if other is not valid and not isinstance(other, Source):
+                other = train.arrange_validation(other, listener)
+            opened.append(other)
             validation = train.read_validation(
-                reader.open(opened[1]), train.classes, options.min_count, listener
+                reader.open(other), train.classes, options.min_count, listener
             )
         tables = tuple(each for each in opened if options.refit and not isinstance(each, Source))
         forms = {bool(len(part.interner.fields.map)) for part in (train, validation) if part}
@@ -102,9 +121,10 @@ class RawDataset:
             split,
             tables,
             request.may_split_ids and not reader.encoding,
+            decided,
         )
 
-    def all_rows(self, request: Request, listener: Listener, new_rows: NewRows) -> "RawDataset":
+    def all_rows(self, request: Request, listener: Listener, intake: Intake) -> "RawDataset":
         """Return a dataset that trains on the validation rows too. This uses up the present one.
 
         A table is read again, since its encoding lacks the values that only those rows have.
@@ -121,7 +141,7 @@ class RawDataset:
                 "the encoding before --refit", len(self.encoding.text) if self.encoding else 0
             )
             raw = RawDataset.read(
-                data, valid, request, listener, classes, valid, new_rows, self.memory
+                data, valid, request, listener, classes, valid, intake, self.memory
             )
             data.batching.finish_reading()
         if raw.valid:

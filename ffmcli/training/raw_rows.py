@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -29,6 +30,9 @@ from ffmcli.util.memory import BYTES_PER_FEATURE, Ledger
 from ffmcli.util.moments import Moments
 from ffmcli.util.spooled import SpooledArray
 from ffmcli.util.workers import ordered_map
+
+if TYPE_CHECKING:
+    from ffmcli.tables.table import Table
 
 MAX_CLASSES = 1024
 LABEL, WEIGHT = 0, 1  # in `Block.targets`
@@ -272,6 +276,10 @@ class RawRows:
         needs_fields = validator.needs_fields or (has_fields and uses_fields)
         validator = replace(validator, classes=classes, needs_fields=needs_fields)
         return self.for_validation(validator).read(source, listener, may_be_empty)
+
+    def arrange_validation(self, table: "Table", listener: Listener) -> "Table":
+        """As `Intake.arrange` did with the training table."""
+        return table
 
     def for_validation(self, validator: RowValidator) -> "RawRows":
         return RawRows(validator, self.options, self.memory, validates=True)

@@ -1,6 +1,7 @@
 """A job's options, checked against each other and against the model to continue."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.fields import field_words
@@ -126,6 +127,9 @@ class Request:
         check(TRAINING_RULES, asked, Training(options, has_valid, old, is_tuning))
         options.metrics_for(options.task)
         return cls(options, old, (is_tuning or asks_to_validate(options)) and not has_valid)
+
+    def updated(self, values: dict[str, Any]) -> "Request":
+        return replace(self, options=self.options.updated(**values))
 
     @property
     def may_split_ids(self) -> bool:

@@ -4,17 +4,13 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import Any, Generic, Protocol, TypeVar
 
-from ffmcli.data.checks import RowValidator
-from ffmcli.data.reader import Reader
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.options.options import Options
 from ffmcli.rows.rare_counts import RareCounts
-from ffmcli.rows.rows import Source
 from ffmcli.rows.splits import Fold, Split
 from ffmcli.training.plan import Plan
-from ffmcli.training.raw_dataset import RawDataset, plain_rows
-from ffmcli.training.raw_rows import RawRows
+from ffmcli.training.raw_dataset import Intake, RawDataset
 from ffmcli.training.request import Request
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.stats import DataStats
@@ -40,15 +36,9 @@ class TrainingData(Protocol):
 Prepared = TypeVar("Prepared")
 
 
-class Trainer(ABC, Generic[Prepared]):
+class Trainer(Intake, ABC, Generic[Prepared]):
     def check(self, options: Options, keeps_scores: bool = False) -> None:
         """Refuse more than `Request.of` does. `keeps_scores` is for out-of-fold predictions."""
-
-    def new_rows(
-        self, request: Request, validator: RowValidator, source: Source, reader: Reader
-    ) -> RawRows:
-        """Return what the training source is to be read into."""
-        return plain_rows(request, validator, source, reader)
 
     @abstractmethod
     def prepare(

@@ -226,7 +226,9 @@ def test_warnings():
     write("ones.ffm", "".join(f"1 0:{u}:1 1:{1000 + i}:1\n" for u, i in TRAIN))
     assert "use --task ranking" in refusal("train", "ones.ffm", "model", "-t", 1)
     write_csv("wide.csv", ["user", "item", "kind"], [(u, i, f"k{i % 6}") for u, i in TRAIN])
-    assert "'kind' follows from the item" in printed("wide.csv", *RANKING, "item")
+    assert "describing the item: 'kind'" in printed("wide.csv", *RANKING, "item")
+    write("wide.ffm", "".join(f"1 0:{u}:1 1:{i}:1 2:{i % 6}:1\n" for u, i in TRAIN))
+    assert "'2' follows from the item" in printed("wide.ffm", *RANKING, 1)
     assert "warning" not in printed("wide.csv", *RANKING, "item,kind")
     assert "every score to 0" in printed("train.csv", *RANKING, "item", "-l", 1000)
     singles = [(user, items[0]) for user, items in grouped(TRAIN).items()]

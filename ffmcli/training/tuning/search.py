@@ -181,7 +181,9 @@ class Search:
         self.request = request = Request.of(self.options, valid is not None, is_tuning=True)
         trainer = self.trainer
         trainer.check(request.options)
-        raw = RawDataset.read(data, valid, request, self.listener, new_rows=trainer.new_rows)
+        raw = RawDataset.read(data, valid, request, self.listener, intake=trainer)
+        self.request = request = request.updated(raw.decided)
+        self.options = self.options.updated(**raw.decided)
         with contextlib.closing(raw):
             if raw.encoding and "min_count" not in request.options.given:
                 # A table is read once, so its rare values are pooled once.
