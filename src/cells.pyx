@@ -158,6 +158,8 @@ cdef class CellReader:
                     out.key = mix(bits_of(time.number))
                     return 0
             normalize_cell(&cell, self.match == FOLDED, scratch)
+            if cell.end - cell.start > 1 and cell.end[-1] == c"." and is_letter(cell.end[-2]):
+                cell.end -= 1  # a full stop, as in Inc.
         if cell.start == cell.end or (self.match != EXACT and is_spreadsheet_error(cell)):
             out.form = BLANK
         else:

@@ -178,7 +178,7 @@ def test_letter_case_matters_only_where_the_column_shows_it():
     brands = [
         "iPhone",
         "iPhone",
-        "IPHONE",
+        "IPHONE.",
         "iphone",
         "Straße",
         "Straße",
