@@ -13,7 +13,7 @@ from ffmcli.util.errors import DataError
 from ffmcli.util.moments import Moments
 
 # Evidence is in nats. Real labels come in bursts, so it takes far more than chance would need.
-SOME_EVIDENCE, CLEAR_EVIDENCE = -math.log(LEAST_CHANCE), 100
+SOME_EVIDENCE, CLEAR_EVIDENCE = -math.log(LEAST_CHANCE), 300
 # Evidence grows only while the label changes about this many times more seldom than it used to.
 CHANGE_COST = 20
 MOST_STRAY_SHARE = 0.1

@@ -63,12 +63,12 @@ BALANCED = ["1:499" if label else "0" for label in RARE]
     [
         (labelled(RARE), labelled([0] * 3000), []),
         (labelled(BALANCED), labelled(BALANCED), []),
-        (CLICKS, CLICKS + labelled([0] * 60), []),
+        (CLICKS, CLICKS + labelled([1] * 200), []),
         (CLICKS, labelled([0] * 9 + [1]) * 500, []),
         (CLICKS, labelled(RARE), ["--negative-rate", 1]),
     ],
 )
-def test_honest_runs_of_negatives_are_saved(history, stream, flags):
+def test_honest_runs_of_one_label_are_saved(history, stream, flags):
     ffmcli.train(history, "model", epochs=1, negative_rate=0.002 if flags else None)
     before = Path("model").read_bytes()
     learn(stream, *flags)
