@@ -197,9 +197,11 @@ class RawRows:
             self.note_wild(WildForModel(self.used_rows(), old, encoding), listener)
         vocabulary, value_sums = self.sum_values(may_split_ids and not encoding)
         rows = len(self.store)
-        self.note_wild(
-            WildInFeatures(self.used_rows(), vocabulary, value_sums, rows, encoding), listener
-        )
+        wild = WildInFeatures(self.used_rows(), vocabulary, value_sums, rows, encoding)
+        for each in wild.entries:
+            if each.is_standardised and not old:  # skipping comes too late for the encoding
+                raise DataError(f"{each.finding}; correct or empty that cell, or drop --numeric")
+        self.note_wild(wild, listener)
 
     def note_wild(self, wild: WildForModel | WildInFeatures, listener: Listener) -> None:
         if self.options.on_error != "skip":

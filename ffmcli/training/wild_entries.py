@@ -10,12 +10,13 @@ from functools import partial
 
 import numpy as np
 
+from ffmcli.encoding.columns import ScaledNumbers
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.outliers import Tails, WildValues, squares_around
-from ffmcli.util.arrays import F64, I64, UNKNOWN, Mask
+from ffmcli.util.arrays import F64, I64, U32, Array, Mask
 from ffmcli.util.errors import quoted
 from ffmcli.util.moments import Moments
 
@@ -35,9 +36,12 @@ class WildEntries:
     found: WildValues
     finding: str
     key: int | None  # of their feature, if they were judged by it
+    is_standardised: bool = False  # by a table's encoding
 
     def leave_out(self, vocabulary: Vocabulary, value_sums: F64) -> None:
         """Give their feature the sums that values like its others would have."""
+        if self.is_standardised:  # their sums are of about 1 already
+            return
         others = self.found.others
         square = squares_around(others, 0) / others.weight
         own = vocabulary.keys == self.key
@@ -65,9 +69,9 @@ def feature_name(vocabulary: Vocabulary, feature: int, encoding: Encoding | None
     return name
 
 
-def describe_entry(rows: Rows, entries: I64, at: int) -> str:
+def describe_entry(rows: Rows, values: Array, entries: I64, at: int) -> str:
     row = int(np.searchsorted(rows.offsets, entries[at], "right")) - 1
-    return f"{rows.place(row)}: the value {rows.values[entries[at]]:g}"
+    return f"{rows.place(row)}: the value {values[entries[at]]:g}"
 
 
 def rows_with(rows: Rows, is_wild: Mask) -> Mask:
@@ -107,7 +111,13 @@ class WildInFeatures:
         encoding: Encoding | None,
     ) -> None:
         self.suspects = vocabulary.take(suspects(vocabulary.counts, value_sums, rows))
-        self.limits = np.full(len(self.suspects), np.inf)
+        # These have a last place for all other features.
+        size = len(self.suspects) + 1
+        self.limits, self.means, self.units = np.full(size, np.inf), np.zeros(size), np.ones(size)
+        for column in encoding.columns if encoding else []:
+            if isinstance(column, ScaledNumbers):
+                own = np.flatnonzero(self.suspects.ids == column.number_id)
+                self.means[own], self.units[own] = column.mean, column.scale
         self.entries: list[WildEntries] = []
         if not len(self.suspects):
             return
@@ -119,24 +129,29 @@ class WildInFeatures:
                     f"from its others, whose size is at most {found.others.highest:g}, and would "
                     f"erase them from the fit{found.more_like_it}"
                 )
-                self.entries.append(WildEntries(found, finding, int(self.suspects.keys[feature])))
+                key, is_standardised = self.suspects.keys[feature], self.units[feature] != 1
+                self.entries.append(WildEntries(found, finding, int(key), bool(is_standardised)))
+
+    def as_written(self, rows: Rows) -> tuple[U32, F64]:
+        """Return each entry's suspect, and its value before any standardising."""
+        features = np.minimum(self.suspects.find(rows), len(self.suspects))
+        return features, rows.values * self.units[features] + self.means[features]
 
     def tails(self, blocks: Iterable[Rows]) -> list[Tails]:
         """A value of 0 counts as little as an entry that is left out."""
         tails = [Tails() for _ in range(len(self.suspects))]
         for rows in blocks:
-            features = self.suspects.find(rows)
-            entries = np.flatnonzero((features != UNKNOWN) & (rows.values != 0))
+            features, values = self.as_written(rows)
+            entries = np.flatnonzero((features < len(tails)) & (values != 0))
             entries = entries[np.argsort(features[entries].astype(np.uint16), kind="stable")]
             ends = np.cumsum(np.bincount(features[entries], minlength=len(tails)))
             for own_tails, own in zip(tails, np.split(entries, ends[:-1]), strict=True):
-                sizes = np.abs(rows.values[own]).astype(np.float64)
-                own_tails.add(sizes, partial(describe_entry, rows, own))
+                own_tails.add(np.abs(values[own]), partial(describe_entry, rows, values, own))
         return tails
 
     def wild_rows(self, rows: Rows) -> Mask:
-        features = np.minimum(self.suspects.find(rows), len(self.limits))
-        return rows_with(rows, np.abs(rows.values) > np.append(self.limits, np.inf)[features])
+        features, values = self.as_written(rows)
+        return rows_with(rows, np.abs(values) > self.limits[features])
 
 
 class WildForModel:
@@ -166,7 +181,7 @@ class WildForModel:
     def describe(self, rows: Rows, entries: I64, at: int) -> str:
         feature = self.vocabulary.find(rows)[entries[at]]
         name = feature_name(self.vocabulary, feature, self.encoding)
-        return f"{describe_entry(rows, entries, at)} of {name}"
+        return f"{describe_entry(rows, rows.values, entries, at)} of {name}"
 
     def wild_rows(self, rows: Rows) -> Mask:
         return rows_with(rows, self.sizes(rows) > self.limit)

@@ -106,6 +106,13 @@ def counts(model):
     return dict(zip(model.vocabulary.ids.tolist(), model.vocabulary.counts.tolist(), strict=True))
 
 
+def test_a_wild_value_stops_by_its_line(inner_client):
+    lines = (f"{n % 5} 0:{n % 7}:1 1:9:{99999 if n == 6 else n % 4}\n" for n in range(600))
+    parts = split(write("data.ffm", "".join(lines)), 3)
+    with pytest.raises(ffmcli.DataError, match=r"part-0.ffm.gz:3: the value 99999"):
+        train(inner_client, parts, task="regression")
+
+
 def test_learns_as_one_machine_does(client):
     log, single = Log(), Log()
     alone = fit(TRAIN, TEST, single, epochs=10)

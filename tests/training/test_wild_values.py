@@ -83,6 +83,9 @@ def test_a_wild_value_in_a_table_a_matrix_or_folds():
     assert "t.csv:72: the value 99999 of column 'b'" in refusal(
         *words, "--task", "regression", "--raw-numeric", "b"
     )
+    assert "t.csv:72: the value 99999 of column 'b'" in refusal(
+        *words, "--task", "regression", "--numeric", "b", "--on-error", "skip"
+    )
     with pytest.raises(ffmcli.DataError, match=":8: the value 99999"):
         ffmcli.cv(measurements({7: 99999}), **REGRESSION)
 
