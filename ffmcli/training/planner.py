@@ -128,10 +128,11 @@ def make_plan(
     if scales is not None and not old:
         settings = for_scales(settings, options, values, scales)
 
-    # One pass hardly overfits. The priors would take its small weights for noise, and shrink them
-    # further day by day.
+    # One pass over normalised rows hardly overfits. The priors would take its small weights for
+    # noise, and shrink them further day by day. Other rows take longer steps, and need them.
     epochs = epochs_for(options, growth, labels)
-    has_priors = settings.prior and not (epochs == 1 and chooses_epochs(options, growth))
+    is_light_pass = settings.norm and epochs == 1 and chooses_epochs(options, growth)
+    has_priors = settings.prior and not is_light_pass
 
     as_incoming = None
     if old and options.auto_stop:
