@@ -89,17 +89,17 @@ def nearest_inverse(sizes: F64) -> F64:
 def size_scales(values: ValueSums, model: ModelKind, spares_pairs: bool = False) -> F64:
     """Scale values far from 1, and fields with long lists. A row without fields is one list.
 
-    With `spares_pairs`, shorter lists are scaled too.
+    With `spares_pairs`, shorter lists are scaled too, and a row's other entries only if need be.
     """
     sizes = np.sqrt(values.squares / np.maximum(values.counts, 1))
     # Small values of rare features are usually meant as weights, as in a list of 1 / n.
     is_odd = (sizes > LARGE) | ((sizes < SMALL) & (values.counts >= MANY_ROWS * values.rows))
     scales = np.ones(len(sizes))
     scales[is_odd] = nearest_inverse(np.maximum(sizes[is_odd], TINY))
-    # Before a whole list shrinks, see whether its larger values are what makes it long.
-    is_larger = (values.lengths(scales) > LARGE) & (sizes > LARGER) & ~is_odd
-    scales[is_larger] = nearest_inverse(sizes[is_larger])
     if spares_pairs:
+        # Before a whole list shrinks, see whether its larger values are what makes it long.
+        is_larger = (values.lengths(scales) > LARGE) & (sizes > LARGER) & ~is_odd
+        scales[is_larger] = nearest_inverse(sizes[is_larger])
         scales *= list_scales(values, scales)
     lengths = values.lengths(scales)
     is_long = lengths > LARGE
