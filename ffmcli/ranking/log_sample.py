@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ffmcli.native.cells import CellReader, Match, Reads
+from ffmcli.encoding.cells import ANY_VALUES
+from ffmcli.native.cells import Reads
 from ffmcli.tables import guessing
 from ffmcli.tables.cells import TEXT, Cells, as_cells, cell_keys, is_list, read_numbers, value_keys
 from ffmcli.tables.table import Table
@@ -15,7 +16,6 @@ from ffmcli.util.arrays import F64, U64, run_starts
 MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 200_000, 1_000_000, 5_000
 LIMIT_PER_CELL = 256  # of memory
 SHOWN_CELLS = 2000
-VALUES = CellReader(Reads.NUMBERS, Match.CASED)
 STRAY_SHARE = 0.05  # of keys, whose description may have been edited while the log was kept
 UNIX_SECONDS = 5e8, 2.5e9  # 1985 to 2049
 TICKS_A_SECOND = 1, 1e3, 1e6, 1e9
@@ -109,7 +109,7 @@ def sample_columns(
                 cells = as_cells(batch.columns[name])
             except pa.ArrowException:
                 cells = pa.array([""] * batch.size, TEXT)
-            values[name].append(value_keys(cells, decimal, VALUES))
+            values[name].append(value_keys(cells, decimal, ANY_VALUES))
             if wanted := SHOWN_CELLS - len(shown[name]):
                 filled = np.flatnonzero(cell_keys(cells))[:wanted]
                 shown[name] = pa.concat_arrays([shown[name], cells.take(filled)])
