@@ -27,7 +27,13 @@ TABLE_OPTIONS = {
         "precision": 16,
     },
     "raw-counts": {"numeric": None, "raw_numeric": "plain,count,scaled"},
-    "ranking": {"task": "ranking", "item": ",".join(ITEM_COLUMNS), "init_scale": None},
+    "ranking": {
+        "task": "ranking",
+        "item": ",".join(ITEM_COLUMNS),
+        "key": ["word", *ITEM_COLUMNS],
+        "columns": [*sorted(every_kind.OWN), "age", "town", "sights", "founded", "offer"],
+        "init_scale": None,
+    },
 }
 
 
