@@ -144,7 +144,7 @@ class Model:
         """
         from ffmcli.ranking.list_quality import asks_for_lists, evaluate_lists
 
-        chosen = self._options(options, *MEASURING, "item", "key")
+        chosen = self._options(options, *MEASURING, "item", "key", "repeats")
         if asks_for_lists(self._model, chosen, {"exclude": exclude, "from": candidates}):
             events = self._data(data, fields, labels)
             items, seen = self._each(fields, candidates, exclude)
@@ -188,7 +188,7 @@ class Model:
         check_command("recommend", options | data)
         contexts, candidates, exclude, events = self._each(fields, *data.values())
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
-        given, chosen = (contexts, candidates), self._options(options, "key")
+        given, chosen = (contexts, candidates), self._options(options, "key", "repeats")
         result = recommend(
             self._model, given, exclude, *counts, chosen, Reporter(), events, caps=checked_caps(cap)
         )

@@ -60,6 +60,7 @@ def segment_json(result: Evaluation) -> str:
         "negative_rate",
         "item",
         "key",
+        "repeats",
         *(name for name in SCORING if name != "no_labels"),
     ),
     "ffm eval te.ffm model",

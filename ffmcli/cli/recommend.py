@@ -119,8 +119,8 @@ def parsed_caps(caps: Iterable[str]) -> dict[str, int]:
 
 @subcommand(
     "recommend",
-    ("key", *SCORING),
-    "ffm recommend model lists.csv --exclude plays.csv --cap genre=2",
+    ("key", "repeats", *SCORING),
+    "ffm recommend model lists.csv --cap genre=2",
     "ffm recommend model --for new.csv --events their-plays.csv",
     "ffm recommend model --for viewers.csv --from films.csv --exclude seen.csv",
     "ffm recommend model --for users.ffm --from items.ffm --top 5 --json",

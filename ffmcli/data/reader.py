@@ -283,7 +283,8 @@ class Reader:
         if self.encoding and isinstance(found, JoinedTable):
             from ffmcli.encoding.stand_ins import without_unused_cells
 
-            self.encoding = without_unused_cells(found.stored_in(self.encoding))
+            item = found.names.several(options.item, "--item")
+            self.encoding = without_unused_cells(found.stored_in(self.encoding), item)
         source = self.encoded(found)
         source.is_fitted = profile is not None
         return source

@@ -105,9 +105,17 @@ def coarser_times(cell: str, convention: int) -> Iterator[str]:
             yield f"{month}-{other_day:02}{time}"
 
 
-def without_unused_cells(encoding: Encoding) -> Encoding:
-    """Keys stay, and so do numbers that are a feature's value."""
+def without_unused_cells(encoding: Encoding, item: Sequence[str] = ()) -> Encoding:
+    """Keys stay, and so do numbers that are a feature's value.
+
+    What describes a ranking model's `item` stays too, since lists show it.
+    """
     keys = {key.name for join in encoding.joins for key in join.keys}
+    shown = set(item)
+    for join in encoding.joins:
+        if all(key.name in shown for key in join.keys):
+            shown.update(column.name for column in join.columns)
+    keys |= shown
     columns = {column.name: column for column in encoding.columns}
 
     def reduced(stored: StoredColumn, separator: str) -> StoredColumn:

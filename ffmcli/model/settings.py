@@ -54,6 +54,7 @@ class Settings:
     item: tuple[str, ...] = ()
     key: tuple[str, ...] = ()
     item_fields: tuple[str, ...] = ()  # with what is joined; a table's count its columns from 0
+    repeats: bool | None = None  # whether lists may hold what a context has had
     time: str | None = None  # the column of the events' times, which is no feature
 
     @property

@@ -51,5 +51,11 @@ class Als(SolverKind):
     shown_options = ("task", "factors", "l2", "pos_weight")
 
 
-ADAGRAD, SGD, MCMC, ALS = AdaGrad(), Sgd(), Mcmc(), Als()
-SOLVER_KINDS = by_name(ADAGRAD, SGD, MCMC, ALS)
+class Softmax(SolverKind):
+    name, format_version = "softmax", 4
+    unused_options = (*(n for n in Als.unused_options if n != "learning_rate"), "l2", "pos_weight")
+    shown_options = ("task", "solver", "factors", "learning_rate")
+
+
+ADAGRAD, SGD, MCMC, ALS, SOFTMAX = AdaGrad(), Sgd(), Mcmc(), Als(), Softmax()
+SOLVER_KINDS = by_name(ADAGRAD, SGD, MCMC, ALS, SOFTMAX)

@@ -10,7 +10,7 @@ import numpy as np
 from ffmcli.model.kinds import FM
 from ffmcli.model.list_metrics import FAMILIES, USUAL_LIST_METRICS, ListMetric
 from ffmcli.model.metrics import METRICS, Metric, Outcomes, quotient
-from ffmcli.model.solvers import ADAGRAD, ALS, MCMC, SGD, SolverKind
+from ffmcli.model.solvers import ADAGRAD, ALS, MCMC, SGD, SOFTMAX, SolverKind
 from ffmcli.util.arrays import F64, Array, Mask
 from ffmcli.util.errors import OptionError
 from ffmcli.util.kinds import Kind, by_name
@@ -303,7 +303,7 @@ class Ranking(Regression):
     name, format_version, metric_names = "ranking", 3, ()
     ranks = has_positive_class = True
     scales_target = can_clip = needs_labels = has_row_loss = pools_rare_values = False
-    solvers, own_options = (ALS,), ("item", "key", "time")
+    solvers, own_options = (ALS, SOFTMAX), ("item", "key", "repeats", "time")
     fixed_options: ClassVar[Mapping[str, Any]] = {
         "model": FM,
         "linear": False,

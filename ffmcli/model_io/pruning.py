@@ -6,7 +6,9 @@ import numpy as np
 
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.stand_ins import without_unused_cells
+from ffmcli.model.event_log import EventLog
 from ffmcli.model.model import Model
+from ffmcli.model.ranking import RankingState
 from ffmcli.model.weights import Weights, fold_into_16_bits
 from ffmcli.model_io.naming import optional_encoding
 from ffmcli.rows.recency import likely_last_seen, most_useful
@@ -41,13 +43,13 @@ def removable(vocabulary: Vocabulary, encoding: Encoding | None) -> Mask:
     return found
 
 
-def encoding_without(encoding: Encoding, ids: U64) -> Encoding:
+def encoding_without(encoding: Encoding, ids: U64, item: tuple[str, ...] = ()) -> Encoding:
     """These values become rare ones."""
     columns = [
         column.keeping(np.flatnonzero(~np.isin(np.array(column.ids, np.uint64), ids)).tolist())
         for column in encoding.columns
     ]
-    return without_unused_cells(replace(encoding, columns=columns))
+    return without_unused_cells(replace(encoding, columns=columns), item)
 
 
 def last_seen_of(model: Model, clock: int) -> I64:
@@ -68,6 +70,29 @@ def survivors(vocabulary: Vocabulary, idle: I64, gone: Mask, may_go: Mask, most:
     return ~may_go | most_useful(most - fixed, idle, vocabulary.counts, vocabulary.keys, eligible)
 
 
+def ranking_with_only(model: Model, kept: Mask) -> RankingState | None:
+    """The events of a user or an item go if a feature of its key does."""
+    state, key = model.ranking, model.settings.key
+    if not (state and state.log):
+        return state
+    if model.encoding:
+        key = tuple(str(at) for at, each in enumerate(model.encoding.columns) if each.name in key)
+    lost, log = model.vocabulary.features_in(key) & ~kept, state.log
+    users, items = (rows.within(lost).counts == 0 for rows in (log.contexts, log.items))
+    histories = log.histories.only(items[log.histories.items]).take(np.flatnonzero(users))
+    if not len(histories.items):
+        raise OptionError("no event has a user and an item that would both be kept")
+    numbers = (np.cumsum(items) - 1).astype(np.uint32)
+    log = EventLog(
+        log.contexts.take(np.flatnonzero(users)).within(kept),
+        log.items.take(np.flatnonzero(items)).within(kept),
+        replace(histories, items=numbers[histories.items]),
+    )
+    history = state.history and replace(state.history, vectors=state.history.vectors[items])
+    features = (np.cumsum(kept) - 1).astype(np.uint32)
+    return replace(state, log=log.renumbered(features), history=history)
+
+
 def pruned(model: Model, min_count: int, max_features: int) -> Model:
     """For scoring only. A feature that is taken out counts as unseen."""
     model.check_is_only_factors("pruning")
@@ -79,10 +104,13 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
     kept = survivors(vocabulary, idle, rare, removable(vocabulary, encoding), max_features)
     if not kept.any():
         raise OptionError(f"no feature was seen {min_count:,} times")
+    if encoding:
+        encoding = encoding_without(encoding, vocabulary.ids[~kept], model.settings.item)
     return replace(
         model.for_scoring(),
         vocabulary=vocabulary.take(kept),
+        ranking=ranking_with_only(model, kept),
         scales=None if model.scales is None else model.scales[kept],
         weights=Weights(weights.bias, weights.linear[kept], weights.vectors[kept]),
-        encoding=encoding_without(encoding, vocabulary.ids[~kept]) if encoding else None,
+        encoding=encoding,
     )

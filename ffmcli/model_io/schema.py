@@ -90,6 +90,7 @@ KEYS = {
     "max_features": Key(whole, default=0),
     "forget_after": Key(lambda text: Span.parse("", text), default=Span()),
     **dict.fromkeys(RANKING_KEYS, Key(words, default=(), format_version=3)),
+    "repeats": Key(boolean, default=None),
     "time": Key(lambda name: words([name])[0], default=None),
 }
 

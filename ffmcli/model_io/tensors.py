@@ -15,6 +15,7 @@ from ffmcli.model.terms.registry import STORED_TERMS
 from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.model_io import schema
 from ffmcli.model_io.container import Converted
+from ffmcli.model_io.ranking_tensors import ranking_tensors, read_ranking
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.recency import Recency
 from ffmcli.rows.vocabulary import MAX_FIELDS, Vocabulary
@@ -84,10 +85,7 @@ def tensors_of(model: Model) -> dict[str, Converted]:
         if any(recency.row_scales):
             tensors["row_scales"] = np.array(recency.row_scales, np.float64)
     if ranking := model.ranking:
-        tensors["item_gram"] = ranking.gram
-        tensors["weight_unit"] = np.array([ranking.weight_unit])
-        tensors["contexts"] = as_bytes(ranking.contexts)
-        tensors["items"] = as_bytes(ranking.items)
+        tensors |= ranking_tensors(ranking)
     return {
         name: tensor if isinstance(tensor, Converted) else Converted(tensor)
         for name, tensor in tensors.items()
@@ -206,12 +204,7 @@ class TensorReader:
             return None
         if not self.fields:
             raise ValueError("field_ids")
-        return RankingState(
-            self.checked("item_gram", (self.settings.width,), np.float32),
-            schema.positive(self.checked("weight_unit", (1,), np.float64).item()),
-            self.tensors["contexts"].tobytes(),
-            self.tensors["items"].tobytes(),
-        )
+        return read_ranking(self.tensors, self.settings)
 
     def terms(self, names: Iterable[str]) -> tuple[StoredTerm, ...]:
         return tuple(STORED_TERMS[name].from_tensors(self.tensors) for name in names)

@@ -104,6 +104,11 @@ class RowOptions(Resources):
         "The events' dates, Unix seconds or positions. Default: found by its type or name.",
         metavar="COLUMN",
     )  # fmt: skip
+    repeats: bool | None = option(
+        None, bool, RANKING,
+        "Let lists hold items that the user has had. Default: if users often come back to items.",
+        negatable=True,
+    )  # fmt: skip
     clip: bool = option(
         False, bool, OUTPUT, "Keep a regression's predictions within the training labels' range."
     )
@@ -244,7 +249,7 @@ class ModelOptions(TaskOptions):
     solver: SolverKind = option(
         ADAGRAD, str, LEARNING,
         "Gradient steps, or Gibbs sampling, which needs no tuning and gives predict --std. "
-        "Ranking uses als.",
+        "Ranking uses softmax if events have times, and else als.",
         choices=SOLVER_KINDS,
     )  # fmt: skip
     draws: int | None = option(

@@ -227,6 +227,11 @@ MODEL_RULES: list[Rule[ModelUse]] = [
         "is for delimited text such as CSV, and not for --format {0.options.format}",
     ),
     Rule(
+        "repeats",
+        lambda job: job.model.settings.repeats is not None,
+        "is for a ranking model that keeps its events; with this one, use --exclude",
+    ),
+    Rule(
         "names",
         lambda job: job.model.vocabulary.names is not None,
         "needs a model that was trained with it; this one knows its features by number",
@@ -254,7 +259,9 @@ class Measuring(NamedTuple):
 
 
 EVAL_RULES: list[Rule[Measuring]] = [
-    Rule("item key exclude from", lambda job: job.of_lists, "is for a metric such as ndcg@10"),
+    Rule(
+        "item key repeats exclude from", lambda job: job.of_lists, "is for a metric such as ndcg@10"
+    ),
     Rule(
         "group clip weights negative_rate by plot",
         lambda job: not job.of_lists,

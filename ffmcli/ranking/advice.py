@@ -4,8 +4,8 @@ import numpy as np
 
 from ffmcli.ranking.event_forms import CONTEXT, EventForm, TextForm
 from ffmcli.ranking.events import Events
+from ffmcli.ranking.keys import KeyIndex
 from ffmcli.ranking.pairs import pair_keys
-from ffmcli.ranking.problem import KeyIndex
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import Array
 from ffmcli.util.errors import quoted

@@ -110,7 +110,7 @@ class AlsSolver(Solver):
 
     def measure(self, metrics: Sequence[Metric]) -> ListMeasures:
         assert self.validator
-        values = self.validator.values(self.table, metrics, self.threads)
+        values = self.validator.values(self.model(), metrics, self.threads)
         collapsed = self.measure_training_sample().has_collapsed and not self.incoming
         return ListMeasures(values, self.validator.popular(metrics), collapsed)
 

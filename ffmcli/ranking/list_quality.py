@@ -1,4 +1,4 @@
-"""Measures a model's top-K lists on held-out events, beside the most popular items."""
+"""Measures a model's top-K lists on held-out events, beside simple baselines."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,21 +11,20 @@ from ffmcli.model.model import Model
 from ffmcli.model_io.naming import encoding_of
 from ffmcli.options.options import Options
 from ffmcli.options.rules import EVAL_RULES, Measuring, asked_for, check
+from ffmcli.ranking.baselines import baselines
 from ffmcli.ranking.event_files import EventFile
 from ffmcli.ranking.event_forms import CONTEXT, ITEM
 from ffmcli.ranking.exclusion import Exclusions
 from ffmcli.ranking.matching import Matching
-from ffmcli.ranking.neighbours import row_counts
 from ffmcli.ranking.pairs import Pairs, pair_keys
 from ffmcli.ranking.recommending import ranked
-from ffmcli.ranking.top_lists import ListMeter, longest_list, popular_lists, unseen_pairs
+from ffmcli.ranking.top_lists import ListMeter, longest_list, unseen_pairs
 from ffmcli.rows.rows import Source
 from ffmcli.util.arrays import spans
 from ffmcli.util.errors import DataError, OptionError, counted
 from ffmcli.util.listeners import Listener
 
 RANKS_AT_ONCE, CONTEXTS_AT_ONCE = 1 << 16, 256
-BASELINE = "popular_"
 
 
 def asks_for_lists(model: Model, options: Options, arguments: Mapping[str, object]) -> bool:
@@ -69,7 +68,8 @@ def wanted_pairs(
         say = listener.warn if 2 * absent > len(pairs) else listener.note
         say(f"{absent:,} of {counted(len(pairs), 'pair')} have an item that is not a candidate")
     if not is_new.all():
-        listener.note(f"leaving out {counted(int((~is_new).sum()), 'pair')} that --exclude has too")
+        count = counted(int((~is_new).sum()), "pair")
+        listener.note(f"leaving out {count} that no list may hold")
     return Pairs.of(pairs.keys[is_new], count)
 
 
@@ -81,7 +81,7 @@ def evaluate_lists(
     options: Options,
     listener: Listener,
 ) -> dict[str, float]:
-    """Each metric, and after it its value for the most popular items."""
+    """Each metric, and after it its values for the baselines."""
     task = model.settings.task
     metrics: Sequence[Metric] = tuple(dict.fromkeys(options.metric))
     if task.ranks:
@@ -95,29 +95,32 @@ def evaluate_lists(
         candidates = job.reader.joined(table)  # type: ignore[assignment]
     sides = job.sides([events.sides[CONTEXT], candidates], events.name)
     seen = job.exclusions(exclude, sides)
-    if exclude is None:
+    if exclude is None and not job.kept:
         listener.note("without --exclude, the lists hold what each context has seen in training")
     wanted = wanted_pairs(events, job.keys[ITEM], seen, listener)
     if not len(wanted):
         raise DataError(f"{events.name}: {metrics[0].why_undefined}")
     result = ranked(job, sides, seen, longest_list(metrics))
     keys, numbers = seen.keys[ITEM], sides[ITEM].rows.numbers
-    meters = [ListMeter(metrics, wanted, keys, numbers) for _ in range(2)]
-    counts = row_counts(model, sides[ITEM], job.form.fields_of(job.keys[ITEM]))
-    distinct = np.sort(np.unique(keys[numbers], return_index=True)[1])  # each item's first row
-    items, counts = numbers[distinct], counts[distinct]
+    is_first = np.zeros(len(numbers), bool)  # of an item's rows
+    is_first[np.unique(keys[numbers], return_index=True)[1]] = True
+    items, candidates_once = numbers[is_first], sides[ITEM].take(is_first)
+    top = min(longest_list(metrics), len(items))
+    others = baselines(job, [sides[CONTEXT], candidates_once], seen, top)
+    meters = {prefix: ListMeter(metrics, wanted, keys, numbers) for prefix in ("", *others)}
     first = 0
     for ranks in result.ranks:
-        top = ranks.shape[1]
-        for part in spans(len(ranks), min(RANKS_AT_ONCE // top, CONTEXTS_AT_ONCE)):
-            contexts = sides[CONTEXT].rows.numbers[first:][part]
-            popular = popular_lists(counts, keys[items], seen.seen_by(contexts), top)
-            popular["candidate"] = items[popular["candidate"]]
-            for meter, lists in zip(meters, (ranks[part], popular), strict=True):
-                meter.add(meter.sums_of(contexts, lists))
+        for part in spans(len(ranks), min(RANKS_AT_ONCE // ranks.shape[1], CONTEXTS_AT_ONCE)):
+            positions = np.arange(first + part.start, first + part.stop)
+            contexts = sides[CONTEXT].rows.numbers[positions]
+            meters[""].add(meters[""].sums_of(contexts, ranks[part]))
+            for prefix, lists_for in others.items():
+                lists = lists_for(positions)
+                lists["candidate"] = items[lists["candidate"]]
+                meters[prefix].add(meters[prefix].sums_of(contexts, lists))
         first += len(ranks)
-    own, baseline = (meter.values() for meter in meters)
     listener.note(
         f"ranked {counted(len(items), 'item')} for {counted(len(sides[CONTEXT].rows), 'context')}"
     )
-    return {k: v for n in own for k, v in ((n, own[n]), (BASELINE + n, baseline[n]))}
+    values = {prefix: meter.values() for prefix, meter in meters.items()}
+    return {prefix + name: own[name] for name in values[""] for prefix, own in values.items()}

@@ -22,8 +22,10 @@ from ffmcli.ranking.event_forms import (
     KeyNames,
     form_of,
 )
-from ffmcli.ranking.exclusion import Exclusions, keys_among
+from ffmcli.ranking.exclusion import BYTES_PER_PAIR, Exclusions, distinct, keys_among
 from ffmcli.ranking.held_rows import HeldRows
+from ffmcli.ranking.kept_events import KeptEvents
+from ffmcli.ranking.pairs import Pairs
 from ffmcli.ranking.sides import Side, expect_new_values, known_rows, read_side, table_sources
 from ffmcli.rows.rows import Source
 from ffmcli.scoring.candidates import check_has_one_score
@@ -64,6 +66,20 @@ class Matching:
         model = self.model
         given = self.options.key or model.settings.key
         return self.form.keys(given, model.vocabulary, model.labels.rows)
+
+    @cached_property
+    def kept(self) -> KeptEvents | None:
+        model = self.model
+        if not (model.ranking and model.ranking.log):
+            return None
+        is_key = model.vocabulary.features_in(self.form.fields_of(model.settings.key))
+        return KeptEvents(model.ranking.log, is_key, cross_term(model).table)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether lists may hold what a context has had."""
+        asked = self.options.repeats
+        return bool(self.model.settings.repeats if asked is None else asked)
 
     def events(self, data: Data) -> EventFile:
         return read_events(data, self.form, self.model, self.reader, self.memory)
@@ -177,7 +193,9 @@ class Matching:
         vectors = 5 * len(read.sides[CONTEXT]) + len(read.sides[ITEM])
         self.memory.claim(f"folding in {read.name}", 4 * model.settings.width * vectors)
         key_fields = self.form.fields_of(self.keys[CONTEXT])
-        folded = fold_in(model, read, own, self.keys, key_fields, self.options.thread_count)
+        folded = fold_in(
+            model, read, own, self.keys, key_fields, self.kept, self.options.thread_count
+        )
         self.listener.note(
             f"folded {counted(len(read.weights), 'event')} into "
             f"{counted(len(folded.signatures), 'context')}, {folded.new:,} of them new"
@@ -187,7 +205,19 @@ class Matching:
     def exclusions(
         self, data: Data | None, sides: Sequence[Side], also: Array | None = None
     ) -> Exclusions:
-        return Exclusions.read(data, sides, self.keys_of(sides), self.reader, self.memory, also)
+        keys = self.keys_of(sides)
+        if self.repeats:
+            return Exclusions.read(data, sides, keys, self.reader, self.memory)
+        found = Exclusions.read(data, sides, keys, self.reader, self.memory, also)
+        if not self.kept:
+            return found
+        events = len(self.kept.log.histories.items)
+        self.memory.check("leaving out the kept events", BYTES_PER_PAIR * events)
+        own = [found.keys[side][sides[side].rows.numbers] for side in SIDES]
+        seen = self.kept.seen_pairs([side.rows.sparse() for side in sides], own)
+        pairs = Pairs.of(distinct([found.pairs.keys, seen]), len(found.known[CONTEXT]))
+        self.memory.record("the excluded pairs", pairs.nbytes)
+        return replace(found, pairs=pairs)
 
     def keys_of(self, sides: Sequence[Side]) -> KeyNames | None:
         """A model that does not know its item has keys only by --key."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ffmcli.ranking.events import Events
+from ffmcli.ranking.keys import KeyIndex
 from ffmcli.ranking.pairs import Pairs, pair_keys
 from ffmcli.ranking.side_solver import SideSolver
 from ffmcli.rows.sparse_rows import SparseRows
-from ffmcli.rows.vocabulary import Vocabulary, numbered
+from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import F32, Array, Mask
 
 # A key's penalty is l2 times its events to this power. docs/ranking.md gives the reasons.
@@ -28,26 +29,6 @@ def confidences(totals: F32, unit: float) -> F32:
 
 def key_penalties(l2: float, events: Array, power: float) -> F32:
     return np.asarray(l2 * np.maximum(events, 1) ** power, np.float32)
-
-
-class KeyIndex:
-    """Numbers one side's keys. Several rows have one key if, say, a user comes at several hours."""
-
-    def __init__(self, rows: SparseRows, is_key: Mask) -> None:
-        self.is_key = is_key if is_key[rows.features].any() else np.ones_like(is_key)
-        self.map, self.of_row, _ = numbered(self.signatures(rows))
-        self.count = len(self.map)
-
-    def signatures(self, rows: SparseRows) -> Array:
-        return rows.within(self.is_key).signatures()
-
-    def find(self, rows: SparseRows) -> Array:
-        return self.map.find(self.signatures(rows))[0]
-
-    @property
-    def shares(self) -> F32:
-        """A key's rows count as one among the pairs without an event."""
-        return np.asarray(1 / np.bincount(self.of_row)[self.of_row], np.float32)
 
 
 def pairs_by_key(pairs: Pairs, contexts: KeyIndex, items: KeyIndex) -> tuple[Pairs, Array | None]:

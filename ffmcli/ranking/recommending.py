@@ -108,7 +108,7 @@ class ListMaker:
 
     def merge_tile(self, candidates: slice, batch: slice, ranks: Array, tiling: Tiling) -> None:
         """Merge some candidates into the ranks of a batch of contexts."""
-        scorer = CandidateScorer.of(self.model, self.candidates.partial_rows(candidates))
+        scorer = CandidateScorer(self.model, self.candidates.partial_rows(candidates))
         numbers = self.candidates.rows.numbers[candidates]
         keys = self.seen.keys[ITEM][numbers]
 
@@ -180,7 +180,7 @@ class CappedListMaker(ListMaker):
         return super().claim_working_space(threads, memory)
 
     def score_tile(self, candidates: slice, batch: slice, scores: F64, tiling: Tiling) -> None:
-        scorer = CandidateScorer.of(self.model, self.candidates.partial_rows(candidates))
+        scorer = CandidateScorer(self.model, self.candidates.partial_rows(candidates))
 
         def score(part: slice) -> None:
             rows = self.contexts.partial_rows(within(batch, part))

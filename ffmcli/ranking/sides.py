@@ -16,9 +16,10 @@ from ffmcli.model_io.naming import Naming
 from ffmcli.ranking.cross_term import cross_term
 from ffmcli.ranking.held_entries import HeldEntries, fields_of
 from ffmcli.rows.rows import Rows, Source
+from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.rows.unpacked import Unpacked
 from ffmcli.scoring.predicting import Scoring
-from ffmcli.util.arrays import F32, I64, U32, U64, UNKNOWN, Mask
+from ffmcli.util.arrays import F32, I64, U32, U64, UNKNOWN, Array, Mask
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, import_extra, quoted
 from ffmcli.util.memory import Ledger
@@ -33,6 +34,24 @@ BYTES_PER_ROW, BYTES_PER_ENTRY = 200, 56
 
 
 @dataclass(frozen=True)
+class Changes:
+    """What folding in adds, with a row for each context."""
+
+    vectors: F32
+    pairs: SparseRows | None = None  # to the scores of the items that have these features
+
+    def take(self, rows: Array) -> "Changes":
+        return Changes(self.vectors[rows], self.pairs and self.pairs.take(rows))
+
+    def with_none(self) -> "Changes":
+        """Add a row for the contexts that have no changes."""
+        pairs = self.pairs
+        if pairs:
+            pairs = replace(pairs, offsets=np.append(pairs.offsets, pairs.offsets[-1]))
+        return Changes(np.vstack([self.vectors, np.zeros_like(self.vectors[:1])]), pairs)
+
+
+@dataclass(frozen=True)
 class Side:
     """The contexts, or the candidates."""
 
@@ -43,8 +62,8 @@ class Side:
     columns: Sequence[str] | None  # of a table
     is_text: bool = False  # the table's cells have no types
     encoding: Encoding | None = None  # that it was read with
-    # From folding in: vectors to add, and which of them each row takes, by its number.
-    changes: tuple[F32, U32] | None = None
+    # From folding in: changes, and which of them each row takes, by its number.
+    changes: tuple[Changes, U32] | None = None
 
     def take(self, rows: Mask) -> "Side":
         return replace(self, rows=self.rows.take(rows), has_unseen=self.has_unseen[rows])
@@ -131,16 +150,17 @@ class Side:
         return cell_signatures(columns, ".", self.encoding)[self.rows.numbers]
 
     def partial_rows(self, part: slice) -> PartialRows:
-        rows, changes = self.rows.take(part), None
-        if self.changes:
-            changes = self.changes[0][self.changes[1][rows.numbers]]
-        return PartialRows(rows.packed(), rows.squares, changes)
+        rows = self.rows.take(part)
+        if not self.changes:
+            return PartialRows(rows.packed(), rows.squares)
+        changes = self.changes[0].take(self.changes[1][rows.numbers])
+        return PartialRows(rows.packed(), rows.squares, changes.vectors, changes.pairs)
 
     def vectors(self, model: Model, part: slice) -> F32:
         """For a ranking model, whose score is a context's dot product with an item's."""
         vectors = self.rows.take(part).sparse().sums(cross_term(model).table)
         if self.changes:
-            vectors += self.changes[0][self.changes[1][self.rows.numbers[part]]]
+            vectors += self.changes[0].vectors[self.changes[1][self.rows.numbers[part]]]
         return vectors
 
 

@@ -9,11 +9,11 @@ from ffmcli.data.checks import RowValidator
 from ffmcli.data.reader import Reader
 from ffmcli.io.text import LineSource, TextSource
 from ffmcli.model.model import Model
+from ffmcli.model.solvers import SOFTMAX
 from ffmcli.options.options import Options
 from ffmcli.options.spec import flag
 from ffmcli.ranking.catalogue import Collector
-from ffmcli.ranking.cross_term import cross_term
-from ffmcli.ranking.defaults import ranking_settings
+from ffmcli.ranking.defaults import MOST_EPOCHS, ranking_settings, stops_itself
 from ffmcli.ranking.event_data import EventData
 from ffmcli.ranking.event_forms import event_form
 from ffmcli.ranking.event_rows import EventRows
@@ -33,7 +33,8 @@ from ffmcli.util.listeners import Listener
 if TYPE_CHECKING:  # the tables' libraries are optional, and slow to import
     from ffmcli.tables.table import Table
 
-MULTIPLES = {"l2": (0.3, 2.5), "pos_weight": (0.25, 8)}  # of the defaults, that the tuner tries
+# Of the defaults, that the tuner tries.
+MULTIPLES = {"l2": (0.3, 2.5), "pos_weight": (0.25, 8), "learning_rate": (0.25, 2.5)}
 
 
 class RankingPlan(Plan):
@@ -48,7 +49,7 @@ class RankingTrainer(Trainer[EventData]):
             raise OptionError(
                 "--task ranking needs --item: the column, or the fields, to be chosen"
             )
-        if options.l2 == 0:
+        if options.l2 == 0 and options.solver.uses("l2"):
             raise OptionError("--task ranking needs an -l above 0")
         for name in ("group", "encoding_from"):
             if getattr(options, name):
@@ -91,7 +92,7 @@ class RankingTrainer(Trainer[EventData]):
             ranking_settings(options, stats),
             stats.grown,
             metrics=options.task.chosen_metrics(options.metric),
-            epochs=options.epochs,
+            epochs=MOST_EPOCHS if stops_itself(options, stats) else options.epochs,
             entries_per_row=stats.entries_per_row,
             fingerprint=growth.fingerprint,
             encoding=data.encoding,
@@ -116,15 +117,20 @@ class RankingTrainer(Trainer[EventData]):
         known = np.where(
             features == UNKNOWN, model.vocabulary.pools.take(fields, mode="clip"), features
         )
-        table = cross_term(model).table[known]
-        table[fields == UNKNOWN] = 0
+        data.validator.renumber(np.where(fields == UNKNOWN, fields, known))
         options = request.options
         metrics = options.task.chosen_metrics(options.metric)
-        return data.validator.values(table, metrics, data.problem.items.solver.threads)
+        return data.validator.values(model, metrics, data.threads)
 
     def opening_trials(self, options: Options) -> list[dict[str, Any]]:
-        usual = {"factors": 0, "l2": 1.0, "pos_weight": 1.0}
-        changes = {"l2": 1.25}, {"l2": 0.75}, {"pos_weight": 2.5}, {"pos_weight": 0.5}
+        """Each solver takes the options that it has."""
+        usual = {"factors": 0, "l2": 1.0, "pos_weight": 1.0, "learning_rate": 1.0}
+        changes = (
+            {"l2": 1.25, "learning_rate": 0.5},
+            {"l2": 0.75, "learning_rate": 1.6},
+            {"pos_weight": 2.5, "learning_rate": 0.3},
+            {"pos_weight": 0.5, "learning_rate": 0.75},
+        )
         return [usual, *(usual | each for each in changes), usual | {"factors": 1}]
 
     def suggest(self, trial: Any, options: Options, data: EventData, usual: Plan) -> dict[str, Any]:
@@ -136,6 +142,10 @@ class RankingTrainer(Trainer[EventData]):
             chosen["factors"] = int(
                 usual.settings.factors * 2 ** trial.suggest_int("factors", -1, 1)
             )
+        if data.stats.solver == SOFTMAX:
+            if "learning_rate" not in options.given:
+                chosen["learning_rate"] = multiple("learning_rate", usual.settings.learning_rate)
+            return chosen and chosen | {"solver": SOFTMAX}
         if "pos_weight" not in options.given:
             chosen["pos_weight"] = multiple("pos_weight", usual.settings.pos_weight)
         if "l2" not in options.given:

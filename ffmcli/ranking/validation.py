@@ -1,18 +1,16 @@
 """Measures top-K lists on held-out events, while a model trains."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ffmcli.model.metrics import Metric
+from ffmcli.model.model import Model
 from ffmcli.model.terms.base import PartialRows
-from ffmcli.model.terms.cross_factors import PreparedProducts
-from ffmcli.native.ranking import CrossScorer, sort_ranks
-from ffmcli.ranking.distinct import latest
+from ffmcli.native.ranking import sort_ranks
 from ffmcli.ranking.events import Events
 from ffmcli.ranking.pairs import Pairs, pair_keys
-from ffmcli.ranking.problem import KeyIndex
 from ffmcli.ranking.top_lists import (
     SCORES_AT_ONCE,
     ListMeter,
@@ -25,7 +23,7 @@ from ffmcli.ranking.top_lists import (
 )
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.scoring.candidates import CandidateScorer
-from ffmcli.util.arrays import F32, F64, UNKNOWN, Array, ranges, spans
+from ffmcli.util.arrays import F64, U32, UNKNOWN, Array, ranges, spans
 from ffmcli.util.workers import ordered_map
 
 MOST_CONTEXTS = 10_000  # the standard error of a mean over these is below 0.005
@@ -65,10 +63,12 @@ class ListValidator:
     """Only contexts and items whose keys have training events count."""
 
     def __init__(
-        self, held: Events, train: Events, keys: tuple[KeyIndex, KeyIndex], seen: Pairs
+        self, held: Events, train: Events, item_rows: SparseRows, pairs: Pairs, repeats: bool
     ) -> None:
-        """`seen` has the training pairs, by key."""
-        context_keys, item_keys = keys[0].find(held.contexts), keys[1].find(held.items)
+        """`item_rows` has a row for each key, and `pairs` the training pairs, by key."""
+        context_keys, item_keys = train.keys[0].find(held.contexts), train.keys[1].find(held.items)
+        seen = Pairs(np.zeros(1, np.int64), pairs.partners[:0]) if repeats else pairs
+        self.items, self.counts = item_rows, np.bincount(pairs.partners, minlength=len(item_rows))
         rows, items = held.pairs.row_of(), item_keys[held.pairs.partners]
         known = (context_keys[rows] != UNKNOWN) & (items != UNKNOWN)
         rows, items = rows[known], items[known]
@@ -79,40 +79,44 @@ class ListValidator:
         self.wanted = Pairs.of(
             pair_keys(numbers[chosen] // step, items[new][chosen]), len(contexts)
         )
-        self.contexts = as_partial_rows(held.contexts.take(contexts))
+        self.contexts = held.contexts.take(contexts)
         own = Seen.of(seen, context_keys[contexts])
         counts = own.ends - own.starts
         ends = np.cumsum(counts)
         self.seen = Seen(ends - counts, ends, own.keys[ranges(own.starts, counts)])
-        self.items = train.items.take(latest(keys[1].of_row.astype(np.uint64), train.item_times))
         self.keys = np.arange(len(self.items), dtype=np.uint32)
-        self.counts = np.bincount(seen.partners, minlength=len(self.items))
         self.baselines: dict[tuple[Metric, ...], dict[str, float]] = {}
 
     def bytes_needed(self, width: int) -> int:
         return 8 * width * len(self.items) + self.seen.keys.nbytes + 3 * self.wanted.nbytes
 
-    def item_tiles(self, table: F32) -> list[tuple[slice, CandidateScorer]]:
-        is_item = np.zeros(len(table), np.uint8)
-        is_item[self.items.features] = 1
-        scorer, items = CrossScorer(table, is_item), as_partial_rows(self.items)
+    def renumber(self, features: U32) -> None:
+        """For a model with another vocabulary, which has no place for the `UNKNOWN` features."""
+        self.contexts, self.items = (
+            replace(known, features=features[known.features])
+            for known in (rows.within(features != UNKNOWN) for rows in (self.contexts, self.items))
+        )
+
+    def item_tiles(self, model: Model) -> list[tuple[slice, CandidateScorer]]:
+        items = as_partial_rows(self.items)
         return [
-            (tile, CandidateScorer([PreparedProducts(scorer, items.take(tile))]))
+            (tile, CandidateScorer(model, items.take(tile)))
             for tile in spans(len(items), SCORES_AT_ONCE // CONTEXTS_AT_ONCE)
         ]
 
     def values(
-        self, table: F32 | None, metrics: Sequence[Metric], threads: int
+        self, model: Model | None, metrics: Sequence[Metric], threads: int
     ) -> dict[str, float]:
-        """Measure the lists of a table of vectors or, without one, of the most popular items."""
+        """Measure the lists of a model or, without one, of the most popular items."""
         meter = ListMeter(metrics, self.wanted, self.keys)
         top, numbers = min(longest_list(metrics), len(self.keys)), self.keys.astype(np.int64)
-        tiles = [] if table is None else self.item_tiles(table)
+        tiles = self.item_tiles(model) if model else []
+        every_context = as_partial_rows(self.contexts)
 
         def lists(part: slice) -> Array:
-            if table is None:
+            if not model:
                 return popular_lists(self.counts, self.keys, self.seen.take(part), top)
-            ranks, contexts = empty_ranks(part.stop - part.start, top), self.contexts.take(part)
+            ranks, contexts = empty_ranks(part.stop - part.start, top), every_context.take(part)
             seen = self.seen.take(part)
             for tile, scorer in tiles:
                 merge_candidates(scorer, contexts, numbers[tile], self.keys[tile], seen, ranks)

@@ -45,6 +45,7 @@ def ranking_vectors(
     """`given` are the contexts, the items and the events to fold in."""
     if not model.ranking:
         raise ModelError("only a model from --task ranking has context and item vectors")
+    model.check_is_only_factors("a dot product of vectors")
     job = Matching(model, options, listener)
     sides = job.sides_with_events(*given)[0]
     found: dict[str, Any] = {}

@@ -31,7 +31,7 @@ class PreparedCandidates:
         if not self.count:
             raise DataError("there are no candidates")
         whole = Block(np.concatenate(words), np.concatenate(starts))
-        self.scorer = CandidateScorer.of(self.model, PartialRows(whole, np.concatenate(squares)))
+        self.scorer = CandidateScorer(self.model, PartialRows(whole, np.concatenate(squares)))
 
     def scores(self, context: list[Any]) -> F64:
         """One for each candidate."""

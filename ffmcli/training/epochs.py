@@ -144,7 +144,7 @@ def run_epochs(
         if watcher:
             watcher(epoch, solver)
         out_of_patience = epoch.number - best.number >= schedule.patience
-        if epoch.number == last or out_of_patience:
+        if epoch.number == last or out_of_patience or solver.is_done:
             break
         if schedule.auto_stop and best is epoch:
             solver.remember()

@@ -101,6 +101,7 @@ class Request:
     # Whether data of one class, and a model that is worse than a constant, stop the run. They do
     # not for one batch of many, nor in libffm's programs.
     is_strict: bool = True
+    solver_is_open: bool = False  # nobody chose it, so the data may
 
     @classmethod
     def of(
@@ -115,7 +116,8 @@ class Request:
         if options.init:
             old = load_model(options.init, mapped=mapped)
         if old:
-            old.check_is_only_factors("training")
+            if "repeats" not in old.settings.task.own_options:  # ranking makes that term anew
+                old.check_is_only_factors("training")
             options = continuing(options, old)
             # To repeat what the model has already asks for nothing.
             asked = {
@@ -126,7 +128,8 @@ class Request:
         options = for_solver(for_task(options), typed)
         check(TRAINING_RULES, asked, Training(options, has_valid, old, is_tuning))
         options.metrics_for(options.task)
-        return cls(options, old, (is_tuning or asks_to_validate(options)) and not has_valid)
+        holds_out = (is_tuning or asks_to_validate(options)) and not has_valid
+        return cls(options, old, holds_out, solver_is_open=not old and "solver" not in typed)
 
     def updated(self, values: dict[str, Any]) -> "Request":
         return replace(self, options=self.options.updated(**values))

@@ -85,7 +85,9 @@ def test_side_features_weights_repeats_and_a_context_that_varies():
         (np.c_[np.eye(USERS)[users], np.eye(2)[devices]], users),
         (np.c_[np.eye(ITEMS), has_genre], np.arange(ITEMS)),
     ]
-    model = trained(8, weight="plays", join="items.csv", multi="genres=|", threads=2)
+    model = trained(
+        8, weight="plays", join="items.csv", multi="genres=|", categorical="device", threads=2
+    )
     every = [{"user": u, "device": d, "item": i} for u, d in contexts for i in range(ITEMS)]
     expected = dense_scores(rows, totals, sides, 8)
     assert expected.std() > 0.1

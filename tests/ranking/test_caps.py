@@ -133,7 +133,7 @@ def test_caps_stay_within_the_limit():
 def test_an_item_is_listed_once_as_its_best_row(model):
     stock = [(item, f"b{brand}") for item in range(20) for brand in (1, 2)]
     write_csv("stock.csv", ["item", "brand"], stock)
-    found = pd.DataFrame(model.recommend([{"user": 1}], "stock.csv", top=30))
+    found = pd.DataFrame(model.recommend([{"user": 1}], "stock.csv", repeats=True, top=30))
     rows = [{"user": 1, "item": item, "brand": brand} for item, brand in stock]
     best = model.predict(rows).reshape(20, 2).max(axis=1)
     assert found["item"].tolist() == np.argsort(-best).tolist()
@@ -141,7 +141,8 @@ def test_an_item_is_listed_once_as_its_best_row(model):
 
 
 def test_repeated_candidates_change_no_metric(model):
-    flags = "eval", "train.csv", "model", "--metric", "ndcg@10", "--metric", "coverage@5", "--from"
+    metrics = "--metric", "ndcg@10", "--metric", "coverage@5"
+    flags = "eval", "train.csv", "model", "--repeats", *metrics, "--from"
     once = write_csv("once.csv", ["item"], [[item] for item in range(120)])
     twice = write_csv("twice.csv", ["item"], [[item // 2] for item in range(240)])
     assert ffm_json(*flags, twice) == pytest.approx(ffm_json(*flags, once))

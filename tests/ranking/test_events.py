@@ -139,8 +139,8 @@ def test_continuing_adds_users_and_items_and_keeps_the_others():
     assert grown.info()["epochs"] == 19
     assert ndcg(grown) > 0.95 * ndcg(train(join="items.csv")) > ndcg(first)
     write_csv("few.csv", ["user", "item"], [("new", 0), ("new", 6), (1, 1)])
-    with pytest.warns(ffmcli.FfmWarning, match="give the earlier ones"):
-        later = ffmcli.train("few.csv", init=grown, epochs=1)
+    later = ffmcli.train("few.csv", init=grown, epochs=1)
+    assert ndcg(later) > 0.95 * ndcg(grown)
     assert len(lists_of(later.recommend())) == 301
     with pytest.raises(ffmcli.OptionError, match="--item conflicts"):
         ffmcli.train("train.csv", init=first, item="user")
@@ -210,7 +210,7 @@ def test_wrong_data():
     write("gap.csv", "user,item\na,x\nb,\nb,y\n")
     assert "gap.csv:3: the row has no item" in refusal("train", "gap.csv", "m", *RANKING, "item")
     ffm("train", "gap.csv", "m", *RANKING, "item", "--on-error", "skip")
-    assert len(ffm_json("recommend", "m")[0]["top"]) == 2
+    assert len(ffm_json("recommend", "m", "--repeats")[0]["top"]) == 2
     write("text", "1 0:1:1 1:2:1\n")
     assert "text:1: the row has no item" in refusal("train", "text", "m", *RANKING, 2)
     assert "nothing to validate" in refusal(

@@ -334,7 +334,7 @@ def test_exported_matrices_rank_as_recommend_does(model):
     saved = np.load("model.npz")
     scores = saved["context_vectors"] @ saved["item_vectors"].T
     best = saved["item_names"][np.argsort(-scores, kind="stable")[:, :5]]
-    lists = lists_of(model.recommend(top=5))
+    lists = lists_of(model.recommend(top=5, repeats=True))
     assert {
         int(u): [*map(int, own)] for u, own in zip(saved["context_names"], best, strict=True)
     } == lists

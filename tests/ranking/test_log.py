@@ -37,7 +37,7 @@ def times_by_part(data, valid=None, refits=False, **options):
     with closing(raw):
         events, found = trainer.prepare(raw, request, raw.split, reused=True), []
         for held in (False, True):
-            parts = [*events.timed_blocks(raw.train, events.stats.grown, raw.split, held)]
+            parts = [*events.blocks(raw.train, events.stats.grown, raw.split, held)]
             assert all(len(block) == len(times) for block, times in parts)
             found.append(np.concatenate([times for _, times in parts]).tolist())
     return found
@@ -255,7 +255,9 @@ def test_a_basket_is_the_events_of_its_items(form):
         model = ffmcli.load("m")
         more = train(future, init="m", multi=multi)
         lists = model.recommend(exclude=past, events=future, top=3)
-        results.append((model.evaluate(future, exclude=past), lists, more.recommend(top=3)))
+        results.append(
+            (model.evaluate(future, exclude=past, repeats=True), lists, more.recommend(top=3))
+        )
         multi = None
     assert results[0] == results[1]
 

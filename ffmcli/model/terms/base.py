@@ -9,6 +9,7 @@ import numpy as np
 
 from ffmcli.model.terms.graph import Entries, Graph, Tensor
 from ffmcli.rows.rows import Block
+from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F32, F64, I64, Array, Mask
 
@@ -20,13 +21,14 @@ class PartialRows:
     block: Block
     squares: F64  # each one's length squared, unseen entries included
     vector_changes: F32 | None = None  # of contexts whose events were folded in
+    pair_changes: SparseRows | None = None  # to their scores with the items that have a feature
 
     def __len__(self) -> int:
         return len(self.block)
 
     def take(self, part: slice) -> "PartialRows":
-        changes = None if self.vector_changes is None else self.vector_changes[part]
-        return PartialRows(self.block.take(part), self.squares[part], changes)
+        """Of rows without changes."""
+        return PartialRows(self.block.take(part), self.squares[part])
 
 
 class PreparedTerm(Protocol):

@@ -1,6 +1,6 @@
 """What a term needs of an ONNX graph. `export.onnx.graph` builds one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from ffmcli.util.arrays import Array
@@ -24,6 +24,10 @@ class Graph(Protocol):
     def constant(self, value: Any) -> Tensor: ...
 
     def weights(self, shape: tuple[int, ...], pieces: Callable[[], Iterator[Array]]) -> Tensor: ...
+
+    def look_up(
+        self, keys: Tensor, kind: type, table: Mapping[Any, int], default: int
+    ) -> Tensor: ...
 
     def cast(self, tensor: Tensor, kind: Any) -> Tensor: ...
 

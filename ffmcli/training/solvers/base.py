@@ -50,6 +50,7 @@ class Solver(ABC):
         # How `old` does on the validation rows, if the plan makes it the one to beat.
         self.incoming: Measures | None = None
         self.starting_loss: float | None = None  # of `old` on these rows, if a constant's is lower
+        self.is_done = False  # it has decided that this epoch was its last
         self.mixing_seconds: float | None = None  # of the last epoch, on a cluster
 
     @abstractmethod
