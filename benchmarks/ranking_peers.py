@@ -112,6 +112,18 @@ def speed(path, factors, threads, sweeps, listed):
     return figures
 
 
+def neighbours(path, threads):
+    """The CPU seconds for every item's neighbours, from the vectors that ffm exported."""
+    from implicit.als import AlternatingLeastSquares
+
+    vectors = np.load(path)["item_vectors"]
+    model = AlternatingLeastSquares(vectors.shape[1], num_threads=threads)
+    model.item_factors = vectors
+    started = time.process_time()
+    model.similar_items(np.arange(len(vectors)), TOP + 1)  # the first is the item itself
+    return {"cpu_seconds": time.process_time() - started}
+
+
 if __name__ == "__main__":
-    job = {"accuracy": accuracy, "speed": speed}[sys.argv[1]]
+    job = {"accuracy": accuracy, "speed": speed, "neighbours": neighbours}[sys.argv[1]]
     print("\n" + json.dumps(job(*json.loads(sys.argv[2]))))

@@ -23,6 +23,7 @@ RELEASES = sorted(path.parent for path in RELEASED.glob("*/commands.json"))
 NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)(?![\w.])")
 RELATIVE, ABSOLUTE = 2e-5, 2e-6  # kernels add in different orders
 CHANGED = [("epochs", "15", "None")]  # defaults, with their upgrade step in the changelog
+RERANKED = ["ffm similar ranking-table.model First --top 2"]  # likewise; their titles stay
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
 
@@ -110,6 +111,9 @@ def test_commands_give_the_released_output(release, key, old):
         elif words[1] == "info":  # may gain lines
             lines = step["stdout"].splitlines()
             assert [line for line in result.stdout.splitlines() if line in lines] == lines
+        elif key in RERANKED:
+            now, then = result.stdout.splitlines(), step["stdout"].splitlines()
+            assert (now[0].split(), len(now)) == (then[0].split(), len(then))
         elif words[1] == "tune":  # prints a command, with the options that won
             assert result.stdout.startswith("ffm train ")
             run(*shlex.split(result.stdout))

@@ -204,13 +204,27 @@ class Model:
         **options: Any,
     ) -> Records:
         """What `ffm similar` prints: `feature`, `similarity` and `count`, and an item's columns."""
-        from ffmcli.ranking.vectors import similar_items
+        from ffmcli.ranking.similar_items import similar_items
 
         counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
         check_command("similar", options | {"candidates": candidates})
         (items,), chosen = self._each(None, candidates), self._options(options)
         found = similar_items(self._model, str(feature), items, *counts, chosen, Reporter())
         return [each.record() for each in found]
+
+    def similar_all(
+        self, candidates: Any = None, *, top: int = 10, min_count: int = 0, **options: Any
+    ) -> Records:
+        """What `ffm similar --all` writes: a record for each neighbour of each item, with both
+        items' columns, `rank`, and the similarity as `score`."""
+        from ffmcli.ranking.list_tables import list_records
+        from ffmcli.ranking.similar_items import all_similar_items
+
+        counts = whole_number("top", top, 1), whole_number("min_count", min_count, 0)
+        check_command("similar", options | {"candidates": candidates})
+        (items,), chosen = self._each(None, candidates), self._options(options)
+        lists = all_similar_items(self._model, items, *counts, chosen, Reporter())
+        return list_records(lists, self._model.settings.task, raw=True)
 
     def explain(
         self,

@@ -374,7 +374,16 @@ COMMAND_RULES: dict[str, list[Rule[Asked]]] = {
         Rule("json", lambda call: call.get("out") is None, "prints the lists, so leave out OUT"),
         reads_a_file("contexts", "candidates", "exclude", "events"),
     ],
-    "similar": [reads_a_file("candidates")],
+    "similar": [
+        Rule(
+            "escape_formulas",
+            lambda call: call.get("out") is not None,
+            "is for the cells of the table that --all writes",
+        ),
+        PARQUET_IS_UNCHANGED,
+        Rule("json", lambda call: call.get("out") is None, "cannot be used with --all"),
+        reads_a_file("candidates"),
+    ],
 }
 
 

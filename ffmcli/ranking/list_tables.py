@@ -15,14 +15,13 @@ from ffmcli.util.errors import import_extra
 from ffmcli.util.memory import PROGRAM_BYTES
 
 RANK, SCORE = "rank", "score"
-TITLES = "context", "candidate"
 BYTES_AT_ONCE, MOST_ROWS = 4 << 20, 1 << 15
 
 
-def column_names(sides: list[list[str]]) -> list[str]:
+def column_names(sides: list[list[str]], titles: tuple[str, str]) -> list[str]:
     """A name that is taken gets its side's in front: candidate.name."""
     names = [RANK, SCORE]
-    for title, own, other in zip(TITLES, sides, sides[::-1], strict=True):
+    for title, own, other in zip(titles, sides, sides[::-1], strict=True):
         for name in own:
             is_taken = name in other
             while is_taken or name in names:
@@ -55,11 +54,12 @@ def write_lists(result: Recommendations, task: Task, raw: bool, path: str, escap
     from ffmcli.tables.writing import open_table, widest_row
 
     pa = import_extra("pyarrow", "tables")
-    sides = result.contexts.arrays(TITLES[0]), result.candidates.arrays(TITLES[1])
+    sides = result.contexts.arrays(result.titles[0]), result.candidates.arrays(result.titles[1])
     arrays = [[*side.values()] for side in sides]
     types = [*(array.type for side in arrays for array in side), pa.int64()]
     rows = min(BYTES_AT_ONCE // (widest_row([*arrays[0], *arrays[1]]) + 1), MOST_ROWS)
-    names, digits = column_names([[*side] for side in sides]), output_digits(task, raw)
+    names = column_names([[*side] for side in sides], result.titles)
+    digits = output_digits(task, raw)
     with open_table(
         path, lambda: types, False, names, [SCORE], digits, escape, BYTES_AT_ONCE
     ) as write:
@@ -70,8 +70,8 @@ def write_lists(result: Recommendations, task: Task, raw: bool, path: str, escap
 
 def list_records(result: Recommendations, task: Task, raw: bool) -> list[dict[str, Any]]:
     sides = result.contexts, result.candidates
-    values = [side.values(title) for side, title in zip(sides, TITLES, strict=True)]
-    names, records = [*column_names([[*side] for side in values]), SCORE], []
+    values = [side.values(title) for side, title in zip(sides, result.titles, strict=True)]
+    names, records = [*column_names([[*side] for side in values], result.titles), SCORE], []
     for *numbers, ranks, scores in list_parts(result, MOST_ROWS):
         pairs = zip(values, numbers, strict=True)
         columns = [pick(own) for side, own in pairs for pick in side.values()]

@@ -18,7 +18,7 @@ FLOATS_AT_ONCE = 1 << 21
 @dataclass(frozen=True)
 class Neighbour:
     feature: str
-    similarity: float  # the cosine
+    similarity: float  # the cosine, which for a whole item is shrunk by its count
     count: int
 
     def record(self) -> dict[str, Any]:
@@ -58,9 +58,13 @@ def locate(naming: Naming, name: str) -> int:
     return found[0]
 
 
-def similar(model: Model, name: str, top: int, min_count: int) -> list[Neighbour]:
+def check_has_vectors(model: Model) -> None:
     if not model.settings.model.has_pairs:
         raise ModelError("a linear model has no vectors to compare; train with --model fm or ffm")
+
+
+def similar(model: Model, name: str, top: int, min_count: int) -> list[Neighbour]:
+    check_has_vectors(model)
     naming, vocabulary, vectors = Naming(model), model.vocabulary, model.weights.vectors
     own = locate(naming, name)
     field, slots = vocabulary.fields[own], np.arange(vectors.shape[2])

@@ -43,6 +43,7 @@ class Recommendations:
     candidates: Side
     ranks: ArraySpool  # each array is contexts by ranks
     spare_bytes: int
+    titles: tuple[str, str] = "context", "candidate"  # of the sides, in a table
 
     def lists(self) -> Iterator[tuple[int, I64, F64]]:
         """Each context's number, with its best candidates' numbers and their scores."""

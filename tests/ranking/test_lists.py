@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import ffmcli
 from ffmcli.native.ranking import sort_ranks
-from ffmcli.ranking import top_lists
+from ffmcli.ranking import similar_items, top_lists
 from ffmcli.ranking.pairs import Pairs, pair_keys
 
 PAIRS = planted()
@@ -340,26 +340,87 @@ def test_exported_matrices_rank_as_recommend_does(model):
     } == lists
 
 
+def similarities(vectors, counts):
+    """Each item's to each other, in float64."""
+    directions = vectors / np.linalg.norm(vectors.astype(float), axis=1, keepdims=True)
+    events = np.maximum(counts, 1)
+    found = directions @ directions.T * events / (events + 2)
+    np.fill_diagonal(found, -np.inf)
+    return found
+
+
+def similarities_of(model):
+    """In the order of ITEMS."""
+    vectors = model.vectors(candidates="items.csv")["item_vectors"]
+    return similarities(vectors, np.bincount([item for _, item in TRAIN], minlength=len(ITEMS)))
+
+
 def test_similar_compares_whole_items(model):
-    found = model.vectors()
-    vectors = found["item_vectors"] / np.linalg.norm(found["item_vectors"], axis=1, keepdims=True)
-    cosines = dict(
-        zip(found["item_names"], vectors @ vectors[found["item_names"].index("4")], strict=True)
-    )
+    expected = similarities_of(model)[4]
     for name in ("Film 4", "film 4", "title=Film 4", "item=4", 4):
         neighbours = pd.DataFrame(model.similar(name, top=8))
-        assert list(neighbours["item"]) == sorted(cosines, key=cosines.get, reverse=True)[1:9]
-        np.testing.assert_allclose(
-            neighbours["similarity"], [*map(cosines.get, neighbours["item"])], 1e-5
-        )
+        assert list(neighbours["item"]) == [*map(str, np.argsort(-expected)[:8])]
+        np.testing.assert_allclose(neighbours["similarity"], -np.sort(-expected)[:8], 1e-5)
     assert set(neighbours["kind"]) == {"k4"}
-    assert {each["kind"] for each in model.similar("Film 125", top=5)} == {"k5"}  # it has no events
+    assert {each["kind"] for each in model.similar("item=125", top=5)} == {"k5"}  # it has no events
     assert min(each["count"] for each in model.similar(4, min_count=30)) >= 30
     assert [each["feature"][:5] for each in model.similar("kind=k1")] == ["kind="] * 5
     assert model.similar("user=3")[0]["feature"].startswith("user=")
     lines = ffm("similar", "model", "Film 4").stdout.splitlines()
     assert lines[0].split() == ["item", "title", "kind", "similarity", "count"]
     assert "spelled like 'item=" in refusal("similar", "model", "Film 999")
+
+
+@pytest.mark.parametrize(("top", "min_count"), [(5, 0), (500, 0), (5, 30)])
+def test_the_table_of_all_neighbours(model, monkeypatch, top, min_count):
+    monkeypatch.setattr(similar_items, "ITEMS_AT_ONCE", 17)
+    monkeypatch.setattr(similar_items, "NEIGHBOURS_AT_ONCE", 23)
+    expected = similarities_of(model)
+    expected[:, np.bincount([item for _, item in TRAIN], minlength=126) < min_count] = -np.inf
+    found = pd.DataFrame(model.similar_all(top=top, min_count=min_count, threads=3))
+    names = [f"{side}.{name}" for side in ("item", "similar") for name in ("item", "title", "kind")]
+    assert list(found.columns) == [*names, "rank", "score"]
+    own = expected[found["item.item"], found["similar.item"]]
+    np.testing.assert_allclose(found["score"], own, atol=1e-6)
+    best = -np.sort(-expected)[:, : min(top, 125)].ravel()
+    np.testing.assert_allclose(found.sort_values(["item.item", "rank"])["score"], best, atol=1e-6)
+    for _ in range(2):  # a rerun replaces the table
+        ffm("similar", "model", "--all", "all.csv", "--top", top, "--min-count", min_count)
+    np.testing.assert_allclose(pd.read_csv("all.csv")["score"], found["score"], atol=1e-6)
+
+
+def test_all_neighbours_of_odd_catalogues_and_wrong_calls(model):
+    found = model.similar_all([{"item": item} for item in (1, 2, 1, 9999)])
+    assert [(each["item.item"], each["similar.item"]) for each in found] == [(1, 2), (2, 1)]
+    assert model.similar_all(min_count=9999) == []
+    assert "--all OUT" in refusal("similar", "model", status=2)
+    assert "--all OUT" in refusal("similar", "model", 4, "--all", "all.csv", status=2)
+    assert "--json" in refusal("similar", "model", "--all", "all.csv", "--json", status=2)
+    assert "would be replaced" in refusal("similar", "model", "--all", "train.csv")
+
+
+def test_items_of_one_users_single_events_are_not_the_neighbours():
+    """By their cosine alone, those are all alike."""
+    rare = [(user, 1000 + 12 * user + at) for user in range(20) for at in range(12)]
+    write_csv("train.csv", ["user", "item"], TRAIN + rare)
+    found = pd.DataFrame(ffmcli.train("train.csv", task="ranking", item="item").similar_all(top=3))
+    assert (found["similar.item"] >= 1000).mean() < 0.5
+
+
+@pytest.mark.parametrize("kind", ["fm", "ffm"])
+def test_all_neighbours_in_libffm_text(kind):
+    items = [f"1:{1000 + item}:1 2:{2000 + item % 6}:0.5" for item in range(120)]
+    rows = [f"{int(u % 6 == i % 6)} 0:{u}:1 {items[i]}" for u, i in TRAIN]
+    model = ffmcli.train(rows, "model", model=kind, epochs=2)
+    ffm("export", "model", "model.npz")
+    saved = np.load("model.npz")
+    by_id = dict(zip(saved["feature_ids"], saved["vectors"][:, 0, 0], strict=True))
+    vectors = np.array([by_id[1000 + i] + 0.5 * by_id[2000 + i % 6] for i in range(120)])
+    expected = similarities(vectors, np.bincount([item for _, item in TRAIN]))
+    found = pd.DataFrame(model.similar_all(items, top=3))
+    assert list(found.columns) == ["item", "similar", "rank", "score"]
+    np.testing.assert_allclose(found["score"], -np.sort(-expected)[:, :3].ravel(), atol=1e-5)
+    assert "--from" in refusal("similar", "model", "--all", "all.csv", status=2)
 
 
 def test_similar_items_of_a_rating_model(samples):
