@@ -68,8 +68,8 @@ def wanted_pairs(
         say = listener.warn if 2 * absent > len(pairs) else listener.note
         say(f"{absent:,} of {counted(len(pairs), 'pair')} have an item that is not a candidate")
     if not is_new.all():
-        count = counted(int((~is_new).sum()), "pair")
-        listener.note(f"leaving out {count} that no list may hold")
+        left_out = counted(int((~is_new).sum()), "pair")
+        listener.note(f"leaving out {left_out} that no list may hold")
     return Pairs.of(pairs.keys[is_new], count)
 
 
