@@ -5,6 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ffmcli.encoding.cells import NUMBERS
+from ffmcli.encoding.columns import DECIMALS
+
 Row = Mapping[Any, Any]  # cells by column; only those that are text are looked at
 SAMPLE_ROWS = 50
 FEWEST_ROWS = 3  # that show what a column holds
@@ -41,13 +44,9 @@ def words_of(cells: Mapping[Any, str]) -> dict[Any, str]:
 
 
 def amount(cell: Any, decimal: str) -> float:
-    """Read a number without its signs and separators. Anything else counts as 0."""
-    if not (isinstance(cell, str) and FIGURE.fullmatch(cell)):
-        return 0.0
-    try:
-        return float(re.sub(rf"[^-+\deE{decimal}]", "", cell).replace(",", "."))
-    except ValueError:
-        return 0.0
+    """The cell's number. Anything else counts as 0."""
+    number = NUMBERS.read_one(cell, DECIMALS[decimal])[1] if isinstance(cell, str) else 0.0
+    return 0.0 if math.isnan(number) else number
 
 
 class Sample:

@@ -207,6 +207,15 @@ def test_lists_in_text_are_lists(spell):
     assert model.predict("a.csv").tolist() == model.predict(frame).tolist()
 
 
+def test_a_long_list_of_numbers_is_no_sum():
+    lists = ["|".join(map(str, range(at, at + 200))) for at in range(40)]
+    side = write("s.csv", "k,x\n" + "".join(f"{at},{each}\n" for at, each in enumerate(lists)))
+    assert (
+        len(trained(saved("b.csv", k=[*range(40)] * 2), join=side, multi="x=|").info()["columns"])
+        == 2
+    )
+
+
 def reviews(count):
     random = np.random.default_rng(count)
     fillers = (" ".join(f"w{n}" for n in random.integers(50, size=4)) for _ in range(count))

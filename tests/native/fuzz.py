@@ -67,7 +67,7 @@ def read_table(content):
     dialects.MAX_ROW_BYTES = 40 if first & 128 else 2_000_000
     width, size = second & 3, 1 << (second >> 2 & 7) * 2
     stream = io.BytesIO(content[2:])
-    header = b"y,a,b", 1, ["y", "a", "b"]
+    header = dialects.START, b"y,a,b", ["y", "a", "b"]
     for block in dialects.read_rows(stream, dialect, size, 1 + (second >> 5), width, *header):
         block.cells.validate(full=True)
         list(block.columns(range(width)))
