@@ -27,6 +27,8 @@ from ffmcli.util.errors import quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import check_distinct
 
+as_json = json.JSONEncoder(ensure_ascii=False).encode
+
 
 @dataclass
 class TableRows(Rows):
@@ -210,7 +212,7 @@ class TableSource:
 
         def word(id: int) -> bytes:
             if id in values:
-                return json.dumps(values[id], ensure_ascii=False).encode()
+                return as_json(values[id]).encode()
             return b"" if id in fixed else KNOWN_VALUE
 
         return [(b"", word(id)) for id in ids[entries].tolist()]

@@ -70,7 +70,7 @@ def read_table(content):
     header = dialects.START, b"y,a,b", ["y", "a", "b"]
     for block in dialects.read_rows(stream, dialect, size, 1 + (second >> 5), width, *header):
         block.cells.validate(full=True)
-        list(block.columns(range(width)))
+        list(block.columns(range(width), block.states >= dialects.RowState.RAGGED))
         for row in range(len(block)):
             assert len(block.row(row)) in (0, width) or not width
             block.fault(row, width)
