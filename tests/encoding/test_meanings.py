@@ -187,7 +187,11 @@ def test_letter_case_matters_only_where_the_column_shows_it():
         "LG",
         "LG",
     ]
-    assert column_of(trained(saved("brands.csv", x=brands))).values == ["LG", "Straße", "iPhone"]
+    assert column_of(trained(saved("brands.csv", x=brands), min_count=1)).values == [
+        "LG",
+        "Straße",
+        "iPhone",
+    ]
 
 
 def test_classes_that_look_the_same_are_one():
