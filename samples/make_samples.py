@@ -80,6 +80,7 @@ def ratings(random: np.random.Generator) -> None:
     write_table("events.csv", ["user", "film", "rating"], [row[::2] for row in table])
     by_age = [[planted.get((age, genre), 0) for genre in GENRES] for age in ages]
     plays(np.random.default_rng(3), titles, (taste + np.array(by_age))[:, genres])
+    views(np.random.default_rng(4), titles, genres)
 
 
 def plays(random: np.random.Generator, titles: list[str], liking: np.ndarray) -> None:
@@ -93,6 +94,29 @@ def plays(random: np.random.Generator, titles: list[str], liking: np.ndarray) ->
     table = [table[at] for at in random.permutation(len(table))]
     write_table("plays.csv", ["user", "film"], table[400:])
     write_table("plays-test.csv", ["user", "film"], table[:400])
+
+
+def views(random: np.random.Generator, titles: list[str], genres: np.ndarray) -> None:
+    """A genre's films are a series. Most often a user goes on with it, and else picks any film."""
+    order = np.argsort(genres, kind="stable").tolist()
+    following = dict(zip(order, [*order[1:], order[0]], strict=True))
+    earlier: list[list[object]] = []
+    last: list[list[object]] = []
+    for user in range(USERS):
+        films, count = [int(random.integers(len(titles)))], random.integers(8, 18)
+        while len(films) < count:
+            film = following[films[-1]] if random.random() < 0.6 else random.integers(len(titles))
+            if film not in films:
+                films.append(int(film))
+        days = np.sort(random.choice(180, count, replace=False)).tolist()
+        rows: list[list[object]] = [
+            [f"u{user:03}", titles[film], f"{datetime(2025, 1, 1) + timedelta(day):%Y-%m-%d}"]
+            for film, day in zip(films, days, strict=True)
+        ]
+        earlier += rows[:-1]
+        last.append(rows[-1])
+    write_table("views.csv", ["user", "film", "day"], sorted(earlier, key=lambda row: str(row[2])))
+    write_table("views-next.csv", ["user", "film", "day"], last)
 
 
 if __name__ == "__main__":

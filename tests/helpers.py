@@ -20,7 +20,7 @@ SAMPLES = ROOT / "samples"
 SAMPLE_NAMES = [
     *(f"{name}.ffm" for name in ("tr", "te", "ratings-tr", "ratings-te")),
     *(f"{name}.csv" for name in ("clicks", "events", "films", "plays", "plays-test")),
-    *(f"{name}.csv" for name in ("ratings", "users", "viewers")),
+    *(f"{name}.csv" for name in ("ratings", "users", "viewers", "views", "views-next")),
 ]
 SCRIPTS = Path(sys.executable).parent
 
