@@ -10,6 +10,7 @@ class SolverKind(Kind):
     takes_steps: ClassVar[bool] = False  # a gradient step for each row, so it can take a stream
     is_adaptive: ClassVar[bool] = False  # it keeps accumulators of squared gradients
     keeps_draws: ClassVar[bool] = False  # its model is several samples of the weights
+    first_factor: ClassVar[int] = 0  # the coordinates before it say nothing of likeness
     unused_options: ClassVar[tuple[str, ...]]  # those that mean nothing to it
     shown_options: ClassVar[tuple[str, ...]]  # those that training reports
     defaults: ClassVar[Mapping[str, Any]] = {}
@@ -53,6 +54,7 @@ class Als(SolverKind):
 
 class Softmax(SolverKind):
     name, format_version = "softmax", 4
+    first_factor = 2  # after the bias and the trend
     unused_options = (*(n for n in Als.unused_options if n != "learning_rate"), "l2", "pos_weight")
     shown_options = ("task", "solver", "factors", "learning_rate")
 

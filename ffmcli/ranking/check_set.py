@@ -86,7 +86,10 @@ class CheckSet:
         self.rest = whole.only(~self.is_held)
         self.users, self.earlier = users, self.rest.take(users)
         # Each event's user, among `users`, and its item.
-        self.rows, self.items = np.arange(len(users)).repeat(sizes[users]), whole.items[events]
+        rows, chosen = np.arange(len(users)).repeat(sizes[users]), whole.items[events]
+        # An item that only these events have would give itself away by its count of 0.
+        self.is_learned = np.bincount(self.rest.items, minlength=items) > 0
+        self.rows, self.items = rows[self.is_learned[chosen]], chosen[self.is_learned[chosen]]
 
     def __len__(self) -> int:
         return len(self.items)
@@ -132,7 +135,7 @@ class CheckSet:
             return Blend()
         seen, of_pairs = pair_features(self.earlier, clock, weight_unit)
         popular = popularity(self.rest, self.item_count)
-        items, offsets = self.candidates(popular / 2, seen)
+        items, offsets = self.candidates(np.where(self.is_learned, popular / 2, -np.inf), seen)
         parts = np.zeros((*items.shape, 3), np.float32)
         for some in spans(len(self), SCORES_AT_ONCE // items.shape[1] // 16):
             parts[some, :, :1] = targets[items[some]] @ contexts[self.rows[some], :, None]

@@ -17,7 +17,7 @@ FEWEST_FACTORS, MOST_FACTORS = 4, 256
 LARGE_MODEL_FACTORS, LARGE_MODEL_BYTES = 64, 256 << 20
 CONFIDENCE_SHARE, CONFIDENCES = 0.5, (2, 100)
 NOISE_SHARE = 0.45
-REPEATING_SHARE = 0.15  # of the events; from there on, lists may hold what a user has had
+REPEATING_SHARE = 0.1  # of the events; from there on, lists may hold what a user has had
 SOFTMAX_FACTORS, SOFTMAX_RATE, SOFTMAX_INIT_SCALE = (16, 64), 0.1, 0.05
 MOST_EPOCHS = 100  # of a run that stops by itself
 

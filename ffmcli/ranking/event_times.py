@@ -14,9 +14,12 @@ from ffmcli.util.caching import cached_property
 from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import Ledger
 
+LATEST_SECOND = 1e11  # in the year 5138; as milliseconds, it is in 1973
+
 
 class TimeColumn:
-    """Gives seconds since 1970 for dates, and numbers as they are. A blank cell is `EARLIEST`."""
+    """Gives seconds since 1970 for dates and for Unix times in any unit, and other numbers as they
+    are. A blank cell is `EARLIEST`."""
 
     def __init__(self, source: Any, name: str, options: Options) -> None:
         """Call this before the jobs of a table's source start."""
@@ -36,7 +39,10 @@ class TimeColumn:
     def read(self, rows: Any) -> F64:
         """Any thread may call this."""
         usable = np.ones(len(rows), bool) if rows.bad is None else ~rows.bad
-        return self.column.read(rows.batch, usable)
+        times = self.column.read(rows.batch, usable)
+        for _ in range(3):  # nanoseconds become microseconds, those milliseconds, and those seconds
+            times = np.where(times >= LATEST_SECOND, times / 1000, times)
+        return times
 
     def finish(self, listener: Listener) -> None:
         self.column.finish(listener)

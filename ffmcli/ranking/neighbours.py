@@ -73,6 +73,7 @@ def similar(model: Model, name: str, top: int, min_count: int) -> list[Neighbour
 
     def directions(features: I64) -> F64:
         flat = vectors[features][:, :, slots].reshape(len(features), -1).astype(np.float64)
+        flat[:, : model.settings.solver.first_factor] = 0
         return np.asarray(flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-300))
 
     eligible = (vocabulary.fields == field) & (seen_counts(model, naming, min_count) >= min_count)

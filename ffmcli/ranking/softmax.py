@@ -201,7 +201,7 @@ class SoftmaxSolver(Solver):
         if self.stops_itself and not self.is_last_epoch and math.isfinite(loss):
             quality = self.check.quality(*self.check_vectors()) if len(self.check) else 0
             self.qualities.append(quality)
-        return loss / (self.rows if self.is_last_epoch else self.rows - len(self.check))
+        return loss / (self.rows if self.is_last_epoch else len(self.check.rest.items))
 
     def has_levelled_off(self) -> bool:
         epochs = len(self.qualities)

@@ -67,4 +67,5 @@ def item_vectors(model: Model, items: Side, memory: Ledger) -> F32:
         entries = np.ascontiguousarray(table[rows.features, 0][:, slots, :factors], np.float32)
         in_order = SparseRows.of(rows.counts, np.arange(len(entries)), rows.values)
         vectors[part] = in_order.sums(entries.reshape(len(entries), width))
+    vectors[:, : model.settings.solver.first_factor] = 0
     return vectors

@@ -9,10 +9,13 @@ import pyarrow as pa
 from ffmcli.encoding.nested import as_json
 from ffmcli.io.batching import Batching, batch_rows
 from ffmcli.io.json_records import Keys
+from ffmcli.io.odd_rows import SUMMARY_SPELLINGS
 from ffmcli.options.options import Resources
 from ffmcli.tables.cells import TEXT
 from ffmcli.tables.table import Batch, positions_of
+from ffmcli.tables.totals import why_last_is_totals, with_last_row_bad
 from ffmcli.util.arrays import Mask, spans
+from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError
 from ffmcli.util.names import Names
 
@@ -49,6 +52,11 @@ def stored_index(schema: Any) -> list[str]:
         return [name for name in schema.pandas_metadata["index_columns"] if isinstance(name, str)]
     except (TypeError, ValueError, LookupError):  # it is not from pandas
         return []
+
+
+def last_cell(column: Any) -> Any:
+    cell = getattr(column, "iloc", column)[len(column) - 1]
+    return cell.as_py() if isinstance(cell, pa.Scalar) else cell
 
 
 class FrameTable:
@@ -93,7 +101,20 @@ class FrameTable:
             if self.records and array.null_count
         }
 
+    @cached_property
+    def why_last_is_bad(self) -> str | None:
+        """A model's own rows, which have a delimiter, are all data."""
+        if self.delimiter or not (rows := len(self.columns[0])):
+            return None
+        lasts = (last_cell(column) for column in self.columns)
+        if not any(isinstance(cell, str) and cell in SUMMARY_SPELLINGS for cell in lasts):
+            return None
+        return why_last_is_totals(lambda: self.read(self.names.names), rows)
+
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        return with_last_row_bad(self.read(wanted), len(self.columns[0]), self.why_last_is_bad)
+
+    def read(self, wanted: Sequence[str]) -> Iterator[Batch]:
         arrays = {
             name: column if isinstance(column, pa.ChunkedArray) else as_array(column)
             for name, position in positions_of(self.names, wanted).items()

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,13 +14,14 @@ from pyarrow import parquet
 
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.batching import Batching
-from ffmcli.io.odd_rows import SUMMARY_SPELLINGS, Row, Sample
+from ffmcli.io.odd_rows import SUMMARY_SPELLINGS
 from ffmcli.tables.cells import TEXT, to_numpy
 from ffmcli.tables.frames import stored_index
 from ffmcli.tables.part import Part
 from ffmcli.tables.periods import spelled_periods, stored_frequency
 from ffmcli.tables.staging import StagedFile
 from ffmcli.tables.table import Batch
+from ffmcli.tables.totals import why_last_is_totals, with_last_row_bad
 from ffmcli.util.errors import DataError, printable
 
 BUFFER_BYTES = 1 << 16  # for each column
@@ -67,18 +67,8 @@ class ParquetPart(Part):
         words = [column[-1].as_py() for batch in ends for column in batch.columns]
         if SUMMARY_SPELLINGS.isdisjoint(words):
             return None
-        sample = Sample()
-        sample.rows += itertools.islice(self.rows_as_text(), min(sample.room, self.rows - 1))
-        (last,) = self.rows_as_text(self.rows - 1)
-        return sample.why_summary(last) or sample.why_sum(
-            last, lambda: itertools.islice(self.rows_as_text(), self.rows - 1)
-        )
-
-    def rows_as_text(self, start: int = 0) -> Iterator[Row]:
-        for batch in self.read({str(at): at for at in range(len(self.names))}):
-            for row in range(start, batch.size):
-                yield {name: batch.cell(name, row) for name in batch.columns}
-            start = max(start - batch.size, 0)
+        every = {str(at): at for at in range(len(self.names))}
+        return why_last_is_totals(lambda: self.read(every), self.rows)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Any]:
@@ -92,13 +82,7 @@ class ParquetPart(Part):
                 raise DataError(f"{self.file.name} is not a whole Parquet file: {cause}") from None
 
     def batches(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        end, why = 0, self.why_last_is_bad
-        for batch in self.read(positions):
-            end += batch.size
-            if why and end == self.rows:
-                bad = np.arange(batch.size) == batch.size - 1
-                batch = replace(batch, ragged=bad, why_ragged=lambda _: why or "")
-            yield batch
+        return with_last_row_bad(self.read(positions), self.rows, self.why_last_is_bad)
 
     def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         stored, first = {name: self.stored_names[at] for name, at in positions.items()}, 0

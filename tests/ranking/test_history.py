@@ -11,8 +11,9 @@ from helpers import ROOT, ffm, refusal
 from onnx_runtime import opened, outputs, table_inputs
 
 import ffmcli
+from ffmcli.model.event_log import Histories
 from ffmcli.native.history import BIAS, OLDER_SAMPLES, HistoryLearner, unit_contexts
-from ffmcli.ranking.check_set import fit_softmax
+from ffmcli.ranking.check_set import CheckSet, fit_softmax
 from ffmcli.ranking.softmax import learn_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
@@ -258,6 +259,42 @@ def test_folded_events_count_as_kept_ones_do(make):
     later = frame([("u3", "i50", START + 99 * DAY)])
     whole = pd.concat([own, later]).assign(user="new")
     pd.testing.assert_series_equal(scores("u3", later), scores("new", whole), atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [10**3, 10**6, 10**9])
+def test_the_unit_of_unix_times_does_not_matter(unit):
+    model, own = trained(walks), split(walks)[0][:18]
+    events = own.assign(time=own["time"] * unit)
+    assert model.recommend(events=events)[:30] == model.recommend(events=own)[:30]
+    updated = ffmcli.train(events, init=model, epochs=1)._model
+    assert len(updated.ranking.log.histories.items) == len(split(walks)[0])
+
+
+def test_an_event_that_no_list_may_hold_does_not_count():
+    train, test = split(walks)
+    assert ndcg(trained(walks), pd.concat([test, train[:5]])) == ndcg(trained(walks), test)
+
+
+def test_no_checked_item_gives_itself_away_by_having_no_other_event():
+    random = np.random.default_rng(0)
+    items = random.integers(3000, size=4000).astype(np.uint32)
+    whole = Histories(np.arange(0, 4001, 20), items, None, np.arange(4000.0))
+    check = CheckSet(whole, 3000, False, random)
+    assert len(check) > 100
+    assert np.isin(check.items, check.rest.items).all()
+
+
+def test_similar_items_are_alike_whatever_their_popularity():
+    found = trained(walks).vectors()
+    factors = found["item_vectors"][:, 2:]
+    own = factors[found["item_names"].index("i50")]
+    cosines = factors @ own / np.linalg.norm(factors, axis=1) / np.linalg.norm(own)
+    for each in trained(walks).similar("i50", top=2):
+        assert abs(int(each["item"][1:]) - 50) <= 2
+        cosine = cosines[found["item_names"].index(each["item"])]
+        assert each["similarity"] == pytest.approx(
+            cosine * each["count"] / (each["count"] + 2), 1e-4
+        )
 
 
 def test_a_session_without_times_is_in_its_order():

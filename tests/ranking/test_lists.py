@@ -362,7 +362,7 @@ def test_similar_compares_whole_items(model):
         assert list(neighbours["item"]) == [*map(str, np.argsort(-expected)[:8])]
         np.testing.assert_allclose(neighbours["similarity"], -np.sort(-expected)[:8], 1e-5)
     assert set(neighbours["kind"]) == {"k4"}
-    assert {each["kind"] for each in model.similar("item=125", top=5)} == {"k5"}  # it has no events
+    assert {each["kind"] for each in model.similar("Film 125", top=5)} == {"k5"}  # it has no events
     assert min(each["count"] for each in model.similar(4, min_count=30)) >= 30
     assert [each["feature"][:5] for each in model.similar("kind=k1")] == ["kind="] * 5
     assert model.similar("user=3")[0]["feature"].startswith("user=")

@@ -83,13 +83,16 @@ def test_a_totals_row_is_a_bad_row(form, at, row, monkeypatch):
     assert read(data, on_error="skip") == [*as_dicts(ROWS[:at]), None, *as_dicts(ROWS[at:])]
 
 
-def test_a_totals_row_in_parquet_is_a_bad_row():
+def test_a_totals_row_in_parquet_or_a_frame_is_a_bad_row():
     frame = pd.DataFrame(ROWS, columns=NAMES).astype({"y": float})
     frame.loc[600] = ["Total", None, 1500]
     frame.to_parquet("data.parquet", row_group_size=250)
     assert read("data.parquet") == [*as_dicts(ROWS), None]
     with pytest.raises(DataError, match="row 601: the row sums up"):
         fit("data.parquet", **REGRESSION)
+    for data in (frame, frame.to_dict("records"), pa.table(frame)):
+        with pytest.raises(DataError, match="row 601: the row sums up"):
+            ffmcli.train(data, **REGRESSION)
 
 
 @pytest.mark.parametrize("row", [["", "", "stars"], ["id", "title", "0-5 stars"], ["int"] * 3])
