@@ -124,6 +124,8 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
     if settings.solver.keeps_draws != bool(settings.draws) or (settings.draws and settings.classes):
         raise ValueError("draws")
     task = settings.task
+    if not task.has_positive_class and (settings.pos_weight, settings.negative_rate) != (1, 1):
+        raise ValueError("pos_weight")
     if settings.solver not in task.solvers:
         raise ValueError("optimizer")
     if any(bool(values[name]) != ("item" in task.own_options) for name in RANKING_KEYS):
