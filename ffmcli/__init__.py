@@ -18,11 +18,23 @@ from ffmcli.util.errors import (
 __version__ = "0.3.0"
 __all__ = [
     "Candidates", "DataError", "FfmError", "FfmWarning", "Learner", "Model", "ModelError",
-    "OptionError", "TrainingError", "Tuning", "cv", "load", "predict_parts", "train", "tune",
+    "OptionError", "Recommender", "TrainingError", "Tuning", "cv", "load", "predict_parts",
+    "train", "tune",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from ffmcli.api import Candidates, Learner, Model, Tuning, cv, load, predict_parts, train, tune
+    from ffmcli.api import (
+        Candidates,
+        Learner,
+        Model,
+        Recommender,
+        Tuning,
+        cv,
+        load,
+        predict_parts,
+        train,
+        tune,
+    )
 else:
     # Imported late, so that the command can set up its process before NumPy loads.
     def __getattr__(name: str) -> Any:

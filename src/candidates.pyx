@@ -32,6 +32,20 @@ cdef inline float widened(uint16_t half) noexcept nogil:
     return -size if half >> 15 else size
 
 
+def row_products(const float[:, ::1] rows, const float[::1] vector, str kernel):
+    """`rows @ vector`, on this thread alone. On a busy machine, BLAS would wait for its others."""
+    cdef size_t count = rows.shape[0], width = rows.shape[1]
+    cdef bint has_avx2 = kernel.startswith("avx")
+    if vector.shape[0] != rows.shape[1] or width % 4:
+        raise ValueError("the vector does not fit the rows")
+    result = np.zeros(count, np.float32)
+    cdef float[::1] products = result
+    if count and width:
+        with nogil:
+            ffm_dots(has_avx2, &rows[0, 0], width, count, &vector[0], width, &products[0])
+    return result
+
+
 def best_first(const double[::1] scores, Py_ssize_t count):
     """Lists of the positions and the scores of the highest. The earlier wins a tie."""
     cdef Py_ssize_t[MOST_INSERTED + 1] best

@@ -4,11 +4,13 @@ from ffmcli.api.candidates import Candidates
 from ffmcli.api.jobs import Tuning, cv, predict_parts, train, tune
 from ffmcli.api.learner import Learner
 from ffmcli.api.model import Model, load
+from ffmcli.api.recommender import Recommender
 
 __all__ = [
     "Candidates",
     "Learner",
     "Model",
+    "Recommender",
     "Tuning",
     "cv",
     "load",

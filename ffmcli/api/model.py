@@ -9,6 +9,7 @@ import numpy as np
 
 from ffmcli.api.candidates import Candidates, prepare_candidates
 from ffmcli.api.inputs import as_data, check_is_not_a_line, checked_caps, whole_number
+from ffmcli.api.recommender import Recommender
 from ffmcli.api.reporting import Reporter
 from ffmcli.data.paths import check_replaceable
 from ffmcli.data.reader import Data, Reader
@@ -193,6 +194,13 @@ class Model:
             self._model, given, exclude, *counts, chosen, Reporter(), events, caps=checked_caps(cap)
         )
         return list_records(result, self._model.settings.task, raw)
+
+    def recommender(self, *, repeats: bool | None = None) -> Recommender:
+        """Prepare a ranking model's catalogue, to make one visitor's list after another."""
+        from ffmcli.serving.recommender import PreparedRecommender
+
+        options = self._options({"repeats": repeats}, "repeats")
+        return Recommender(PreparedRecommender(self._model, options, Reporter()))
 
     def similar(
         self,

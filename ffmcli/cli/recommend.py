@@ -26,7 +26,7 @@ from ffmcli.data.output_kinds import LISTS
 from ffmcli.data.paths import check_paths
 from ffmcli.model.tasks import REGRESSION, Task
 from ffmcli.model_io.for_scoring import load_for_scoring
-from ffmcli.options.options import RANKING, SCORING, Options
+from ffmcli.options.options import RANKING, RESOURCES, SCORING, Options
 from ffmcli.options.rules import check_for_model
 from ffmcli.ranking.list_tables import write_lists, writer_bytes
 from ffmcli.ranking.recommending import Recommendations, recommend
@@ -117,6 +117,23 @@ def parsed_caps(caps: Iterable[str]) -> dict[str, int]:
     return limits
 
 
+def answer_requests(
+    path: str,
+    model_path: str,
+    options: Options,
+    console: text.Console,
+    top: int,
+    caps: dict[str, int],
+    reload: bool,
+) -> None:
+    from ffmcli.serving.reloading import ModelWatcher
+    from ffmcli.serving.request_lines import RequestServer
+
+    check_paths([model_path, path], [])
+    watcher = ModelWatcher(model_path, console) if reload else None
+    RequestServer(model_path, options, console, top, caps).run(path, watcher)
+
+
 @subcommand(
     "recommend",
     ("key", "repeats", *SCORING),
@@ -124,7 +141,8 @@ def parsed_caps(caps: Iterable[str]) -> dict[str, int]:
     "ffm recommend model --for new.csv --events their-plays.csv",
     "ffm recommend model --for viewers.csv --from films.csv --exclude seen.csv",
     "ffm recommend model --for users.ffm --from items.ffm --top 5 --json",
-    common="--exclude --top --for --from --events --key --cap --min-count --json",
+    "ffm recommend model --requests - --reload",
+    common="--requests --exclude --top --for --from --events --key --cap --min-count --json",
 )
 @argument("model_path", "MODEL")
 @argument("out", "[OUT]", required=False)
@@ -146,6 +164,19 @@ def parsed_caps(caps: Iterable[str]) -> dict[str, int]:
     group=RANKING,
     help="List at most N candidates with one value in this column or field. May be repeated.",
 )
+@option(
+    "--requests",
+    type=PATH,
+    metavar="FILE",
+    group=RANKING,
+    help='Answer each JSON line at once, such as {"user": "u1", "items": ["a", "b"]}.',
+)
+@option(
+    "--reload",
+    is_flag=True,
+    group=RESOURCES,
+    help="Between requests, take up a MODEL that was replaced, if it means the same.",
+)
 @min_count_option("candidates with a feature")
 @top_option(10)
 @raw_option
@@ -160,6 +191,8 @@ def command(
     exclude: str | None,
     events: str | None,
     caps: tuple[str, ...],
+    requests: str | None,
+    reload: bool,
     min_count: int,
     top: int,
     raw: bool,
@@ -174,6 +207,10 @@ def command(
     OUT gets a table: CSV, or by its suffix. Without OUT, the lists are printed.
     """
     limits = parsed_caps(caps)
+    if requests is not None:
+        console = text.Console(quiet, ["-"])
+        answer_requests(requests, model_path, options, console, top, limits, reload)
+        return
     model = load_for_scoring(model_path, options.new_ledger())
     check_for_model(options, model)
     inputs = [model_path, contexts, candidates, exclude, events, *options.input_paths]

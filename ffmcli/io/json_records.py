@@ -46,10 +46,10 @@ def is_too_deep(value: Any) -> bool:
     return True
 
 
-def read_record(line: bytes) -> Record:
-    objects, lists = line.count(b"{"), line.count(b"[")
+def read_object(line: bytes, decoder: json.JSONDecoder) -> dict[str, Any] | str:
+    """The line's object, or why it has none."""
     try:
-        record = (DECODER if max(objects, lists) > 1 else FLAT_DECODER).decode(line.decode())
+        record = decoder.decode(line.decode())
         if b"\\ud" in line or b"\\uD" in line:
             json.dumps(record, ensure_ascii=False).encode()
     except UnicodeDecodeError:
@@ -62,6 +62,14 @@ def read_record(line: bytes) -> Record:
         return TOO_DEEP
     if not isinstance(record, dict):
         return "the line is JSON, but not an object"
+    return record
+
+
+def read_record(line: bytes) -> Record:
+    objects, lists = line.count(b"{"), line.count(b"[")
+    record = read_object(line, DECODER if max(objects, lists) > 1 else FLAT_DECODER)
+    if isinstance(record, str):
+        return record
     if len(record) > MAX_FIELDS:
         return f"the row has over {MAX_FIELDS:,} keys, the limit"
     if CELL_TYPES.issuperset(map(type, record.values())):
@@ -74,7 +82,9 @@ def read_record(line: bytes) -> Record:
     return record
 
 
-def read_records(read: Callable[[], bytes]) -> Iterator[Records]:
+def read_records(
+    read: Callable[[], bytes], parse: Callable[[bytes], Record] = read_record
+) -> Iterator[Records]:
     """Yield the whole lines that each `read` brings, except blank ones."""
     number, rest = 0, b""
     while (data := read()) or rest:
@@ -86,7 +96,7 @@ def read_records(read: Callable[[], bytes]) -> Iterator[Records]:
             if len(line) > MAX_ROW_BYTES:
                 records[number] = "the row is over 2 MB, the limit"
             elif text := line.removeprefix(codecs.BOM_UTF8).strip():
-                records[number] = read_record(text)
+                records[number] = parse(text)
         if records:
             yield records
 

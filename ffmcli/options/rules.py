@@ -373,6 +373,17 @@ COMMAND_RULES: dict[str, list[Rule[Asked]]] = {
         PARQUET_IS_UNCHANGED,
         Rule("json", lambda call: call.get("out") is None, "prints the lists, so leave out OUT"),
         reads_a_file("contexts", "candidates", "exclude", "events"),
+        Rule("reload", lambda call: call.get("requests") is not None, "needs --requests"),
+        Rule(
+            "exclude events min_count key join json",
+            lambda call: call.get("requests") is None,
+            "cannot be used with --requests",
+        ),
+        Rule(
+            "requests",
+            lambda call: all(call.get(name) is None for name in ("out", "contexts", "candidates")),
+            "prints lists of the model's own items, so leave out OUT, --for and --from",
+        ),
     ],
     "similar": [
         Rule(

@@ -19,9 +19,13 @@ from ffmcli.util.errors import ModelError
 
 
 def cell_signatures(columns: Iterable[tuple[str, Cells]], decimal: str, encoding: Encoding) -> U64:
-    signatures, *others = (
-        value_keys(cells, decimal, encoding.reader_of(name)) for name, cells in columns
+    return combined_keys(
+        [value_keys(cells, decimal, encoding.reader_of(name)) for name, cells in columns]
     )
+
+
+def combined_keys(columns: Sequence[U64]) -> U64:
+    signatures, *others = columns
     for keys in others:
         signatures = np.where(signatures | keys, scoped_ids(keys, signatures), np.uint64(0))
     return signatures

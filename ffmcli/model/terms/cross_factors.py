@@ -6,11 +6,13 @@ many candidates are one matrix product.
 
 import numpy as np
 
+from ffmcli.model.kernels import kernel_name
 from ffmcli.model.settings import Settings
 from ffmcli.model.terms.base import PartialRows, PreparedTerm
 from ffmcli.model.terms.factors import Factors
 from ffmcli.model.terms.graph import Entries, Graph, Tensor
 from ffmcli.model.weights import Weights
+from ffmcli.native import candidates as native
 from ffmcli.native.ranking import CrossScorer
 from ffmcli.rows.rows import Block
 from ffmcli.util.arrays import F32, F64, I64, Mask
@@ -57,7 +59,11 @@ class PreparedProducts:
         context_sums, item_sums = self.scorer.side_sums(block.words, block.starts)
         if contexts.vector_changes is not None:
             context_sums += contexts.vector_changes
-        scores: F32 = context_sums @ self.item_sums.T
+        scores: F32
+        if len(block) == 1:
+            scores = native.row_products(self.item_sums, context_sums[0], kernel_name())[None]
+        else:
+            scores = context_sums @ self.item_sums.T
         if self.has_context_features or item_sums.any():  # a caller may divide a row anywhere
             scores += item_sums @ self.context_sums.T
             scores += np.einsum("ij,ij->i", context_sums, item_sums)[:, None]

@@ -71,7 +71,7 @@ class PairScores(StoredTerm):
         return PreparedPairs(self, self.block_codes(candidates.block))
 
     def prepared_bytes(self, rows: int, entries: int) -> int:
-        return 32 * (rows + entries)
+        return 32 * (rows + entries) + 24 * len(self.feature_codes)
 
     def contributions(self, rows: Unpacked, columns: slice) -> Contributions:
         """The user and the item each get half."""
@@ -92,7 +92,9 @@ class PairScores(StoredTerm):
 class PreparedPairs:
     def __init__(self, term: PairScores, codes: I64) -> None:
         self.term, self.codes, self.order = term, codes, np.argsort(codes)
-        self.in_order = codes[self.order]
+        # Where the candidates with each item's code start in that order.
+        size = len(term.feature_codes)
+        self.starts = np.append(0, np.cumsum(np.bincount(codes[codes < size], minlength=size)))
         self.are_items = not (codes > ITEM_BITS).any()
 
     def scores(self, contexts: PartialRows) -> F32:
@@ -111,7 +113,8 @@ class PreparedPairs:
     def add(self, scores: F32, rows: Array, codes: I64, values: F32) -> None:
         """Add each value to its row's candidates that have the code's item."""
         items = codes & ITEM_BITS
-        starts, ends = np.searchsorted(self.in_order, [items, items + 1])
-        counts = ends - starts
-        places = rows.repeat(counts), self.order[ranges(starts, counts)]
-        np.add.at(scores, places, values.repeat(counts))
+        starts = self.starts.take(items, mode="clip")
+        counts = self.starts.take(items + 1, mode="clip") - starts
+        row_starts = rows.astype(np.int64) * scores.shape[1]
+        places = row_starts.repeat(counts) + self.order[ranges(starts, counts)]
+        np.add.at(scores.reshape(-1), places, values.repeat(counts))  # far quicker in one dimension
