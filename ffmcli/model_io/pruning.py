@@ -75,8 +75,8 @@ def ranking_with_only(model: Model, kept: Mask) -> RankingState | None:
     state, key = model.ranking, model.settings.key
     if not (state and state.log):
         return state
-    if model.encoding:
-        key = tuple(str(at) for at, each in enumerate(model.encoding.columns) if each.name in key)
+    if encoding := optional_encoding(model):
+        key = tuple(str(at) for at, each in enumerate(encoding.columns) if each.name in key)
     lost, log = model.vocabulary.features_in(key) & ~kept, state.log
     users, items = (rows.within(lost).counts == 0 for rows in (log.contexts, log.items))
     histories = log.histories.only(items[log.histories.items]).take(np.flatnonzero(users))

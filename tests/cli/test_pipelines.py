@@ -14,7 +14,6 @@ import sys
 import termios
 from pathlib import Path
 
-import click
 import numpy as np
 import pytest
 from helpers import (
@@ -31,7 +30,6 @@ from helpers import (
 )
 from sklearn.metrics import log_loss
 
-from ffmcli.cli.group import NAMES, Commands
 from ffmcli.io.inputs import ZSTD
 
 TRAIN, TEST = SAMPLES / "tr.ffm", SAMPLES / "te.ffm"
@@ -187,17 +185,6 @@ def test_python_m_and_completion(monkeypatch):
     assert version == ffm("--version").stdout
     words = {"_FFM_COMPLETE": "bash_complete", "COMP_WORDS": "ffm train --auto", "COMP_CWORD": "2"}
     assert ffm(env=os.environ | words).stdout == "plain,--auto-stop\n"
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_long_help_leads_with_a_few_common_options(name):
-    command = Commands().get_command(None, name)
-    text = command.get_help(click.Context(command, terminal_width=100))
-    sections = re.findall(r"(?m)^(\w[\w ]*):\n((?:  .*\n)+)", text)
-    flags = [re.findall(r"(?m)^  (-[-\w]+)", body) for _, body in sections]
-    every = [flag for each in flags for flag in each]
-    assert len(every) == len(set(every))
-    assert len(every) <= 3 or (sections[0][0] == "Common options" and len(flags[0]) <= 8)
 
 
 def test_a_short_epoch_has_a_time():

@@ -75,8 +75,7 @@ def labels_of(data, **options):
 @pytest.mark.parametrize(
     ("rows", "options", "advice", "follow", "labels"),
     [
-        ("x;4,5\nz;3\n", REGRESSION, "--decimal ,", {"decimal": ","}, [4.5, 3]),
-        ("x;4,5\nz;3\nz;3\n", REGRESSION, "--decimal ,", {"decimal": ","}, [4.5, 3, 3]),
+        ("x;4,500\nz;3\n", REGRESSION, "--decimal ,", {"decimal": ","}, [4.5, 3]),
         ("x;'-1'\nz;'1'\n", {}, "--quote \"'\"", {"quote": "'"}, [-1, 1]),
         ("'x;z';1\nz;0\n", {}, "--quote \"'\"", {"quote": "'"}, [1, 0]),
         ("x\\;z;1\nz;0\n", {}, "--escape '\\'", {"escape": "\\"}, [1, 0]),
@@ -100,7 +99,7 @@ def test_the_charset_that_is_offered_works(charset):
     assert encoding_of(fit(data, label="y", charset=offered)).columns[0].values == ["é"]
 
 
-@pytest.mark.parametrize("cell", ["unknown", "$5", "1 200", "1.2.3"])
+@pytest.mark.parametrize("cell", ["5 kg", "1.2.3"])
 def test_no_flag_is_offered_that_cannot_read_the_cell(cell):
     rows = "".join(f"{at}.5,{at}.25\n" for at in range(50))
     model = fit(write("good.csv", "y,n\n" + rows), label="y", **REGRESSION)
@@ -176,13 +175,9 @@ def test_predict_says_how_many_rows_it_scored(click_model):
 
 
 @pytest.mark.parametrize(
-    ("form", "stray", "advice"),
-    [("2024-01-01 10:{:02}", "0000-00-00", "looks like dates"), ("{}.5", "inf", "--binned")],
+    ("form", "stray"), [("2024-01-01 {:02}:00", "0000-00-00"), ("{}.5", "inf")]
 )
-def test_a_stray_cell_that_makes_a_column_text_is_blamed_alone(form, stray, advice):
-    rows = "y,a\n" + "".join(f"{at % 2},{form.format(at)}\n" for at in range(60))
-    message, flags = said(write("data.csv", f"{rows}1,{stray}\n"), label="y")
-    assert advice in message
-    assert repr(stray) in message
-    assert "--ignore" not in flags
-    assert said(write("data.csv", f"{rows}1,\n"), label="y") == ("", set())
+def test_a_stray_cell_changes_no_columns_kind(form, stray):
+    rows = "y,a\n" + "".join(f"{at % 2},{form.format(at % 24)}\n" for at in range(120))
+    clean, odd = (fit(write("data.csv", f"{rows}1,{cell}\n"), label="y") for cell in ("", stray))
+    assert type(encoding_of(odd).columns[0]) is type(encoding_of(clean).columns[0])

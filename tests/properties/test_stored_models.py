@@ -56,6 +56,8 @@ def calls_for(subject):
         "evaluate_by": lambda model: model.evaluate_by(rows, column),
         "recommend": lambda model: model.recommend(contexts[:2], items),
         "similar": lambda model: model.similar(feature),
+        "similar_all": lambda model: model.similar_all(),
+        "recommender": lambda model: model.recommender().recommend(),
         "explain": explain,
         "vectors": lambda model: model.vectors(),
         "save": save,
@@ -70,6 +72,10 @@ def methods_that_do_not_apply(subject):
         names |= {"candidates", "recommend"}
     if facts["model"] == "linear":
         names.add("similar")
+    if facts["task"] != "ranking":
+        names |= {"similar_all", "recommender"}
+    if not isinstance(subject, TableSubject):
+        names.add("recommender")
     names.add("evaluate_by" if facts["task"] == "ranking" else "vectors")
     return names
 

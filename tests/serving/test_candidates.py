@@ -56,7 +56,7 @@ def test_a_ranking_model_gives_the_lists_of_recommend():
     films = pd.read_csv(SAMPLES / "films.csv")
     model = ffmcli.train(SAMPLES / "plays.csv", task="ranking", item="film", join=films)
     best, scores = zip(*model.candidates(films[["film"]]).top({"user": "u001"}, 5), strict=True)
-    expected = pd.DataFrame(model.recommend([{"user": "u001"}], films, top=5))
+    expected = pd.DataFrame(model.recommend([{"user": "u001"}], films, top=5, repeats=True))
     assert [*films.film[[*best]]] == [*expected.film]
     np.testing.assert_allclose(scores, expected.score, atol=1e-5)
 

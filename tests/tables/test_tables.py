@@ -195,7 +195,7 @@ def test_a_ragged_row_is_an_error_with_its_line(clean, line, change):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (saved().replace(",yes\n", ",yes.\n"), r"'yes\.' is not a known label.*no and yes"),
+        (saved().replace(",yes\n", ",yes?\n"), r"'yes\?' is not a known label.*no and yes"),
         (saved().replace("site,", "place,"), "has no column 'site'"),
         (saved().replace("id,", "site,"), "2 columns named 'site'"),
         (saved(changed("bid", lambda bid: "1,234")), "--decimal ,"),

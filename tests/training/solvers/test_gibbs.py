@@ -134,7 +134,7 @@ def test_running_scores_are_the_models(kernel, model, factors, norm):
     if model == "fm":  # where an id that is twice in a row meets its own vector
         rows = [[entry for entry in row if entry[0] != 4] for row in rows]
     data = write_rows("data", rng.integers(2, size=1500), rows)
-    chain = chain_of(data, model=model, factors=factors, norm=norm)
+    chain = chain_of(data, model=model, factors=None if model == "linear" else factors, norm=norm)
     chain.rescore = lambda: None
     for number in range(4):
         list(chain.sweep(number, fits_priors=False))
