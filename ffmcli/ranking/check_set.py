@@ -16,7 +16,7 @@ from ffmcli.util.arrays import F32, F64, I64, Array, Mask, is_among, ranges, spa
 MOST_EVENTS, LARGEST_SHARE, FEWEST_EVENTS = 4000, 0.05, 30
 MOST_RANKED, RANKS_COUNTED, SCORES_AT_ONCE = 8000, 100, 1 << 18
 # The blend tells each event's item from so many other items, and from so many of the user's own.
-OTHERS, OWN = 96, 32
+OTHERS, OWN = 96, 64
 RIDGE, NEWTON_STEPS, LEAST_HISTORY_WEIGHT = 2, 12, 0.01
 
 

@@ -20,7 +20,7 @@ RECENT_SHARE = 0.05  # of the events; their span is the half-life of recent popu
 NOW_QUANTILE = 0.999  # so that a mistyped year does not move the present
 FRESH_HALF_LIVES = 4  # of recent popularity, in which a user's interest in it halves
 PAIR_SPAN_SHARES = 1 / 24, 1 / 6  # of a usual user's span of time; a pair's two half-lives
-LEAST_COUNT = 0.05  # added to a decayed count, before its logarithm
+LEAST_COUNT = 0.3  # added to a decayed count, before its logarithm
 PAIR_FEATURES = 4
 MOST_SAMPLED, PRODUCTS_AT_ONCE = 1_000_000, 1 << 14
 
