@@ -4,22 +4,24 @@ Reading checks every shape and index, because the compiled code trusts them.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ffmcli.model.model import Model
-from ffmcli.model.ranking import RankingState
 from ffmcli.model.settings import Settings
 from ffmcli.model.terms.base import StoredTerm
 from ffmcli.model.terms.registry import STORED_TERMS
 from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.model_io import schema
 from ffmcli.model_io.container import Converted
-from ffmcli.model_io.ranking_tensors import ranking_tensors, read_ranking
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.recency import Recency
 from ffmcli.rows.vocabulary import MAX_FIELDS, Vocabulary
 from ffmcli.util.arrays import F32, Array
+
+if TYPE_CHECKING:  # most predictions need none of it
+    from ffmcli.model.ranking import RankingState
 
 # The large ones among those that only further training needs.
 TRAINING_TENSORS = (
@@ -85,6 +87,8 @@ def tensors_of(model: Model) -> dict[str, Converted]:
         if any(recency.row_scales):
             tensors["row_scales"] = np.array(recency.row_scales, np.float64)
     if ranking := model.ranking:
+        from ffmcli.model_io.ranking_tensors import ranking_tensors
+
         tensors |= ranking_tensors(ranking)
     return {
         name: tensor if isinstance(tensor, Converted) else Converted(tensor)
@@ -199,11 +203,13 @@ class TensorReader:
         row_scales = self.two_numbers("row_scales") if "row_scales" in self.tensors else (0, 0)
         return Recency(last_seen, timeline, (total, rows), row_scales)
 
-    def ranking(self) -> RankingState | None:
+    def ranking(self) -> "RankingState | None":
         if not self.settings.item_fields:
             return None
         if not self.fields:
             raise ValueError("field_ids")
+        from ffmcli.model_io.ranking_tensors import read_ranking
+
         return read_ranking(self.tensors, self.settings)
 
     def terms(self, names: Iterable[str]) -> tuple[StoredTerm, ...]:
