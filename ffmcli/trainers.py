@@ -37,6 +37,9 @@ def train(
     """If the data is one batch of many, `classes` and `weight_unit` are those of all batches."""
     request = Request.of(options, valid is not None, old)
     request = replace(request, weight_unit=weight_unit, is_strict=is_strict)
+    if request.options.task.ranks and request.holds_out and "refit" not in options.given:
+        # The model keeps its events, and would else lack the newest users and items for good.
+        request = replace(request, options=request.options.updated(refit=True))
     return read_and_fit(trainer_for(request.options.task), data, valid, request, listener, classes)
 
 

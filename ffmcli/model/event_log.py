@@ -6,6 +6,9 @@ import numpy as np
 
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.util.arrays import F32, F64, I64, U32, Array, Mask, ranges
+from ffmcli.util.errors import DataError
+
+OTHER_SCALE, LARGEST_POSITION = 20, 10_000
 
 
 def part_of(array: Array | None, which: Array) -> Array | None:
@@ -78,6 +81,20 @@ class Histories:
             times = np.append(self.times, later.times)
         users, items = np.append(self.users(), later.users()), np.append(self.items, later.items)
         return Histories.of(len(self), users, items, weights, times)
+
+
+def check_same_scale(earlier: F64, later: F64) -> None:
+    """20250131 and a spreadsheet's 45688 are days too, but cannot be ordered among Unix times."""
+    earlier, later = earlier[earlier > 0], later[later > 0]
+    if not (len(earlier) and len(later)):
+        return
+    for low, high in ((earlier.max(), later.min()), (later.max(), earlier.min())):
+        if high > max(OTHER_SCALE * low, LARGEST_POSITION):
+            raise DataError(
+                f"the events' times, such as {later[0]:.15g}, are on another scale than the "
+                f"model's, such as {earlier[0]:.15g}; write them as in training (dates count as "
+                "Unix seconds)"
+            )
 
 
 def order_by_user(users: Array, times: F64 | None) -> I64:

@@ -119,7 +119,8 @@ class Model:
     def check_is_only_factors(self, job: str) -> None:
         """For a job that works on the weights, and would lose any other term."""
         if self.further_terms:
-            raise ModelError(f"{job} cannot take a model with a {self.further_terms[0].name} term")
+            term = self.further_terms[0]
+            raise ModelError(f"{job} cannot take a model with a {term.name} term{term.way_out}")
 
     def at_negative_rate(self, rate: float) -> "Model":
         """One that predicts the same, and is ready for rows that were sampled at this rate."""

@@ -65,32 +65,27 @@ def survivors(vocabulary: Vocabulary, idle: I64, gone: Mask, may_go: Mask, most:
         return ~may_go | eligible
     if most < fixed:
         raise OptionError(
-            f"--max-features must be at least {fixed:,}: the pools, bins and the like"
+            f"--max-features must be at least {fixed:,}: the pools, bins, keys and the like"
         )
     return ~may_go | most_useful(most - fixed, idle, vocabulary.counts, vocabulary.keys, eligible)
 
 
-def ranking_with_only(model: Model, kept: Mask) -> RankingState | None:
-    """The events of a user or an item go if a feature of its key does."""
-    state, key = model.ranking, model.settings.key
-    if not (state and state.log):
-        return state
+def key_features(model: Model) -> Mask:
+    """A ranking model finds its kept events by these, and would else list seen items."""
+    key = model.settings.key if model.ranking and model.ranking.log else ()
+    if not key:
+        return np.zeros(len(model.vocabulary), bool)
     if encoding := optional_encoding(model):
         key = tuple(str(at) for at, each in enumerate(encoding.columns) if each.name in key)
-    lost, log = model.vocabulary.features_in(key) & ~kept, state.log
-    users, items = (rows.within(lost).counts == 0 for rows in (log.contexts, log.items))
-    histories = log.histories.only(items[log.histories.items]).take(np.flatnonzero(users))
-    if not len(histories.items):
-        raise OptionError("no event has a user and an item that would both be kept")
-    numbers = (np.cumsum(items) - 1).astype(np.uint32)
-    log = EventLog(
-        log.contexts.take(np.flatnonzero(users)).within(kept),
-        log.items.take(np.flatnonzero(items)).within(kept),
-        replace(histories, items=numbers[histories.items]),
-    )
-    history = state.history and replace(state.history, vectors=state.history.vectors[items])
-    features = (np.cumsum(kept) - 1).astype(np.uint32)
-    return replace(state, log=log.renumbered(features), history=history)
+    return model.vocabulary.features_in(key)
+
+
+def ranking_with_only(state: RankingState | None, kept: Mask) -> RankingState | None:
+    if not (state and state.log):
+        return state
+    log = state.log
+    log = EventLog(log.contexts.within(kept), log.items.within(kept), log.histories)
+    return replace(state, log=log.renumbered((np.cumsum(kept) - 1).astype(np.uint32)))
 
 
 def pruned(model: Model, min_count: int, max_features: int) -> Model:
@@ -101,7 +96,8 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
         raise ModelError("pruning needs counts, and libffm's model file has none")
     encoding = optional_encoding(model)
     idle, rare = clock - last_seen_of(model, clock), vocabulary.counts < min_count
-    kept = survivors(vocabulary, idle, rare, removable(vocabulary, encoding), max_features)
+    may_go = removable(vocabulary, encoding) & ~key_features(model)
+    kept = survivors(vocabulary, idle, rare, may_go, max_features)
     if not kept.any():
         raise OptionError(f"no feature was seen {min_count:,} times")
     if encoding:
@@ -109,7 +105,7 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
     return replace(
         model.for_scoring(),
         vocabulary=vocabulary.take(kept),
-        ranking=ranking_with_only(model, kept),
+        ranking=ranking_with_only(model.ranking, kept),
         scales=None if model.scales is None else model.scales[kept],
         weights=Weights(weights.bias, weights.linear[kept], weights.vectors[kept]),
         encoding=encoding,

@@ -54,7 +54,8 @@ def read_events(
         from ffmcli.ranking.event_tables import events_for
 
         found = events_for(found, model, reader.listener)
-    source, collector, options = reader.open(found), Collector(form), reader.options
+    source, options = reader.open(found), reader.options
+    collector = Collector(form, model.settings.key)
     validator, task = RowValidator.of(model, needs_labels=False), model.settings.task
     form.prepare(source)
     expect_new_values(source)
@@ -79,6 +80,7 @@ def read_events(
         held += BYTES_PER_EVENT * len(events.rows)
         memory.claim(f"the events of {source.name}", held + collector.nbytes, "split the file")
     policy.finish(source)
+    collector.finish(reader.listener)
     if time:
         time.finish(reader.listener)
     if not held:

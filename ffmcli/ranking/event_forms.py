@@ -70,6 +70,10 @@ class EventForm(ABC):
         rows: HeldRows = items
         return rows
 
+    def user_columns(self, key: Sequence[str]) -> list[str]:
+        """Those of a table's key that are on the context's side."""
+        return []
+
     def only_item(self) -> str:
         if len(self.item) > 1:
             raise OptionError("the model does not know which values make an item; give --from")
@@ -188,6 +192,9 @@ class TableForm(EventForm):
         if not self.own[CONTEXT]:
             raise DataError(f"{source.name} has no context, such as a user, beside its --item")
         source.keep([*dict.fromkeys([*source.kept, *self.own[CONTEXT], *self.own[ITEM]])])
+
+    def user_columns(self, key: Sequence[str]) -> list[str]:
+        return [name for name in self.resolve(key, "--key") if name in self.own[CONTEXT]]
 
     def split(self, rows: Any) -> list[HeldRows]:
         from ffmcli.ranking.held_cells import HeldCells

@@ -77,6 +77,8 @@ class EventRows(RawRows):
     def finish(self, listener: Listener) -> None:
         if self.time:
             self.time.finish(listener)
+        if self.collector:
+            self.collector.finish(listener)
 
     def pack_checked(self, rows: Rows, groups: F64 | None) -> PackedRows:
         times = self.time.read(rows) if self.time else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.model.event_log import EventLog, Histories, part_of
+from ffmcli.model.event_log import EventLog, Histories, check_same_scale, part_of
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.ranking.distinct import DistinctRows, latest
 from ffmcli.ranking.keys import KeyIndex
@@ -107,6 +107,8 @@ class Events:
         if old:
             if old.times is None or listed.times is None:
                 old, listed = replace(old, times=None), replace(listed, times=None)
+            else:
+                check_same_scale(old.times, listed.times)
             listed = old.without(listed, keys).followed_by(listed)
         count, in_order, rows = len(listed.pairs), None, listed.pairs
         if listed.times is not None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ffmcli.model.event_log import Histories
+from ffmcli.model.event_log import Histories, check_same_scale
 from ffmcli.model.ranking import Clock, HistoryState
 from ffmcli.native.history import BIAS, TREND, unit_contexts
 from ffmcli.native.idmap import scoped_ids
@@ -109,6 +109,8 @@ def extended(earlier: Histories, later: Histories, clock: Clock) -> Histories:
     if later.times is None:
         times = np.maximum(earlier.last_times(), clock.now if clock.half_life else 0)
         return earlier.followed_by(replace(later, times=times[later.users()]))
+    if clock.half_life:
+        check_same_scale(np.array([clock.now]), later.times)
 
     def signatures(each: Histories) -> U64:
         assert each.times is not None

@@ -49,6 +49,8 @@ def item_key(columns: Columns) -> SampledColumn:
 
 def time_evidence(column: SampledColumn) -> int:
     """0 for none. What the cells are counts for more than any name."""
+    if column.is_time_of_day:  # it orders one day's events only, so any date is better
+        return 1
     name = column.name
     is_the_time, is_moment = log_names.names_the_time(name), log_names.names_a_moment(name)
     by_name = 0

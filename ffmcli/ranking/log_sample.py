@@ -1,5 +1,6 @@
 """The leading rows of a log, and what they show of each column."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ MOST_ROWS, MOST_CELLS, FEWEST_ROWS = 200_000, 1_000_000, 5_000
 LIMIT_PER_CELL = 256  # of memory
 SHOWN_CELLS = 2000
 STRAY_SHARE = 0.05  # of keys, whose description may have been edited while the log was kept
+TIME_OF_DAY = re.compile(r"(?i)\s*\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*")
 UNIX_SECONDS = 5e8, 2.5e9  # 1985 to 2049
 TICKS_A_SECOND = 1, 1e3, 1e6, 1e9
 
@@ -51,6 +53,7 @@ class SampledColumn:
     reads: Reads
     numbers: F64  # among the first cells
     is_list: bool
+    is_time_of_day: bool = False  # without a date
 
     @classmethod
     def of(
@@ -62,7 +65,9 @@ class SampledColumn:
         reads = guessing.what_cells_are(cells, False, False)
         numbers = read_numbers(cells, decimal).values if reads == Reads.NUMBERS else np.empty(0)
         is_list = typed_list or guessing.are_lists(cells)
-        return cls(name, values, int(count), reads, numbers[np.isfinite(numbers)], is_list)
+        numbers = numbers[np.isfinite(numbers)]
+        is_time_of_day = all(map(TIME_OF_DAY.fullmatch, filter(None, cells[:100].to_pylist())))
+        return cls(name, values, int(count), reads, numbers, is_list, is_time_of_day)
 
     @property
     def is_unix_time(self) -> bool:

@@ -70,7 +70,7 @@ class RankingTrainer(Trainer[EventData]):
         self, request: Request, validator: RowValidator, source: Source, reader: Reader
     ) -> EventRows:
         options = request.options
-        collector = Collector(event_form(options.item, reader.encoding, options.names))
+        collector = Collector(event_form(options.item, reader.encoding, options.names), options.key)
         if not request.old:  # user 5 is not item 5
             options = options.updated(per_field_ids=isinstance(source, TextSource | LineSource))
         return EventRows(replace(validator, needs_fields=True), options, reader.memory, collector)

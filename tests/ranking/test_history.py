@@ -182,14 +182,14 @@ def test_lists_leave_out_the_kept_events(options):
 
 
 @pytest.mark.parametrize("solver", ["softmax", "als"])
-def test_a_pruned_model_keeps_the_events_of_what_is_left(solver):
+def test_a_pruned_model_keeps_its_events(solver):
     train = split(walks)[0]
     rare = frame([("u0", "rare", START), ("passer", "i1", START)])
     ffmcli.train(pd.concat([rare, train]), solver=solver, epochs=2, **OPTIONS).save("model")
     ffm("shrink", "model", "small", "--min-count", 2)
     listed = set(pairs(pd.DataFrame(ffmcli.load("small").recommend(top=200))))
-    assert not listed & set(pairs(train))
-    assert len(listed) == 401 * 101 - len(train)
+    assert not listed & {*pairs(train), *pairs(rare)}
+    assert len(listed) == 401 * 101 - len(train) - len(rare)
 
 
 def test_repeats_are_learned_and_measured_beside_buying_again():
@@ -295,6 +295,39 @@ def test_similar_items_are_alike_whatever_their_popularity():
         assert each["similarity"] == pytest.approx(
             cosine * each["count"] / (each["count"] + 2), 1e-4
         )
+
+
+@pytest.mark.parametrize("columns", [["user", "item"], ["user", "item", "time"]])
+def test_guests_are_not_one_user(columns):
+    train, test = split(walks)
+    guests = train.assign(user=None)[::2]
+    model = ffmcli.train(pd.concat([guests, train])[columns], epochs=2, **OPTIONS)
+    assert not model.info()["repeats"]
+    assert len(model._model.ranking.log.histories.items) == len(train)
+    assert len(model.recommend(top=1)) == 400
+    assert ndcg(model, pd.concat([guests, test])) == ndcg(model, test)
+
+
+def test_validation_loses_no_new_user_or_item():
+    train = split(walks)[0]
+    new = frame([("new", f"i{n}", START + 50 * DAY + n) for n in range(95, 105)])
+    model = ffmcli.train(pd.concat([train, new]), auto_stop=True, epochs=2, **OPTIONS)
+    assert len(model._model.ranking.log.histories.items) == len(train) + len(new)
+
+
+def test_times_on_another_scale_are_refused():
+    events = frame([("u1", "i7", 20250131)])
+    with pytest.raises(ffmcli.DataError, match="another scale"):
+        ffmcli.train(events, init=trained(walks))
+    with pytest.raises(ffmcli.DataError, match="another scale"):
+        trained(walks).recommend(events=events)
+
+
+def test_a_time_of_day_is_not_the_time():
+    train = split(walks)[0]
+    stamps = pd.to_datetime(train["time"], unit="s")
+    events = train.assign(day=stamps.dt.strftime("%Y-%m-%d"), time=stamps.dt.strftime("%H:%M:%S"))
+    assert ffmcli.train(events, epochs=1, **OPTIONS).info()["time"] == "day"
 
 
 def test_a_session_without_times_is_in_its_order():

@@ -102,6 +102,7 @@ class StoredTerm(Term):
     """A term beside the factors, which the model file lists by name."""
 
     name: ClassVar[str]
+    way_out: ClassVar[str] = ""  # how to get a model without it, to end a refusal
     format_version: ClassVar[int]  # the first that has it, so that older releases refuse it
 
     @classmethod

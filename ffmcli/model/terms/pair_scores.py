@@ -25,6 +25,7 @@ class PairScores(StoredTerm):
     not 0."""
 
     name, format_version = "pairs", 4
+    way_out = ", which learns repeats; train with --no-repeats, or with --solver als"
 
     def __init__(self, feature_codes: I64, pairs: I64, values: F32) -> None:
         """`pairs` are in order. `feature_codes` end with a 0, for the feature past the last."""
