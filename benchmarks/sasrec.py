@@ -22,7 +22,7 @@ events = pd.DataFrame(
     }
 )
 dataset = Dataset.construct(events)
-# The sizes are those of SASRec's paper for short histories. The full softmax is RecTools' default.
+# Small and untuned, so that it finishes on a CPU. The full softmax is RecTools' default.
 model = SASRecModel(
     n_blocks=2,
     n_heads=1,
