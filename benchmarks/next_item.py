@@ -6,23 +6,16 @@ items.csv. They may be compressed.
 
 import argparse
 import csv
-import gzip
 import json
 import multiprocessing
 import tempfile
 from pathlib import Path
 
 from measure import FFM, hardware, print_table, run
-from ranking import RANKING, list_figures
+from ranking import RANKING, list_figures, unpack
 
 SASREC = Path(__file__).with_name("sasrec.py")
 DAYS, DAY_SHARE = 5, 0.02
-
-
-def unpack(source: Path, folder: Path) -> None:
-    for path in source.glob("*.csv*"):
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        (folder / path.name.removesuffix(".gz")).write_bytes(content)
 
 
 def train(folder: Path, data: str, *flags: object) -> float:

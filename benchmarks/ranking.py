@@ -42,10 +42,14 @@ def peer(python: str, folder: Path, job: str, *arguments: object) -> tuple[dict,
     return json.loads(result.output.splitlines()[-1]), result.peak_mb
 
 
-def accuracy(source: Path, folder: Path, threads: int, peers: str | None) -> dict[str, float]:
+def unpack(source: Path, folder: Path) -> None:
     for path in source.glob("*.csv*"):
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         (folder / path.name.removesuffix(".gz")).write_bytes(content)
+
+
+def accuracy(source: Path, folder: Path, threads: int, peers: str | None) -> dict[str, float]:
+    unpack(source, folder)
     flags = [*RANKING, "--columns", "user,item", "-s", threads]
     if has_items := (folder / "items.csv").exists():
         lists = (folder / "items.csv").read_text("utf-8").partition("\n")[0].split(",")[-1]

@@ -10,6 +10,7 @@ from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import F32
 
 UNIQUE_SHARE = 0.98
+PAIR_FEATURES = 4  # see `ranking.histories.pair_features`
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,15 @@ def byte_ranges(head: bytes, names: Iterable[str]) -> list[range]:
         return []
 
 
+def checked(
+    tensors: Mapping[str, Array], name: str, shape: tuple[int, ...], *dtypes: type
+) -> Array:
+    tensor = tensors[name]
+    if tensor.shape != shape or tensor.dtype not in dtypes:
+        raise ValueError(name)
+    return tensor
+
+
 def map_tensors(content: Content, header: Mapping[str, Any], start: int) -> dict[str, Array]:
     entries = {name: entry for name, entry in header.items() if name != "__metadata__"}
     size = start + max(entry["data_offsets"][1] for entry in entries.values())

@@ -6,15 +6,15 @@ from dataclasses import astuple
 import numpy as np
 
 from ffmcli.model.event_log import EventLog, Histories
-from ffmcli.model.ranking import Clock, HistoryState, RankingState
+from ffmcli.model.ranking import PAIR_FEATURES, Clock, HistoryState, RankingState
 from ffmcli.model.settings import Settings
 from ffmcli.model.solvers import SOFTMAX
 from ffmcli.model_io import schema
+from ffmcli.model_io.container import checked
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.util.arrays import Array
 
 Tensors = Mapping[str, Array]
-PAIR_WEIGHTS = 5
 
 
 def ranking_tensors(state: RankingState) -> dict[str, Array]:
@@ -35,16 +35,10 @@ def ranking_tensors(state: RankingState) -> dict[str, Array]:
     return tensors
 
 
-def checked(tensors: Tensors, name: str, dtype: type, *shape: int) -> Array:
-    if tensors[name].shape != shape or tensors[name].dtype != dtype:
-        raise ValueError(name)
-    return tensors[name]
-
-
 def read_lists(tensors: Tensors, prefix: str, members: str, bound: int) -> tuple[Array, Array]:
     """The offsets of some lists, and their members, which are indices below `bound`."""
-    offsets = checked(tensors, f"{prefix}_offsets", np.int64, len(tensors[f"{prefix}_offsets"]))
-    indices = checked(tensors, f"{prefix}_{members}", np.uint32, int(offsets[-1]))
+    offsets = checked(tensors, f"{prefix}_offsets", (len(tensors[f"{prefix}_offsets"]),), np.int64)
+    indices = checked(tensors, f"{prefix}_{members}", (int(offsets[-1]),), np.uint32)
     if offsets[0] or (np.diff(offsets) < 0).any() or indices.max() >= bound:
         raise ValueError(prefix)
     return offsets, indices
@@ -54,11 +48,11 @@ def read_log(tensors: Tensors) -> EventLog:
     sides = []
     for prefix in ("user", "item"):
         offsets, features = read_lists(tensors, prefix, "features", len(tensors["feature_ids"]))
-        values = checked(tensors, f"{prefix}_values", np.float32, len(features))
+        values = checked(tensors, f"{prefix}_values", (len(features),), np.float32)
         sides.append(SparseRows(offsets, features, values))
     offsets, items = read_lists(tensors, "event", "items", len(sides[1]))
     weights, times = (
-        checked(tensors, name, dtype, len(items)) if name in tensors else None
+        checked(tensors, name, (len(items),), dtype) if name in tensors else None
         for name, dtype in (("event_weights", np.float32), ("event_times", np.float64))
     )
     if len(offsets) != len(sides[0].offsets):
@@ -69,13 +63,13 @@ def read_log(tensors: Tensors) -> EventLog:
 def read_history(tensors: Tensors, log: EventLog | None, width: int) -> HistoryState:
     if not log or log.histories.times is None:
         raise ValueError("event_times")
-    now, half_life, span = checked(tensors, "history_clock", np.float64, 3).tolist()
+    now, half_life, span = checked(tensors, "history_clock", (3,), np.float64).tolist()
     lags = max(len(tensors["history_lags"]), 3)
     return HistoryState(
-        checked(tensors, "history_vectors", np.float32, len(log.items), width),
-        checked(tensors, "history_lags", np.float32, lags, width),
-        schema.positive(checked(tensors, "history_length", np.float64, 1).item()),
-        checked(tensors, "pair_weights", np.float32, PAIR_WEIGHTS),
+        checked(tensors, "history_vectors", (len(log.items), width), np.float32),
+        checked(tensors, "history_lags", (lags, width), np.float32),
+        schema.positive(checked(tensors, "history_length", (1,), np.float64).item()),
+        checked(tensors, "pair_weights", (PAIR_FEATURES + 1,), np.float32),
         Clock(now, schema.not_negative(half_life), schema.positive(span)),
     )
 
@@ -83,8 +77,8 @@ def read_history(tensors: Tensors, log: EventLog | None, width: int) -> HistoryS
 def read_ranking(tensors: Tensors, settings: Settings) -> RankingState:
     log = read_log(tensors) if "event_items" in tensors else None
     return RankingState(
-        checked(tensors, "item_gram", np.float32, settings.width),
-        schema.positive(checked(tensors, "weight_unit", np.float64, 1).item()),
+        checked(tensors, "item_gram", (settings.width,), np.float32),
+        schema.positive(checked(tensors, "weight_unit", (1,), np.float64).item()),
         tensors["contexts"].tobytes(),
         tensors["items"].tobytes(),
         log,

@@ -4,6 +4,7 @@ Reading checks every shape and index, because the compiled code trusts them.
 """
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from ffmcli.model.terms.base import StoredTerm
 from ffmcli.model.terms.registry import STORED_TERMS
 from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.model_io import schema
-from ffmcli.model_io.container import Converted
+from ffmcli.model_io.container import Converted, checked
 from ffmcli.rows.rare_counts import RareCounts
 from ffmcli.rows.recency import Recency
 from ffmcli.rows.vocabulary import MAX_FIELDS, Vocabulary
@@ -100,19 +101,13 @@ class TensorReader:
     """Reads the parts of a model. A damaged one raises ValueError or LookupError."""
 
     def __init__(self, tensors: Mapping[str, Array], settings: Settings) -> None:
-        self.tensors, self.settings = tensors, settings
+        self.tensors, self.settings, self.checked = tensors, settings, partial(checked, tensors)
         self.features, self.fields = len(tensors["feature_ids"]), len(tensors["field_ids"])
         columns = len(tensors["bias"])
         if not settings.allows_columns(columns):
             raise ValueError("bias")
         slots = settings.model.slot_count(self.fields)
         self.shape = self.features, columns, slots, settings.width  # of the vectors
-
-    def checked(self, name: str, shape: tuple[int, ...], *dtypes: type) -> Array:
-        tensor = self.tensors[name]
-        if tensor.shape != shape or tensor.dtype not in dtypes:
-            raise ValueError(name)
-        return tensor
 
     def integers(self, name: str) -> Array:
         """One for each feature."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ffmcli.model.ranking import Clock
 from ffmcli.ranking.event_forms import CONTEXT, ITEM
 from ffmcli.ranking.exclusion import Exclusions
 from ffmcli.ranking.histories import clock_of, pair_features, recent_counts
@@ -33,11 +34,12 @@ def baselines(job: Matching, sides: Sequence[Side], seen: Exclusions, top: int) 
     if not kept:
         return found
     histories, items = kept.log.histories, kept.numbers(ITEM, sides[ITEM].rows.sparse())
-    if histories.times is not None and (clock := clock_of(histories)).half_life:
+    clock = None if histories.times is None else clock_of(histories)
+    if clock and clock.half_life:
         recent = recent_counts(histories, clock, len(kept.log.items))
         found["recent_"] = by_counts(np.append(recent, 0).take(items, mode="clip"))
     if job.repeats:
-        again = BuyAgain(kept, kept.numbers(CONTEXT, sides[CONTEXT].rows.sparse()), items)
+        again = BuyAgain(kept, kept.numbers(CONTEXT, sides[CONTEXT].rows.sparse()), items, clock)
         found["again_"] = lambda contexts: again.lists(contexts, keys, seen_by(contexts), top)
     return found
 
@@ -45,10 +47,9 @@ def baselines(job: Matching, sides: Sequence[Side], seen: Exclusions, top: int) 
 class BuyAgain:
     """Each user's own items, by their count, which decays if the events have times."""
 
-    def __init__(self, kept: KeptEvents, users: Array, items: Array) -> None:
+    def __init__(self, kept: KeptEvents, users: Array, items: Array, clock: Clock | None) -> None:
         """`users` and `items` are the contexts' and the candidates' numbers in the log."""
-        self.histories, self.users = kept.log.histories, users
-        self.clock = None if self.histories.times is None else clock_of(self.histories)
+        self.histories, self.users, self.clock = kept.log.histories, users, clock
         self.candidates = np.full(len(kept.log.items), -1)
         self.candidates[items[items != UNKNOWN]] = np.flatnonzero(items != UNKNOWN)
 

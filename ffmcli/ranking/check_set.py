@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ffmcli.model.event_log import Histories
-from ffmcli.model.ranking import Clock
-from ffmcli.ranking.histories import PAIR_FEATURES, freshness, pair_features, trends
+from ffmcli.model.ranking import PAIR_FEATURES, Clock
+from ffmcli.ranking.histories import freshness, pair_features, trends
 from ffmcli.ranking.pairs import pair_keys
+from ffmcli.rows.sparse_rows import row_totals
 from ffmcli.util.arrays import F32, F64, I64, Array, Mask, is_among, ranges, spans
 
 MOST_EVENTS, LARGEST_SHARE, FEWEST_EVENTS = 4000, 0.05, 30
@@ -34,8 +35,8 @@ def popularity(histories: Histories, items: int) -> F64:
     return np.asarray(np.log(np.bincount(histories.items, minlength=items) + 0.5))
 
 
-def draw_items(log_odds: F64, shape: tuple[int, ...], rng: np.random.Generator) -> I64:
-    totals = np.cumsum(np.exp(log_odds))
+def draw_items(totals: F64, shape: tuple[int, ...], rng: np.random.Generator) -> I64:
+    """`totals` are the running sums of the items' odds."""
     return np.asarray(np.searchsorted(totals[:-1], rng.random(shape) * totals[-1]))
 
 
@@ -73,7 +74,7 @@ class CheckSet:
         self.item_count, self.repeats, self.seed = items, repeats, rng.integers(2**32)
         assert whole.times is not None
         is_last = whole.times == np.repeat(whole.last_times(), whole.counts)
-        sizes = np.diff(np.append(0, np.cumsum(is_last))[whole.offsets])
+        sizes = row_totals(is_last.astype(np.int64), whole.offsets)
         users = rng.permutation(np.flatnonzero(sizes < whole.counts))
         most = min(MOST_EVENTS, LARGEST_SHARE * len(whole.items))
         users = users[sizes[users] <= most / 10]
@@ -121,10 +122,11 @@ class CheckSet:
         starts = np.searchsorted(seen, pair_keys(np.arange(len(self.users) + 1), np.array(0)))
         counts = np.diff(starts)[rows]
         own = starts[rows] + rng.integers(counts, size=(len(self), OWN if self.repeats else 0))
-        others = draw_items(log_odds, (len(self), OTHERS), rng)
+        odds = np.exp(log_odds)
+        others = draw_items(np.cumsum(odds), (len(self), OTHERS), rng)
         items = np.hstack([self.items[:, None], others, seen[own].astype(np.uint32)])
         is_seen = is_among(pair_keys(rows, items).ravel(), seen).reshape(items.shape)
-        chances = OTHERS * np.exp(log_odds) / np.exp(log_odds).sum()
+        chances = OTHERS * odds / odds.sum()
         offsets = -np.log(np.where(is_seen, OWN / counts, chances[items]))
         offsets[:, 1 : 1 + OTHERS][is_seen[:, 1 : 1 + OTHERS]] = -np.inf
         return items, offsets.astype(np.float32)

@@ -101,7 +101,7 @@ class EventData:
         if solver == SOFTMAX:
             self.problem = Sequences.of(events, log, self.is_key, vocabulary, self.threads)
         else:
-            self.problem = Problem.of(events, keys, by_key, vocabulary, self.threads)
+            self.problem = Problem.of(events, by_key, vocabulary, self.threads)
         key = self.keys[0] + self.keys[1]
         return EventStats(
             **vars(counts),

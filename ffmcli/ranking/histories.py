@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.model.event_log import Histories, check_same_scale
-from ffmcli.model.ranking import Clock, HistoryState
+from ffmcli.model.ranking import PAIR_FEATURES, Clock, HistoryState
 from ffmcli.native.history import BIAS, TREND, unit_contexts
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.ranking.pairs import ROW_SHIFT, pair_keys
@@ -21,7 +21,6 @@ NOW_QUANTILE = 0.999  # so that a mistyped year does not move the present
 FRESH_HALF_LIVES = 4  # of recent popularity, in which a user's interest in it halves
 PAIR_SPAN_SHARES = 1 / 24, 1 / 6  # of a usual user's span of time; a pair's two half-lives
 LEAST_COUNT = 0.3  # added to a decayed count, before its logarithm
-PAIR_FEATURES = 4
 MOST_SAMPLED, PRODUCTS_AT_ONCE = 1_000_000, 1 << 14
 
 

@@ -27,6 +27,11 @@ def confidences(totals: F32, unit: float) -> F32:
     return roots
 
 
+def usual_weight(weights: F32 | None) -> float:
+    """The unit in which the mean confidence is 1."""
+    return 1.0 if weights is None else float(np.sqrt(weights).mean(dtype=np.float64)) ** 2
+
+
 def key_penalties(l2: float, events: Array, power: float) -> F32:
     return np.asarray(l2 * np.maximum(events, 1) ** power, np.float32)
 
@@ -46,6 +51,12 @@ def repeating_features(rows: SparseRows, keys: KeyIndex, vocabulary: Vocabulary)
     alone, entries = (np.bincount(vocabulary.fields, each) for each in (counts == 1, counts))
     repeats = (alone >= REPEATING_SHARE * entries) & (alone >= REPEATING_ROWS)
     return np.asarray(repeats[vocabulary.fields])
+
+
+def unused_features(events: Events, vocabulary: Vocabulary) -> Mask:
+    """Those of either side that only repeat its key."""
+    sides = zip((events.contexts, events.items), events.keys, strict=True)
+    return np.asarray(np.logical_or(*(repeating_features(*side, vocabulary) for side in sides)))
 
 
 @dataclass(frozen=True)
@@ -81,22 +92,21 @@ class Problem:
     def of(
         cls,
         events: Events,
-        keys: tuple[KeyIndex, KeyIndex],
         by_key: tuple[Pairs, Array | None],
         vocabulary: Vocabulary,
         threads: int,
     ) -> "Problem":
         """This uses up the events' pairs."""
-        pairs, (merged, places), unit = events.pairs, by_key, 1.0
+        pairs, keys, (merged, places) = events.pairs, events.keys, by_key
+        unit = usual_weight(merged.weights)
         if merged.weights is not None:
-            unit = float(np.sqrt(merged.weights).mean(dtype=np.float64)) ** 2
             weights = confidences(merged.weights, unit)
             if places is not None:
                 own = 1 if pairs.weights is None else pairs.weights
                 weights = (weights / merged.weights)[places] * own
             pairs = replace(pairs, weights=weights)
         sides = [*zip((events.contexts, events.items), keys, strict=True)]
-        unused = np.logical_or(*(repeating_features(*side, vocabulary) for side in sides))
+        unused = unused_features(events, vocabulary)
         contexts, items = (
             SideSolver(
                 rows.within(~unused) if unused.any() else rows, index.is_key, index.shares, threads

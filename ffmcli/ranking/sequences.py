@@ -6,7 +6,7 @@ import numpy as np
 
 from ffmcli.model.event_log import EventLog, Histories, order_by_user
 from ffmcli.ranking.events import Events
-from ffmcli.ranking.problem import repeating_features
+from ffmcli.ranking.problem import unused_features, usual_weight
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.rows.vocabulary import Vocabulary, numbered
 from ffmcli.util.arrays import U32, Mask
@@ -37,16 +37,14 @@ class Sequences:
         cls, events: Events, log: EventLog, is_key: Mask, vocabulary: Vocabulary, threads: int
     ) -> "Sequences":
         assert events.in_order
-        sides = zip((events.contexts, events.items), events.keys, strict=True)
-        unused = np.logical_or(*(repeating_features(*side, vocabulary) for side in sides))
+        unused = unused_features(events, vocabulary)
         others, other_rows = events.contexts.within(~is_key & ~unused), np.empty(0, np.uint32)
         _, numbers, firsts = numbered(others.signatures())
         if len(others.features):
             rows = events.in_order.rows()[0]
             order = order_by_user(events.keys[0].of_row[rows], events.in_order.times)
             other_rows = numbers[rows[order]]
-        weights = log.histories.weights
-        unit = 1.0 if weights is None else float(np.sqrt(weights).mean(dtype=np.float64)) ** 2
+        unit = usual_weight(log.histories.weights)
         return cls(log, is_key, unused, others.take(firsts), other_rows, unit, threads)
 
     def bytes_needed(self, width: int) -> int:

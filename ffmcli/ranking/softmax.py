@@ -161,7 +161,7 @@ class SoftmaxSolver(Solver):
         learned = self.sequences.log.histories if self.is_last_epoch else self.check.rest
         return popularity(learned, len(self.sequences.log.items)) / 2
 
-    def learn(self, windows: I64, prior: F64, seed: int) -> float:
+    def learn(self, windows: I64, total_odds: F64, seed: int) -> float:
         """Take a step for each batch of the events in these windows, and return their loss."""
         rng, repeats = np.random.default_rng(seed), bool(self.plan.settings.repeats)
         events = (windows[:, None] + np.arange(WINDOW)).ravel()
@@ -169,7 +169,7 @@ class SoftmaxSolver(Solver):
         if not self.is_last_epoch:
             events = events[~self.check.is_held[events]]
         batches = [*spans(len(events), self.batch_size)]
-        draws = draw_items(prior, (len(batches), NEGATIVES), rng)
+        draws = draw_items(total_odds, (len(batches), NEGATIVES), rng)
         learner, loss = self.idle_learners.pop(), 0.0
         with np.errstate(all="ignore"):
             for batch, own_draws in zip(batches, draws, strict=True):
@@ -188,11 +188,11 @@ class SoftmaxSolver(Solver):
         windows -= self.rng.integers(WINDOW)
         parts = spans(len(windows), BATCHES_A_JOB * self.batch_size // WINDOW)
         jobs = zip(parts, itertools.count(int(self.rng.integers(2**62))))
-        prior, loss = self.prior, 0.0
+        total_odds, loss = np.cumsum(np.exp(self.prior)), 0.0
 
         def learn(job: tuple[slice, int]) -> tuple[int, float]:
             part, seed = job
-            return part.stop * WINDOW, self.learn(windows[part], prior, seed)
+            return part.stop * WINDOW, self.learn(windows[part], total_odds, seed)
 
         for done, own in ordered_map(learn, jobs, self.sequences.threads):
             loss += own

@@ -11,9 +11,9 @@ from ffmcli.rows.rows import Block
 from ffmcli.util.arrays import F32, I64, U32, U64, Array, Mask, ranges
 
 
-def row_totals(hashes: U64, offsets: I64) -> U64:
-    """Sum each row's hashes, so that their order does not matter."""
-    return np.diff(np.cumsum(np.append(np.uint64(0), hashes))[offsets])
+def row_totals(integers: Array, offsets: I64) -> Array:
+    """Sum each row's 64-bit integers, which may wrap around, as hashes do."""
+    return np.diff(np.cumsum(np.append(integers.dtype.type(0), integers))[offsets])
 
 
 @dataclass(frozen=True)

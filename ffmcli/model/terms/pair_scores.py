@@ -7,7 +7,7 @@ import numpy as np
 from ffmcli.model.terms.base import Contributions, PartialRows, StoredTerm
 from ffmcli.model.terms.graph import Entries, Graph, Tensor
 from ffmcli.rows.rows import Block
-from ffmcli.rows.sparse_rows import SparseRows
+from ffmcli.rows.sparse_rows import SparseRows, row_totals
 from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F32, F64, I64, Array, ranges
 
@@ -55,7 +55,7 @@ class PairScores(StoredTerm):
         return {"pair_codes": codes, "pair_keys": self.pairs, "pair_scores": self.values}
 
     def row_codes(self, offsets: I64, features: Array) -> I64:
-        return np.diff(np.append(0, np.cumsum(self.feature_codes[features]))[offsets])
+        return row_totals(self.feature_codes[features], offsets)
 
     def block_codes(self, block: Block) -> I64:
         rows = SparseRows.of_block(block)
