@@ -44,7 +44,7 @@ __all__ = ["FFMClassifier", "FFMRegressor", "FMClassifier", "FMRegressor"]
 Self = TypeVar("Self", bound="_Estimator")
 SAME_AS_OPTIONS = (
     "factors", "epochs", "learning_rate", "l2", "linear_l2", "linear", "norm", "min_count",
-    "average", "solver", "draws",
+    "average", "solver", "draws", "boost",
 )  # fmt: skip
 FEWEST_FEATURES, FEATURES_AN_ENTRY = 10_000, 4  # in a model for which a batch is small
 VALIDATION_FRACTION = 0.1
@@ -67,7 +67,7 @@ def are_whole_numbers(y: Any) -> bool:
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
     """Bring the state of an estimator that any release pickled up to date."""
-    state = {"solver": None, "draws": None} | state
+    state = {"solver": None, "draws": None, "boost": False} | state
     if state.pop(PICKLE_VERSION, 1) == 1 and state.get("epochs") == 15:
         state["epochs"] = None  # up to 0.2.0, 15 stood for the solver's default
     if state.get("options"):
@@ -110,6 +110,7 @@ class _Estimator(BaseEstimator):
         random_state: Any = 0,
         solver: str | None = None,
         draws: int | None = None,
+        boost: bool = False,
     ) -> None:
         self.factors, self.epochs, self.learning_rate = factors, epochs, learning_rate
         self.l2, self.linear_l2, self.linear, self.norm = l2, linear_l2, linear, norm
@@ -117,7 +118,7 @@ class _Estimator(BaseEstimator):
         self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
         self.patience, self.options = patience, options
         self.n_jobs, self.random_state = n_jobs, random_state
-        self.solver, self.draws = solver, draws
+        self.solver, self.draws, self.boost = solver, draws, boost
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -185,6 +186,8 @@ class _Estimator(BaseEstimator):
         given |= self._stopping_options()
         given |= self.options or {}
         given |= {"model": self._kind, "task": task, "seed": seed, "threads": self._threads}
+        if partial and given["boost"]:
+            raise OptionError("boost works only with fit, not partial_fit")
         if continues and self._learn_small_batch(X, y, weights, fields, given):
             return self
         old = self.model_._model if continues else None

@@ -16,7 +16,11 @@ from ffmcli.training.trainer import Trainer
 from ffmcli.util.listeners import Listener
 
 
-def trainer_for(task: Task) -> Trainer[Any]:
+def trainer_for(task: Task, boost: bool = False) -> Trainer[Any]:
+    if boost:
+        from ffmcli.boosting.trainer import BoostTrainer
+
+        return BoostTrainer()
     if task.ranks:
         from ffmcli.ranking.trainer import RankingTrainer  # only now, for a quick start
 
@@ -40,7 +44,8 @@ def train(
     if request.options.task.ranks and request.holds_out and "refit" not in options.given:
         # The model keeps its events, and would else lack the newest users and items for good.
         request = replace(request, options=request.options.updated(refit=True))
-    return read_and_fit(trainer_for(request.options.task), data, valid, request, listener, classes)
+    trainer = trainer_for(request.options.task, options.boost)
+    return read_and_fit(trainer, data, valid, request, listener, classes)
 
 
 def cross_validate(
@@ -53,4 +58,5 @@ def cross_validate(
 ) -> CrossValidation:
     check(CV_RULES, asked_for(options), options)
     request = replace(Request.of(options, False, old), holds_out=False)
-    return run_folds(trainer_for(request.options.task), data, folds, request, listener, keep_scores)
+    trainer = trainer_for(request.options.task, options.boost)
+    return run_folds(trainer, data, folds, request, listener, keep_scores)

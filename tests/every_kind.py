@@ -76,7 +76,7 @@ def training_table():
     return table()
 
 
-def train_on_table(**given):
+def train_on_table(rows=None, **given):
     options = {"label": "y", "epochs": 4, "threads": 1, "init_scale": 0.3} | given
     if "solver" in options or options.get("model") == "linear":
         del options["init_scale"]
@@ -84,7 +84,7 @@ def train_on_table(**given):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ffmcli.FfmWarning)
         form = FORM | {"ignore": ",".join(sorted(ignored))}
-        return ffmcli.train(training_table(), **form | options)
+        return ffmcli.train(rows or training_table(), **form | options)
 
 
 TEXT_VARIANTS = {

@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT
 
 LAYERS = """
-native util rows model options encoding io tables model_io data scoring training ranking trainers
-explain export serving cluster api sklearn cli
+native util rows model options encoding io tables model_io data scoring training ranking
+boosting trainers explain export serving cluster api sklearn cli
 """.split()  # noqa: SIM905
 
 
@@ -60,4 +60,5 @@ assert all(ffm.get_command(None, name) for name in NAMES) and ffmcli.load
 print(*sys.modules)"""
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     extras = {b"pyarrow", b"matplotlib", b"optuna", b"sklearn", b"dask", b"scipy", b"onnx"}
+    extras.add(b"lightgbm")
     assert not extras & set(loaded.split())

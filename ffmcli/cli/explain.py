@@ -129,7 +129,7 @@ def command(
         parts = summary(breakdown, top)
         result, report = asdict(breakdown), format_parts(parts, breakdown, model.settings.task)
     else:
-        draws_heat_map = plot and by == "field-pair"
+        draws_heat_map = plot and by == "field-pair" and not explainer.effects.crosses
         findings = explainer.ranking(max(top, pictures.MOST_CELLS + 1) if draws_heat_map else top)
         result = {"by": by, "rows": len(explainer.rows), "top": [*map(asdict, findings[:top])]}
         report = format_ranking(findings[:top], by)

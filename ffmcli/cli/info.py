@@ -30,6 +30,8 @@ def command(model_path: str, as_json: bool) -> None:
             value = "yes" if value else "no"
         elif name == "joins":
             value = "; ".join(map(format_join, value))
+        elif name == "crosses":
+            value = "; ".join(map(" with ".join, value)) or "none"
         elif isinstance(value, list):
             value = " ".join(map(str, value))
         elif isinstance(value, dict):

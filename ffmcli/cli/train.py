@@ -32,11 +32,12 @@ from ffmcli.util.listeners import ListenerGroup
     "ffm train -k 4 -t 15 tr.ffm model",
     "ffm train -t 100 -p valid.ffm --auto-stop tr.ffm model",
     "ffm train bank.csv model --label y --ignore duration --auto-stop",
+    "ffm train bank.csv model --label y --boost",
     "ffm train clicks.csv model --label clicked --order-by time --auto-stop",
     "ffm train ratings.csv model --label stars --task regression --solver mcmc",
     "ffm train plays.csv model --task ranking --item item --join items.csv",
     "zcat day*.gz | ffm train --init model - model",
-    common="--label --ignore --task --item --join --model -k -t --solver -p --auto-stop "
+    common="--label --ignore --task --item --join --model -k -t --boost --solver -p --auto-stop "
     "--order-by --metric --init -s",
 )
 @argument("data", "TRAIN")

@@ -24,7 +24,7 @@ def train_command(options: Options, valid: str | None, data: str, model_path: st
 
 @subcommand(
     "tune",
-    (name for name in TRAINING if name not in ("checkpoint", "init", "solver")),
+    (name for name in TRAINING if name not in ("checkpoint", "init", "solver", "boost")),
     "ffm tune -p valid.ffm --budget 60 train.ffm model",
     "ffm tune --solver any -p valid.ffm train.ffm model",
     "ffm tune --trials 30 --model fm --metric auc train.ffm model",

@@ -102,6 +102,7 @@ class Reader:
         self.options, self.listener, self.model = options, listener, model
         self.encoding = optional_encoding(model) if model else encoding
         self.table_counts: RareCounts | None = None  # once an encoding has been fitted
+        self.plain_encoding: Encoding | None = None  # if it was then given finer bins
         self.joins: list[Join] | None = None  # planned with the first table, and kept for the next
         if options.encoding_from and not encoding:
             given = load_encoding(options.encoding_from)
@@ -270,7 +271,7 @@ class Reader:
             if isinstance(found, TextSource | LineSource) and not (self.model or options.format):
                 found.may_be_table = True
             return found
-        from ffmcli.tables.fitting import fit_encoding
+        from ffmcli.tables.fitting import fit_encoding, with_fine_bins
         from ffmcli.tables.joined import JoinedTable
         from ffmcli.tables.profile import take_profile
 
@@ -280,11 +281,16 @@ class Reader:
             self.encoding, self.table_counts = fit_encoding(
                 found, profile, options, self.listener, self.encoding, self.model
             )
+            if options.boost:
+                self.plain_encoding = self.encoding
+                self.encoding = with_fine_bins(self.encoding, profile)
         if self.encoding and isinstance(found, JoinedTable):
             from ffmcli.encoding.stand_ins import without_unused_cells
 
             item = found.names.several(options.item, "--item")
             self.encoding = without_unused_cells(found.stored_in(self.encoding), item)
+            if self.plain_encoding:
+                self.plain_encoding = without_unused_cells(found.stored_in(self.plain_encoding))
         source = self.encoded(found)
         source.is_fitted = profile is not None
         return source

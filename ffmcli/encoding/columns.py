@@ -148,6 +148,10 @@ class Column:
         """Those for which the column, as it was `earlier`, gave no entry at all."""
         return []
 
+    def aspect_of(self, id: int) -> str | None:
+        """Which of a cell's entries this id is for, if a cell has several of different kinds."""
+        return None
+
     def value_name(self, value: Any) -> str:
         return value if isinstance(value, str) else f"{value:.15g}"
 
@@ -315,6 +319,9 @@ class Times(Quantities):
     def is_code(self, value: Any) -> bool:
         return super().is_code(value) and not self.part_of(value)
 
+    def aspect_of(self, id: int) -> str | None:
+        return self.part_of(self.values[self.ids.index(id)]) if id in self.ids else None
+
     def value_name(self, value: Any) -> str:
         part, number = self.part_of(value), value.partition(" ")[2]
         if part == "date":
@@ -421,6 +428,9 @@ class BinnedCategories(Bins):
 
     def encoder_details(self) -> dict[str, Any]:
         return super().encoder_details() | {"shares": self.shares}
+
+    def aspect_of(self, id: int) -> str | None:
+        return "binned" if id in (*self.bin_ids, self.missing) else None
 
     def to_onnx(self, graph: Any) -> Any:
         parts = super().to_onnx(graph), graph.number_values(self.values, self.ids)

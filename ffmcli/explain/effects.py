@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ffmcli.explain.crosses import ExactCrosses
 from ffmcli.explain.entry_pairs import EntryPairs, PairIndex
 from ffmcli.model.model import Model
 from ffmcli.model.terms.base import PairVectors
@@ -59,6 +60,10 @@ class Effects:
             self.main += part.entries
             self.baselines += part.baseline
         self.pair_vectors = [part.pairs for part in parts if part.pairs]
+        self.crosses = next((ExactCrosses(p.crosses, rows) for p in parts if p.crosses), None)
+        self.lacking = np.zeros(len(rows))  # the crosses' shares for columns that a row lacks
+        if self.crosses:
+            self.shared, self.lacking = self.crosses.shares()
 
     def interactions(self) -> Iterator[Interactions]:
         features = self.rows.features

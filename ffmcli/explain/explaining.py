@@ -1,9 +1,10 @@
 """Ranks what contributes to a model's scores, or takes one score apart."""
 
+import heapq
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from ffmcli.data.reader import Data, Reader
 from ffmcli.explain.effects import Effects, Interactions
 from ffmcli.explain.sampling import Sample
 from ffmcli.model.model import Model
-from ffmcli.model_io.naming import Naming, class_names
+from ffmcli.model.trees.statistics import Cross
+from ffmcli.model_io.naming import Naming, class_names, trees_of
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Source
 from ffmcli.rows.unpacked import Unpacked
@@ -37,21 +39,23 @@ SUMMARY = np.dtype(
 BYTES_PER_LINE, BYTES_PER_CHARACTER = 3000, 32
 PLOT_BYTES = 56 << 20
 CLASSES_SHOWN = 20
-UNCERTAINTY, BASELINE = "(uncertainty)", "(baseline)"
+UNCERTAINTY, BASELINE, TREES = "(uncertainty)", "(baseline)", "(trees on the score)"
 UNITS = "field", "field-pair", "feature", "feature-pair"
 
 
 @dataclass(frozen=True)
 class Named:
-    names: Names  # of a field or feature, or of a pair
+    suffix: ClassVar[str] = ""
+
+    names: Names  # of a field or feature, or of a pair or triple
 
     @property
     def title(self) -> str:
-        return " with ".join(map(shortened, self.names))
+        return " with ".join(map(shortened, self.names)) + self.suffix
 
     def record(self) -> dict[str, Any]:
         figures = {name: value for name, value in vars(self).items() if name != "names"}
-        return {"name": " with ".join(self.names), **figures}
+        return {"name": " with ".join(self.names) + self.suffix, **figures}
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,20 @@ class Finding(Named):
 @dataclass(frozen=True)
 class Contribution(Named):
     contribution: float
+
+
+@dataclass(frozen=True)
+class ExactFinding(Finding):
+    """From the statistics of a pair or triple, and not from vectors."""
+
+    suffix = " (exact)"
+    exact: bool = True
+
+
+@dataclass(frozen=True)
+class ExactContribution(Contribution):
+    suffix = ExactFinding.suffix
+    exact: bool = True
 
 
 @dataclass(frozen=True)
@@ -108,7 +126,7 @@ class Explainer:
         has_fields, has_pairs = model.vocabulary.has_fields, model.settings.model.has_pairs
         if self.by_field and not has_fields:
             raise ModelError(f"--by {by} needs fields, and this model's data had none")
-        if self.by_pair and not has_pairs:
+        if self.by_pair and not (has_pairs or trees_of(model)):
             raise ModelError(f"--by {by} needs pairs, and a linear model has none")
         output, self.row = output_of(model, class_name), None if row is None else row - 1
         reader = Reader(options, listener, model)
@@ -152,6 +170,15 @@ class Explainer:
         if self.by_field:
             return self.naming.fields[field]
         return self.naming.feature(int(self.rows.features[entry]), field)
+
+    def cross_names(self, cross: Cross, row: int) -> Names:
+        """A column with several features in the row has them all in its name."""
+        assert self.effects.crosses
+        names = [self.naming.tree_columns[column] for column in cross]
+        for at, column in enumerate(() if self.by_field else cross):
+            entries = self.effects.crosses.entries_in(column, row)
+            names[at] = " + ".join(map(self.name, entries)) or f"no {names[at]}"
+        return self.hold_line(tuple(names))
 
     def check_report(self, lines: int) -> None:
         self.memory.check(f"a report of {lines:,} lines", BYTES_PER_LINE * lines, "lower --top")
@@ -229,9 +256,25 @@ class Explainer:
             findings.append(Finding(self.hold_line(names), *figures))
         return findings
 
+    def exact_findings(self, top: int) -> Iterator[Finding]:
+        if crosses := self.effects.crosses:
+            found = crosses.strongest(top, self.by_field)
+            for cross, row, figures in heapq.nlargest(top, found, key=lambda each: each[2][0]):
+                yield ExactFinding(self.cross_names(cross, row), *figures)
+
+    def tree_parts(self, row: int) -> Iterator[Contribution]:
+        """Those that belong to no entry."""
+        if not (crosses := self.effects.crosses):
+            return
+        lacking = 0 if self.by_pair else self.effects.lacking[row]
+        yield Contribution((TREES,), float(crosses.rest[row] + lacking))
+        for cross, effects in crosses.effects.items() if self.by_pair else ():
+            yield ExactContribution(self.cross_names(cross, row), float(effects[row]))
+
     def ranking(self, top: int) -> list[Finding]:
         if self.by_pair:
-            return self.findings(self.strongest_pairs(top))
+            found = [*self.findings(self.strongest_pairs(top)), *self.exact_findings(top)]
+            return sorted(found, key=lambda finding: -finding.strength)[:top]
         deque(self.interactions(), maxlen=0)
         shares = self.effects.centred_main()[0] + self.effects.shared
         entries, segments = np.arange(len(shares)), np.broadcast_to(0, len(shares))
@@ -260,6 +303,7 @@ class Explainer:
         main, baselines = self.effects.centred_main()
         add([np.arange(len(main))], main if self.by_pair else main + self.effects.shared)
         parts = [Contribution(*item) for item in totals.items()]
+        parts += self.tree_parts(row)
         predicted = self.model.settings.task.predictions(self.row_scores)
         score, prediction = (
             float(each[0, self.effects.output]) for each in (self.row_scores, predicted)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ffmcli.explain.explaining import Finding
+from ffmcli.explain.explaining import ExactFinding, Finding
 from ffmcli.scoring.plots import panels
 from ffmcli.util.errors import printable, shortened
 
@@ -47,9 +47,10 @@ def heat_map(findings: Sequence[Finding], path: str) -> None:
 
 
 def draw_ranking(findings: Sequence[Finding], by: str, path: str) -> None:
-    if by == "field-pair":
+    # A heat map has no place for triples, nor for a pair twice.
+    if by == "field-pair" and not any(isinstance(each, ExactFinding) for each in findings):
         heat_map(findings, path)
-    elif by == "field":
+    elif by.startswith("field"):
         bars([(each.title, each.strength) for each in findings], "strength", path)
     else:
         means = [(f"{each.title} ({each.rows:,})", each.mean) for each in findings]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ffmcli.model.model import Model
+from ffmcli.model_io.naming import trees_of
 from ffmcli.rows.splits import hashed
 from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F64, I64, run_starts
@@ -13,6 +14,7 @@ from ffmcli.util.memory import Ledger
 
 PAIRS = 20e6
 DRAWS_A_PAIR = 8  # their vectors take about as long as the rest of the work on a pair
+TREES_A_PAIR = 2  # walking them takes about as long
 UNGROUPED_COST = 6  # without fields, all pairs may be in memory together
 MOST_ENTRIES = 2000
 # Measured peaks of explaining. Pairs count only for the two fields that have the most.
@@ -39,6 +41,9 @@ class Sample:
         self.has_pairs = model.settings.model.has_pairs
         draws = model.columns // model.settings.outputs
         self.budget, self.seen = size or PAIRS / max(draws / DRAWS_A_PAIR, 1), 0
+        trees = trees_of(model)
+        self.cross_bytes = 8 * len(trees.statistics.members) if trees else 0  # for each row
+        self.tree_cost = len(trees.forest.roots) / model.columns / TREES_A_PAIR if trees else 0
         self.lengths: set[int] = set()  # has one member while all rows are equally long
         self.cutoff = np.iinfo(np.int64).max  # the lowest hash that has been dropped
         self.cut_by_memory = False
@@ -50,10 +55,10 @@ class Sample:
         pair_cost = 0
         if self.has_pairs:
             pair_cost = 1 if self.has_fields else UNGROUPED_COST
-        return np.asarray(10 + rows.counts * (2 + pair_cost * rows.counts / 2))
+        return np.asarray(10 + self.tree_cost + rows.counts * (2 + pair_cost * rows.counts / 2))
 
     def row_bytes(self, rows: Unpacked) -> I64:
-        sizes = BYTES_PER_ROW + BYTES_PER_ENTRY * rows.counts
+        sizes = BYTES_PER_ROW + self.cross_bytes + BYTES_PER_ENTRY * rows.counts
         if not self.has_pairs:
             return sizes
         grouped_by_position = not self.has_fields and len(self.lengths) == 1

@@ -86,6 +86,7 @@ class Model:
     def needs_fields(self) -> bool:
         vocabulary = self.vocabulary
         by_field = self.settings.model.is_field_aware or bool(self.settings.ignored_fields)
+        by_field |= any(term.needs_fields for term in self.further_terms)
         return vocabulary.has_fields and (
             by_field or vocabulary.per_field_ids or vocabulary.has_pools
         )
@@ -102,9 +103,12 @@ class Model:
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """The score is their sum."""
-        if self.settings.negative_rate == 1:
-            return self.factors, *self.further_terms
-        return self.factors, SamplingShift(self.settings.score_shift), *self.further_terms
+        terms: tuple[Term, ...] = (self.factors,)
+        if self.settings.negative_rate != 1:
+            terms += (SamplingShift(self.settings.score_shift),)
+        for term in self.further_terms:
+            terms = term.among(terms)
+        return terms
 
     @property
     def columns(self) -> int:
@@ -119,8 +123,7 @@ class Model:
     def check_is_only_factors(self, job: str) -> None:
         """For a job that works on the weights, and would lose any other term."""
         if self.further_terms:
-            term = self.further_terms[0]
-            raise ModelError(f"{job} cannot take a model with a {term.name} term{term.way_out}")
+            raise self.further_terms[0].refusal(job)
 
     def at_negative_rate(self, rate: float) -> "Model":
         """One that predicts the same, and is ready for rows that were sampled at this rate."""

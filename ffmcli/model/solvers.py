@@ -37,7 +37,7 @@ class Mcmc(SolverKind):
     name, keeps_draws, format_version = "mcmc", True, 2
     unused_options = (
         "learning_rate", "l2", "linear_l2", "init_scale", "accumulators", "average", "auto_stop",
-        "patience", "precision", "half_life", "max_features", "forget_after",
+        "patience", "precision", "half_life", "max_features", "forget_after", "boost",
     )  # fmt: skip
     shown_options = ("model", "task", "factors", "norm", "solver", "draws", "min_count")
     defaults: ClassVar[Mapping[str, Any]] = {"epochs": 200, "draws": 32, "norm": False}
@@ -47,7 +47,7 @@ class Als(SolverKind):
     name, format_version = "als", 3
     unused_options = (
         "learning_rate", "linear_l2", "init_scale", "accumulators", "average", "precision", "draws",
-        "negative_rate", "unseen", "half_life", "max_features", "forget_after",
+        "negative_rate", "unseen", "half_life", "max_features", "forget_after", "boost",
     )  # fmt: skip
     shown_options = ("task", "factors", "l2", "pos_weight")
 

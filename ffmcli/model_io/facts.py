@@ -3,7 +3,7 @@
 from typing import Any
 
 from ffmcli.model.model import Model
-from ffmcli.model_io.naming import class_labels, encoding_of
+from ffmcli.model_io.naming import Naming, class_labels, encoding_of, trees_of
 from ffmcli.model_io.schema import settings_to_header
 
 
@@ -35,6 +35,10 @@ def facts_of(model: Model) -> dict[str, Any]:
         }
     if model.further_terms:
         facts["terms"] = [term.name for term in model.further_terms]
+    if trees := trees_of(model):
+        names, crosses = Naming(model).tree_columns, trees.statistics.crosses
+        facts["trees"] = len(trees.forest.roots)
+        facts["crosses"] = [[names[column] for column in each] for each in crosses if len(each) > 1]
     if model.encoding:
         encoding = encoding_of(model)
         facts |= {"label": encoding.label} if encoding.label else {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from ffmcli.encoding.spellings import RARE
 from ffmcli.model.model import Model
+from ffmcli.model.terms.boosted import Boosted
 from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.caching import cached_property
 
@@ -27,6 +28,10 @@ def encoding_of(model: Model) -> "Encoding":
 
 def optional_encoding(model: Model | None) -> "Encoding | None":
     return encoding_of(model) if model and model.encoding else None
+
+
+def trees_of(model: Model) -> Boosted | None:
+    return next((term for term in model.further_terms if isinstance(term, Boosted)), None)
 
 
 def class_names(model: Model) -> list[str]:
@@ -72,6 +77,7 @@ class Naming:
 
     def __init__(self, model: Model) -> None:
         self.vocabulary = vocabulary = model.vocabulary
+        self.trees = trees_of(model)
         self.columns = encoding_of(model).columns if model.encoding else []
         by_number = {number: column.name for number, column in enumerate(self.columns)}
         self.fields = [by_number.get(id, str(id)) for id in vocabulary.field_ids.tolist()]
@@ -94,6 +100,24 @@ class Naming:
         others = [column.other for column in self.columns if column.other is not None]
         found, _ = self.vocabulary.feature_map.find(np.array(others, np.uint64))
         return {*self.vocabulary.pools.tolist(), *found.tolist()} - {UNKNOWN}
+
+    @cached_property
+    def tree_columns(self) -> list[str]:
+        """Of the layout that the trees' statistics use."""
+        assert self.trees
+        layout, names = self.trees.layout, {}
+        if len(layout.field_columns):
+            names = dict(zip(layout.field_columns.tolist(), self.fields, strict=True))
+        for column, feature in zip(*np.unique(layout.feature_columns, True), strict=True):
+            names.setdefault(int(column), self.tree_column_of(int(feature)))
+        return [names.get(column, "(pruned)") for column in range(layout.columns)]
+
+    def tree_column_of(self, feature: int) -> str:
+        name, id = self.field_of(feature), int(self.vocabulary.ids[feature])
+        for column in self.columns:
+            if column.name == name and (aspect := column.aspect_of(id)):
+                return f"{name} ({aspect})"
+        return name or f"the column of {self.value(feature)}"
 
     def field_of(self, feature: int) -> str:
         return self.fields[self.vocabulary.fields[feature]] if self.knows_fields else ""

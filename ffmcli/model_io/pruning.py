@@ -90,7 +90,6 @@ def ranking_with_only(state: RankingState | None, kept: Mask) -> RankingState | 
 
 def pruned(model: Model, min_count: int, max_features: int) -> Model:
     """For scoring only. A feature that is taken out counts as unseen."""
-    model.check_is_only_factors("pruning")
     vocabulary, weights, clock = model.vocabulary, model.weights, model.labels.rows
     if not vocabulary.counts.any():
         raise ModelError("pruning needs counts, and libffm's model file has none")
@@ -109,4 +108,5 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
         scales=None if model.scales is None else model.scales[kept],
         weights=Weights(weights.bias, weights.linear[kept], weights.vectors[kept]),
         encoding=encoding,
+        further_terms=tuple(term.pruned(kept, min_count) for term in model.further_terms),
     )

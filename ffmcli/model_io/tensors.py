@@ -3,7 +3,7 @@
 Reading checks every shape and index, because the compiled code trusts them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import numpy as np
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
 from ffmcli.model.terms.base import StoredTerm
+from ffmcli.model.terms.boosted import Boosted
 from ffmcli.model.terms.registry import STORED_TERMS
 from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.model_io import schema
@@ -57,7 +58,7 @@ def with_suffix(weights: Weights, suffix: str) -> dict[str, Array]:
 def tensors_of(model: Model) -> dict[str, Converted]:
     vocabulary = model.vocabulary
     tensors: dict[str, Array | Converted] = {}
-    for term in model.terms:
+    for term in (model.factors, *model.further_terms):
         tensors |= term.tensors()
     tensors |= {
         "feature_ids": narrowest(vocabulary.ids),
@@ -207,5 +208,8 @@ class TensorReader:
 
         return read_ranking(self.tensors, self.settings)
 
-    def terms(self, names: Iterable[str]) -> tuple[StoredTerm, ...]:
+    def terms(self, names: Sequence[str]) -> tuple[StoredTerm, ...]:
+        settings = self.settings
+        if Boosted.name in names and (len(names) > 1 or not settings.solver.uses("boost")):
+            raise ValueError("terms")
         return tuple(STORED_TERMS[name].from_tensors(self.tensors) for name in names)

@@ -348,6 +348,14 @@ class Schedule(Resources):
 class Options(ColumnOptions, Schedule, ModelOptions):
     """Build one with `of`, which checks the values and remembers which ones were given."""
 
+    boost: bool = option(
+        False,
+        bool,
+        MODEL,
+        "Add trees, on numbers and on statistics of exact values, pairs and triples. Slower, "
+        "and often more accurate on tables.",
+    )
+
     @classmethod
     def of(cls, **values: Any) -> "Options":
         """None and empty values count as not given."""
@@ -430,4 +438,5 @@ STREAMING = tuple(
     for name in SPECS
     if name in (*SCORING, *in_groups(MODEL, LEARNING, DRIFT), "per_field_ids", "ignore", "weight")
     and name not in ("no_labels", "epochs", "checkpoint", "weights", "unseen", "draws", "average")
+    and name != "boost"
 )

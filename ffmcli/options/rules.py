@@ -141,6 +141,17 @@ TRAINING_RULES: list[Rule[Training]] = [
         "is for fields with a pool of rare values; those need a --min-count above 1, which is the "
         "default for a table with a --label",
     ),
+    Rule(
+        "boost",
+        lambda job: not job.old,
+        "cannot continue a model, since the trees must not see scores of rows that it has "
+        "learned; leave out --init, and train on all the rows",
+    ),
+    Rule(
+        "boost",
+        lambda job: not job.is_tuning,
+        "has nothing to tune; tune without it, and add it to the command that tuning prints",
+    ),
     Rule("patience", lambda job: job.stops, "needs --auto-stop"),
     Rule(
         "no_labels",
@@ -160,7 +171,11 @@ TRAINING_RULES: list[Rule[Training]] = [
     ),
     Rule(
         "group",
-        lambda job: not job.has_valid or any(each.needs_groups for each in job.options.metric),
+        lambda job: (
+            not job.has_valid
+            or job.options.boost
+            or any(each.needs_groups for each in job.options.metric)
+        ),
         "needs --metric group_auc, since with -p no rows are held out",
     ),
     Rule(
@@ -186,6 +201,7 @@ CLUSTER_RULES: list[Rule[Options]] = [
         lambda options: options.precision != 16,
         f"16 {NOT_ON_A_CLUSTER}, whose workers mix in 32 bits",
     ),
+    Rule("boost", lambda _: False, f"{NOT_ON_A_CLUSTER}: the trees need all rows on one machine"),
     Rule(
         "weights",
         lambda _: False,

@@ -43,7 +43,7 @@ from ffmcli.util.arrays import F64, I64, U64, Mask
 from ffmcli.util.errors import DataError, quoted
 from ffmcli.util.listeners import Listener
 
-MOST_BINS = 32
+MOST_BINS, MOST_FINE_BINS = 32, 224
 MISSING_ID = 2**63  # while values are counted; no encoding has such an id
 # The values of a number's bin and of its own feature. At 1 each, a quantity overfits by its many
 # values, above all where a label is only a class; and below these, ids are learned too slowly.
@@ -51,9 +51,8 @@ CLASS_SHARES, NUMBER_SHARES = (0.7, 0.45), (0.6, 0.8)
 RANKING_SHARES = (0.5, 1.0)  # an id is solved for alone only if its value is 1
 
 
-def bin_edges(values: F64, counts: I64) -> list[float]:
+def bin_edges(values: F64, counts: I64, bins: int, most: int) -> list[float]:
     """A bin starts at its edge. A very common value gets one bin, and the rest share the others."""
-    bins = min(MOST_BINS, max(round(math.sqrt(counts.sum()) / 2), 2))
     if len(values) <= bins:
         return list(values[1:].tolist())
     common = np.zeros(len(values), bool)
@@ -65,11 +64,33 @@ def bin_edges(values: F64, counts: I64) -> list[float]:
     weights = np.minimum(counts, share)
     starts = np.flatnonzero(np.diff((np.cumsum(weights) - weights) // share)) + 1
     starts = np.union1d(starts, np.flatnonzero(common[1:]) + 1)
-    while len(starts) >= MOST_BINS:  # common values cut short the bins before them
+    while len(starts) >= most:  # common values cut short the bins before them
         sizes = np.add.reduceat(counts, np.append(0, starts))
         starts = np.delete(starts, np.argmin(sizes[:-1] + sizes[1:]))
     edges: list[float] = values[starts].tolist()
     return edges
+
+
+def comparable_counts(column: Bins, profile: ColumnProfile) -> tuple[F64, I64]:
+    """The column's distinct numbers, as its encoder tells them apart, and their counts."""
+    values, counts = profile.numbers.result()
+    values, groups = np.unique(column.comparable(values), return_inverse=True)
+    return values, np.bincount(groups, counts).astype(np.int64)
+
+
+def with_fine_bins(encoding: Encoding, profile: Profile) -> Encoding:
+    """Divide each bin further, for trees. Its first part keeps its id."""
+    ids, columns = itertools.count(encoding.next_id), []
+    for column in encoding.columns:
+        if isinstance(column, Bins):
+            values, counts = comparable_counts(column, profile.columns[column.name])
+            finer = map(column.shortest, bin_edges(values, counts, MOST_FINE_BINS, MOST_FINE_BINS))
+            known = dict(zip(column.edges, column.bin_ids[1:], strict=True))
+            edges = sorted({*known, *finer})
+            later = (known[edge] if edge in known else next(ids) for edge in edges)
+            column = replace(column, edges=edges, bin_ids=[column.bin_ids[0], *later])
+        columns.append(column)
+    return replace(encoding, columns=columns)
 
 
 def new_text_column(profile: ColumnProfile) -> Column:
@@ -100,9 +121,9 @@ def new_number_column(profile: ColumnProfile, options: ColumnOptions, ids: Itera
     if kind is Categories or (is_counted and guessing.are_categories(name, values, counts)):
         return NumberedCategories(name, words="any")
     plain = Bins(name, words="none" if kind else "plain")
-    values, groups = np.unique(plain.comparable(values), return_inverse=True)
-    counts = np.bincount(groups, counts).astype(np.int64)
-    edges = [*map(plain.shortest, bin_edges(values, counts))]
+    values, counts = comparable_counts(plain, profile)
+    bins = min(MOST_BINS, max(round(math.sqrt(counts.sum()) / 2), 2))
+    edges = [*map(plain.shortest, bin_edges(values, counts, bins, MOST_BINS))]
     bin_ids = list(itertools.islice(ids, len(edges) + 1))
     has_codes = matches(words_in(profile), "[0-9]").sum() > guessing.STRAY_SHARE * len(values)
     may_be_ids = has_codes or (numbers.whole and not guessing.are_quantities(name, values, counts))

@@ -43,7 +43,10 @@ def fit_without(
     def fitted(held_out: Split, request: Request, listener: Listener) -> Model:
         data = trainer.prepare(raw, request, held_out, fold.left_out, reused=True)
         with closing(data):
-            return fit(trainer.plan, data, request, listener)
+            model = fit(trainer.plan, data, request, listener)
+            if request.options.refit:
+                return model
+            return trainer.finish(model, data, request, listener)
 
     if not options.auto_stop:
         return fitted(fold.left_out, request, listener)

@@ -48,7 +48,7 @@ def refit(
     ):
         rows = counted(local.stats.labels.rows, "row")
         listener.note(f"refitting on all {rows}, for {counted(epochs, 'epoch')}")
-        return fit(trainer.plan, local, request, quiet)
+        return trainer.finish(fit(trainer.plan, local, request, quiet), local, request, listener)
 
 
 def read_and_fit(
@@ -67,7 +67,9 @@ def read_and_fit(
         reused = options.refit and not raw.tables
         with closing(trainer.prepare(raw, request, raw.split, reused=reused)) as local:
             model = fit(trainer.plan, local, request, listener)
-        if not options.refit or model is request.old:
+            if not options.refit:
+                return trainer.finish(model, local, request, listener)
+        if model is request.old:
             return model
         epochs = model.epochs - (request.old.epochs if request.old else 0)
         del model, local

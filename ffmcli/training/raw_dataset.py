@@ -1,6 +1,7 @@
 """Reads data once, and keeps it for any number of epochs, folds and trials."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from ffmcli.data.checks import RowValidator
@@ -52,6 +53,7 @@ class RawDataset:
     tables: tuple["Table", ...] = ()  # the training and the validation table, to refit on
     may_split_ids: bool = False  # if they turn out to restart in each field
     decided: dict[str, Any] = field(default_factory=dict)  # options; see `Intake.arrange`
+    plain_encoding: Encoding | None = None  # if `encoding` has finer bins, for --boost
 
     @classmethod
     def read(
@@ -104,6 +106,9 @@ class RawDataset:
             validation = train.read_validation(
                 reader.open(other), train.classes, options.min_count, listener
             )
+            if options.boost and options.group:  # its folds keep groups whole, after --refit too
+                keys = chain(train.split_keys(), validation.split_keys())
+                splitter = OrderedSplitter(keys, options, train.name, reader.memory)
         tables = tuple(each for each in opened if options.refit and not isinstance(each, Source))
         forms = {bool(len(part.interner.fields.map)) for part in (train, validation) if part}
         if options.refit and (len(forms) > 1 or 0 < len(tables) < len(opened)):
@@ -122,6 +127,7 @@ class RawDataset:
             tables,
             request.may_split_ids and not reader.encoding,
             decided,
+            reader.plain_encoding,
         )
 
     def all_rows(self, request: Request, listener: Listener, intake: Intake) -> "RawDataset":
@@ -146,7 +152,14 @@ class RawDataset:
             data.batching.finish_reading()
         if raw.valid:
             raw.train.absorb(raw.valid)
-        return RawDataset(raw.train, None, raw.encoding, raw.table_counts)
+        return RawDataset(
+            raw.train,
+            None,
+            raw.encoding,
+            raw.table_counts,
+            self.splitter,
+            plain_encoding=raw.plain_encoding,
+        )
 
     @property
     def parts(self) -> list[RawRows]:

@@ -58,6 +58,10 @@ class Trainer(Intake, ABC, Generic[Prepared]):
     def plan(self, data: Prepared, request: Request, listener: Listener) -> Plan:
         """Check the data, decide on a model, and say what was decided."""
 
+    def finish(self, model: Model, data: Prepared, request: Request, listener: Listener) -> Model:
+        """Add to the last model that was fitted to this data, which is still open."""
+        return model
+
     @abstractmethod
     def measure_fold(
         self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None

@@ -1,6 +1,7 @@
 """Every kind of model, each with rows that it has not seen."""
 
 import tempfile
+import zlib
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -135,6 +136,44 @@ def trained_on_text(variant):
     return TextSubject(model, text_entries(ROW_COUNT, 1, 40, shape))
 
 
+# The factors get one epoch, so that the trees have much to add.
+BOOSTED = {
+    "ffm": {"weight": "w", "negative_rate": 0.5},
+    "linear-regression": {"model": "linear", "label": "amount", "task": "regression"},
+    "fm-multiclass": {"model": "fm", "label": "class", "task": "multiclass", "precision": 16},
+}
+
+
+def with_exact_pair(row):
+    """Labels that depend on the pair of a word and a number, on a list and on a price."""
+    signal = zlib.crc32(f"{row['word']} {row['small']}".encode()) % 3
+    signal += ("red" in (row["tags"] or "")) + ((row["price"] or 0) > 0.3)
+    return row | {"y": int(signal > 1), "amount": 1e3 + signal, "class": "abc"[min(signal, 2)]}
+
+
+def boosted_on_table(variant):
+    options, rows = BOOSTED[variant], [*map(with_exact_pair, every_kind.training_table())]
+    model = every_kind.train_on_table(rows * 2, boost=True, epochs=1, **options)
+    assert model.info()["crosses"]
+    rows = [*map(with_exact_pair, every_kind.table(ROW_COUNT, seed=1))]
+    return TableSubject(model, rows, options.get("label", "y"), options.get("weight"))
+
+
+def with_shared_id(row, random):
+    return [*row, (int(random.integers(3)), 500, random.normal())]
+
+
+def boosted_on_text(variant):
+    shape = {"raw-counts": with_raw_counts, "shared-ids": with_shared_id}[variant]
+    lines = []
+    for row in text_entries(1000, 0, 8, shape):
+        signal = sum(id % 2 for _, id, value in row[:-1] if value) + (row[-1][2] % 900 > 450)
+        lines.append(f"{int(signal > 2)} {every_kind.line(row)}")
+    model = ffmcli.train(lines, boost=True, epochs=1, threads=1, min_count=2)
+    assert model.info()["trees"]
+    return TextSubject(model, text_entries(ROW_COUNT, 1, 10, shape))
+
+
 def later_rows(subject):
     if isinstance(subject, TableSubject):
         rows = every_kind.table(200, seed=2)
@@ -166,6 +205,7 @@ def shrunk(subject):
 
 
 FORMS = {"table": trained_on_table, "text": trained_on_text}
+FORMS |= {"boosted-table": boosted_on_table, "boosted-text": boosted_on_text}
 STEPS = {step.__name__: step for step in (streamed, streamed_anew, continued, shrunk)}
 NAMES = [
     *(f"table {variant}" for variant in (*every_kind.VARIANTS, *TABLE_OPTIONS)),
@@ -176,16 +216,20 @@ NAMES = [
     "text raw-counts streamed",
     "text long-lists continued",
     "text raw-counts shrunk",
+    *(f"boosted-table {variant}" for variant in BOOSTED),
+    "boosted-table ffm shrunk",
+    "boosted-text raw-counts",
+    "boosted-text shared-ids",
 ]
 
 
 @cache
 def subject_named(name):
     form, variant, *steps = name.split()
-    subject = FORMS[form](variant)
-    for step in steps:
-        subject = replace(subject, model=STEPS[step](subject))
-    return subject
+    if not steps:
+        return FORMS[form](variant)
+    subject = subject_named(name.rpartition(" ")[0])
+    return replace(subject, model=STEPS[steps[-1]](subject))
 
 
 every_subject = pytest.mark.parametrize("name", NAMES)

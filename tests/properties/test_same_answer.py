@@ -24,7 +24,7 @@ def assert_all_equal(answers, expected):
 
 def can_learn(model):
     facts = model.info()
-    return facts["task"] != "ranking" and not facts.get("draws")
+    return facts["task"] != "ranking" and not facts.get("draws") and not facts.get("trees")
 
 
 def as_text(rows):
@@ -79,7 +79,7 @@ def test_a_learner_starts_with_its_models_answers(name):
     subject = subject_named(name)
     model, rows = subject.model, subject.rows
     if not can_learn(model):
-        with pytest.raises(ffmcli.FfmError, match="stream"):
+        with pytest.raises(ffmcli.FfmError, match=r"stream|--boost"):
             ffmcli.Learner(model)
         return
     learner = ffmcli.Learner(model)

@@ -80,7 +80,7 @@ def test_too_many_whole_numbers_are_binned_with_a_note(monkeypatch):
 @given(st.lists(st.sampled_from([1, 2, 30, 900]), min_size=1, max_size=60), st.integers(1, 9))
 def test_bins_stay_within_their_count(counts, repeats):
     counts = np.array(counts * repeats)
-    edges = bin_edges(np.arange(len(counts), dtype=float), counts)
+    edges = bin_edges(np.arange(len(counts), dtype=float), counts, MOST_BINS, MOST_BINS)
     assert len(edges) < MOST_BINS
     assert edges == sorted(set(edges))
 

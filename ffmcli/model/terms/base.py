@@ -12,6 +12,7 @@ from ffmcli.rows.rows import Block
 from ffmcli.rows.sparse_rows import SparseRows
 from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F32, F64, I64, Array, Mask
+from ffmcli.util.errors import ModelError
 
 
 @dataclass  # not frozen, which would slow the making of one for each request
@@ -58,12 +59,22 @@ class PairVectors(Protocol):
 
 
 @dataclass(frozen=True)
+class CrossEffects:
+    """What trees make of exact pairs and triples of columns."""
+
+    columns: Array  # of each entry
+    effects: Mapping[tuple[int, ...], F64]  # for each row, by the columns
+    rest: F64  # for each row, what they make of the factors' score, and of what the row lacks
+
+
+@dataclass(frozen=True)
 class Contributions:
     """One term's part of some rows' scores, taken apart for `explain`."""
 
     baseline: F64 | float = 0  # for each row, what belongs to no feature
     entries: F64 | float = 0  # for each entry, what it adds alone
     pairs: PairVectors | None = None
+    crosses: CrossEffects | None = None
 
 
 class Term(ABC):
@@ -109,6 +120,21 @@ class StoredTerm(Term):
     @abstractmethod
     def from_tensors(cls, tensors: Mapping[str, Array]) -> "StoredTerm":
         """Raises ValueError or LookupError if they are not what `tensors` gives."""
+
+    @property
+    def needs_fields(self) -> bool:
+        return False
+
+    def among(self, terms: tuple[Term, ...]) -> tuple[Term, ...]:
+        """A model's terms with this one, from those that come before it."""
+        return *terms, self
+
+    def pruned(self, kept: Mask, min_count: int) -> "StoredTerm":
+        """For a model with only these features, and nothing that was seen fewer times."""
+        raise self.refusal("pruning")
+
+    def refusal(self, job: str) -> ModelError:
+        return ModelError(f"{job} cannot take a model with a {self.name} term{self.way_out}")
 
 
 def total_of(parts: list[Array]) -> Array:

@@ -70,6 +70,15 @@ class Factors(Term):
     def row_scores(self, words: bytes) -> list[float]:
         return self.scorer.score_row(words)
 
+    def unpacked_scores(self, rows: Unpacked) -> F64:
+        """As `scores`. Packing these rows again would lose the length of their unseen entries."""
+        block, weights = rows.packed(), self.weights
+        pairs = self.pair_scorer.score(block.words, block.starts)
+        linear = (rows.row_sums(rows.values * own[rows.features]) for own in weights.linear.T)
+        squares = np.where(self.settings.norm & (rows.squares > 0), rows.squares, 1)[:, None]
+        scores: F64 = weights.bias + np.column_stack([*linear]) / np.sqrt(squares) + pairs / squares
+        return scores
+
     def prepare(self, candidates: PartialRows) -> PreparedTerm:
         return PreparedFactors(self, candidates)
 

@@ -1,0 +1,1 @@
+"""Training with --boost. docs/boosting.md gives the method and its reasons."""

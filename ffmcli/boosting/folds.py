@@ -1,0 +1,79 @@
+"""Divides the training rows into folds: at random, by group, or by time."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from ffmcli.rows.splits import Splitter, fold_of
+from ffmcli.training.ordered_splits import OrderedSplitter
+from ffmcli.util.arrays import I64
+
+FOLDS = 20  # for statistics, whose counts must look as they will in prediction
+MODELS = 5  # of the factors, each of which leaves out several folds
+LEAST_HELD, MOST_HELD, ENOUGH_HELD_ROWS = 0.1, 0.2, 3000
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The rows that follow the last fold are held out."""
+
+    positions: I64  # of the rows among those that were read, fold by fold
+    bounds: I64  # where each fold starts, and the last one ends. None is empty.
+    in_time: bool  # a fold may learn only from earlier ones
+
+    @classmethod
+    def of(cls, positions: I64, splitter: Splitter, seed: int) -> "Folds":
+        """Rows with one time, or of one group, share a fold."""
+        in_time = False
+        if isinstance(splitter, OrderedSplitter):
+            keys, in_time = splitter.keys.take(positions), splitter.options.in_order
+            folds = np.searchsorted(np.sort(keys), keys) * FOLDS // len(keys)
+        else:
+            folds = fold_of(np.arange(len(positions)), FOLDS, seed)
+        sizes = np.bincount(folds)
+        bounds = np.append(0, np.cumsum(sizes[sizes > 0]))
+        return cls(positions[np.argsort(folds, kind="stable")], bounds, in_time)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def rows(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def lag(self) -> int:
+        """In time, a fold's statistics skip the fold before it, with which it may share a day."""
+        if not self.in_time:
+            return 0
+        return 2 if len(self) > FOLDS // 2 else 1
+
+    @property
+    def scored(self) -> slice:
+        """The folds' rows that some model can score. In time, none comes before the first."""
+        return slice(int(self.bounds[1]) if self.in_time else 0, self.rows)
+
+    def holding_out(self) -> "Folds":
+        """Without the last folds, of which there must be at least three."""
+        wanted = min(max(ENOUGH_HELD_ROWS, LEAST_HELD * self.rows), MOST_HELD * self.rows)
+        count = 2 + int(np.abs(self.rows - self.bounds[2:-1] - wanted).argmin())
+        return replace(self, bounds=self.bounds[: count + 1])
+
+    def whole(self) -> "Folds":
+        """One fold, with the held-out rows too."""
+        return replace(self, bounds=np.array([0, len(self.positions)]))
+
+    def models(self) -> list[tuple[I64, slice]]:
+        """For each, the positions of the rows that it learns, and which rows it scores.
+
+        None learns a held-out row. Its label would reach the trees through the others' scores.
+        """
+        bounds = self.bounds[1:] if self.in_time else self.bounds
+        marks = np.linspace(0, len(bounds) - 1, min(MODELS + 1, len(bounds)))
+        cuts = sorted({*bounds[marks.round().astype(int)].tolist(), len(self.positions)})
+        models = []
+        for start, end in pairwise(cuts):
+            later = self.positions[end : 0 if self.in_time else self.rows]
+            models.append((np.append(self.positions[:start], later), slice(start, end)))
+        return models

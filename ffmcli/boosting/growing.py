@@ -1,0 +1,117 @@
+"""LightGBM grows the trees. This is the only module that knows it."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from ffmcli.boosting.examples import Examples
+from ffmcli.model.tasks import Task
+from ffmcli.model.trees.forest import Forest
+from ffmcli.options.options import Options
+from ffmcli.util.arrays import F32, UNKNOWN
+from ffmcli.util.errors import FfmError, import_extra
+from ffmcli.util.listeners import Listener
+
+OBJECTIVES = {"logistic": "cross_entropy", "squared": "l2", "softmax": "multiclass"}
+MOST_ROUNDS, PATIENCE = 1000, 40
+PARAMETERS = {
+    "learning_rate": 0.06,
+    "num_leaves": 31,
+    "min_data_in_leaf": 40,
+    "lambda_l2": 20,
+    "feature_fraction": 0.4,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "max_bin": 63,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+def library() -> Any:
+    try:
+        return import_extra("lightgbm", "boost")
+    except OSError as error:
+        raise FfmError(
+            f"LightGBM did not load: {error}. It needs OpenMP: libgomp on Linux, libomp on macOS"
+        ) from None
+
+
+def grow(
+    task: Task,
+    inputs: tuple[F32, F32],
+    rows: tuple[Examples, Examples],
+    split_gain: float,
+    options: Options,
+    listener: Listener,
+) -> Forest | None:
+    """Each pair has the training rows, and then those that say when to stop."""
+    lightgbm, outputs, scale = library(), rows[0].scores.shape[1], 1.0
+    if task.scales_target:  # LightGBM's labels have 32 bits
+        scale = float(np.std(rows[0].targets - rows[0].scores[:, 0])) or 1.0
+    parameters = PARAMETERS | {
+        "objective": OBJECTIVES[task.native_loss],
+        "num_class": outputs,
+        "min_gain_to_split": split_gain,
+        "seed": options.seed % 2**31,
+        "num_threads": options.thread_count,
+    }
+
+    def dataset(own: F32, examples: Examples, reference: Any = None) -> Any:
+        labels, scores = examples.targets, examples.scores
+        if task.scales_target:
+            labels, scores = (labels - scores[:, 0]) / scale, np.zeros_like(scores)
+        return lightgbm.Dataset(
+            own,
+            labels,
+            reference=reference,
+            weight=examples.weights,
+            init_score=scores if outputs > 1 else scores[:, 0],
+            params=parameters,
+        )
+
+    training = dataset(inputs[0], rows[0])
+    booster = lightgbm.Booster(parameters, training)
+    booster.add_valid(dataset(inputs[1], rows[1], training), "valid")
+    best, lowest = 0, booster.eval_valid()[0][2]
+    for rounds in range(1, MOST_ROUNDS + 1):
+        booster.update()
+        if (loss := booster.eval_valid()[0][2]) < lowest:
+            best, lowest = booster.current_iteration(), loss
+        if rounds - best >= PATIENCE:
+            break
+        listener.progress("growing trees", rounds * len(rows[0]), None)
+    return forest_of(booster.dump_model(best)["tree_info"], scale) if best else None
+
+
+def at_most(threshold: float) -> np.float32:
+    """The largest 32-bit float that is not above it, and so divides such floats alike."""
+    if threshold >= 1e300:  # which the JSON has for infinity
+        return np.float32(np.inf)
+    with np.errstate(over="ignore"):
+        rounded = np.float32(threshold)
+    return np.nextafter(rounded, np.float32(-np.inf)) if float(rounded) > threshold else rounded
+
+
+def forest_of(trees: list[dict[str, Any]], scale: float = 1) -> Forest:
+    """From LightGBM's JSON, with each tree's nodes level by level."""
+    roots, nodes = [], list[tuple[Any, ...]]()
+    for tree in trees:
+        roots.append(len(nodes))
+        waiting = deque([tree["tree_structure"]])
+        while waiting:
+            node = waiting.popleft()
+            if "leaf_value" in node:
+                nodes.append((UNKNOWN, 0, 0, False, scale * node["leaf_value"]))
+                continue
+            threshold, left = at_most(node["threshold"]), len(nodes) + len(waiting) + 1
+            # Where training had no missing values, LightGBM takes one for 0.
+            goes_left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
+            value = scale * node["internal_value"]
+            nodes.append((node["split_feature"], threshold, left, not goes_left, value))
+            waiting += node["left_child"], node["right_child"]
+    kinds = np.uint32, np.float32, np.uint32, np.uint8, np.float32
+    arrays: Any = map(np.array, zip(*nodes, strict=True), kinds)
+    return Forest(np.array(roots, np.uint32), *arrays)

@@ -1,0 +1,168 @@
+"""Trains the plain model as usual, and then adds trees to it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from ffmcli.boosting.crosses import MOST_CLASSES, MOST_CROSSES
+from ffmcli.boosting.examples import Examples
+from ffmcli.boosting.fine_bins import FineBins
+from ffmcli.boosting.fitting import fit_trees
+from ffmcli.boosting.folds import Folds
+from ffmcli.boosting.growing import library
+from ffmcli.boosting.layouts import choose_layout
+from ffmcli.model.model import Model
+from ffmcli.model.trees.layout import Layout
+from ffmcli.options.options import Options
+from ffmcli.rows.rows import Block
+from ffmcli.rows.splits import Fold, Split
+from ffmcli.training.fit import fit, without_validation
+from ffmcli.training.local import LocalData
+from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.raw_rows import RawRows
+from ffmcli.training.request import Request
+from ffmcli.training.row_trainer import RowTrainer
+from ffmcli.training.stats import split_blocks
+from ffmcli.util.arrays import F64, I64, Mask
+from ffmcli.util.errors import TrainingError
+from ffmcli.util.listeners import Listener, ProgressOnly
+from ffmcli.util.memory import MODEL
+
+FEWEST_ROWS, FEWEST_FOLDS, FEWEST_VALID_ROWS = 200, 3, 40
+CLAIM = "the rows and statistics of --boost"
+
+
+def bytes_needed(raw: RawDataset) -> int:
+    """An estimate, since the columns and crosses are not chosen yet."""
+    rows = sum(len(part.store) for part in raw.parts)
+    outputs = len(raw.train.classes) or 1
+    stored = sum(part.store.nbytes for part in raw.parts)
+    columns = max(len(raw.train.interner.fields.map), stored // (4 * rows) - 10, 1)
+    crosses = min(columns + columns * (columns - 1) // 2 + columns**3 // 12, MOST_CROSSES)
+    statistics = crosses * (1 + min(outputs, MOST_CLASSES))
+    return 2 * stored + rows * (100 + 60 * outputs + 30 * min(columns, 1024) + 10 * statistics)
+
+
+def blocks_for(model: Model, rows: RawRows, chosen: Mask) -> Iterator[Block]:
+    renumber, first = rows.interner.renumbering(model.vocabulary), 0
+    for block in rows.store.blocks():
+        yield renumber(block.take(chosen[first : first + len(block)]))
+        first += len(block)
+
+
+def roles_of(rows: RawRows, split: Split | None, ignored: Split | None) -> tuple[Mask, Mask]:
+    """Which rows train, and which validate. One without weight does neither."""
+    parts = [np.empty((2, 0), bool)]
+    for block, *roles in split_blocks(rows.store, split, ignored):
+        parts.append(np.array(roles) & (block.targets()[1] > 0))
+    trains, validates = np.hstack(parts)
+    return trains, validates
+
+
+def examples_of(
+    model: Model, layout: Layout, rows: RawRows, chosen: Mask, scored: bool
+) -> Examples:
+    """If they are `scored`, that is by the model's factors."""
+    settings, parts = model.settings, []
+    for block in blocks_for(model, rows, chosen):
+        labels, weights = block.targets()
+        targets = settings.task.targets(labels, settings.classes)
+        if settings.pos_weight != 1:  # else the trees would undo it
+            targets, weights = reweighted(targets, weights, settings.pos_weight, 1)
+        scores = np.full((len(block), settings.outputs), np.nan)
+        if scored:
+            scores = model.factors.scores(block)
+        parts.append(Examples(*layout.read(block), scores, targets, weights))
+    return Examples.joined(parts)
+
+
+def reweighted(targets: F64, weights: F64, positive: float, negative: float) -> tuple[F64, F64]:
+    """Weigh the two classes. A label between 0 and 1 is a share of each."""
+    factors = positive * targets + negative * (1 - targets)
+    return positive * targets / factors, weights * factors
+
+
+class BoostData(LocalData):
+    """The plain model's data, and the rows with fine bins behind it."""
+
+    def __init__(
+        self, raw: RawDataset, options: Options, split: Split | None, ignored: Split | None
+    ) -> None:
+        raw.memory.claim(CLAIM, bytes_needed(raw), "leave out --boost", TrainingError)
+        self.bins = FineBins(raw)
+        super().__init__(self.bins.plain_data(), options, split, ignored, reused=True)
+
+
+class BoostTrainer(RowTrainer):
+    def check(self, options: Options, keeps_scores: bool = False) -> None:
+        library()
+
+    def prepare(
+        self,
+        raw: RawDataset,
+        request: Request,
+        split: Split | None,
+        ignored: Split | None = None,
+        reused: bool = False,
+    ) -> BoostData:
+        return BoostData(raw, request.options, split, ignored)
+
+    def finish(self, model: Model, data: LocalData, request: Request, listener: Listener) -> Model:
+        assert isinstance(data, BoostData)
+        data.close()
+        raw, options = data.bins.raw, request.options
+        trains, validates = roles_of(raw.train, data.split, data.ignored)
+        folds = Folds.of(np.flatnonzero(trains), raw.splitter, options.seed)
+        if folds.rows < FEWEST_ROWS or len(folds) < FEWEST_FOLDS:
+            listener.warn("too few rows, groups or times for --boost, so the model has no trees")
+            return model
+        source = raw.valid or raw.train
+        validates = roles_of(raw.valid, None, None)[0] if raw.valid else validates
+        if validates.sum() < FEWEST_VALID_ROWS:
+            folds, validates = folds.holding_out(), np.zeros_like(validates)
+        with raw.memory.temporarily():
+            raw.memory.record(MODEL, model.resident_bytes)
+            scores = self.out_of_fold(model, data.raw, folds, request, listener)
+        fine = data.bins.refined(model, trains)
+        layout = choose_layout(fine.vocabulary, raw.encoding, blocks_for(fine, raw.train, trains))
+        rows = examples_of(fine, layout, raw.train, trains, scored=False)
+        rows = rows.take(np.cumsum(trains)[folds.positions] - 1)
+        rows = replace(rows, scores=scores, weights=rows.weights / rows.weights.mean())
+        valid = examples_of(fine, layout, source, validates, scored=True)
+        if raw.valid and options.negative_rate != 1:  # unlike the others, these were not sampled
+            targets, weights = reweighted(valid.targets, valid.weights, 1, options.negative_rate)
+            valid = replace(valid, targets=targets, weights=weights)
+        term = fit_trees(options.task, layout, rows, folds, valid or None, options, listener)
+        return replace(fine, further_terms=(term,)) if term else model
+
+    def out_of_fold(
+        self, model: Model, raw: RawDataset, folds: Folds, request: Request, listener: Listener
+    ) -> F64:
+        """The folds' rows, each scored by a model like this one that has not learned it."""
+        request = without_validation(request.updated({"checkpoint": None}), model.epochs)
+        request, raw = replace(request, is_strict=False), replace(raw, valid=None)
+        scores = np.full((len(folds.positions), model.settings.outputs), np.nan)
+        models = folds.models()
+        listener.note(f"boost: training {len(models)} more models, for scores out of fold")
+        for learned, span in models:
+            is_left_out = np.ones(len(raw.train.store), bool)
+            is_scored = np.zeros(len(raw.train.store), bool)
+            is_left_out[learned], is_scored[folds.positions[span]] = False, True
+
+            def left_out(_: I64, positions: I64, mask: Mask = is_left_out) -> Mask:
+                return mask[positions]
+
+            with closing(LocalData(raw, request.options, left_out, left_out, reused=True)) as data:
+                own = fit(self.plan, data, request, ProgressOnly(listener))
+            found = [*map(own.factors.scores, blocks_for(own, raw.train, is_scored))]
+            scores[span.start + np.argsort(folds.positions[span])] = np.concatenate(found)
+            del own
+        return scores
+
+    def measure_fold(
+        self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None
+    ) -> dict[str, float]:
+        own = raw if model.further_terms else FineBins(raw).plain_data()
+        return super().measure_fold(own, request, fold, model, scores)

@@ -1,0 +1,170 @@
+"""Trees on the factors' score, a row's numbers, and the statistics of its exact values."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ffmcli.model.terms.base import (
+    Contributions,
+    CrossEffects,
+    PartialRows,
+    StoredTerm,
+    Term,
+)
+from ffmcli.model.terms.factors import Factors
+from ffmcli.model.terms.graph import Entries, Graph, Tensor
+from ffmcli.model.trees.forest import Forest
+from ffmcli.model.trees.layout import Layout
+from ffmcli.model.trees.statistics import Statistics
+from ffmcli.native.trees import StatisticsTable
+from ffmcli.rows.rows import Block
+from ffmcli.rows.unpacked import Unpacked
+from ffmcli.util.arrays import F32, F64, I64, UNKNOWN, Array, Mask, spans
+
+INPUTS_AT_ONCE = 1 << 17
+
+
+def score_inputs(scores: F64, centre: F64) -> F32:
+    """Centred, since 32 bits would lose the differences among large targets."""
+    return (scores - centre).clip(-1e38, 1e38).astype(np.float32)
+
+
+class Boosted(StoredTerm):
+    """The trees take the factors' score as an input. So that it is worked out once, this term
+    stands in the factors' place among a model's terms, and its score includes theirs."""
+
+    name, format_version = "trees", 5
+    way_out = ", which --boost adds; train anew, or use a model without it"
+    factors: Factors  # from `among`
+
+    def __init__(self, layout: Layout, statistics: Statistics, forest: Forest, centre: F64) -> None:
+        """`centre` has a usual score for each output."""
+        self.layout, self.statistics, self.forest, self.centre = layout, statistics, forest, centre
+        self.first_statistic = len(centre) + layout.numbers
+        inputs = self.first_statistic + len(statistics.members) * statistics.width
+        self.reader, self.walker = layout.reader, forest.walker(inputs, len(centre))
+        self.table = StatisticsTable(
+            statistics.members, statistics.keys, statistics.values, layout.columns
+        )
+        self.rows_at_once = max(INPUTS_AT_ONCE // max(inputs, layout.columns), 1)
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Array]) -> "Boosted":
+        layout, statistics = Layout.from_tensors(tensors), Statistics.from_tensors(tensors)
+        forest, centre = Forest.from_tensors(tensors), tensors["boost_centre"]
+        if centre.shape != tensors["bias"].shape or centre.dtype != np.float64:
+            raise ValueError("centre")
+        if not np.isfinite(centre).all():
+            raise ValueError("centre")
+        layout.check(len(tensors["feature_ids"]), len(tensors["field_ids"]))
+        statistics.check(len(centre))
+        forest.check(len(centre))
+        return cls(layout, statistics, forest, centre)
+
+    def tensors(self) -> dict[str, Array]:
+        parts = self.layout.tensors() | self.statistics.tensors() | self.forest.tensors()
+        return parts | {"boost_centre": self.centre}
+
+    @property
+    def needs_fields(self) -> bool:
+        return len(self.layout.field_columns) > 0
+
+    def among(self, terms: tuple[Term, ...]) -> tuple[Term, ...]:
+        factors, *others = terms
+        assert isinstance(factors, Factors)
+        bound = copy.copy(self)
+        bound.factors = factors
+        return bound, *others
+
+    def pruned(self, kept: Mask, min_count: int) -> "Boosted":
+        layout, statistics = (
+            self.layout.with_features(kept),
+            self.statistics.without_rare(min_count),
+        )
+        return Boosted(layout, statistics, self.forest, self.centre)
+
+    def inputs(self, scores: F64, codes: I64, numbers: F32) -> F32:
+        return self.table.inputs(score_inputs(scores, self.centre), numbers, codes)
+
+    def scores(self, block: Block) -> F64:
+        scores = self.factors.scores(block)
+        for part in spans(len(block), self.rows_at_once):
+            inputs = self.inputs(scores[part], *self.layout.read(block.take(part)))
+            scores[part] += self.walker.scores(inputs)
+        return scores
+
+    def prepare(self, candidates: PartialRows) -> "PreparedTrees":
+        return PreparedTrees(self, candidates)
+
+    def prepared_bytes(self, rows: int, entries: int) -> int:
+        own = rows * (8 * self.layout.columns + 4 * self.layout.numbers) + 24 * entries
+        return own + self.factors.prepared_bytes(rows, entries)
+
+    def contributions(self, rows: Unpacked, columns: slice) -> Contributions:
+        """A number's credit goes to its entries, and so does that of one column's statistics."""
+        layout, crosses, output = self.layout, self.statistics.crosses, columns.start
+        whole = self.factors.contributions(rows, columns)
+        scores, outputs = self.factors.unpacked_scores(rows), len(self.centre)
+        entry_columns = layout.columns_of(rows.features, rows.fields)
+        entries, unowned = np.zeros(len(rows.features)), np.empty(len(rows))
+        by_cross = np.empty((len(rows), len(crosses)))
+        for part in spans(len(rows), self.rows_at_once):
+            some = rows.take(part)
+            own = slice(rows.starts[part.start], rows.starts[part.start] + len(some.features))
+            read = self.reader.read(some.counts, some.features, some.fields, some.values)
+            credits = self.walker.attributions(self.inputs(scores[part], *read), output)
+            statistics = credits[:, self.first_statistic :]
+            by_cross[part] = statistics.reshape(len(some), -1, self.statistics.width).sum(axis=2)
+            by_column = np.zeros((len(some), layout.columns))
+            for at, cross in enumerate(crosses):
+                if len(cross) == 1:
+                    by_column[:, cross[0]] += by_cross[part, at]
+                    by_cross[part, at] = 0
+            by_number = credits[:, outputs : self.first_statistic]
+            entries[own] = shares(by_column, some, entry_columns[own])
+            entries[own] += shares(by_number, some, layout.feature_inputs[some.features])
+            given = some.row_sums(entries[own]) + by_cross[part].sum(axis=1)
+            unowned[part] = credits.sum(axis=1) - given
+        roots = self.forest.values[self.forest.roots[output::outputs]].sum(dtype=np.float64)
+        effects = {each: by_cross[:, at] for at, each in enumerate(crosses) if len(each) > 1}
+        return replace(
+            whole,
+            baseline=whole.baseline + roots,
+            entries=whole.entries + entries,
+            crosses=CrossEffects(entry_columns, effects, unowned),
+        )
+
+    def graph(self, graph: Graph, entries: Entries) -> Tensor:
+        scores = self.factors.graph(graph, entries)
+        codes, numbers = self.layout.graph(graph, entries)
+        inputs = [graph.cast(graph("Sub", scores, self.centre), np.float32)]
+        if self.layout.numbers:
+            inputs.append(graph("Slice", numbers, [0], [self.layout.numbers], [1]))
+        if len(self.statistics.members):
+            inputs.append(self.statistics.graph(graph, codes))
+        trees = self.forest.graph(graph, graph("Concat", *inputs, axis=1), len(self.centre))
+        return graph("Add", scores, trees)
+
+
+def shares(credits: F64, rows: Unpacked, places: Array) -> F64:
+    """Divide each row's credit for a place among its entries there."""
+    result, owners = np.zeros(len(places)), np.flatnonzero(places != UNKNOWN)
+    cells = rows.row_of[owners] * credits.shape[1] + places[owners]
+    result[owners] = credits.reshape(-1)[cells] / np.bincount(cells)[cells]
+    return result
+
+
+class PreparedTrees:
+    def __init__(self, term: Boosted, candidates: PartialRows) -> None:
+        self.term, self.factors = term, term.factors.prepare(candidates)
+        self.codes, self.numbers = term.layout.read(candidates.block)
+
+    def scores(self, contexts: PartialRows) -> F64:
+        term, scores = self.term, self.factors.scores(contexts)
+        for own, codes, numbers in zip(scores, *term.layout.read(contexts.block), strict=True):
+            for part in spans(len(own), term.rows_at_once):
+                joined = self.codes[part] + codes, self.numbers[part] + numbers
+                own[part] += term.walker.scores(term.inputs(own[part], *joined))
+        return scores
