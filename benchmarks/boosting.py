@@ -28,7 +28,7 @@ def trained(folder: Path, *words: object) -> Run:
 
 
 def loss(folder: Path, test: Path) -> float:
-    report = json.loads(run([*FFM, "eval", "-q", "--json", test, "model"], folder).output)
+    report = json.loads(run([*FFM, "eval", "--quiet", "--json", test, "model"], folder).output)
     return float(report.get("logloss") or report["rmse"])
 
 

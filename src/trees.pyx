@@ -98,27 +98,38 @@ cdef class ColumnReader:
 
 
 cdef inline uint64_t key_of(
-    const int64_t* codes, Py_ssize_t stride, const uint32_t* members, uint64_t cross
+    const int64_t* codes, Py_ssize_t stride, const uint32_t* members, const uint8_t* shifts,
+    uint64_t cross,
 ) noexcept nogil:
-    cdef uint64_t key = cross * CROSS_SALT
+    cdef uint64_t key = cross * CROSS_SALT, code
     cdef int at
     for at in range(MEMBERS):
         if members[at] != UNKNOWN:
-            key += (<uint64_t>codes[members[at] * stride] & CODE_MASK) * FACTORS[at]
+            code = <uint64_t>codes[members[at] * stride] & CODE_MASK
+            key += (code >> shifts[at]) * FACTORS[at]
     return key & KEY_MASK
 
 
-def cross_keys(const int64_t[:, ::1] codes, const uint32_t[::1] members, uint64_t cross):
-    """Return each row's key in the cross with this number. `codes` is columns by rows."""
-    if members.shape[0] != MEMBERS:
+cdef check_crosses(members, shifts, size_t columns):
+    members, shifts = np.asarray(members), np.asarray(shifts)
+    if members.shape != shifts.shape or members.shape[members.ndim - 1] != MEMBERS:
         raise ValueError("members")
-    check_below(members, codes.shape[0], "members")
+    check_below(members, columns, "members")
+    check_below(shifts.astype(np.uint32), CODE_BITS, "shifts")
+
+
+def cross_keys(
+    const int64_t[:, ::1] codes, const uint32_t[::1] members, const uint8_t[::1] shifts,
+    uint64_t cross,
+):
+    """Return each row's key in the cross with this number. `codes` is columns by rows."""
+    check_crosses(members, shifts, codes.shape[0])
     result = np.empty(codes.shape[1], np.uint64)
     cdef uint64_t[::1] keys = result
     cdef Py_ssize_t row
     with nogil:
         for row in range(codes.shape[1]):
-            keys[row] = key_of(&codes[0, row], codes.shape[1], &members[0], cross)
+            keys[row] = key_of(&codes[0, row], codes.shape[1], &members[0], &shifts[0], cross)
     return result
 
 
@@ -174,6 +185,7 @@ cdef class StatisticsTable:
     """Finds a key by its high bits, since keys are spread evenly, and then by bisection."""
 
     cdef const uint32_t[:, ::1] crosses
+    cdef const uint8_t[:, ::1] shifts
     cdef const uint64_t[::1] keys
     cdef const float[:, ::1] values
     cdef const int64_t[::1] starts
@@ -181,16 +193,17 @@ cdef class StatisticsTable:
     cdef int shift
 
     def __cinit__(
-        self, const uint32_t[:, ::1] crosses not None, const uint64_t[::1] keys not None,
-        const float[:, ::1] values not None, size_t columns,
+        self, const uint32_t[:, ::1] crosses not None, const uint8_t[:, ::1] shifts not None,
+        const uint64_t[::1] keys not None, const float[:, ::1] values not None, size_t columns,
     ):
         ordered = np.asarray(keys)
-        if crosses.shape[1] != MEMBERS or values.shape[0] != keys.shape[0]:
+        if values.shape[0] != keys.shape[0]:
             raise ValueError("the statistics' arrays differ in shape")
         if (ordered[1:] <= ordered[:len(keys) - 1]).any() or ordered.max(initial=0) > KEY_MASK:
             raise ValueError("keys")
-        check_below(crosses, columns, "crosses")
-        self.crosses, self.keys, self.values, self.columns = crosses, keys, values, columns
+        check_crosses(crosses, shifts, columns)
+        self.crosses, self.shifts, self.columns = crosses, shifts, columns
+        self.keys, self.values = keys, values
         bits = (len(ordered) // 8).bit_length()
         self.shift = KEY_WIDTH - bits
         firsts = np.arange(2**bits + 1, dtype=np.uint64) << np.uint64(self.shift)
@@ -215,7 +228,9 @@ cdef class StatisticsTable:
                     &out[row, scores.shape[1]], &numbers[row, 0], numbers.shape[1] * sizeof(float)
                 )
                 for cross in range(count):
-                    key = key_of(&codes[row, 0], 1, &self.crosses[cross, 0], cross)
+                    key = key_of(
+                        &codes[row, 0], 1, &self.crosses[cross, 0], &self.shifts[cross, 0], cross
+                    )
                     low = self.starts[key >> self.shift]
                     size = self.starts[(key >> self.shift) + 1] - low
                     while size > 1:

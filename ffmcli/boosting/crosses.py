@@ -1,23 +1,25 @@
 """Chooses the columns, pairs and triples whose exact values explain the factors' errors."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ffmcli.boosting.examples import Examples
 from ffmcli.boosting.folds import Folds
+from ffmcli.boosting.layouts import FINE_BITS, QUANTILES
 from ffmcli.model.tasks import Task
-from ffmcli.model.trees.statistics import Cross, Statistics, members_of
-from ffmcli.native.trees import cross_keys, smoothed_sums
+from ffmcli.model.trees.statistics import Statistics
+from ffmcli.native.trees import MULTIPLIERS, cross_keys, smoothed_sums
 from ffmcli.options.options import Options
 from ffmcli.rows.vocabulary import numbered
-from ffmcli.util.arrays import F32, F64, U64, spans
+from ffmcli.util.arrays import F32, F64, U8, U32, U64, UNKNOWN
 from ffmcli.util.listeners import Listener
 from ffmcli.util.workers import ordered_map
 
-MOST_SINGLES, PAIRED_COLUMNS = 64, 24
-MOST_PAIRS, EXTENDED_PAIRS, MOST_TRIPLES = 24, 6, 16
+MOST_SINGLES, MOST_PAIRED, TRIED_TRIPLES, FINALISTS = 64, 24, 200, 48
+MOST_PAIRS, MOST_TRIPLES, FEWEST_CHOSEN = 16, 24, 16
 MOST_CROSSES = MOST_SINGLES + MOST_PAIRS + MOST_TRIPLES
 MOST_CLASSES = 8  # have statistics: the commonest
 LEAST_GAIN = 6  # a chi-squared with one degree of freedom, if a cross explains nothing
@@ -25,91 +27,45 @@ SINGLE_PRIOR, CROSS_PRIOR = 5, 2  # rows at the mean, which smooth a statistic
 BLURRED_FROM, COUNT_BLUR, MEAN_BLUR = 20, 0.1, 0.7  # rows; a share; standard errors
 
 
-class CrossCounter:
-    """`rows` are in the order of their folds."""
+class View(NamedTuple):
+    """A column, whose codes lose their low bits if it is a quantity in coarse bins."""
 
-    def __init__(self, task: Task, rows: Examples, options: Options, listener: Listener) -> None:
-        self.threads, self.listener = options.thread_count, listener
-        self.random = np.random.default_rng(options.seed)
-        self.codes = np.ascontiguousarray(rows.codes.T)
-        weights, self.is_scored = rows.weights[:, None], ~np.isnan(rows.scores[:, 0])
-        targets, predictions = rows.targets[:, None], task.predictions(rows.scores)
-        if task.has_classes:
-            totals = np.bincount(rows.targets, rows.weights, rows.scores.shape[1])
-            classes = np.argsort(-totals, kind="stable")[:MOST_CLASSES]
-            targets, predictions = (targets == classes).astype(np.float64), predictions[:, classes]
-        self.weights = weights
-        self.targets = np.hstack([weights, weights * standardised(targets, weights)], dtype="f4")
-        residuals = np.zeros(targets.shape)
-        scored = self.is_scored
-        residuals[scored] = standardised((targets - predictions)[scored], weights[scored])
-        self.residuals = np.hstack([weights * scored[:, None], weights * residuals], dtype="f4")
+    column: int
+    shift: int
 
-    def sums(self, cross: Cross, number: int, values: F32, folds: Folds) -> tuple[F32, U64, F32]:
-        """Statistics for each of the folds' rows, from the others; and the keys, with theirs."""
-        rows = folds.rows
-        keys = cross_keys(self.codes, members_of([cross])[0], number)[:rows]
-        _, groups, firsts = numbered(keys)
-        prior = SINGLE_PRIOR if len(cross) == 1 else CROSS_PRIOR
-        by_row, by_key = smoothed_sums(
-            groups, len(firsts), values[:rows], folds.bounds, folds.lag, prior
-        )
-        return by_row, keys[firsts], by_key
 
-    def gain(self, cross: Cross, folds: Folds) -> float:
-        """How well the other folds' mean residuals foretell each row's own."""
-        foretold = self.sums(cross, 0, self.residuals, folds)[0][:, 1:]
-        own = self.residuals[: len(foretold)]
-        products = np.einsum("ij,ij->j", foretold, own[:, 1:], dtype=np.float64)
-        squares = np.einsum("ij,ij,i->j", foretold, foretold, own[:, 0], dtype=np.float64)
-        return float((products.clip(0) ** 2 / np.maximum(squares, 1e-30)).max())
+Views = tuple[View, ...]  # of a cross
 
-    def best(self, crosses: Iterable[Cross], most: int, folds: Folds, stage: str) -> list[Cross]:
-        gains, crosses, rows = {}, sorted(set(crosses)), folds.rows
-        found = ordered_map(lambda cross: self.gain(cross, folds), crosses, self.threads)
-        for cross, gain in zip(crosses, found, strict=True):
-            gains[cross] = gain
-            self.listener.progress(stage, rows * len(gains) // len(crosses), rows)
-        ranked = sorted(crosses, key=gains.__getitem__, reverse=True)
-        return [cross for cross in ranked[:most] if gains[cross] > LEAST_GAIN]
 
-    def choose(self, folds: Folds) -> list[Cross]:
-        """By the rows of these folds alone."""
-        sizes = [len(numbered(codes.view(np.uint64))[2]) for codes in self.codes]
-        columns = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
-        columns = [column for column in columns if sizes[column] > 1]
-        paired = sorted(columns[:PAIRED_COLUMNS])
-        pairs = self.best(itertools.combinations(paired, 2), MOST_PAIRS, folds, "choosing pairs")
-        triples = (
-            tuple(sorted([*pair, column]))
-            for pair in pairs[:EXTENDED_PAIRS]
-            for column in paired
-            if column not in pair
-        )
-        singles = [(column,) for column in sorted(columns[:MOST_SINGLES])]
-        return [*singles, *pairs, *self.best(triples, MOST_TRIPLES, folds, "choosing triples")]
+def as_arrays(crosses: Sequence[Views]) -> tuple[U32, U8]:
+    """As `Statistics` has them."""
+    shape = len(crosses), len(MULTIPLIERS)
+    members, shifts = np.full(shape, UNKNOWN, np.uint32), np.zeros(shape, np.uint8)
+    for at, cross in enumerate(crosses):
+        members[at, : len(cross)], shifts[at, : len(cross)] = zip(*cross, strict=True)
+    return members, shifts
 
-    def statistics(
-        self, crosses: Sequence[Cross], folds: Folds, inputs: F32 | None = None
-    ) -> Statistics:
-        """From the rows of these folds. `inputs` gets each row's own, from the other folds."""
-        width = self.targets.shape[1]
-        keys, values = [np.empty(0, np.uint64)], [np.empty((0, width), np.float32)]
-        found = ordered_map(
-            lambda at: self.sums(crosses[at], at, self.targets, folds),
-            range(len(crosses)),
-            self.threads,
-        )
-        for place, (by_row, own_keys, by_key) in zip(
-            spans(len(crosses) * width, width), found, strict=True
-        ):
-            if inputs is not None:
-                blur(by_row, self.random)
-                inputs[:, place] = by_row
-            keys.append(own_keys)
-            values.append(by_key)
-        distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
-        return Statistics(members_of(crosses), distinct, np.concatenate(values)[firsts])
+
+def extended(crosses: Iterable[Views], views: Sequence[View]) -> list[Views]:
+    """Each with each further column."""
+    longer = (
+        tuple(sorted([*cross, view]))
+        for cross, view in itertools.product(crosses, views)
+        if all(view.column != own.column for own in cross)
+    )
+    return [*dict.fromkeys(longer)]
+
+
+def ranked(gains: Mapping[Views, float], least: float = -1) -> list[Views]:
+    above = (cross for cross, gain in gains.items() if gain > least)
+    return sorted(above, key=gains.__getitem__, reverse=True)
+
+
+def standardised(values: F64, weights: F64) -> F64:
+    """Each column with a weighted mean of 0 and a variance of 1."""
+    centred = values - np.average(values, axis=0, weights=weights[:, 0])
+    spread = np.sqrt(np.average(centred**2, axis=0, weights=weights[:, 0]))
+    return np.asarray(centred / np.where(spread > 0, spread, 1))
 
 
 def blur(statistics: F32, random: np.random.Generator) -> None:
@@ -118,16 +74,124 @@ def blur(statistics: F32, random: np.random.Generator) -> None:
     They hardly differ between folds, but just enough for trees to tell the fold, and from the
     other folds' sum, its own.
     """
-    rows = np.flatnonzero(statistics[:, 0] > BLURRED_FROM)
-    own = statistics[rows]
-    noise = random.standard_normal(own.shape, np.float32)
-    own[:, 1:] += noise[:, 1:] * MEAN_BLUR / np.sqrt(own[:, :1])
-    own[:, 0] *= 1 + noise[:, 0] * COUNT_BLUR
-    statistics[rows] = own
+    counts, noise = statistics[:, :1], random.standard_normal(statistics.shape, np.float32)
+    noise[counts[:, 0] <= BLURRED_FROM] = 0
+    statistics[:, 1:] += noise[:, 1:] * MEAN_BLUR / np.sqrt(counts + 1)
+    counts *= 1 + noise[:, :1] * COUNT_BLUR
 
 
-def standardised(values: F64, weights: F64) -> F64:
-    """Each column with a weighted mean of 0 and a variance of 1."""
-    centred = values - np.average(values, axis=0, weights=weights[:, 0])
-    spread = np.sqrt(np.average(centred**2, axis=0, weights=weights[:, 0]))
-    return np.asarray(centred / np.where(spread > 0, spread, 1))
+class CrossCounter:
+    """`rows` are in the order of the folds, and the held-out ones follow."""
+
+    def __init__(
+        self, task: Task, rows: Examples, folds: Folds, options: Options, listener: Listener
+    ) -> None:
+        self.folds, self.threads, self.listener = folds, options.thread_count, listener
+        self.random = np.random.default_rng(options.seed)
+        self.codes = np.ascontiguousarray(rows.codes.T)
+        weights, scored = rows.weights[:, None], folds.scored
+        targets, predictions = rows.targets[:, None], task.predictions(rows.scores[scored])
+        if task.has_classes:
+            totals = np.bincount(rows.targets, rows.weights, rows.scores.shape[1])
+            classes = np.argsort(-totals, kind="stable")[:MOST_CLASSES]
+            targets, predictions = (targets == classes).astype(np.float64), predictions[:, classes]
+        self.targets = np.hstack([weights, weights * standardised(targets, weights)], dtype="f4")
+        self.width = self.targets.shape[1]
+        weights = weights[scored]
+        residuals = standardised(targets[scored] - predictions, weights)
+        self.residuals = np.zeros((folds.rows, self.width), np.float32)
+        self.residuals[scored] = np.hstack([weights, weights * residuals])
+        # With these, plain dot products are those of weighted least squares.
+        self.roots = np.sqrt(weights).astype(np.float32)
+        self.errors = (self.roots * residuals.astype(np.float32)).reshape(-1)
+
+    def sums(self, cross: Views, number: int, values: F32, folds: Folds) -> tuple[F32, U64, F32]:
+        """Statistics for each of the folds' rows, from the others; and the keys, with theirs."""
+        (members,), (shifts,) = as_arrays([cross])
+        keys = cross_keys(self.codes, members, shifts, number)[: folds.rows]
+        _, groups, firsts = numbered(keys)
+        prior = SINGLE_PRIOR if len(cross) == 1 else CROSS_PRIOR
+        by_row, by_key = smoothed_sums(
+            groups, len(firsts), values[: folds.rows], folds.bounds, folds.lag, prior
+        )
+        return by_row, keys[firsts], by_key
+
+    def foretold(self, cross: Views) -> F32:
+        """What the other folds' residuals say of each of the `errors`."""
+        means = self.sums(cross, 0, self.residuals, self.folds)[0][self.folds.scored, 1:]
+        return (means * self.roots).reshape(-1)
+
+    def gain(self, cross: Views) -> float:
+        """The chi-squared of a regression of the residuals on what the cross foretells."""
+        foretold = self.foretold(cross)
+        product, square = (float(np.einsum("i,i", foretold, x)) for x in (self.errors, foretold))
+        return max(product, 0) ** 2 / max(square, 1e-30)
+
+    def gains(self, crosses: Sequence[Views], stage: str) -> dict[Views, float]:
+        gains, rows = dict[Views, float](), self.folds.rows
+        for cross, gain in zip(crosses, ordered_map(self.gain, crosses, self.threads), strict=True):
+            gains[cross] = gain
+            self.listener.progress(stage, rows * len(gains) // len(crosses), rows)
+        return gains
+
+    def stepwise(self, crosses: Sequence[Views], most: int) -> list[Views]:
+        """Forward selection: each cross must explain what those before it did not."""
+        vectors = np.empty((len(crosses), len(self.errors)), np.float32)
+        for at, vector in enumerate(ordered_map(self.foretold, crosses, self.threads)):
+            vectors[at] = vector
+        gram, products = (np.array(vectors @ each, np.float64) for each in (vectors.T, self.errors))
+        floors, chosen = 1e-3 * gram.diagonal() + 1e-30, list[Views]()
+        while len(chosen) < min(most, len(crosses)):
+            gains = products.clip(0) ** 2 / np.maximum(gram.diagonal(), floors)
+            if gains[best := int(gains.argmax())] < LEAST_GAIN:
+                break
+            chosen.append(crosses[best])
+            shares = gram[best] / max(gram[best, best], floors[best])
+            products -= shares * products[best]
+            gram -= np.outer(shares, gram[best])
+        return chosen
+
+    def views(self) -> list[View]:
+        """Those with the most values first."""
+        sizes = {}
+        for column, codes in enumerate(self.codes.view(np.uint64)):
+            distinct = codes[numbered(codes)[2]]
+            sizes[View(column, 0)] = len(distinct)
+            coarse = len(np.unique(distinct >> np.uint64(FINE_BITS)))
+            if coarse <= min(len(distinct) / 2, QUANTILES):
+                sizes[View(column, FINE_BITS)] = coarse
+        varying = (view for view, size in sizes.items() if size > 1)
+        return sorted(varying, key=sizes.__getitem__, reverse=True)
+
+    def choose(self) -> list[Views]:
+        views = self.views()
+        paired = views[:MOST_PAIRED]
+        pairs = self.gains(extended([(view,) for view in paired], paired), "trying pairs")
+        best = self.stepwise(ranked(pairs, LEAST_GAIN)[:FINALISTS], MOST_PAIRS)
+        # A triple may explain much though none of its pairs does, so weak pairs follow.
+        tried = extended([*best, *ranked(pairs)], paired)[:TRIED_TRIPLES]
+        triples = self.gains(tried, "trying triples")
+        best += self.stepwise(best + ranked(triples, LEAST_GAIN)[:FINALISTS], MOST_TRIPLES)
+        # Trees can use more than a regression can, so a short list is filled up.
+        chosen = [*dict.fromkeys(best + ranked(pairs | triples, LEAST_GAIN))]
+        singles: list[Views] = [(view,) for view in views if not view.shift]
+        return singles[:MOST_SINGLES] + chosen[: max(len(set(best)), FEWEST_CHOSEN)]
+
+    def statistics(
+        self, crosses: Sequence[Views], folds: Folds, inputs: F32 | None = None
+    ) -> Statistics:
+        """From the rows of these folds. `inputs` gets each row's own, from the other folds."""
+
+        def count(number: int) -> tuple[F32, U64, F32]:
+            return self.sums(crosses[number], number, self.targets, folds)
+
+        keys, values = [np.empty(0, np.uint64)], [np.empty((0, self.width), np.float32)]
+        for at, found in enumerate(ordered_map(count, range(len(crosses)), self.threads)):
+            by_row, own_keys, by_key = found
+            if inputs is not None:
+                blur(by_row, self.random)
+                inputs[:, at * self.width : (at + 1) * self.width] = by_row
+            keys.append(own_keys)
+            values.append(by_key)
+        distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
+        return Statistics(*as_arrays(crosses), distinct, np.concatenate(values)[firsts])

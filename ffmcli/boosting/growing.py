@@ -1,6 +1,7 @@
 """LightGBM grows the trees. This is the only module that knows it."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,20 @@ from ffmcli.util.arrays import F32, UNKNOWN
 from ffmcli.util.errors import FfmError, import_extra
 from ffmcli.util.listeners import Listener
 
-OBJECTIVES = {"logistic": "cross_entropy", "squared": "l2", "softmax": "multiclass"}
+OBJECTIVES = {"logistic": "binary", "squared": "l2", "softmax": "multiclass"}
 MOST_ROUNDS, PATIENCE = 1000, 40
+SHARE_OF_INPUTS, FEWEST_INPUTS = 0.3, 10  # that a tree may use
 PARAMETERS = {
-    "learning_rate": 0.06,
-    "num_leaves": 31,
-    "min_data_in_leaf": 40,
     "lambda_l2": 20,
-    "feature_fraction": 0.4,
-    "bagging_fraction": 0.8,
-    "bagging_freq": 1,
-    "max_bin": 63,
+    "max_bin": 127,
     "deterministic": True,
     "force_col_wise": True,
     "verbosity": -1,
 }
+# A split's gain is about a chi-squared with one degree of freedom, if it fits only noise.
+BOLD = {"num_leaves": 31}
+GENTLE = {"num_leaves": 12, "extra_trees": True, "min_gain_to_split": 2}
+CAUTIOUS = {"num_leaves": 12, "min_gain_to_split": 10}
 
 
 def library() -> Any:
@@ -39,11 +39,16 @@ def library() -> Any:
         ) from None
 
 
+def learning_rate(rows: int) -> float:
+    """More rows bear longer steps, which keeps the number of trees about the same."""
+    return float(np.clip(0.06 * (rows / 50_000) ** (1 / 3), 0.04, 0.25))
+
+
 def grow(
     task: Task,
     inputs: tuple[F32, F32],
     rows: tuple[Examples, Examples],
-    split_gain: float,
+    kind: Mapping[str, Any],
     options: Options,
     listener: Listener,
 ) -> Forest | None:
@@ -51,10 +56,16 @@ def grow(
     lightgbm, outputs, scale = library(), rows[0].scores.shape[1], 1.0
     if task.scales_target:  # LightGBM's labels have 32 bits
         scale = float(np.std(rows[0].targets - rows[0].scores[:, 0])) or 1.0
+    objective = OBJECTIVES[task.native_loss]
+    if task.has_positive_class and any((each.targets % 1).any() for each in rows):
+        objective = "cross_entropy"  # which is slower, but takes labels between 0 and 1
     parameters = PARAMETERS | {
-        "objective": OBJECTIVES[task.native_loss],
+        "objective": objective,
+        "learning_rate": learning_rate(len(rows[0])),
+        "min_data_in_leaf": min(max(len(rows[0]) // 100, 10), 80),
+        "feature_fraction": min(max(SHARE_OF_INPUTS, FEWEST_INPUTS / inputs[0].shape[1]), 1),
         "num_class": outputs,
-        "min_gain_to_split": split_gain,
+        **kind,
         "seed": options.seed % 2**31,
         "num_threads": options.thread_count,
     }

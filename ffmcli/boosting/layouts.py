@@ -16,7 +16,9 @@ from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.util.arrays import I64, UNKNOWN, Array, Mask, ranges
 
 MOST_COLUMNS, MOST_NUMBERS, MOST_INDICATORS = 128, 1024, 128
-QUANTILES = 8  # a quantity's exact value would seldom recur in a pair
+# A quantity's exact value would seldom recur in a pair, so its code stands for a quantile. Without
+# the code's low bits, it stands for a coarser one.
+QUANTILES, COARSE_QUANTILES, FINE_BITS = 64, 8, 20
 FEWEST_ROWS, LEAST_SHARE = 20, 0.002  # that have a feature which is to be a number by itself
 
 
@@ -91,7 +93,11 @@ class LayoutBuilder:
         self.add_ranks(bins, np.append(own, self.features([column.missing])))
         counts = self.usage.counts[bins]
         quantiles = (np.cumsum(counts) - counts // 2) * QUANTILES // (counts.sum() + 1)
-        self.codes[bins] = self.codes[bins[np.searchsorted(quantiles, quantiles)]]
+        fine, coarse = (
+            self.codes[bins[np.searchsorted(each, each)]]
+            for each in (quantiles, quantiles * COARSE_QUANTILES // QUANTILES)
+        )
+        self.codes[bins] = coarse >> FINE_BITS << FINE_BITS | fine % 2**FINE_BITS
 
     def take_times(self, column: Times) -> None:
         parts = defaultdict(list)

@@ -36,7 +36,7 @@ def facts_of(model: Model) -> dict[str, Any]:
     if model.further_terms:
         facts["terms"] = [term.name for term in model.further_terms]
     if trees := trees_of(model):
-        names, crosses = Naming(model).tree_columns, trees.statistics.crosses
+        names, crosses = Naming(model).tree_columns, dict.fromkeys(trees.statistics.crosses)
         facts["trees"] = len(trees.forest.roots)
         facts["crosses"] = [[names[column] for column in each] for each in crosses if len(each) > 1]
     if model.encoding:

@@ -15,6 +15,7 @@ from scipy import sparse, special
 
 import ffmcli
 from ffmcli.boosting import fitting, trainer
+from ffmcli.boosting.crosses import View
 from ffmcli.sklearn import FFMClassifier, FMRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::ffmcli.FfmWarning")
@@ -140,8 +141,9 @@ def test_folds_follow_times_and_groups(options, monkeypatch):
     chosen, choose = [], fitting.CrossCounter.choose
 
     def watched(*given):
-        chosen.append(choose(*given))
-        return chosen[-1]
+        crosses = choose(*given)
+        chosen.append([tuple(view.column for view in cross) for cross in crosses])
+        return crosses
 
     monkeypatch.setattr(fitting.CrossCounter, "choose", watched)
     common = {"label": "y", "boost": True, "categorical": "day", "model": "linear", **QUICK}
@@ -156,13 +158,16 @@ def test_folds_follow_times_and_groups(options, monkeypatch):
 def test_no_training_input_depends_on_the_rows_own_label(options, monkeypatch):
     grown = []
     monkeypatch.setattr(fitting, "grow", lambda _, inputs, rows, *__: grown.append((inputs, rows)))
-    monkeypatch.setattr(fitting.CrossCounter, "choose", lambda *_: [(0,), (0, 1), (0, 1, 2)])
+    crosses = [tuple(View(column, 0) for column in range(size)) for size in (1, 2, 3)]
+    monkeypatch.setattr(fitting.CrossCounter, "choose", lambda _: crosses)
     frame = labelled(1000, "regression")
     changed = frame.copy()
     changed.loc[503, "y"] += 12
     for each in frame, changed:
         ffmcli.train(each, label="y", task="regression", boost=True, **QUICK | options)
-    (before, rows), (after, changed_rows) = ((inputs[0], rows[0]) for inputs, rows in grown[::2])
+    (before, rows), (after, changed_rows) = (
+        (inputs[0], rows[0]) for inputs, rows in (grown[0], grown[-1])
+    )
     (row,) = np.flatnonzero(rows.targets != changed_rows.targets)
     assert rows.scores[row] == changed_rows.scores[row]
     # All rows share the labels' mean and spread.
@@ -241,7 +246,7 @@ def test_estimators_take_frames_and_matrices():
     regressor = FMRegressor(boost=True, epochs=3).fit(
         sparse.csr_array(matrix[:1000]), targets[:1000]
     )
-    assert regressor.score(matrix[1000:], targets[1000:]) > 0.8
+    assert regressor.score(matrix[1000:], targets[1000:]) > 0.9
 
 
 def test_too_few_rows_give_the_plain_model_and_a_warning():

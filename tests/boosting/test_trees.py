@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ffmcli
+from ffmcli.boosting.crosses import View, as_arrays
 from ffmcli.boosting.growing import forest_of
 from ffmcli.export.onnx.graph import IR_VERSION, OPSETS, Graph
-from ffmcli.model.trees.statistics import members_of
 from ffmcli.model_io import container, model_file
 from ffmcli.model_io.tensors import tensors_of
 from ffmcli.native.trees import StatisticsTable, cross_keys, smoothed_sums
@@ -99,21 +99,23 @@ def test_a_rows_statistics_are_those_of_the_other_folds(rows, cuts, lag):
 
 @pytest.mark.parametrize("count", [0, 1, 7, 3000])
 def test_the_table_finds_each_crosss_own_keys_and_no_others(count):
-    random, crosses = np.random.default_rng(0), [(0,), (1,), (0, 1), (0, 1, 2)]
+    random, (a, b, c) = np.random.default_rng(0), (View(column, 0) for column in range(3))
+    crosses = [(a,), (b,), (a, b), (a, b, c), (a, View(2, 37))]
     codes = random.choice(random.integers(2**40, size=30), (count + 500, 3))  # shared by columns
+
+    def cells(at, row):
+        return at, *(row[column] >> shift for column, shift in crosses[at])
+
     by_cells, by_key = defaultdict(lambda: random.random(2).astype(np.float32)), {}
-    for at, cross in enumerate(crosses):
-        keys = cross_keys(codes.T.copy(), members_of([cross])[0], at)[:count].tolist()
+    for at, arrays in enumerate(zip(*as_arrays(crosses), strict=True)):
+        keys = cross_keys(codes.T.copy(), *arrays, at)[:count].tolist()
         for key, row in zip(keys, codes[:count], strict=True):
-            by_key[key] = by_cells[(at, *row[[*cross]])]
+            by_key[key] = by_cells[cells(at, row)]
     keys = np.array(sorted(by_key), np.uint64)
     values = np.array([by_key[key] for key in keys.tolist()], np.float32).reshape(-1, 2)
     nothing = np.empty((len(codes), 0), np.float32)
-    found = StatisticsTable(members_of(crosses), keys, values, 3).inputs(nothing, nothing, codes)
-    expected = [
-        [by_cells.get((at, *row[[*cross]]), (0, 0)) for at, cross in enumerate(crosses)]
-        for row in codes
-    ]
+    found = StatisticsTable(*as_arrays(crosses), keys, values, 3).inputs(nothing, nothing, codes)
+    expected = [[by_cells.get(cells(at, row), (0, 0)) for at in range(5)] for row in codes]
     np.testing.assert_array_equal(found, np.reshape(expected, found.shape))
 
 
@@ -151,6 +153,7 @@ DAMAGE = [
     ("tree_values", with_item(-1, np.inf)),
     ("cross_members", with_item((0, 1), 9)),
     ("cross_members", with_item((0, 0), UNKNOWN)),
+    ("cross_shifts", with_item(0, 64)),
     ("cross_keys", with_item(-1, 2**52)),
     ("cross_keys", lambda keys: keys[::-1]),
     ("cross_values", with_item(0, np.nan)),

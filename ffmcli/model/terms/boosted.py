@@ -17,8 +17,7 @@ from ffmcli.model.terms.factors import Factors
 from ffmcli.model.terms.graph import Entries, Graph, Tensor
 from ffmcli.model.trees.forest import Forest
 from ffmcli.model.trees.layout import Layout
-from ffmcli.model.trees.statistics import Statistics
-from ffmcli.native.trees import StatisticsTable
+from ffmcli.model.trees.statistics import Cross, Statistics
 from ffmcli.rows.rows import Block
 from ffmcli.rows.unpacked import Unpacked
 from ffmcli.util.arrays import F32, F64, I64, UNKNOWN, Array, Mask, spans
@@ -45,9 +44,7 @@ class Boosted(StoredTerm):
         self.first_statistic = len(centre) + layout.numbers
         inputs = self.first_statistic + len(statistics.members) * statistics.width
         self.reader, self.walker = layout.reader, forest.walker(inputs, len(centre))
-        self.table = StatisticsTable(
-            statistics.members, statistics.keys, statistics.values, layout.columns
-        )
+        self.table = statistics.table(layout.columns)
         self.rows_at_once = max(INPUTS_AT_ONCE // max(inputs, layout.columns), 1)
 
     @classmethod
@@ -128,7 +125,10 @@ class Boosted(StoredTerm):
             given = some.row_sums(entries[own]) + by_cross[part].sum(axis=1)
             unowned[part] = credits.sum(axis=1) - given
         roots = self.forest.values[self.forest.roots[output::outputs]].sum(dtype=np.float64)
-        effects = {each: by_cross[:, at] for at, each in enumerate(crosses) if len(each) > 1}
+        effects: dict[Cross, F64] = {}
+        for at, cross in enumerate(crosses):  # one may occur with coarse bins and with fine ones
+            if len(cross) > 1:
+                effects[cross] = by_cross[:, at] + effects.get(cross, 0)
         return replace(
             whole,
             baseline=whole.baseline + roots,

@@ -4,7 +4,7 @@ A *cross* is one, two or three columns. A row's *key* in it is a hash of the cro
 of those columns' codes. One table holds the keys of all crosses, and an unseen key has zeros.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -13,17 +13,10 @@ import numpy as np
 from ffmcli.model.terms.graph import Graph, Tensor
 from ffmcli.model.trees.layout import MOST_PLACES
 from ffmcli.model.trees.stored import StoredArrays
-from ffmcli.native.trees import KEY_BITS, MULTIPLIERS, SALT
-from ffmcli.util.arrays import F32, U32, U64, UNKNOWN
+from ffmcli.native.trees import KEY_BITS, MULTIPLIERS, SALT, StatisticsTable
+from ffmcli.util.arrays import F32, U8, U32, U64, UNKNOWN
 
-Cross = tuple[int, ...]
-
-
-def members_of(crosses: Sequence[Cross]) -> U32:
-    members = np.full((len(crosses), len(MULTIPLIERS)), UNKNOWN, np.uint32)
-    for row, cross in zip(members, crosses, strict=True):
-        row[: len(cross)] = cross
-    return members
+Cross = tuple[int, ...]  # of columns
 
 
 @dataclass(frozen=True)
@@ -31,11 +24,13 @@ class Statistics(StoredArrays):
     prefix = "cross_"
     forms: ClassVar[Mapping[str, tuple[type, int]]] = {
         "members": (np.uint32, 2),
+        "shifts": (np.uint8, 2),
         "keys": (np.uint64, 1),
         "values": (np.float32, 2),
     }
 
     members: U32  # each cross's columns, and then UNKNOWN
+    shifts: U8  # the low bits that it drops of their codes, which makes a quantity's bins coarse
     keys: U64  # ascending
     values: F32  # for each key: its rows' weight, and then their smoothed mean targets
 
@@ -53,6 +48,9 @@ class Statistics(StoredArrays):
         if not 2 <= self.width <= 1 + outputs or not np.isfinite(self.values).all():
             raise ValueError("values")
 
+    def table(self, columns: int) -> StatisticsTable:
+        return StatisticsTable(self.members, self.shifts, self.keys, self.values, columns)
+
     def without_rare(self, min_count: int) -> "Statistics":
         kept = self.values[:, 0] > min_count - 0.5
         return replace(self, keys=self.keys[kept], values=self.values[kept])
@@ -60,9 +58,11 @@ class Statistics(StoredArrays):
     def graph(self, graph: Graph, codes: Tensor) -> Tensor:
         """Rows by each cross's statistics in turn."""
         keys = graph.constant(np.arange(len(self.members)) * SALT)
-        for members, multiplier in zip(self.members.T, MULTIPLIERS, strict=True):
+        each = zip(self.members.T, self.shifts.T.astype(np.int64), MULTIPLIERS, strict=True)
+        for members, shifts, multiplier in each:
             is_used = members != UNKNOWN
             own = graph("Gather", codes, np.where(is_used, members, 0), axis=1)
+            own = graph("Div", own, 2**shifts)
             keys = graph("Add", keys, graph("Mul", own, np.where(is_used, multiplier, 0)))
         places = {key: at for at, key in enumerate(self.keys.tolist())}
         found = graph.look_up(graph("Mod", keys, 2**KEY_BITS), int, places, len(places))
