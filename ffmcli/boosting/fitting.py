@@ -65,6 +65,9 @@ def fit_trees(
     and join the statistics only afterwards."""
     train, scored = rows.take(slice(folds.rows)), folds.scored
     valid = valid or rows.take(slice(folds.rows, None))
+    for column in (*train.codes.T, *train.numbers.T):
+        if folds.is_calendar(column):
+            column[:] = 0
     counter = CrossCounter(task, rows, folds, options, listener)
     crosses, width = counter.choose(), counter.width
 

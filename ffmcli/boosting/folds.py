@@ -7,7 +7,7 @@ import numpy as np
 
 from ffmcli.rows.splits import Splitter, fold_of
 from ffmcli.training.ordered_splits import OrderedSplitter
-from ffmcli.util.arrays import I64
+from ffmcli.util.arrays import I64, Array
 
 FOLDS = 20  # for statistics, whose counts must look as they will in prediction
 MODELS = 5  # of the factors, each of which leaves out several folds
@@ -63,6 +63,18 @@ class Folds:
     def whole(self) -> "Folds":
         """One fold, with the held-out rows too."""
         return replace(self, bounds=np.array([0, len(self.positions)]))
+
+    def is_calendar(self, values: Array) -> bool:
+        """Whether a column's values are common while they last, but each in only a few folds, as
+        dates are. What happened on them says nothing of the future."""
+        if not self.in_time or len(self) <= FOLDS // 2:
+            return False
+        _, groups, counts = np.unique(values[: self.rows], return_inverse=True, return_counts=True)
+        folds_seen = np.zeros(len(counts))
+        for start, end in pairwise(self.bounds):
+            folds_seen[groups[start:end]] += 1
+        is_brief = (counts >= 2 * len(self)) & (folds_seen < len(self) / 2)
+        return bool(counts[is_brief].sum() > 0.9 * self.rows)
 
     def models(self) -> list[tuple[I64, slice]]:
         """For each, the positions of the rows that it learns, and which rows it scores.

@@ -1,7 +1,5 @@
 """Trains the plain model as usual, and then adds trees to it."""
 
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -13,21 +11,20 @@ from ffmcli.boosting.fitting import fit_trees
 from ffmcli.boosting.folds import Folds
 from ffmcli.boosting.growing import library
 from ffmcli.boosting.layouts import choose_layout
+from ffmcli.boosting.out_of_fold import blocks_for, out_of_fold
 from ffmcli.model.model import Model
 from ffmcli.model.trees.layout import Layout
 from ffmcli.options.options import Options
-from ffmcli.rows.rows import Block
 from ffmcli.rows.splits import Fold, Split
-from ffmcli.training.fit import fit, without_validation
 from ffmcli.training.local import LocalData
 from ffmcli.training.raw_dataset import RawDataset
 from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.request import Request
 from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.stats import split_blocks
-from ffmcli.util.arrays import F64, I64, Mask
+from ffmcli.util.arrays import F64, Mask
 from ffmcli.util.errors import TrainingError
-from ffmcli.util.listeners import Listener, ProgressOnly
+from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import MODEL
 
 FEWEST_ROWS, FEWEST_FOLDS, FEWEST_VALID_ROWS = 200, 3, 40
@@ -43,13 +40,6 @@ def bytes_needed(raw: RawDataset) -> int:
     crosses = min(columns + columns * (columns - 1) // 2 + columns**3 // 12, MOST_CROSSES)
     statistics = crosses * (1 + min(outputs, MOST_CLASSES))
     return 2 * stored + rows * (100 + 60 * outputs + 30 * min(columns, 1024) + 10 * statistics)
-
-
-def blocks_for(model: Model, rows: RawRows, chosen: Mask) -> Iterator[Block]:
-    renumber, first = rows.interner.renumbering(model.vocabulary), 0
-    for block in rows.store.blocks():
-        yield renumber(block.take(chosen[first : first + len(block)]))
-        first += len(block)
 
 
 def roles_of(rows: RawRows, split: Split | None, ignored: Split | None) -> tuple[Mask, Mask]:
@@ -124,7 +114,7 @@ class BoostTrainer(RowTrainer):
             folds, validates = folds.holding_out(), np.zeros_like(validates)
         with raw.memory.temporarily():
             raw.memory.record(MODEL, model.resident_bytes)
-            scores = self.out_of_fold(model, data.raw, folds, request, listener)
+            scores = out_of_fold(model, data.raw, folds, request, listener)
         fine = data.bins.refined(model, trains)
         layout = choose_layout(fine.vocabulary, raw.encoding, blocks_for(fine, raw.train, trains))
         rows = examples_of(fine, layout, raw.train, trains, scored=False)
@@ -136,30 +126,6 @@ class BoostTrainer(RowTrainer):
             valid = replace(valid, targets=targets, weights=weights)
         term = fit_trees(options.task, layout, rows, folds, valid or None, options, listener)
         return replace(fine, further_terms=(term,)) if term else model
-
-    def out_of_fold(
-        self, model: Model, raw: RawDataset, folds: Folds, request: Request, listener: Listener
-    ) -> F64:
-        """The folds' rows, each scored by a model like this one that has not learned it."""
-        request = without_validation(request.updated({"checkpoint": None}), model.epochs)
-        request, raw = replace(request, is_strict=False), replace(raw, valid=None)
-        scores = np.full((len(folds.positions), model.settings.outputs), np.nan)
-        models = folds.models()
-        listener.note(f"boost: training {len(models)} more models, for scores out of fold")
-        for learned, span in models:
-            is_left_out = np.ones(len(raw.train.store), bool)
-            is_scored = np.zeros(len(raw.train.store), bool)
-            is_left_out[learned], is_scored[folds.positions[span]] = False, True
-
-            def left_out(_: I64, positions: I64, mask: Mask = is_left_out) -> Mask:
-                return mask[positions]
-
-            with closing(LocalData(raw, request.options, left_out, left_out, reused=True)) as data:
-                own = fit(self.plan, data, request, ProgressOnly(listener))
-            found = [*map(own.factors.scores, blocks_for(own, raw.train, is_scored))]
-            scores[span.start + np.argsort(folds.positions[span])] = np.concatenate(found)
-            del own
-        return scores
 
     def measure_fold(
         self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None

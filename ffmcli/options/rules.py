@@ -152,6 +152,12 @@ TRAINING_RULES: list[Rule[Training]] = [
         lambda job: not job.is_tuning,
         "has nothing to tune; tune without it, and add it to the command that tuning prints",
     ),
+    Rule(
+        "half_life max_features forget_after",
+        lambda job: not job.options.boost,
+        "is for a model that goes on learning, which one with --boost cannot; to make it smaller, "
+        "use ffm shrink",
+    ),
     Rule("patience", lambda job: job.stops, "needs --auto-stop"),
     Rule(
         "no_labels",

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import atheris
 
@@ -80,6 +81,10 @@ def read_model(content):
     model = model_file.parse_model(content)
     Model(model).info()
     write_tsv(model, io.BytesIO())
+    if model.further_terms:
+        Model(model).explain(
+            ROWS[:3], by="field-pair", class_name=next(iter(Model(model).classes), None)
+        )
     Model(model).predict([row[1:].removeprefix(":2") for row in ROWS[:3]], threads=1)
 
 
@@ -129,6 +134,16 @@ def learn_stream(content):
     model_file.model_from_bytes(learner.model().__getstate__()[0])
 
 
+def small_boosted_model():
+    """Its first trees, with a number, statistics, and an id that is in two fields."""
+    cells = [(at % 2, at // 2 % 2, 1 + at % 7) for at in range(400)]
+    lines = [f"{(a + b + (x > 5)) % 2} 0:{1 + a}:1 1:{2 + b}:1 2:9:{x}" for a, b, x in cells]
+    with mock.patch("ffmcli.boosting.growing.MOST_ROUNDS", 3):
+        model = ffmcli.train(lines, boost=True, model="linear", epochs=1, threads=1)._model
+    assert model.further_terms
+    return model
+
+
 def seeds(reader):
     if reader == "json":
         return [json.dumps(row).encode() + b"\n{}" for row in table(20)]
@@ -147,7 +162,7 @@ def seeds(reader):
     models = [ffmcli.train(ROWS, epochs=1, **options)._model for options in MODELS]
     rows = [{"y": at % 2, "a": "xy"[at % 2], "b": at / 2, "c": "2024-01-31"} for at in range(4)]
     models += [pruning.shrunk(models[0]), ffmcli.train(rows, label="y", epochs=1)._model]
-    return [Model(model).__getstate__()[0] for model in models]
+    return [Model(model).__getstate__()[0] for model in [*models, small_boosted_model()]]
 
 
 def main():

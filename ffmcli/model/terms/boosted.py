@@ -112,8 +112,8 @@ class Boosted(StoredTerm):
             own = slice(rows.starts[part.start], rows.starts[part.start] + len(some.features))
             read = self.reader.read(some.counts, some.features, some.fields, some.values)
             credits = self.walker.attributions(self.inputs(scores[part], *read), output)
-            statistics = credits[:, self.first_statistic :]
-            by_cross[part] = statistics.reshape(len(some), -1, self.statistics.width).sum(axis=2)
+            shape = len(some), len(crosses), self.statistics.width
+            by_cross[part] = credits[:, self.first_statistic :].reshape(shape).sum(axis=2)
             by_column = np.zeros((len(some), layout.columns))
             for at, cross in enumerate(crosses):
                 if len(cross) == 1:
