@@ -38,7 +38,7 @@ pytest: $(VENV)/dev-ready
 
 # This checks the packaging, so it does not wait for the optimiser.
 check-wheel: $(VENV)/dev-ready
-	FFM_CFLAGS=-O0 tests/check_installs.sh $(BIN)/python wheel
+	FFM_CFLAGS='-O0 -DFFM_INLINE=static' tests/check_installs.sh $(BIN)/python wheel
 
 check-installs: $(VENV)/dev-ready
 	tests/check_installs.sh $(BIN)/python wheel sdist git
@@ -59,7 +59,8 @@ check-old-x86: $(VENV)/ready
 	$(OLD_X86) predict samples/te.ffm build/old-x86.model build/old-x86.out | grep 'logloss = 0\.4'
 
 # Needs Debian's clang and libclang-rt-dev. Findings are saved in build/fuzz.
-SANITIZE := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-wrapv -O1 -g
+SANITIZE := -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -fno-wrapv -O1 -g \
+	-DFFM_INLINE=static
 build/fuzz/ready: $(VENV)/dev-ready $(NATIVE) $(shell find ffmcli -name '*.py')
 	$(BIN)/pip install --quiet atheris
 	CC=clang LDSHARED='clang -shared' FFM_CFLAGS='$(SANITIZE)' \

@@ -12,7 +12,18 @@ from measure import FFM, Figures, hardware, in_turns, print_table, ratio, run, t
 from trainers import CURRENT, Build, Job, seconds_to_reach
 
 HERE = Path(__file__).resolve().parent
-SECTIONS = ("ffm", "fm", "predict", "read", "serial", "shapes", "threads", "large", "drop-in")
+SECTIONS = (
+    "ffm",
+    "fm",
+    "linear",
+    "predict",
+    "read",
+    "serial",
+    "shapes",
+    "threads",
+    "large",
+    "drop-in",
+)
 
 
 class Benchmark:
@@ -33,6 +44,8 @@ class Benchmark:
     def side_by_side(self, job: Job, builds: list[Build]) -> dict[str, Figures]:
         args = self.args
         jobs = {str(build): (partial(job.ours, build=build), args.rounds) for build in builds}
+        if job.table_flags or job.model == "linear":
+            return in_turns(jobs)
         if args.libffm and job.model == "ffm":
             jobs["libffm"] = partial(job.libffm, args.libffm / "ffm-train"), args.peer_rounds
         if args.xlearn:
@@ -45,19 +58,23 @@ class Benchmark:
     def fm(self) -> None:
         self.train("fm", 16)
 
+    def linear(self) -> None:
+        self.train("linear", 0)
+
     def train(self, model: str, factors: int) -> None:
         rows = []
         for threads in (1, 2):
             job = Job(self.data, self.folder, threads, 15, factors, model, self.valid)
             results = self.side_by_side(job, self.builds + self.forced)
-            work = f"{model.upper()}, k = {factors}, -s {threads}"
-            self.bars[work] = {tool: each["seconds"] for tool, each in results.items()}
-            for build in self.builds[1:] + self.forced:
-                del self.bars[work][str(build)]
+            work = f"Linear, -s {threads}"
+            if factors:
+                work = f"{model.upper()}, k = {factors}, -s {threads}"
+                tools = (tool for tool in ("ffm", "libffm", "xLearn") if tool in results)
+                self.bars[work] = {tool: results[tool]["seconds"] for tool in tools}
             peer = results.get("libffm") or results.get("xLearn") or results["ffm"]
             rows += [
                 [work, tool, f"{each['seconds']:.1f}", ratio(each, results["ffm"], "seconds"),
-                 f"{each['epoch']:.2f}", f"{each['peak_mb']:,.0f}", f"{each['model_mb']:,.0f}",
+                 f"{each['epoch']:.3f}", f"{each['peak_mb']:,.0f}", f"{each['model_mb']:,.0f}",
                  f"{each['loss']:.4f}", seconds_to_reach(peer["loss"], each)]
                 for tool, each in results.items()
             ]  # fmt: skip
@@ -133,15 +150,19 @@ class Benchmark:
             "multi-valued fields": shaped("multi-valued", 2 * rows),
             "10 of 200 fields": shaped("few-of-many", 4 * rows),
         }
-        jobs |= {str(path.parent.name): Job(path, self.folder, 1, 20) for path in self.args.also}
+        jobs |= {str(path.parent.name): Job(path, self.folder, 1) for path in self.args.also}
+        for path, label, task in self.args.table:
+            data, flags = Path(path).resolve(), ("--label", label, "--task", task)
+            jobs[data.parent.name] = Job(data, self.folder, 1, 3, table_flags=flags)
         table = []
         for name, job in jobs.items():
-            results = self.side_by_side(job, self.builds)
-            peers = [each for tool, each in results.items() if tool not in ("ffm", "release")]
-            best = min(peers or [results["ffm"]], key=lambda each: each["epoch"])
-            seconds = [f"{each['epoch']:.3f}" for each in results.values()]
-            table.append([name, *seconds, ratio(best, results["ffm"], "epoch")])
-        print_table(["Seconds an epoch, -s 1", *results, "Ratio"], table)
+            results = self.side_by_side(job, self.builds + self.forced)
+            table += [
+                [name, tool, f"{each['epoch']:.3f}", ratio(each, results["ffm"], "epoch"),
+                 f"{each['seconds']:.2f}", ratio(each, results["ffm"], "seconds")]
+                for tool, each in results.items()
+            ]  # fmt: skip
+        print_table(["Shape, -s 1", "Tool", "An epoch", "Ratio", "The command", "Ratio"], table)
 
     def threads(self) -> None:
         table = []
@@ -233,6 +254,9 @@ def main() -> None:
     parser.add_argument("--valid", type=path, help="validation file (default: generated)")
     parser.add_argument("--large", type=path, help="file for `large` (default: generated)")
     parser.add_argument("--also", type=path, nargs="*", default=[], help="more files to time")
+    parser.add_argument(
+        "--table", nargs=3, action="append", default=[], metavar=("FILE", "LABEL", "TASK")
+    )
     parser.add_argument("--rows", type=int, default=1_000_000, help="rows to generate")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer-rounds", type=int, default=3)

@@ -46,10 +46,12 @@ class Job:
     factors: int = 4
     model: str = "ffm"
     valid: Path | None = None
+    table_flags: tuple[str, ...] = ()  # the peers read no tables
 
     def libffm_flags(self) -> list[object]:
         valid = ["-p", self.valid] if self.valid else []
-        return ["-k", self.factors, "-t", self.epochs, "-s", self.threads, *valid]
+        factors = [] if self.model == "linear" else ["-k", self.factors]
+        return [*factors, "-t", self.epochs, "-s", self.threads, *valid]
 
     def figures(self, result: Run, model: str, cumulative: bool = False) -> Figures:
         """All three tools log an epoch as its number, its losses, and then seconds."""
@@ -77,6 +79,7 @@ class Job:
 
     def ours(self, *flags: object, build: Build = CURRENT) -> Figures:
         model, command = build.model, [*build.ffm, "train", "--model", self.model]
+        command += self.table_flags
         return self.run([*command, *self.libffm_flags(), *flags, self.data, model], model)
 
     def libffm(self, program: Path) -> Figures:

@@ -9,7 +9,7 @@ from libc.math cimport ldexpf, sqrt
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memset
 
-from packed cimport Row, field_of, row_at, value_of
+from packed cimport Row, feature_of, field_of, row_at, value_of
 
 import numpy as np
 
@@ -137,7 +137,9 @@ cdef class JoinedRowScorer:
                 for output in range(outputs):
                     linear = 0
                     for entry in range(row.count):
-                        linear += value_of(&row, entry) * self.linear[row.features[entry], output]
+                        linear += (
+                            value_of(&row, entry) * self.linear[feature_of(&row, entry), output]
+                        )
                     if self.span:
                         self.cross_terms(&row, output, sums, cross)
                     self.add_up(
@@ -154,7 +156,7 @@ cdef class JoinedRowScorer:
     ) noexcept nogil:
         """Add the entry's value times its vector for this group."""
         cdef const uint8_t* own = &self.vectors[
-            <size_t>row.features[entry] * self.bias.shape[0] + output, 0
+            <size_t>feature_of(row, entry) * self.bias.shape[0] + output, 0
         ]
         cdef size_t at, first = group * self.width
         cdef float value = value_of(row, entry)

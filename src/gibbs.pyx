@@ -11,7 +11,7 @@ from gibbs_kernels cimport (
     LANES, MOMENTS, QUAD, gibbs_avx2, gibbs_avx512, gibbs_bundle, gibbs_cell, gibbs_design,
     gibbs_kernel, gibbs_portable, gibbs_repeat, gibbs_scratch_floats, gibbs_task,
 )
-from packed cimport Row, field_of, row_at, value_of
+from packed cimport Row, feature_of, field_of, row_at, value_of
 
 import numpy as np
 
@@ -144,7 +144,7 @@ cdef class Sampler:
         for number in range(self.starts.shape[0]):
             row = self.row(number)
             for entry in range(row.count):
-                feature, slot = row.features[entry], self.slot(&row, entry)
+                feature, slot = feature_of(&row, entry), self.slot(&row, entry)
                 if feature >= self.design.features or slot >= self.fields:
                     raise IndexError("a row has a feature or field that the model lacks")
                 home, value = self.homes[feature], self.value(&row, entry)
@@ -180,7 +180,7 @@ cdef class Sampler:
             for number in range(self.starts.shape[0]):
                 row = self.row(number)
                 for entry in range(row.count):
-                    feature = row.features[entry]
+                    feature = feature_of(&row, entry)
                     if last_row[feature] != number:
                         rows[ends[feature]], last_row[feature] = <uint32_t>number, number
                         ends[feature] += 1
@@ -246,7 +246,7 @@ cdef class Sampler:
             for number in range(self.starts.shape[0]):
                 row = self.row(number)
                 for entry in range(row.count):
-                    feature = row.features[entry]
+                    feature = feature_of(&row, entry)
                     at = places[feature]
                     if last_row[feature] == number:
                         repeat.position = at - strides[feature]
@@ -278,7 +278,7 @@ cdef class Sampler:
                 for entry in range(row.count):
                     cell = gibbs_cell(&self.design, number, self.slot(&row, entry))
                     if cells[cell] == empty:
-                        cells[cell] = row.features[entry]
+                        cells[cell] = feature_of(&row, entry)
                     elif cells[cell] < empty:
                         last_sum += 1
                         cells[cell] = last_sum
@@ -314,7 +314,7 @@ cdef class Sampler:
                 for entry in range(row.count):
                     cell, value = cells[self.slot(&row, entry)], self.value(&row, entry)
                     total = self.design.records + cell * span
-                    own = self.design.records + row.features[entry] * span
+                    own = self.design.records + feature_of(&row, entry) * span
                     for at in range(span if cell > self.design.features else 0):
                         total[at] += value * own[at]
 

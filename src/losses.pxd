@@ -1,6 +1,6 @@
 # The losses. Each returns one row's loss, and replaces each of its scores with dloss, the loss's
 # derivative by that score. To add one, write its function and name it in `loss_named`.
-from libc.math cimport exp, expf, fabsf, log, logf
+from libc.math cimport exp, expf, fabs, fabsf, log, logf
 
 ctypedef double (*LossFunction)(const Loss* loss, double label, double* scores) noexcept nogil
 
@@ -27,11 +27,11 @@ cdef inline double logistic(const Loss* loss, double label, double* scores) noex
     cdef double positive = label * loss.positive_weight, negative = 1 - label, margin = scores[0]
     # Single precision is all that the weights have, and is much faster on short rows.
     cdef float tail = expf(-fabsf(<float>margin)), one = 1
-    cdef float probability = (one if margin >= 0 else tail) / (one + tail)
-    scores[0] = (positive + negative) * probability - positive
-    return (positive + negative) * logf(one + tail) + negative * margin - (
-        (positive + negative) * min(margin, 0.0)
-    )
+    # The margin's sign cannot be predicted, so nothing may branch on it.
+    cdef float[2] odds = [one, tail]
+    cdef double below = 0.5 * (margin - fabs(margin))  # min(margin, 0)
+    scores[0] = (positive + negative) * (odds[margin < 0] / (one + tail)) - positive
+    return (positive + negative) * (logf(one + tail) - below) + negative * margin
 
 
 cdef inline double squared(const Loss* loss, double label, double* scores) noexcept nogil:

@@ -8,7 +8,8 @@ from libc.string cimport memcpy
 
 from kernel cimport ffm_prefetch
 from packed cimport (
-    HEADER_WORDS, UNKNOWN, Header, Row, field_of, finish_row, row_at, value_of,
+    HEADER_WORDS, NARROW_LIMIT, UNKNOWN, Header, Row, feature_of, field_of, finish_row,
+    put_features, row_at, value_of,
 )
 
 import numpy as np
@@ -16,6 +17,10 @@ import numpy as np
 # In a renumbering: the entry is dropped, and unlike an unknown one does not count in the length.
 cdef uint32_t ABSENT_INDEX = UNKNOWN - 1
 ABSENT = ABSENT_INDEX
+
+cdef enum:
+    FEW = 4
+FEW_ROWS = FEW
 
 
 cdef inline int check_index(size_t index, size_t count) except -1 nogil:
@@ -95,6 +100,40 @@ cdef class Writer:
             unusual |= fields[at] == UNKNOWN
         return not unusual
 
+    cdef inline bint put_renumbered(
+        self, const Row* row, const uint32_t* new_features, size_t known
+    ) noexcept nogil:
+        """Write a row that changes only in its features, if all of them stay and are narrow."""
+        cdef uint32_t* features = self.row + HEADER_WORDS
+        cdef size_t entry, field, unseen = 0
+        cdef uint32_t feature, all_bits = 0
+        cdef Row own = row[0]  # a copy that no store can alias
+        for entry in range(own.count):
+            feature = feature_of(&own, entry)
+            features[entry] = feature = new_features[feature] if feature < known else ABSENT_INDEX
+            all_bits |= feature
+        if all_bits >= NARROW_LIMIT:
+            all_bits = 0
+            for entry in range(own.count):
+                if features[entry] == UNKNOWN:
+                    field = field_of(&own, entry) if self.has_fields else 0
+                    if field < self.pool_count:
+                        features[entry], unseen = self.pools[field], unseen + 1
+                all_bits |= features[entry]
+            if all_bits >= NARROW_LIMIT:
+                return False
+        (<Header*>self.row)[0] = own.header[0]
+        self.next_start[0] = self.row - self.first
+        self.next_start += 1
+        self.row = put_features(self.row, features, own.count, True)
+        cdef const uint32_t* rest = <const uint32_t*>own.fields
+        rest = rest if rest else <const uint32_t*>own.values
+        if rest:
+            memcpy(self.row, rest, (own.end - rest) * sizeof(uint32_t))
+            self.row += own.end - rest
+        self.unseen += unseen
+        return True
+
     cdef bint put_one_hot_rows(
         self, const uint32_t[::1] features, const uint32_t[::1] fields, const float[::1] values,
         const double[::1] labels, const float[::1] weights,
@@ -103,6 +142,7 @@ cdef class Writer:
         cdef size_t count = fields.shape[0], total = features.shape[0], at
         cdef const uint32_t* known = &features[0]
         cdef const float* ones = &values[0]
+        cdef uint32_t all_bits = 0
         cdef int unusual = fields[0] + count > 65536
         cdef Header header = Header(NAN, 1, <float>(1 / sqrt(count)), count, fields[0], 0)
         with nogil:
@@ -110,12 +150,15 @@ cdef class Writer:
                 unusual |= fields[at] != fields[0] + at
             for at in range(total):
                 unusual |= (known[at] == UNKNOWN) | (ones[at] != 1)
+                all_bits |= known[at]
             for at in range(0 if unusual else total // count):
                 header.label = NAN if labels is None else labels[at]
                 header.weight = 1 if weights is None else weights[at]
                 (<Header*>self.row)[0], self.next_start[at] = header, self.row - self.first
-                memcpy(self.row + HEADER_WORDS, known + at * count, count * sizeof(uint32_t))
-                self.row += HEADER_WORDS + count
+                if all_bits < NARROW_LIMIT:  # with a constant, the loop is quicker
+                    self.row = put_features(self.row, known + at * count, count, True)
+                else:
+                    self.row = put_features(self.row, known + at * count, count, False)
         return not unusual
 
     cdef inline void finish(
@@ -214,7 +257,7 @@ def renumber(
     cdef uint32_t count, feature
     cdef double kept, dropped
     cdef float value, inverse_length
-    cdef bint has_fields = new_fields is not None
+    cdef bint has_fields = new_fields is not None, keeps_fields
     cdef Row row
     for at in range(starts.shape[0]):
         row = row_at(&words[starts[at]])
@@ -226,15 +269,20 @@ def renumber(
         for entry in range(writer.pool_count):
             if pools[entry] != UNKNOWN:
                 check_index(pools[entry], scales.shape[0])
+    cdef bint same_fields = has_fields and np.array_equal(new_fields, np.arange(len(new_fields)))
     with nogil:
         for at in range(starts.shape[0]):
             row, count, dropped = row_at(&words[starts[at]]), 0, 0
+            keeps_fields = same_fields if has_fields else not (row.fields or row.first_field)
+            if keeps_fields and not writer.scales:
+                if writer.put_renumbered(&row, &new_features[0], features):
+                    continue
             for entry in range(row.count):
                 field, value = field_of(&row, entry), value_of(&row, entry)
-                check_index(row.features[entry], features)
+                check_index(feature_of(&row, entry), features)
                 if has_fields:
                     check_index(field, new_fields.shape[0])
-                feature = new_features[row.features[entry]]
+                feature = new_features[feature_of(&row, entry)]
                 if feature == ABSENT_INDEX:
                     dropped += <double>value * value
                     continue
@@ -247,19 +295,6 @@ def renumber(
                 inverse_length = <float>(1 / sqrt(kept)) if kept > 0 else 1
             writer.finish(count, row.header.label, row.header.weight, inverse_length)
     return writer.result()
-
-
-def renumber_in_place(uint32_t[::1] words, const int64_t[::1] starts, const uint32_t[::1] new):
-    """`renumber`, where the fields stay as they are and every feature is known."""
-    cdef Py_ssize_t at
-    cdef size_t entry
-    cdef uint32_t* features
-    with nogil:
-        for at in range(starts.shape[0]):
-            features = &words[starts[at] + HEADER_WORDS]
-            for entry in range(row_at(&words[starts[at]]).count):
-                check_index(features[entry], new.shape[0])
-                features[entry] = new[features[entry]]
 
 
 def unpack(const uint32_t[::1] words, const int64_t[::1] starts):
@@ -277,7 +312,7 @@ def unpack(const uint32_t[::1] words, const int64_t[::1] starts):
         for at in range(starts.shape[0]):
             row = row_at(&words[starts[at]])
             for entry in range(row.count):
-                features[filled], fields[filled] = row.features[entry], field_of(&row, entry)
+                features[filled], fields[filled] = feature_of(&row, entry), field_of(&row, entry)
                 values[filled] = value_of(&row, entry)
                 filled += 1
     return tuple(map(np.asarray, (counts, features, fields, values)))
@@ -325,6 +360,7 @@ def tally(
     uint64_t block,
     uint64_t[:, ::1] usage,
     uint64_t[::1] first_fields,
+    double[::1] label_sums,
     double[:, ::1] excess,
     uint64_t[::1] first_uses,
 ):
@@ -333,44 +369,64 @@ def tally(
     usage[:, 0]   the feature's count
     usage[:, 1]   a bit for each of the first 64 fields that it occurs in
     first_fields  its first block's number, shifted by 16 bits, plus its field there
+    label_sums    over its first FEW_ROWS rows
     excess        the sums of value - 1, value^2 - 1 and |value| - 1, which rows of ones leave
     first_uses    by field: its first block's number, shifted, plus its rank there. It starts
                   as all ones, and is None for rows without fields.
+
+    Return how many rows have only values of 1, and the sum of the rows' numbers of fields.
     """
-    cdef size_t features = min(usage.shape[0], first_fields.shape[0], excess.shape[0])
+    cdef size_t features = min(
+        usage.shape[0], first_fields.shape[0], label_sums.shape[0], excess.shape[0]
+    )
     if usage.shape[1] != 2 or excess.shape[1] != 3:
         raise ValueError("usage needs two columns, and excess three")
-    cdef size_t fields = 0 if first_uses is None else first_uses.shape[0], entry, field = 0
-    cdef uint64_t next_use = block << 32
+    cdef size_t fields = 0 if first_uses is None else first_uses.shape[0], entry, field
+    cdef int64_t[::1] last_row = np.full(fields, -1, np.int64)  # by field
+    cdef uint64_t next_use = block << 32, in_fields = fields > 0
+    cdef size_t unit_rows = 0, used_fields = 0, run_start = 0, run_count = 0
     cdef Py_ssize_t at
     cdef uint64_t* counters = &usage[0, 0]
-    cdef uint64_t* feature
+    cdef uint64_t* counter
+    cdef uint32_t feature
     cdef double value
     cdef Row row, upcoming
     with nogil:
         for at in range(starts.shape[0]):
             row = row_at(&words[starts[at]])
-            upcoming = row_at(&words[starts[min(at + 1, starts.shape[0] - 1)]])
+            upcoming = row_at(&words[starts[min(at + 2, starts.shape[0] - 1)]])
             for entry in range(upcoming.count):
-                ffm_prefetch(counters + 2 * <size_t>upcoming.features[entry])
-            for entry in range(row.count):
-                check_index(row.features[entry], features)
-                feature = counters + 2 * <size_t>row.features[entry]
-                if row.values:
-                    value = row.values[entry]
-                    excess[row.features[entry], 0] += value - 1
-                    excess[row.features[entry], 1] += value * value - 1
-                    excess[row.features[entry], 2] += fabs(value) - 1
-                if fields:
+                ffm_prefetch(counters + 2 * <size_t>feature_of(&upcoming, entry))
+            if not row.fields and row.first_field == run_start and row.count == run_count:
+                used_fields += row.count * in_fields  # an earlier row had the same
+            elif fields:
+                for entry in range(row.count):
                     field = field_of(&row, entry)
                     check_index(field, fields)
+                    used_fields += last_row[field] != at
+                    last_row[field] = at
                     if first_uses[field] > next_use:
                         first_uses[field] = next_use
                         next_use += 1
-                if feature[0] == 0:
-                    first_fields[row.features[entry]] = block << 16 | field
-                feature[0] += 1
-                feature[1] |= <uint64_t>(field < 64) << (field & 63)
+                if not row.fields:
+                    run_start, run_count = row.first_field, row.count
+            for entry in range(row.count):
+                feature, field = feature_of(&row, entry), field_of(&row, entry) * in_fields
+                check_index(feature, features)
+                counter = counters + 2 * <size_t>feature
+                if counter[0] < FEW:
+                    label_sums[feature] += row.header.label
+                    if counter[0] == 0:
+                        first_fields[feature] = block << 16 | field
+                counter[0] += 1
+                counter[1] |= <uint64_t>(field < 64) << (field & 63)
+            unit_rows += not row.values
+            for entry in range(row.count if row.values else 0):
+                feature, value = feature_of(&row, entry), row.values[entry]
+                excess[feature, 0] += value - 1
+                excess[feature, 1] += value * value - 1
+                excess[feature, 2] += fabs(value) - 1
+    return unit_rows, used_fields
 
 
 def entry_arrays(list entries):

@@ -3,7 +3,7 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from packed cimport Row, row_at, value_of
+from packed cimport Row, feature_of, row_at, value_of
 
 import numpy as np
 
@@ -73,8 +73,8 @@ cdef class CrossScorer:
                 row = row_at(&words[starts[number]])
                 for entry in range(row.count):
                     add_multiple(
-                        &sums[self.is_item[row.features[entry]] != 0, number, 0],
-                        value_of(&row, entry), &self.table[row.features[entry], 0], width,
+                        &sums[self.is_item[feature_of(&row, entry)] != 0, number, 0],
+                        value_of(&row, entry), &self.table[feature_of(&row, entry), 0], width,
                     )
         return result[0], result[1]
 
@@ -91,8 +91,8 @@ cdef class CrossScorer:
                 sums[:, :] = 0
                 for entry in range(row.count):
                     add_multiple(
-                        &sums[self.is_item[row.features[entry]] != 0, 0], value_of(&row, entry),
-                        &self.table[row.features[entry], 0], width,
+                        &sums[self.is_item[feature_of(&row, entry)] != 0, 0], value_of(&row, entry),
+                        &self.table[feature_of(&row, entry), 0], width,
                     )
                 for at in range(width):
                     scores[number, 0] += <double>sums[0, at] * sums[1, at]

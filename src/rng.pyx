@@ -1,11 +1,17 @@
 """Seeded randomness that is the same on every platform and NumPy version."""
+cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from hashing cimport mix
 from kernel cimport ffm_prefetch
 
+import math
+
+import numpy as np
+
 cdef enum:
     BATCH = 64
+    ROUNDS = 2  # of a Permutation, each on rows and on columns
 
 
 def fill_vectors(
@@ -51,12 +57,17 @@ cdef inline uint64_t partner(uint64_t stream, uint64_t last) noexcept nogil:
     return min(<uint64_t><int64_t>(share * <int64_t>(last + 1)), last)
 
 
-def shuffle(int64_t[::1] items, *seeds):
-    """Shuffle in place, by Fisher and Yates."""
-    cdef uint64_t stream = 0, batch, at, first, count = items.shape[0]
-    cdef uint64_t[BATCH] others
+cdef uint64_t stream_of(tuple seeds) except? 0:
+    cdef uint64_t stream = 0
     for seed in seeds:
         stream = mix(stream + <uint64_t>seed + 1)
+    return stream
+
+
+def shuffle(int64_t[::1] items, *seeds):
+    """Shuffle in place, by Fisher and Yates."""
+    cdef uint64_t stream = stream_of(seeds), batch, at, first, count = items.shape[0]
+    cdef uint64_t[BATCH] others
     with nogil:
         for batch in range((count + BATCH - 1) // BATCH):
             first = batch * BATCH
@@ -65,3 +76,52 @@ def shuffle(int64_t[::1] items, *seeds):
                 ffm_prefetch(&items[others[at]])
             for at in range(min(count - first, <uint64_t>BATCH)):
                 items[first + at], items[others[at]] = items[others[at]], items[first + at]
+
+
+@cython.final
+cdef class Permutation:
+    """A random order of `count` positions, of which threads can each work out a part.
+
+    It is a Feistel network on a grid of about that size: each round shifts every row, or every
+    column, by its own random amount. A position that lands past the end goes through it again.
+    """
+
+    cdef size_t count, height, width
+    cdef int64_t[:, :, ::1] shifts  # by round: of each column, and of each row
+
+    def __init__(self, size_t count, *seeds):
+        cdef uint64_t stream = stream_of(seeds)
+        cdef size_t turn, at
+        self.count, self.width = count, math.isqrt(count) + 1
+        self.height = count // self.width + 1
+        self.shifts = np.empty((ROUNDS, 2, self.width), np.int64)
+        for turn in range(<size_t>ROUNDS):
+            stream = mix(stream + 1)
+            for at in range(self.width):
+                self.shifts[turn, 0, at] = mix(stream + 2 * at) % self.height
+                self.shifts[turn, 1, at] = mix(stream + 2 * at + 1) % self.width
+
+    def fill(self, const int64_t[::1] items, size_t first, int64_t[::1] shuffled):
+        """Write the items that come from position `first` on."""
+        cdef size_t at, turn, row, column, size = shuffled.shape[0]
+        cdef size_t height = self.height, width = self.width, count = self.count
+        cdef size_t next_row = first // width, next_column = first % width
+        cdef const int64_t* shifts = &self.shifts[0, 0, 0]
+        if <size_t>items.shape[0] != count or not first <= first + size <= count:
+            raise ValueError("the positions are not those of the permutation")
+        with nogil:
+            for at in range(size):
+                row, column, next_column = next_row, next_column, next_column + 1
+                if next_column == width:
+                    next_row, next_column = next_row + 1, 0
+                while True:
+                    for turn in range(<size_t>ROUNDS):
+                        row += shifts[2 * turn * width + column]
+                        row = min(row, row - height)
+                        column += shifts[(2 * turn + 1) * width + row]
+                        column = min(column, column - width)
+                    if row * width + column < count:
+                        break
+                shuffled[at] = row * width + column
+            for at in range(size):  # apart, so that the cache misses overlap
+                shuffled[at] = items[shuffled[at]]

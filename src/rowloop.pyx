@@ -2,34 +2,29 @@
 
     score = bias + the sum of x[i] * linear[i] + the pair terms of simd/kernel.h
 
-For each row, `forward` finds its features' records and calls the kernel to score, the loss
-gives `dloss`, its derivative by the score, and `step` calls the kernel to update. Large models
-are bound by memory, so the records of the rows to come are prefetched meanwhile.
+For each row, `advance` finds its features' records, `forward` calls the kernel to score, the loss
+gives `dloss`, its derivative by the score, and `step` calls the kernel to update.
 """
 cimport cython
-from libc.math cimport isfinite, isnan, sqrt
-from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.math cimport NAN, copysign, fabs, isfinite, isnan, sqrt
+from libc.stdint cimport int16_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport free
 
+from hashing cimport mix
 from kernel cimport (
-    FFM_SGD, FFM_MAX_LANES, FFM_PER_FEATURE, FFM_PER_WEIGHT, ffm_config, ffm_flush_denormals,
-    ffm_kernel, ffm_kernel_at, ffm_prefetch, ffm_prior, ffm_records, ffm_restore_denormals,
-    ffm_row, ffm_term,
+    FFM_F16, FFM_F32, FFM_FIXED_LIMIT, FFM_I16, FFM_PER_FEATURE, FFM_PER_WEIGHT, FFM_SGD,
+    ffm_config, ffm_entries, ffm_flush_denormals, ffm_kernel, ffm_kernel_at, ffm_prior,
+    ffm_restore_denormals, ffm_row,
 )
+from lookahead cimport LINE, RING, Buffer, Lookahead, Table, advance, begin, release, reserve
 from losses cimport Loss, loss_named
-from packed cimport Row, field_of, row_at, value_of
-from workspace cimport Buffer, Workspace, arrange, release, reserve
+from packed cimport Row, feature_of, row_at, value_of
 
 import numpy as np
 
 cdef enum:
-    LINE = 64
-    ROWS_AHEAD = 12
-    ROWS_AT_ONCE = 16
-    BATCH = 64
-    DUMMIES = 8  # use counters for the features that have no copy
-    CACHED_BYTES = 128 * 1024  # the most frequent features come first, and need no prefetch
-    MAX_LINES_AHEAD = 4096  # more would push this row's weights out of the cache
+    CACHED_BYTES = 256 * 1024
+    THRESHOLD_ROWS = 128  # between updates of the slope below which steps are sampled
 
 cdef const ffm_kernel* kernels[4]
 for position in range(4):
@@ -39,32 +34,22 @@ for position in range(4):
 KERNELS = tuple([kernels[position].name.decode() for position in range(4) if kernels[position]])
 
 
-# The table is passed by value, so that it stays in registers through a loop.
-cdef inline char* record_of(ffm_records table, size_t feature) noexcept nogil:
-    # A mask, because a branch on whether a feature is frequent cannot be predicted.
-    cdef size_t to_copy = (table.copies - table.shared) & -<size_t>(feature < table.copied)
-    return table.shared + feature * table.stride + <Py_ssize_t>to_copy
-
-
 @cython.final
 cdef class Scratch:
     """What one call needs besides the model, so that threads can share a Scorer."""
 
-    cdef Workspace* spaces
-    cdef size_t outputs
-    cdef Buffer lines
+    cdef Lookahead ahead
+    cdef Buffer memory
+    cdef ffm_row* row
+    cdef size_t capacity  # of the row, in entries
+    cdef bint learning
 
-    def __cinit__(self, size_t outputs):
-        self.spaces = <Workspace*>calloc(outputs, sizeof(Workspace))
-        if not self.spaces:
-            raise MemoryError()
-        self.outputs = outputs
+    def __cinit__(self, bint learning=False):
+        self.learning = learning
 
     def __dealloc__(self):
-        for output in range(self.outputs):
-            release(&self.spaces[output])
-        free(self.spaces)
-        free(self.lines.block)
+        release(&self.ahead)
+        free(self.memory.block)
 
 
 cdef class Scorer:
@@ -73,258 +58,136 @@ cdef class Scorer:
     cdef object arrays
     cdef const ffm_kernel* kernel
     cdef ffm_config config
-    cdef char* vectors
-    cdef const char* linear
+    cdef Table table
     cdef double* bias
-    cdef size_t stride, linear_stride, outputs, span, tile, vector_bytes, fetched_bytes, cached
-    cdef bint field_aware, normalise, fp16, separate_linear
-    # Where the first `copied` features really are: a Learner may hold its own copies.
-    cdef char* copies
-    cdef size_t copied
+    cdef bint normalise
+    cdef const float* unit  # what a stored weight of 1 stands for, if that can change
 
     def __init__(
         self, const uint8_t[:, :] vectors, const float[:] linear, const double[::1] bias,
         *, str kernel, bint field_aware, size_t factors, size_t width, bint normalise,
-        bint has_linear, bint fp16,
+        bint has_linear, str storage,
     ):
-        cdef size_t vector = width * (2 if fp16 else 4)
+        self.config.storage = {"float32": FFM_F32, "float16": FFM_F16, "int16": FFM_I16}[storage]
+        cdef size_t size = 4 if self.config.storage == FFM_F32 else 2
         if (
-            not 0 < factors <= width or (width != 4 and width % 8) or vectors.shape[1] % vector
+            not 0 < factors <= width or (width != 4 and width % 8)
+            or vectors.shape[1] % (width * size)
             or (vectors.shape[1] > 1 and vectors.strides[1] != 1) or not bias.shape[0]
             or linear.shape[0] != vectors.shape[0] or linear.shape[0] % bias.shape[0]
         ):
             raise ValueError("the weights' shapes do not agree")
         self.arrays = [vectors, linear, bias]
         self.kernel = kernels[KERNELS.index(kernel)]
-        self.config.factors, self.config.width, self.config.rule = factors, width, FFM_SGD
-        self.vectors, self.stride = <char*>&vectors[0, 0], vectors.strides[0]
-        self.copies = self.vectors
-        self.linear, self.linear_stride = <const char*>&linear[0], linear.strides[0]
-        self.bias, self.outputs = <double*>&bias[0], bias.shape[0]
-        self.vector_bytes = self.fetched_bytes = vectors.shape[1]
-        self.span = self.vector_bytes // (2 if fp16 else 4)
-        self.tile = self.kernel.tile if width == 4 else 1
-        self.cached = CACHED_BYTES // max(self.stride * self.outputs, <size_t>4)
-        self.field_aware, self.normalise = field_aware and self.span > 0, normalise
-        self.config.has_linear, self.separate_linear, self.fp16 = has_linear, has_linear, fp16
+        self.bias, self.normalise = <double*>&bias[0], normalise
+        self.config.factors, self.config.width, self.config.unit = factors, width, 1
+        self.config.span = vectors.shape[1] // size
+        self.config.fields = self.config.span // width if field_aware else 0
+        self.table.outputs, self.table.used_bytes = bias.shape[0], vectors.shape[1]
+        self.table.vector_bytes = width * size if self.config.fields else 0
+        self.place(<char*>&vectors[0, 0], vectors.strides[0] if vectors.shape[1] else 0)
+        if has_linear:
+            self.table.linear, self.table.linear_stride = <char*>&linear[0], linear.strides[0]
+
+    @cython.final
+    cdef void place(self, char* records, size_t output_stride) noexcept:
+        self.table.shared, self.table.output_stride = records, output_stride
+        self.table.stride = output_stride * self.table.outputs
+        self.table.spans_lines = self.table.stride and LINE % self.table.stride
+        self.table.cached = CACHED_BYTES // max(self.table.stride, <size_t>1)
 
     def score(self, const uint32_t[::1] words, const int64_t[::1] starts):
         """Return an array of rows by outputs."""
-        result = np.empty((starts.shape[0], self.outputs))
+        result = np.empty((starts.shape[0], self.table.outputs))
         cdef double[:, ::1] scores = result
-        cdef Scratch scratch = Scratch(self.outputs)
-        cdef Py_ssize_t at
-        cdef size_t output
-        cdef Row row
+        cdef Scratch scratch = Scratch()
+        cdef size_t at, count = starts.shape[0]
+        self.read_unit()
         with nogil:
-            for at in range(starts.shape[0]):
-                row = row_at(&words[starts[at]])
-                self.look_ahead(scratch, &words[0], &starts[at], starts.shape[0] - at)
-                for output in range(self.outputs):
-                    self.forward(&scratch.spaces[output], &row, output, &scores[at, output], False)
-                finish_prefetch(&scratch.spaces[0].row)
+            begin(&scratch.ahead, &self.table, &words[0], &starts[0], count)
+            for at in range(count):
+                self.forward(scratch, at % RING, &scores[at, 0], False)
+                advance(&scratch.ahead, &self.table, &words[0], &starts[0], at, count)
         return result
 
     def score_row(self, bytes words):
         """Return one row's scores as a list, which is quicker to make than an array."""
-        cdef Scratch scratch = Scratch(1)
-        cdef Row row = row_at(<const uint32_t*><const char*>words)
-        cdef double score
-        scores = []
-        for output in range(self.outputs):
-            self.forward(scratch.spaces, &row, output, &score, False)
-            scores.append(score)
-        return scores
-
-    @cython.final
-    cdef inline ffm_records table(self, size_t output) noexcept nogil:
-        cdef size_t shift = output * self.stride
-        return ffm_records(
-            self.vectors + shift, self.copies + shift, self.copied, self.outputs * self.stride
+        cdef Scratch scratch = Scratch()
+        cdef int64_t start = 0
+        self.read_unit()
+        begin(&scratch.ahead, &self.table, <const uint32_t*><const char*>words, &start, 1)
+        # Only the first place of the ring is in use.
+        cdef double* scores = <double*>reserve(
+            &scratch.ahead.records[1], self.table.outputs * sizeof(double)
         )
+        self.forward(scratch, 0, scores, False)
+        return [scores[output] for output in range(self.table.outputs)]
 
     @cython.final
-    cdef inline int look_ahead(
-        self, Scratch scratch, const uint32_t* words, const int64_t* start, size_t remaining
-    ) except -1 nogil:
-        """Prefetch for the rows after `start`: first a row's words, and later its records."""
-        cdef Row upcoming
-        cdef const char* line
-        cdef size_t at
-        # A prefetch that misses the TLB stalls the core. Several at once overlap their misses.
-        if remaining % ROWS_AT_ONCE == 0:
-            for at in range(ROWS_AHEAD, min(<size_t>ROWS_AHEAD + ROWS_AT_ONCE, remaining)):
-                ffm_prefetch(words + start[at])
-                ffm_prefetch(words + start[at] + LINE // 4 - 1)
-        if remaining > ROWS_AHEAD:
-            upcoming = row_at(words + start[ROWS_AHEAD // 2])
-            line = <const char*>upcoming.features + LINE
-            while line < <const char*>upcoming.end + LINE - 1:
-                ffm_prefetch(line)
-                line += LINE
-        return self.prefetch_records(scratch, words, start, remaining)
+    cdef inline void read_unit(self) noexcept nogil:
+        if self.unit:
+            self.config.unit = self.unit[0]
 
-    cdef int prefetch_records(
-        self, Scratch scratch, const uint32_t* words, const int64_t* start, size_t remaining
-    ) except -1 nogil:
-        cdef Row upcoming
-        if remaining > 1 and self.field_aware:
-            upcoming = row_at(words + start[1])
-            self.plan_prefetch(scratch, &upcoming)
-        if remaining > 2 and (self.separate_linear or not self.field_aware):
-            upcoming = row_at(words + start[2])
-            self.prefetch_now(&upcoming)
+    @cython.final
+    cdef int make_room(self, Scratch scratch, size_t count) except -1 nogil:
+        cdef size_t capacity = max(count, scratch.capacity + scratch.capacity // 4)
+        cdef size_t size = self.kernel.row_bytes(&self.config, capacity, scratch.learning)
+        scratch.capacity = 0
+        cdef char* memory = <char*>reserve(&scratch.memory, size)
+        scratch.row = self.kernel.new_row(&self.config, capacity, scratch.learning, memory)
+        scratch.capacity = capacity
         return 0
 
     @cython.final
-    cdef inline void prefetch_now(self, const Row* row) noexcept nogil:
-        """Records as small as FM's are fetched at once, not spread over the kernel's work."""
-        cdef size_t batch, entry, at, count, size = self.fetched_bytes, cached = 2 * self.cached
-        cdef uint32_t[BATCH] cold
-        cdef const char* record
-        cdef ffm_records table = self.table(0)
-        for batch in range((row.count + BATCH - 1) // BATCH):
-            count = 0
-            for entry in range(batch * BATCH, min(row.count, (batch + 1) * BATCH)):
-                cold[count] = row.features[entry]
-                count += row.features[entry] >= cached
-            for entry in range(count if self.separate_linear else 0):
-                ffm_prefetch(self.linear + cold[entry] * self.outputs * self.linear_stride)
-            for entry in range(count if size and not self.field_aware else 0):
-                record = record_of(table, cold[entry])
-                ffm_prefetch(record)
-                ffm_prefetch(record + size - 1)
-                if size > LINE + LINE // 2:  # records start on half lines
-                    for at in range(1, (size + LINE - 1) // LINE):
-                        ffm_prefetch(record + at * LINE)
-
-    @cython.final
-    cdef inline int plan_prefetch(self, Scratch scratch, const Row* row) except -1 nogil:
-        """List the cache lines that a row needs, for the kernel to fetch while it computes."""
-        cdef size_t size = self.fetched_bytes, vector = self.config.width * (4 >> self.fp16)
-        cdef size_t whole = (size + LINE - 1) // LINE + (self.stride % LINE != 0)
-        cdef size_t entry, other, at, cold = 0, limit = min(row.count, <size_t>MAX_LINES_AHEAD)
-        # A row with few of many fields touches only a part of each feature's vectors.
-        cdef size_t sparse = row.count * ((vector + LINE - 1) // LINE) + 1
-        cdef bint dense = whole <= sparse or self.fp16
-        cdef size_t each = whole if dense else 2 * sparse
-        cdef const char** lines = <const char**>reserve(
-            &scratch.lines, (limit + MAX_LINES_AHEAD + each) * sizeof(char*)
+    cdef inline int forward(
+        self, Scratch scratch, size_t place, double* scores, bint learning
+    ) except -1 nogil:
+        """Score the row at this place of the ring, for each output."""
+        cdef const Row* row = &scratch.ahead.rows[place]
+        cdef size_t output
+        cdef ffm_entries entries = ffm_entries(
+            row.count, row.first_field, row.fields, row.values,
+            row.header.inverse_length if self.normalise else 1,
+            <char**>scratch.ahead.records[place].start, &scratch.ahead.upcoming,
         )
-        cdef const char** records = lines + MAX_LINES_AHEAD + each
-        cdef const char** end = lines
-        cdef const char* record
-        cdef ffm_records table = self.table(0)
-        for entry in range(limit):
-            records[cold] = record_of(table, row.features[entry])
-            cold += row.features[entry] >= self.cached
-        for entry in range(cold):
-            if end - lines > MAX_LINES_AHEAD:
-                break
-            record = records[entry]
-            if dense:
-                for at in range(whole):
-                    end[at] = record + at * LINE
-                end += whole
-                continue
-            end[0] = record + size - 1
-            end += 1
-            for other in range(row.count):
-                for at in range((vector + LINE - 1) // LINE):
-                    end[0] = record + field_of(row, other) * vector + at * LINE
-                    end[1] = end[0] + self.vector_bytes
-                    end += 1 + (self.config.rule == FFM_PER_WEIGHT)
-        scratch.spaces[0].row.prefetch, scratch.spaces[0].row.prefetch_end = lines, end
-        return 0
-
-    cdef int forward(
-        self, Workspace* space, const Row* row, size_t output, double* score, bint learning
-    ) except -1 nogil:
-        self.find_entries(space, row, output)
-        return self.score_entries(space, row, output, score)
-
-    @cython.final
-    cdef inline int find_entries(
-        self, Workspace* space, const Row* row, size_t output
-    ) except -1 nogil:
-        cdef size_t at, count = row.count, width = self.config.width
-        cdef ffm_term* entries = <ffm_term*>reserve(&space.terms, 3 * count * sizeof(ffm_term))
-        cdef float scale = row.header.inverse_length if self.normalise else 1
-        cdef ffm_records table = self.table(output)
-        cdef Row own = row[0]
-        if table.copied or own.values:
-            for at in range(count):
-                entries[at].vectors = <float*>record_of(table, own.features[at])
-                entries[at].value = value_of(&own, at) * scale
-        else:  # the same, in half the instructions
-            for at in range(count):
-                entries[at].vectors = <float*>(table.shared + own.features[at] * table.stride)
-                entries[at].value = scale
-        for at in range(count if self.field_aware else 0):
-            entries[at].offset, entries[at].member = <uint32_t>(field_of(&own, at) * width), -1
-        space.row.entries, space.row.entry_count = entries, count
-        return 0
-
-    @cython.final
-    cdef inline int score_entries(
-        self, Workspace* space, const Row* row, size_t output, double* score
-    ) except -1 nogil:
-        cdef size_t at, count = row.count, width = self.config.width
-        cdef const ffm_term* entries = space.row.entries
-        cdef float linear = 0, other = 0
-        # Two sums, taken in turn, halve the wait for each addition.
-        if self.separate_linear:
-            for at in range(count):
-                linear, other = other, linear + entries[at].value * (<const float*>(
-                    self.linear + (row.features[at] * self.outputs + output) * self.linear_stride
-                ))[0]
-        elif self.config.has_linear:
-            for at in range(count):
-                linear, other = other, (
-                    linear + entries[at].value * entries[at].vectors[self.config.linear]
+        if row.count > scratch.capacity:
+            self.make_room(scratch, row.count)
+        if row.count:
+            self.kernel.take(&self.config, scratch.row, &entries)
+        for output in range(self.table.outputs):
+            scores[output] = self.bias[output]
+            if row.count:
+                scores[output] += self.kernel.score(
+                    &self.config, scratch.row, output * self.table.output_stride, learning
                 )
-        score[0] = self.bias[output] + (linear + other)
-        if not self.span or not count:
-            return 0
-        if self.fp16:
-            self.widen_fp16(space)
-        space.row.scratch = <float*>reserve(
-            &space.scratch, (count * FFM_MAX_LANES + width) * sizeof(float)
-        )
-        if not self.field_aware:
-            score[0] += self.kernel.score_fm(&self.config, &space.row)
-            return 0
-        arrange(space, self.span, self.tile, not row.fields, not row.values)
-        score[0] += self.kernel.score_ffm(&self.config, &space.row)
+            if self.table.linear:
+                scores[output] += self.score_linear(row, output, entries.scale)
         return 0
 
     @cython.final
-    cdef int widen_fp16(self, Workspace* space) except -1 nogil:
-        """Point the entries at 32-bit copies of their 16-bit vectors."""
-        cdef size_t at, count = space.row.entry_count
-        cdef float* floats = <float*>reserve(&space.widened, count * self.span * sizeof(float))
-        for at in range(count):
-            fp16 = <const uint16_t*>space.row.entries[at].vectors
-            self.kernel.widen_fp16(fp16, floats, self.span)
-            space.row.entries[at].vectors = floats
-            floats += self.span
-        return 0
+    cdef inline float score_linear(
+        self, const Row* row, size_t output, float scale
+    ) noexcept nogil:
+        """For linear weights that are apart from the records, as in a model file."""
+        cdef const char* first = self.table.linear + output * self.table.linear_stride
+        cdef size_t at, stride = self.table.outputs * self.table.linear_stride
+        cdef float linear = 0, other = 0, weight
+        for at in range(row.count):  # two sums, taken in turn, halve the wait for each addition
+            weight = (<const float*>(first + feature_of(row, at) * stride))[0]
+            linear, other = other, linear + value_of(row, at) * scale * weight
+        return linear + other
 
 
-cdef inline size_t defer_prefetch(ffm_row* row) noexcept nogil:
-    """Leave most lines for the update: all at once, they stall the scoring's own loads."""
-    cdef size_t deferred = (row.prefetch_end - row.prefetch) * 2 // 3
-    if deferred:  # the pointers may be NULL
-        row.prefetch_end -= deferred
-    return deferred
+@cython.final
+cdef class Copies:
+    """One thread's copies of the bias and of the most frequent features: see `use_copies`."""
 
-
-cdef inline void finish_prefetch(ffm_row* row) noexcept nogil:
-    cdef const char** line = row.prefetch
-    while line < row.prefetch_end:
-        ffm_prefetch(line[0])
-        line += 1
-    row.prefetch = line
+    cdef char* bases  # the features' copies as they were last merged
+    cdef double* own_bias  # weights, then accumulators
+    cdef double* base_bias
+    cdef size_t capacity  # in features
+    cdef size_t interval, rows_left, merges
+    cdef const int64_t[::1] due
 
 
 cdef class Learner(Scorer):
@@ -332,73 +195,94 @@ cdef class Learner(Scorer):
 
     This is Hogwild. simd/kernel.h shows a record's layout. Frequent features would bounce between
     the cores' caches, so a thread can work on its own copies of the first few: see `use_copies`.
+
+    With a `unit`, the vectors are int16 multiples of unit[0]. `learn` then stops before a row that
+    might overflow, and `flush` before such a merge. They set `overflow` to the size in units that
+    did not fit. The caller must widen the range, of the copies too, and go on from `rows_done`.
     """
 
     cdef Loss loss
     cdef double bias_rate, weight_unit
     cdef double* shared_bias  # weights, then accumulators
-    cdef double* own_bias
-    cdef double* base_bias
     cdef double* dloss
-    cdef float* bases
-    cdef int32_t* uses_left
-    cdef const int32_t[::1] intervals
-    cdef int32_t bias_interval, rows_left
-    cdef size_t capacity, features
+    cdef size_t features
+    cdef size_t outputs_done  # of the row that overflowed
+    cdef uint64_t seed
     cdef Scratch scratch
+    cdef Copies copies
     cdef readonly Py_ssize_t rows_done  # by the last `learn`
+    cdef public double overflow
+    # A slope under this share of the usual one steps only at random: see `step`.
+    cdef public double least_slope
 
     def __init__(
         self, float[:, ::1] records, double[:, ::1] bias, const double[::1] classes,
-        float[:, :, ::1] copies, *, size_t span, size_t linear_at, str loss, str rule,
-        float rate, float l2, float linear_rate, float linear_l2, double bias_rate,
-        double positive_weight, double target_scale, double weight_unit, **shape,
+        float[:, :, ::1] copies, *, size_t span, size_t accumulators_at, size_t linear_at, str loss,
+        str rule, float rate, float l2, float linear_rate, float linear_l2, double bias_rate,
+        double positive_weight, double target_scale, double weight_unit, uint64_t seed,
+        float least_accumulator, const float[::1] unit=None, **shape,
     ):
-        cdef size_t outputs = bias.shape[1]
+        cdef size_t outputs = bias.shape[1], size = 4 if unit is None else 2
+        cdef size_t sums = {"fixed": 0, "feature": 1, "weight": span}[rule] if unit is None else 0
         if (
             bias.shape[0] != 2 or <size_t>classes.shape[0] != outputs or copies.shape[0] != 2
             or copies.shape[1] > records.shape[0] or copies.shape[2] != records.shape[1]
-            or not span <= linear_at <= <size_t>records.shape[1] - 2
+            or not span * size <= 4 * accumulators_at <= 4 * (linear_at - sums)
+            or not sums <= linear_at <= <size_t>records.shape[1] - 2
         ):
             raise ValueError("the records' shapes do not agree")
+        if unit is not None and (
+            not span or not unit.shape[0] or rule == "weight" or 2 * linear_at != span
+            or (shape["field_aware"] and records.shape[1] % 16)
+        ):
+            raise ValueError("these settings do not suit fixed-point weights")
         # This thread's bias and its accumulator, both as last merged, and dloss.
         cdef double[:, ::1] own = np.zeros((5, outputs))
         table = np.asarray(records)
         Scorer.__init__(
-            self, table.view(np.uint8)[:, :4 * span], table[:, linear_at], own[0], **shape
+            self, table.view(np.uint8)[:, :size * span], table[:, linear_at], bias[0],
+            storage="float32" if unit is None else "int16", **shape,
         )
-        cdef int32_t[::1] uses_left = np.zeros(copies.shape[1] // outputs + DUMMIES, np.int32)
-        self.arrays += [records, bias, classes, copies, own, uses_left]
-        self.vectors, self.stride = <char*>&records[0, 0], records.shape[1] * sizeof(float)
-        self.fetched_bytes, self.separate_linear = (linear_at + 2) * sizeof(float), False
+        self.arrays += [records, bias, classes, copies, own, unit]
+        self.place(<char*>&records[0, 0], records.shape[1] * sizeof(float))
+        self.config.has_linear, self.table.linear = self.table.linear != NULL, NULL
+        self.table.used_bytes = (linear_at + 2) * sizeof(float)
+        self.table.accumulators_at = accumulators_at * sizeof(float) if rule == "weight" else 0
         self.config.rule = {
             "fixed": FFM_SGD, "feature": FFM_PER_FEATURE, "weight": FFM_PER_WEIGHT
         }[rule]
-        self.config.accumulators, self.config.rate, self.config.l2 = span, rate, l2
+        self.config.accumulators, self.config.linear = accumulators_at, linear_at
+        self.config.rate, self.config.l2 = rate, l2
         self.config.linear_rate, self.config.linear_l2 = linear_rate, linear_l2
-        self.config.linear, self.bias_rate = linear_at, bias_rate
+        self.config.least_accumulator, self.bias_rate = least_accumulator, bias_rate
+        if unit is not None:
+            self.unit = &unit[0]
         self.loss.evaluate = loss_named(loss)
         self.loss.positive_weight, self.loss.target_scale = positive_weight, target_scale
         self.loss.outputs, self.loss.classes = outputs, &classes[0]
-        self.shared_bias, self.base_bias, self.dloss = &bias[0, 0], &own[2, 0], &own[4, 0]
-        self.copies, self.bases = <char*>&copies[0, 0, 0], &copies[1, 0, 0]
-        self.capacity, self.uses_left = uses_left.shape[0] - DUMMIES, &uses_left[0]
-        self.own_bias, self.bias = self.bias, self.shared_bias
-        self.features = records.shape[0] // outputs
-        self.weight_unit, self.scratch = weight_unit, Scratch(outputs)
+        self.shared_bias, self.dloss, self.copies = &bias[0, 0], &own[4, 0], Copies()
+        self.table.copies, self.copies.bases = <char*>&copies[0, 0, 0], <char*>&copies[1, 0, 0]
+        self.copies.own_bias, self.copies.base_bias = &own[0, 0], &own[2, 0]
+        self.copies.capacity = copies.shape[1] // outputs
+        self.features, self.seed = records.shape[0] // outputs, mix(seed + 1)
+        self.weight_unit, self.scratch = weight_unit, Scratch(True)
 
-    def use_copies(self, int32_t bias_interval, const int32_t[::1] intervals):
+    def use_copies(self, size_t interval, const int64_t[::1] due):
         """Until the next `flush`, work on copies of the bias and of the first features.
 
-        Each copy is merged with the shared weights after its interval's number of uses.
+        The bias is merged with the shared one after each `interval` rows. At every 2^j-th of those
+        merges, so are the first due[j] features.
         """
-        if bias_interval < 1 or <size_t>intervals.shape[0] > self.capacity:
+        counts = np.asarray(due)
+        if (
+            not interval or not counts.size or (np.diff(counts, prepend=0) < 0).any()
+            or counts.max() > self.copies.capacity
+        ):
             raise ValueError("more copies than there is room for, or no interval")
         self.flush()
-        self.intervals, self.copied = intervals, intervals.shape[0]
-        self.bias, self.bias_interval, self.rows_left = self.own_bias, bias_interval, 0
-        for feature in range(self.copied):
-            self.uses_left[feature] = 0  # so that the first use merges, which fills the copy
+        self.copies.due, self.table.copied = due, counts.max()
+        self.bias, self.copies.interval = self.copies.own_bias, interval
+        self.copies.rows_left = self.copies.merges = 0  # the first merge fills all copies
 
     def gradients(self, const uint32_t[::1] words, const int64_t[::1] starts):
         """Return the weighted loss's derivative by each score: rows by outputs."""
@@ -408,7 +292,7 @@ cdef class Learner(Scorer):
         for at in range(starts.shape[0]):
             row = row_at(&words[starts[at]])
             self.loss.evaluate(&self.loss, row.header.label, &scores[at, 0])
-            for output in range(self.outputs):
+            for output in range(self.table.outputs):
                 scores[at, output] *= self.weight_of(&row)
         return result
 
@@ -422,37 +306,41 @@ cdef class Learner(Scorer):
     def learn(self, const uint32_t[::1] words, const int64_t[::1] starts, uint64_t position=0):
         """Take one step for each row; return the weighted loss and the weight, both summed.
 
-        Rows are numbered from `position`, which seeds any stochastic rounding.
+        Rows are numbered from `position`, which seeds all that is random.
         """
-        cdef double loss = 0, weight = 0, row_weight, row_loss
-        cdef Py_ssize_t at
-        cdef size_t output, deferred
-        cdef Row row
-        cdef Workspace* spaces = self.scratch.spaces
+        cdef double loss = 0, weight = 0, row_weight, row_loss, squares = 0, threshold = 0
+        cdef size_t at, output, count = starts.shape[0], outputs = self.table.outputs
+        cdef Scratch scratch = self.scratch
+        cdef const Row* row
         cdef unsigned denormals = ffm_flush_denormals()
-        self.rows_done = starts.shape[0]
+        self.rows_done = count
+        self.read_unit()
         try:
             with nogil:
-                for at in range(starts.shape[0]):
-                    row = row_at(&words[starts[at]])
-                    self.look_ahead(self.scratch, &words[0], &starts[at], starts.shape[0] - at)
-                    row_weight = self.weight_of(&row)
+                begin(&scratch.ahead, &self.table, &words[0], &starts[0], count)
+                for at in range(count):
+                    row = &scratch.ahead.rows[at % RING]
+                    if at % THRESHOLD_ROWS == THRESHOLD_ROWS - 1 and self.least_slope:
+                        threshold = self.least_slope * sqrt(squares / (at * outputs))
+                    row_weight = self.weight_of(row)
                     if row_weight == 0:
+                        advance(&scratch.ahead, &self.table, &words[0], &starts[0], at, count)
                         continue
-                    if self.bias_interval:
-                        self.merge_due(&row)
-                    deferred = defer_prefetch(&spaces[0].row)
-                    for output in range(self.outputs):
-                        self.forward(&spaces[output], &row, output, &self.dloss[output], True)
-                    if deferred:
-                        spaces[0].row.prefetch_end += deferred
+                    if self.copies.interval and not self.merge_if_due(position + at):
+                        self.rows_done = at
+                        break
+                    self.forward(scratch, at % RING, self.dloss, True)
                     row_loss = self.loss.evaluate(&self.loss, row.header.label, self.dloss)
-                    if not self.step(&row, row_weight, position + at):
+                    # The step must wait for the loss, and this work need not.
+                    advance(&scratch.ahead, &self.table, &words[0], &starts[0], at, count)
+                    for output in range(outputs):
+                        self.dloss[output] *= row_weight
+                        squares += self.dloss[output] * self.dloss[output]
+                    if not self.step(row, threshold, position + at):
                         self.rows_done = at
                         break
                     loss += row_weight * row_loss
                     weight += row_weight
-                    finish_prefetch(&spaces[0].row)
         finally:
             ffm_restore_denormals(denormals)
         return loss, weight
@@ -465,35 +353,34 @@ cdef class Learner(Scorer):
 
         Only rows with a label count in `position`. Return how many there were.
         """
-        cdef Py_ssize_t at
-        cdef size_t output, deferred, labelled = 0
+        cdef size_t at, output, count = starts.shape[0], outputs = self.table.outputs, labelled = 0
         cdef bint learns
-        cdef Row row
-        cdef Workspace* spaces = self.scratch.spaces
-        if scores.shape[0] != starts.shape[0] or <size_t>scores.shape[1] != self.outputs:
+        cdef Scratch scratch = self.scratch
+        cdef const Row* row
+        if <size_t>scores.shape[0] != count or <size_t>scores.shape[1] != outputs:
             raise ValueError("each row needs a score for each output")
         cdef unsigned denormals = ffm_flush_denormals()
-        self.rows_done = starts.shape[0]
+        self.rows_done = count
+        self.read_unit()
         try:
             with nogil:
-                for at in range(starts.shape[0]):
-                    row = row_at(&words[starts[at]])
-                    self.look_ahead(self.scratch, &words[0], &starts[at], starts.shape[0] - at)
-                    deferred, learns = defer_prefetch(&spaces[0].row), not isnan(row.header.label)
-                    for output in range(self.outputs):
-                        self.forward(&spaces[output], &row, output, &self.dloss[output], learns)
+                begin(&scratch.ahead, &self.table, &words[0], &starts[0], count)
+                for at in range(count):
+                    advance(&scratch.ahead, &self.table, &words[0], &starts[0], at, count)
+                    row = &scratch.ahead.rows[at % RING]
+                    learns = not isnan(row.header.label)
+                    self.forward(scratch, at % RING, self.dloss, learns)
+                    for output in range(outputs):
                         scores[at, output] = self.dloss[output]
-                    if deferred:
-                        spaces[0].row.prefetch_end += deferred
-                    for output in range(self.outputs):
                         learns &= isfinite(self.dloss[output]) != 0
                     if learns:
                         self.loss.evaluate(&self.loss, row.header.label, self.dloss)
-                        if not self.step(&row, row.header.weight, position + labelled):
+                        for output in range(outputs):
+                            self.dloss[output] *= row.header.weight
+                        if not self.step(row, 0, position + labelled):
                             self.rows_done = at
                             break
                     labelled += not isnan(row.header.label)
-                    finish_prefetch(&spaces[0].row)
         finally:
             ffm_restore_denormals(denormals)
         return labelled
@@ -506,11 +393,11 @@ cdef class Learner(Scorer):
 
         `terms` has each group's three arrays. The others have an element for each feature.
         """
-        cdef size_t at, output, count = groups.shape[0], stride = self.stride
+        cdef size_t at, output, count = groups.shape[0]
         cdef ffm_prior prior
         cdef char* record
         if (
-            terms.shape[1] != 3 or <size_t>terms.shape[2] < self.span + 16
+            terms.shape[1] != 3 or <size_t>terms.shape[2] < self.config.span + 16
             or not count == <size_t>masses.shape[0] == <size_t>paces.shape[0]
             or not first <= first + count <= self.features
             or (count and np.max(groups) >= terms.shape[0])
@@ -523,36 +410,45 @@ cdef class Learner(Scorer):
                     &terms[groups[at], 0, 0], &terms[groups[at], 1, 0], &terms[groups[at], 2, 0],
                     masses[at], paces[at],
                 )
-                for output in range(self.outputs if prior.pace > 0 else 0):
-                    record = self.vectors + ((first + at) * self.outputs + output) * stride
-                    self.shrink_record(&prior, record)
+                record = self.table.shared + (first + at) * self.table.stride
+                for output in range(self.table.outputs if prior.pace > 0 else 0):
+                    self.kernel.shrink(
+                        &self.config, &prior, record + output * self.table.output_stride
+                    )
         ffm_restore_denormals(denormals)
-
-    cdef void shrink_record(self, const ffm_prior* prior, char* record) noexcept nogil:
-        self.kernel.shrink(&self.config, prior, <float*>record, self.span)
 
     def flush(self):
         """Merge all of this thread's copies, and go back to the shared weights."""
-        cdef size_t feature
-        cdef bint merged = True
-        if not self.bias_interval:
+        cdef bint merged
+        if not self.copies.interval:
             return
         with nogil:
-            self.merge_bias()
-            for feature in range(self.copied):
-                merged &= self.merge_feature(feature)
+            merged = self.merge(self.table.copied, self.copies.merges)
         if merged:
-            self.bias, self.bias_interval, self.copied = self.shared_bias, 0, 0
+            self.bias, self.copies.interval, self.table.copied = self.shared_bias, 0, 0
 
-    cdef int step(self, const Row* row, double weight, uint64_t position) except -1 nogil:
+    @cython.final
+    cdef inline bint step(self, const Row* row, double threshold, uint64_t position) noexcept nogil:
         """Step on the row that was just scored. Return whether that was possible."""
         cdef size_t output
-        for output in range(self.outputs):
-            # The bias goes first, so that its slow square root overlaps the vector work.
-            self.step_bias(output, weight * self.dloss[output])
-            self.step_entries(
-                &self.scratch.spaces[output].row, <float>(weight * self.dloss[output])
-            )
+        cdef uint64_t random
+        cdef float reach, slope
+        cdef double size
+        for output in range(self.outputs_done, self.table.outputs):
+            random = mix(self.seed + position * self.table.outputs + output)
+            size = fabs(self.dloss[output])
+            # Importance sampling. A slope below the threshold steps as if it were the threshold,
+            # or not at all, at the odds that keep its mean. Rows that fit well then cost little.
+            if row.count and not size < threshold * uniform(random):
+                slope = <float>copysign(max(threshold, size), self.dloss[output])
+                reach = self.kernel.step(
+                    &self.config, self.scratch.row, output * self.table.output_stride, slope, random
+                )
+                if reach != 0:
+                    self.overflow, self.outputs_done = reach if isfinite(reach) else NAN, output
+                    return False
+            self.step_bias(output, self.dloss[output])
+        self.outputs_done = 0
         return True
 
     @cython.final
@@ -560,52 +456,48 @@ cdef class Learner(Scorer):
         cdef double step = self.bias_rate * dloss
         if self.config.has_linear:
             if self.config.rule != FFM_SGD:
-                self.bias[self.outputs + output] += dloss * dloss
-                step /= sqrt(self.bias[self.outputs + output])
+                self.bias[self.table.outputs + output] += dloss * dloss
+                step /= sqrt(self.bias[self.table.outputs + output])
             self.bias[output] -= step
 
     @cython.final
-    cdef inline void step_entries(self, ffm_row* row, float dloss) noexcept nogil:
-        if self.config.has_linear and (self.field_aware or not self.span):
-            self.kernel.update_linear(&self.config, row, dloss)
-        if self.span and row.entry_count:
-            if self.field_aware:
-                self.kernel.update_ffm(&self.config, row, dloss)
-            else:
-                self.kernel.update_fm(&self.config, row, dloss)
-
-    @cython.final
-    cdef inline void merge_due(self, const Row* row) noexcept nogil:
-        cdef size_t at, feature, copied = self.copied
-        cdef int32_t* uses_left = self.uses_left
-        self.rows_left -= 1
-        if self.rows_left < 0:
-            self.merge_bias()
-            self.rows_left = self.bias_interval - 1
-        # To avoid a branch, features without a copy count down dummies. There are several, so
-        # that one decrement does not wait for the one before.
-        for at in range(<size_t>DUMMIES):
-            uses_left[copied + at] = 0x7FFFFFFF
-        for at in range(row.count):
-            feature = min(<size_t>row.features[at], copied + at % DUMMIES)
-            uses_left[feature] -= 1
-            if uses_left[feature] < 0:
-                self.merge_feature(feature)
-                uses_left[feature] = self.intervals[feature] - 1
-
-    cdef bint merge_feature(self, size_t feature) noexcept nogil:
-        cdef size_t floats = self.outputs * self.stride // sizeof(float), at = feature * floats
-        self.kernel.merge(
-            <float*>self.vectors + at, <float*>self.copies + at, self.bases + at, floats
-        )
+    cdef inline bint merge_if_due(self, uint64_t position) noexcept nogil:
+        """Count a row. Return False if a merge would overflow."""
+        cdef size_t level = 0, last = self.copies.due.shape[0] - 1
+        if self.copies.rows_left:
+            self.copies.rows_left -= 1
+            return True
+        while level < last and not self.copies.merges >> level & 1:
+            level += 1
+        if not self.merge(self.copies.due[level], position):
+            return False
+        self.copies.rows_left = self.copies.interval - 1
+        self.copies.merges += 1
         return True
 
-    cdef void merge_bias(self) noexcept nogil:
-        cdef size_t at
+    @cython.final
+    cdef bint merge(self, size_t features, uint64_t position) noexcept nogil:
+        """Merge the bias and the first features. Return False if a weight would overflow."""
+        cdef size_t at, start
         cdef double merged
-        for at in range(2 * self.outputs):
-            merged = self.shared_bias[at] + (self.bias[at] - self.base_bias[at])
-            self.shared_bias[at] = self.bias[at] = self.base_bias[at] = merged
+        for at in range(2 * self.table.outputs):
+            merged = self.shared_bias[at] + (self.bias[at] - self.copies.base_bias[at])
+            self.shared_bias[at] = self.bias[at] = self.copies.base_bias[at] = merged
+        cdef uint64_t stream = mix(self.seed + position)
+        for at in range(features * self.table.outputs):
+            start = at * self.table.output_stride
+            if not self.kernel.merge(
+                &self.config, self.table.shared + start, self.table.copies + start,
+                self.copies.bases + start, mix(stream + at),
+            ):
+                self.overflow = 1 << 15
+                return False
+        return True
+
+
+cdef inline double uniform(uint64_t random) noexcept nogil:
+    """Mixes the bits once more, since the kernels round by the same ones."""
+    return <int64_t>(random * 0x9E3779B97F4A7C15ULL >> 11) * (1.0 / (1LL << 53))
 
 
 include "fixed_point.pxi"

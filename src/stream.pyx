@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from hashing cimport mix
 from kernel cimport ffm_prefetch
-from packed cimport HEADER_WORDS, UNKNOWN, Header, finish_row
+from packed cimport HEADER_WORDS, UNKNOWN, Header, Row, feature_of, finish_row, row_at
 
 import numpy as np
 
@@ -135,7 +135,7 @@ cdef class StreamPacker:
     cdef inline uint32_t field_of(self, int64_t entry) noexcept nogil:
         return self.fields[entry % self.period] if self.period else 0
 
-    cdef inline uint32_t feature_of(self, int64_t entry) noexcept nogil:
+    cdef inline uint32_t index_of(self, int64_t entry) noexcept nogil:
         cdef uint32_t feature = self.features[entry]
         return self.admitted[self.candidates[entry]] if feature == UNKNOWN else feature
 
@@ -172,7 +172,7 @@ cdef class StreamPacker:
             return row + HEADER_WORDS + self.period
         place = first % self.period if self.period else 0
         for entry in range(first, end):
-            value, feature = self.values[entry], self.feature_of(entry)
+            value, feature = self.values[entry], self.index_of(entry)
             if self.period:
                 field = self.fields[place]
                 place = place + 1 if place + 1 < self.period else 0
@@ -227,6 +227,7 @@ cdef class StreamPacker:
         cdef const uint32_t* features = &self.features[0]
         cdef uint32_t field, feature
         cdef Usage* own
+        cdef Row written
         cdef float weight
         cdef double norm
         with nogil:
@@ -244,7 +245,7 @@ cdef class StreamPacker:
                 if isnan(labels[done - 1]) or not weight > 0:
                     continue
                 for entry in range(first, end if unknown else first):
-                    if self.feature_of(entry) != UNKNOWN:
+                    if self.index_of(entry) != UNKNOWN:
                         continue
                     field = self.field_of(entry)
                     if self.values[entry] == 0 or field == UNKNOWN or size >= room:
@@ -264,11 +265,12 @@ cdef class StreamPacker:
                     row, starts[packed], packed = at, at - &words[0], packed + 1
                     at = self.write(row, first, end, &unknown)
                 outliers.add_row(&totals[0], <Header*>row, labels[done - 1], weight, norm)
-                count, now = (<Header*>row).count, totals[0].rows
+                written = row_at(row)
+                count, now = written.count, totals[0].rows
                 for entry in range(end, min(end + count, entries)):
                     ffm_prefetch(&usage[min(<size_t>features[entry], size)])
                 for entry in range(count):
-                    feature = row[HEADER_WORDS + entry]
+                    feature = feature_of(&written, entry)
                     own = &usage[feature]
                     if idle_before > 0 and own.last_seen < idle_before and feature < before:
                         idle[idle_count, 0], idle[idle_count, 1] = feature, own.last_seen

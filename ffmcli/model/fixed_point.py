@@ -21,7 +21,6 @@ from ffmcli.model.settings import Settings
 from ffmcli.model.weights import Weights
 from ffmcli.native.rowloop import (
     FIXED_POINT_LIMIT,
-    FixedPointLearner,
     Learner,
     Scorer,
     group_means,
@@ -57,12 +56,12 @@ class FixedPointTable(ParameterTable):
 
     @staticmethod
     def layout(settings: Settings, fields: int) -> RecordLayout:
-        """FM's kernel reads whole registers of 32 bytes, and FFM's whole cache lines."""
+        """FM's records take whole half lines of the cache. FFM's kernel reads whole lines."""
         span = settings.model.slot_count(fields) * settings.width
         used = span // 2 + 2
         is_short = used <= 8 or LINE_FLOATS < used <= 24
         unit = 8 if is_short and not settings.model.is_field_aware else LINE_FLOATS
-        return RecordLayout(span, span // 2, -(-used // unit) * unit)
+        return RecordLayout(span, span // 2, span // 2, -(-used // unit) * unit)
 
     @property
     def unit(self) -> float:
@@ -179,13 +178,7 @@ class FixedPointTable(ParameterTable):
     def _learner(self, copies: F32, **settings: Any) -> Learner:
         if copies.size:
             self._copies.append(copies)
-        learner = WideningLearner(
-            copies=copies,
-            unit=self._unit,
-            least_accumulator=self._starting_accumulators()[1],
-            seed=self.settings.seed,
-            **settings,
-        )
+        learner = WideningLearner(copies=copies, unit=self._unit, **settings)
         learner.table = self
         return learner
 
@@ -214,7 +207,7 @@ class FixedPointVectors(PackedVectors):
         return self.table.learner()
 
 
-class WideningLearner(FixedPointLearner):
+class WideningLearner(Learner):
     """Where the row loop stops short of an overflow, this widens the range and goes on."""
 
     table: FixedPointTable

@@ -53,6 +53,7 @@ class RecordLayout:
     """In floats."""
 
     span: int  # the weights in the vectors, whatever their size
+    accumulators_at: int
     linear_at: int
     stride: int
 
@@ -84,10 +85,13 @@ class ParameterTable:
     @staticmethod
     def layout(settings: Settings, fields: int) -> RecordLayout:
         span = settings.model.slot_count(fields) * settings.width
-        linear_at = span + {"weight": span, "feature": 1, "fixed": 0}[settings.rule]
+        accumulators_at = span
+        if settings.rule == "weight" and span > 2 * LINE_FLOATS:  # no register straddles two lines
+            accumulators_at = -(-span // LINE_FLOATS) * LINE_FLOATS
+        linear_at = accumulators_at + {"weight": span, "feature": 1, "fixed": 0}[settings.rule]
         used = linear_at + 2
         unit = 4 if used <= 4 else 8 if used <= 2 * LINE_FLOATS else LINE_FLOATS
-        return RecordLayout(span, linear_at, -(-used // unit) * unit)
+        return RecordLayout(span, accumulators_at, linear_at, -(-used // unit) * unit)
 
     @classmethod
     def feature_bytes(cls, settings: Settings, fields: int) -> int:
@@ -119,10 +123,10 @@ class ParameterTable:
 
     @property
     def accumulators(self) -> Weights | None:
-        rule, span = self.settings.rule, self._layout.span
+        rule, start = self.settings.rule, self._layout.accumulators_at
         if rule == "fixed":
             return None
-        vectors = self._vectors_at(span) if rule == "weight" else self._records[:, :, span]
+        vectors = self._vectors_at(start) if rule == "weight" else self._records[:, :, start]
         return Weights(self._bias[1], self._records[:, :, self._layout.linear_at + 1], vectors)
 
     def _starting_bounds(self) -> tuple[float, float]:
@@ -391,6 +395,7 @@ class ParameterTable:
             classes=np.array(settings.classes or [0], np.float64),
             copies=aligned_zeros(2, copied * settings.outputs, layout.stride),
             span=layout.span,
+            accumulators_at=layout.accumulators_at,
             linear_at=layout.linear_at,
             loss=settings.task.native_loss,
             rule=settings.rule,
@@ -402,7 +407,8 @@ class ParameterTable:
             positive_weight=settings.pos_weight,
             target_scale=scale,
             weight_unit=weight_unit,
-            fp16=False,
+            least_accumulator=self._starting_accumulators()[1],
+            seed=settings.seed,
             **row_loop_shape(settings),
         )
 

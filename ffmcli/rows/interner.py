@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,17 @@ class Numbering:
         return self.number(np.concatenate(other.keys), np.concatenate(other.ids), names)
 
 
+class Counted(NamedTuple):
+    """The features that some rows use."""
+
+    vocabulary: Vocabulary
+    field_masks: U64  # for each feature: a bit for each of the first 64 fields that it is in
+    value_sums: F64  # for each feature: of its values, their squares and their magnitudes
+    label_sums: F64  # for each feature that has at most `packing.FEW_ROWS` entries
+    unit_rows: int  # those whose values are all 1
+    used_fields: int  # summed over the rows
+
+
 class Interner:
     """Packs rows on any number of threads. Their timing decides the provisional indices,
     so nothing that lasts may depend on those."""
@@ -80,12 +92,7 @@ class Interner:
             )
         )
 
-    def count_features(
-        self, blocks: Iterable[Block], threads: int = 1
-    ) -> tuple[Vocabulary, U64, F64, I64]:
-        """The features that the blocks use, each with a bit mask of its first 64 fields, and
-        with the sums of its values, their squares and their magnitudes. Last come the
-        blocks' `count_plain_rows`."""
+    def count_features(self, blocks: Iterable[Block], threads: int = 1) -> Counted:
         counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
         usage = counted.usage
 
@@ -106,8 +113,18 @@ class Interner:
             : np.count_nonzero(counted.first_uses < NEVER)
         ]
         vocabulary = everything.take(used).take_fields(by_first_use)
-        value_sums = counted.excess[used] + vocabulary.counts[:, None]
-        return vocabulary, usage[used, 1], value_sums, counted.plain_rows
+        counts = vocabulary.counts[:, None].astype(np.float64)
+        value_sums = np.broadcast_to(counts, (len(counts), 3))
+        if counted.unit_rows < counted.rows:
+            value_sums = counted.excess[used] + counts
+        return Counted(
+            vocabulary,
+            usage[used, 1],
+            value_sums,
+            counted.label_sums[used],
+            counted.unit_rows,
+            counted.used_fields,
+        )
 
     def adopt(self, other: "Interner") -> Callable[[Block], Block]:
         """Number the other's features too, and return a function that renumbers its blocks."""
@@ -161,13 +178,3 @@ class Renumbering:
     def __call__(self, block: Block) -> Block:
         arrays = self.features, self.fields, self.pools, self.scales
         return Block(*packing.renumber(block.words, block.starts, *arrays))
-
-    @property
-    def keeps_shape(self) -> bool:
-        """Whether rows that the vocabulary was counted on change only in their features."""
-        fields = self.fields
-        same_fields = fields is None or (fields == np.arange(len(fields))).all()
-        return bool(same_fields and self.scales is None and UNKNOWN not in self.features)
-
-    def in_place(self, block: Block) -> None:
-        packing.renumber_in_place(block.words, block.starts, self.features)

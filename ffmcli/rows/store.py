@@ -3,21 +3,22 @@
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO
 
 import numpy as np
 
 from ffmcli.native.packing import row_starts
-from ffmcli.native.rng import shuffle
+from ffmcli.native.rng import Permutation, shuffle
 from ffmcli.rows.rows import Block
 from ffmcli.util.arrays import I64, pieces, spans
 from ffmcli.util.temporary import temporary_space
-from ffmcli.util.workers import in_background
+from ffmcli.util.workers import in_background, run_all
 
 PIECE_WORDS = 8 << 10  # the unit in which the spool is read
 PIECES_A_BLOCK = 32
+SHUFFLED_AT_ONCE = 1 << 16  # rows
 FIRST_WORDS = 64 << 20
 BYTES_PER_ROW = 16  # its start, in file order and shuffled
 WINDOW_BYTES = (2 << 20, 64 << 20)
@@ -34,6 +35,7 @@ class RowStore:
         self.copier = ThreadPoolExecutor(threads) if threads > 1 else None
         self.copies: deque[Future[None]] = deque()
         self.rows = self.words = 0
+        self.taken_words = 0  # of the memory, which another store has filled before
         self.memory = np.empty(0, np.uint32)
         self.spool: IO[bytes] | None = None
         self.reading = threading.Lock()
@@ -44,7 +46,7 @@ class RowStore:
 
     @property
     def nbytes(self) -> int:
-        return 4 * self.words + BYTES_PER_ROW * self.rows
+        return 4 * max(self.words, self.taken_words) + BYTES_PER_ROW * self.rows
 
     @property
     def bytes_in_memory(self) -> int:
@@ -79,6 +81,33 @@ class RowStore:
                 target[:] = block.words
         self.rows, self.words = self.rows + len(block), self.words + len(block.words)
 
+    def add_converted(
+        self, source: "RowStore", converted: Iterable[tuple[Block, Block]], may_take: bool
+    ) -> None:
+        """Append the second of each pair, which was made of the first, a block of `source`.
+
+        With `may_take`, the source is used up: a block is written over those that were read.
+        """
+        takes = may_take and not len(self) and 0 < source.bytes_in_memory <= self.room
+        if takes:
+            source.wait()
+            self.memory, self.taken_words = source.memory, source.words
+        elif not len(self) and 4 * source.words > 1.2 * self.room:
+            self.spill()  # filling memory first would gain nothing
+        elif not self.spool:
+            self.reserve(min(source.words, self.room // 4))
+        waiting: deque[Block] = deque()
+        for original, block in converted:
+            waiting.append(block)
+            while waiting and (
+                not takes or self.words + len(waiting[0].words) <= original.starts[-1]
+            ):
+                self.add(waiting.popleft())
+        for block in waiting:
+            self.add(block)
+        if not self.spool:
+            self.whole()  # joins the starts, so that their parts are freed now
+
     def wait(self, pending: int = 0) -> None:
         while len(self.copies) > pending:
             self.copies.popleft().result()
@@ -106,7 +135,8 @@ class RowStore:
     def close(self) -> None:
         if self.copier:
             self.copier.shutdown()
-        self.memory, self.starts, self.rows, self.words = np.empty(0, np.uint32), [], 0, 0
+        self.memory, self.starts = np.empty(0, np.uint32), []
+        self.rows = self.words = self.taken_words = 0
         if self.spool:
             self.spool.close()
 
@@ -127,9 +157,16 @@ class RowStore:
     def shuffled(self, seeds: tuple[int, ...], turn: int = 0, turns: int = 1) -> Iterator[Block]:
         """All rows in a random order, or a share of that: from memory, or a window at a time."""
         if not self.spool:
-            order = self.whole().starts.copy()
-            shuffle(order, *seeds)
-            return iter([Block(self.memory[: self.words], np.array_split(order, turns)[turn])])
+            whole, permutation = self.whole(), Permutation(self.rows, *seeds)
+            first, end = (self.rows * each // turns for each in (turn, turn + 1))
+            order = np.empty(end - first, np.int64)
+
+            def fill(part: slice) -> None:
+                permutation.fill(whole.starts, first + part.start, order[part])
+
+            parts = list(spans(len(order), SHUFFLED_AT_ONCE))
+            run_all(fill, parts, min(self.threads, len(parts) // 2))
+            return iter([Block(whole.words, order)])
         bounds = self.bounds()
         count = len(bounds) - 1
         windows = min(count, -(-4 * self.words // (self.window_bytes * turns)) * turns)

@@ -1,5 +1,6 @@
 """Rows made ready for one model: renumbered by its vocabulary, and split."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,11 @@ from ffmcli.rows.splits import Split
 from ffmcli.rows.store import WINDOWS_ALIVE, RowStore
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.raw_dataset import RawDataset
+from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.stats import split_blocks
 from ffmcli.util.arrays import F32, Mask
 from ffmcli.util.spooled import SpooledArray
-from ffmcli.util.workers import ordered_map, run_all
+from ffmcli.util.workers import ordered_map
 
 
 @dataclass(frozen=True)
@@ -67,37 +69,33 @@ def renumbered(
     """Copy the rows with the vocabulary's indices, into at most `room` bytes of memory.
 
     Held-out rows validate, unless they are also `ignored`. If nobody needs the raw rows again,
-    `may_take` lets the training rows be changed where they are.
+    `may_take` lets their copies take their memory.
     """
-    renumber, store = raw.train.interner.renumbering(vocabulary, scales), raw.train.store
     threads = raw.memory.readers(resources.thread_count)
-
-    def both_sides(job: tuple[Block, Mask, Mask]) -> tuple[Block, Block]:
-        block, trains, held = job
-        return renumber(block.take(trains)), renumber(block.take(held))
-
+    groups = validation_groups(raw, split, ignored, resources)
     valid_room = room // 5 if split or raw.valid else 0
     train, valid = (
         RowStore(size, resources.tmp_dir, threads) for size in (room - valid_room, valid_room)
     )
-    if may_take and 0 < store.bytes_in_memory <= train.room and not split and renumber.keeps_shape:
-        train = raw.train.take_store()
-        run_all(renumber.in_place, train.blocks(), threads)
-    elif 4 * store.words > 1.2 * train.room:
-        train.spill()  # filling memory first would gain nothing
-    else:
-        train.reserve(min(store.words, train.room // 4))
-    for trains, held in ordered_map(
-        both_sides, split_blocks(raw.train.store, split, ignored), threads
-    ):
-        train.add(trains)
-        valid.add(held)
+
+    def copy(rows: RawRows, target: RowStore, split: Split | None, ignored: Split | None) -> None:
+        renumber, source = rows.interner.renumbering(vocabulary, scales), rows.store
+
+        def both_sides(job: tuple[Block, Mask, Mask]) -> tuple[Block, Block, Block]:
+            block, trains, held = job
+            return block, renumber(block.take(trains)), renumber(block.take(held))
+
+        def converted() -> Iterator[tuple[Block, Block]]:
+            jobs = split_blocks(source, split, ignored)
+            for original, kept, held in ordered_map(both_sides, jobs, threads):
+                valid.add(held)
+                yield original, kept
+
+        target.add_converted(source, converted(), may_take)
+
+    copy(raw.train, train, split, ignored)
     if raw.valid:
-        renumber = raw.valid.interner.renumbering(vocabulary, scales)
-        for usable, _ in ordered_map(both_sides, split_blocks(raw.valid.store, None), threads):
-            valid.add(usable)
+        copy(raw.valid, valid, None, None)
     if not len(valid):
         return Dataset(train, None, split is not None)
-    return Dataset(
-        train, valid, split is not None, validation_groups(raw, split, ignored, resources)
-    )
+    return Dataset(train, valid, split is not None, groups)

@@ -16,8 +16,8 @@ from ffmcli.training.stats import DataStats
 from ffmcli.util.moments import Moments
 
 CACHE_BYTES = 64 << 20  # a larger model is bound by memory
-DIRECT_SHARE = 0.95
-FEWEST_ENTRIES, MOST_FM_ENTRIES = 12, 128  # in the mean row
+ROW_BYTES = 128 << 10  # and so is one whose rows each use more than this
+FEWEST_ENTRIES, FEWEST_FIELDS = 12, 0.75  # in the mean row; the latter of all fields
 
 
 def rounded(value: float) -> float:
@@ -67,8 +67,11 @@ def choose_settings(
     if old:
         return replace(old.settings, **given_settings(options))
     settings = new_settings(options, stats.classes)
-    size = ParameterTable.size(settings, vocabulary)
-    if options.precision is None and size > CACHE_BYTES and options.accumulators != "weight":
+    # Pooling leaves the frequent features, so a pooled model is hardly less bound by memory.
+    feature_bytes = ParameterTable.feature_bytes(settings, len(vocabulary.field_ids))
+    size = feature_bytes * max(len(vocabulary), len(stats.vocabulary))
+    is_large = size > CACHE_BYTES or feature_bytes * stats.entries_per_row > ROW_BYTES
+    if options.precision is None and is_large and options.accumulators != "weight":
         settings = replace(settings, precision=16 if suits_16_bits(settings, stats) else 32)
     if size > options.model.large_bytes or settings.precision == 16:
         return replace(settings, accumulators=options.accumulators or "feature")
@@ -96,23 +99,18 @@ def usual_l2(task: Task, norm: bool, stats: DataStats) -> float:
 
 
 def suits_16_bits(settings: Settings, stats: DataStats) -> bool:
-    """Whether nearly all rows go the kernels' direct way (src/simd/fixed.h), and gain by it.
+    """Whether the rows are long enough to gain by it, and FFM's dense enough for integers.
 
-    The other way is slower than 32 bits. Without AdaGrad and unit rows, long steps often need it.
+    Without AdaGrad and unit rows, steps are often too long for those.
     """
-    entries, model = stats.entries_per_row, settings.model
-    if model.is_field_aware:
-        direct, most_entries = stats.one_hot_rows, math.inf
-        fewest_entries = max(FEWEST_ENTRIES, 0.75 * len(stats.vocabulary.field_ids))
-    else:
-        direct, fewest_entries, most_entries = stats.unit_rows, FEWEST_ENTRIES, MOST_FM_ENTRIES
+    model, all_fields = settings.model, len(stats.vocabulary.field_ids) * stats.labels.rows
     return (
         model.has_pairs
         and settings.norm
         and settings.solver.is_adaptive
         and kernel_name() != "portable"
-        and direct >= DIRECT_SHARE * stats.labels.rows
-        and fewest_entries <= entries <= most_entries
+        and stats.entries_per_row >= FEWEST_ENTRIES
+        and (stats.used_fields >= FEWEST_FIELDS * all_fields or not model.is_field_aware)
     )
 
 

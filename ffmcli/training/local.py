@@ -16,7 +16,7 @@ from ffmcli.training.stats import DataStats, count_data
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import DataError, TrainingError, counted
 from ffmcli.util.listeners import Listener
-from ffmcli.util.memory import Ledger
+from ffmcli.util.memory import Ledger, return_freed_memory
 
 
 def claim_model(plan: Plan, memory: Ledger) -> None:
@@ -60,6 +60,7 @@ class LocalData:
 
     @cached_property
     def stats(self) -> DataStats:
+        return_freed_memory()
         stats = count_data(self.raw.train, self.split)
         if not (stats.ids_restart and self.raw.may_split_ids):
             return stats
@@ -81,7 +82,6 @@ class LocalData:
         numbering = plan.settings.min_count, len(plan.vocabulary), scales
         if not dataset or self.numbering != numbering or dataset.bytes_needed > room:
             self.close()
-            whole = not self.reused and self.stats.labels.rows == len(raw.train.store)
             dataset = renumbered(
                 raw,
                 plan.vocabulary,
@@ -89,7 +89,7 @@ class LocalData:
                 min(room, room_beside_raw),
                 self.resources,
                 self.ignored,
-                whole,
+                not self.reused,
                 plan.scales,
             )
             self.dataset, self.numbering = dataset, numbering
@@ -120,6 +120,9 @@ class LocalData:
                 )
                 raise DataError(f"{self.name} has too few rows {why}")
             listener.note(f"holding out {counted(len(dataset.valid), 'row')} for validation")
+        if not self.reused:  # make room for the model
+            vars(self).pop("stats", None)
+            return_freed_memory()
         solver = SOLVERS[plan.settings.solver](plan, dataset, self.resources, self.raw.memory, old)
         if dataset.train.spool:
             listener.note("the rows do not fit in --max-memory; streaming them from disk")

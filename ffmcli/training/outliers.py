@@ -74,9 +74,13 @@ class Tails:
         usable = values[~np.isnan(values)]
         if not len(usable):
             return
-        if usable.min() < self.ends.min(initial=math.inf):
+        lowest, highest = usable.min(), usable.max()
+        if lowest == highest and lowest in self.ends:  # as for rows without weights
+            self.counts[self.ends == lowest] += len(usable)
+            return
+        if lowest < self.ends.min(initial=math.inf):
             self.lowest_place = place(int(np.nanargmin(values)))
-        if usable.max() > self.ends.max(initial=-math.inf):
+        if highest > self.ends.max(initial=-math.inf):
             self.highest_place = place(int(np.nanargmax(values)))
         if self.middle.rows:  # most values need no sorting
             is_inner = (usable > self.ends[MOST_OUTLIERS - 1]) & (usable < self.ends[MOST_OUTLIERS])

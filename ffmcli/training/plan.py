@@ -21,6 +21,7 @@ from ffmcli.util.moments import Moments
 
 FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 SLICE_NANOSECONDS = 25e6  # short enough for Ctrl-C, and for the threads to finish together
+LEAST_SLOPE, SAMPLED_NANOSECONDS = 1.0, 20e6  # in epochs longer than this
 THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 
 
@@ -47,6 +48,7 @@ class Plan:
     decay: float = 1  # of the accumulators of the model being continued
     forgotten: int = 0  # features, which the bounds on the model left out
     forgets_for_memory: bool = False
+    pools_by_default: bool = False  # see `training.pooling`
     exposure: Exposure | None = None  # if priors regularise
 
     @property
@@ -109,6 +111,17 @@ class Plan:
         settings, entries = self.settings, self.entries_per_row
         vectors = min(settings.model.slot_count(len(self.vocabulary.field_ids)), entries)
         return 40 + entries * settings.outputs * (4 + vectors * settings.width / 4)
+
+    @property
+    def least_slope(self) -> float:
+        """Below this share of the usual slope, a row steps only at random: see `Learner.step`.
+
+        A fixed L2 is paid by each step, so there all rows step. So do those of a quick job.
+        """
+        exposure = self.exposure
+        if not exposure or self.settings.linear_l2 or not self.settings.solver.is_adaptive:
+            return 0
+        return LEAST_SLOPE if exposure.rows * self.row_nanoseconds > SAMPLED_NANOSECONDS else 0
 
     @property
     def slice_rows(self) -> int:

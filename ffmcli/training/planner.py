@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.model.kinds import FM
@@ -19,6 +21,7 @@ from ffmcli.training.defaults import (
 from ffmcli.training.forgetting import bounded
 from ffmcli.training.growth import Growth, as_read_by, pools_of
 from ffmcli.training.plan import Plan
+from ffmcli.training.pooling import default_min_count
 from ffmcli.training.priors import Exposure
 from ffmcli.training.request import Request, format_option
 from ffmcli.training.scales import (
@@ -102,6 +105,9 @@ def make_plan(
     options = SOLVERS[options.solver].choose_options(options, stats, is_table)
     if is_table:
         options = options.updated(min_count=options.table_min_count)
+    pools_by_default = not (old or "min_count" in options.given)
+    if pools_by_default:
+        options = options.updated(min_count=default_min_count(options, stats))
     growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
     labels = growth.labels(weight_unit)
 
@@ -159,6 +165,7 @@ def make_plan(
         decay=accumulator_decay(settings, growth),
         forgotten=kept.forgotten,
         forgets_for_memory=kept.for_memory,
+        pools_by_default=pools_by_default and settings.min_count > 1,
     )
 
 
@@ -190,5 +197,11 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
 def describe_features(plan: Plan, stats: DataStats, old: Model | None, listener: Listener) -> None:
     if stats.vocabulary.per_field_ids and not old:
         listener.note("an id is a feature of its own in each field (--per-field-ids)")
+    if plan.pools_by_default:
+        pooled = np.count_nonzero(stats.vocabulary.counts < plan.settings.min_count)
+        listener.note(
+            f"pooling {counted(int(pooled), 'feature')} with under {plan.settings.min_count} rows, "
+            "which tell next to nothing of the label; --min-count 1 keeps them"
+        )
     if plan.scales is not None and (scaled := int(((plan.scales != 1) & (plan.scales > 0)).sum())):
         listener.note(f"scaling the values of {counted(scaled, 'feature')}, in training only")

@@ -48,6 +48,7 @@ class PackedRows:
     block: Block
     notable_labels: list[float]
     groups: F64 | None  # with --group
+    has_values: bool  # other than 1
 
 
 class RawRows:
@@ -94,7 +95,8 @@ class RawRows:
             labels = rows.labels if rows.bad is None else np.where(rows.bad, np.nan, rows.labels)
             notable = task.notable_labels(labels)
             rows = replace(rows, labels=task.canonical_labels(labels))
-        return PackedRows(rows, self.interner.pack(rows), notable, groups)
+        has_values = not (rows.values == 1).all()
+        return PackedRows(rows, self.interner.pack(rows), notable, groups, has_values)
 
     def read(
         self,
@@ -163,7 +165,7 @@ class RawRows:
         self.weight_tails.add(np.where(unused, np.nan, weights), rows.place)
         if task.scales_target:
             self.label_tails.add(np.where(unused, np.nan, labels), rows.place)
-        if not (self.validates or (rows.values == 1).all()):
+        if packed.has_values and not self.validates:
             self.places.add(len(self.store), rows)
 
     def check_outliers(self, earlier: Moments | None, listener: Listener) -> None:
@@ -228,13 +230,13 @@ class RawRows:
     def sum_values(self, may_split_ids: bool) -> tuple[Vocabulary, F64]:
         """Return the features as training will tell them apart, and the sums of their values."""
         blocks = (block for block, _ in self.used_blocks())
-        vocabulary, field_masks, value_sums, _ = self.interner.count_features(blocks)
-        if may_split_ids and ids_restart(vocabulary, field_masks):
+        found = self.interner.count_features(blocks)
+        if may_split_ids and ids_restart(found.vocabulary, found.field_masks):
             apart = Interner(self.options.names, True)
             for rows in self.used_rows():  # counting needs all of them numbered
                 apart.pack(rows)
-            vocabulary, _, value_sums, _ = apart.count_features(map(apart.pack, self.used_rows()))
-        return vocabulary, value_sums
+            found = apart.count_features(map(apart.pack, self.used_rows()))
+        return found.vocabulary, found.value_sums
 
     def skip(self, is_bad: Callable[[Rows], Mask]) -> None:
         unpack = self.interner.unpacker()
@@ -310,10 +312,6 @@ class RawRows:
         other.close()
         self.memory.record(self.ids_claim, self.id_bytes)
         self.memory.record(self.rows_claim, self.store.bytes_in_memory)
-
-    def take_store(self) -> RowStore:
-        store, self.store = self.store, RowStore(0, None)
-        return store
 
     def close(self) -> None:
         self.memory.release(self.ids_claim, self.rows_claim)

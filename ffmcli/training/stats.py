@@ -28,7 +28,8 @@ class DataStats:
     weight_squares: float
     length_squares: float  # of the number of entries in each row
     unit_rows: int  # those whose values are all 1
-    one_hot_rows: int  # and that also have no field twice
+    used_fields: int  # summed over the rows
+    label_sums: F64  # see `Counted`
     value_sums: F64  # for each feature: of its values, their squares and their magnitudes
     wild_entries: tuple[WildEntries, ...]  # `value_sums` are without them
 
@@ -84,9 +85,10 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
             length_squares += float(np.square(block.lengths(), dtype=np.float64).sum())
             yield block
 
-    vocabulary, field_masks, value_sums, plain_rows = raw.interner.count_features(
-        training_rows(), threads
-    )
+    counted = raw.interner.count_features(training_rows(), threads)
+    vocabulary, value_sums = counted.vocabulary, counted.value_sums
+    if raw.wild_entries:
+        value_sums = value_sums.copy()  # it may be read-only
     for each in raw.wild_entries:
         each.leave_out(vocabulary, value_sums)
     return DataStats(
@@ -94,12 +96,13 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
         labels=labels,
         classes=raw.classes,
         notable_labels=frozenset(raw.notable_labels),
-        ids_restart=ids_restart(vocabulary, field_masks),
+        ids_restart=ids_restart(vocabulary, counted.field_masks),
         weighted_rows=weighted_rows,
         weight_squares=weight_squares,
         length_squares=length_squares,
-        unit_rows=int(plain_rows[0]),
-        one_hot_rows=int(plain_rows[1]),
+        unit_rows=counted.unit_rows,
+        used_fields=counted.used_fields,
+        label_sums=counted.label_sums,
         value_sums=value_sums,
         wild_entries=tuple(raw.wild_entries),
     )
@@ -107,9 +110,11 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
 
 def combined(parts: Sequence[DataStats]) -> DataStats:
     vocabulary = merged([stats.vocabulary for stats in parts])
-    value_sums = np.zeros((len(vocabulary), 3))
+    value_sums, label_sums = np.zeros((len(vocabulary), 3)), np.zeros(len(vocabulary))
     for stats in parts:
-        value_sums[vocabulary.feature_map.find(stats.vocabulary.keys)[0]] += stats.value_sums
+        features, _ = vocabulary.feature_map.find(stats.vocabulary.keys)
+        value_sums[features] += stats.value_sums
+        label_sums[features] += stats.label_sums
     return DataStats(
         vocabulary=vocabulary,
         labels=sum((stats.labels for stats in parts), Moments()),
@@ -120,7 +125,8 @@ def combined(parts: Sequence[DataStats]) -> DataStats:
         weight_squares=sum(stats.weight_squares for stats in parts),
         length_squares=sum(stats.length_squares for stats in parts),
         unit_rows=sum(stats.unit_rows for stats in parts),
-        one_hot_rows=sum(stats.one_hot_rows for stats in parts),
+        used_fields=sum(stats.used_fields for stats in parts),
+        label_sums=label_sums,
         value_sums=value_sums,
         wild_entries=tuple(each for stats in parts for each in stats.wild_entries),
     )

@@ -1,9 +1,11 @@
 """The ledger of what a job holds, which keeps it within --max-memory."""
 
 import contextlib
+import ctypes
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -46,9 +48,13 @@ def format_size(size: float) -> str:
     return f"{size:,.{0 if unit == 'bytes' else 1}f} {unit}"
 
 
-def windows_memory() -> int:
-    import ctypes
+def return_freed_memory() -> None:
+    """glibc keeps freed arrays for reuse, but a large one that comes next cannot use them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
+
+def windows_memory() -> int:
     # A MEMORYSTATUSEX: its length and the load in 32 bits each, then ullTotalPhys and six more.
     status = (ctypes.c_uint64 * 8)(64)
     ctypes.windll.kernel32.GlobalMemoryStatusEx(status)  # type: ignore[attr-defined,unused-ignore]

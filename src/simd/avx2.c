@@ -11,6 +11,7 @@
 #endif
 
 #include "x86_vectors.h"
+#include "avx2_vectors.h"
 
 #define KERNEL ffm_avx2
 #define KERNEL_NAME "avx2"

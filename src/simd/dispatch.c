@@ -21,7 +21,7 @@ static unsigned saved_registers(void) {
 
 enum { EAX, EBX, ECX };
 enum { FMA = 1 << 12, OSXSAVE = 1 << 27, AVX = 1 << 28, F16C = 1 << 29 }; /* leaf 1, ECX */
-enum { AVX2 = 1 << 5, AVX512F = 1 << 16, AVX512BW = 1 << 30 };            /* leaf 7, EBX */
+enum { AVX2 = 1 << 5, AVX512F = 1 << 16, AVX512DQ = 1 << 17, AVX512BW = 1 << 30 }; /* leaf 7, EBX */
 enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 };
 
 static int has(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
@@ -51,7 +51,7 @@ const ffm_kernel *ffm_kernel_at(size_t position) {
     const ffm_kernel *usable[3];
     size_t count = 0;
 #if defined(FFM_X86)
-    if (supports(AVX2 | AVX512F | AVX512BW, ZMM_STATE)) usable[count++] = &ffm_avx512;
+    if (supports(AVX2 | AVX512F | AVX512DQ | AVX512BW, ZMM_STATE)) usable[count++] = &ffm_avx512;
     if (supports(AVX2, YMM_STATE)) usable[count++] = &ffm_avx2;
 #elif defined(FFM_ARM)
     usable[count++] = &ffm_neon;

@@ -1,247 +1,260 @@
-/* Fixed-point FFM.
+/* Dense rows of FFM with 16-bit weights, in integers: twice as many fit in a register. ffm.h
+ * explains the matrices. Here P is divided by the largest x, and a sum is rounded to whole units.
  *
- * Stack the row's records by field, with zeros for a missing field. They form a matrix Q of
- * vectors, and the partners are its transpose P, with zeros on the diagonal:
- *
- *   Q = | a[a] a[b] a[c] tail |     P = |  0   b[a] c[a] 0 |     score = x^2 unit^2 <Q, P> / 2
- *       | b[a] b[b] b[c] tail |         | a[b]  0   c[b] 0 |     Q[i] += gain[i] * P[i]
- *       | c[a] c[b] c[c] tail |         | a[c] b[c]  0   0 |
- *
- * Scoring writes P to scratch. The update then runs along each record in whole registers. Where
- * P is 0 the step is 0, which spares the diagonal, the missing fields and the tail. A mask in the
- * row after P's last spares them from L2. */
+ * Q and P are taken a register's columns at a time. For width 4 those are the vectors of a tile of
+ * slots, which are transposed. Wider vectors are gathered in pieces of 8 weights. */
 
-FFM_INLINE size_t partner_stride(size_t span) { return ffm_round_up(span, 32); }
+enum { Q_LANES = 2 * WIDEST, Q_TILE = Q_LANES / 4 };
 
-/* Row j is a mask that leaves out vector j of the 4 in a register. */
-static const int16_t OFF_DIAGONAL[4][16] = {
-    {0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1},
-    {1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1},
-    {1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1},
-    {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0},
-};
+#define ONES_16 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
+static const int16_t ONES_THEN_ZEROS[64] = {ONES_16, ONES_16};
 
-/* For a prefetch. Copies are in the cache, and their shared lines are not wanted. */
-FFM_INLINE const char *uncopied_record(ffm_records table, size_t feature) {
-    return table.shared + (feature > table.copied ? feature : table.copied) * table.stride;
+/* Keeps the first `count` lanes, of at most Q_LANES. */
+FFM_INLINE q_t q_first(q_t a, size_t count) { return q_where(q_load(ONES_THEN_ZEROS + 32 - count), a); }
+
+FFM_INLINE float q_largest(q_t magnitudes) {
+    uint16_t lanes[Q_LANES], peak = 0;
+    q_store((int16_t *)lanes, magnitudes);
+    for (size_t i = 0; i < Q_LANES; i++) peak = lanes[i] > peak ? lanes[i] : peak;
+    return peak;
 }
 
-/* Scoring alone starts to fetch these of the next row's records. */
-FFM_INLINE void prefetch_records(const ffm_fixed_row *fixed, size_t start, size_t stop) {
-    for (size_t e = start; e < stop && e < fixed->upcoming_count; e++) {
-        const char *const record = uncopied_record(fixed->table, fixed->upcoming[e]);
+/* Sets the rows of Q. A sum is made in floats, in the row of `copies` after the last sum's. */
+static void find_fixed_rows(const ffm_config *config, ffm_row *row, size_t output) {
+    const size_t stride = row->stride;
+    float *restrict const floats = row->copies + row->sum_count * stride;
+    point_at_records(row, output);
+    if (row->sum_count) memset(floats + stride - 32, 0, 32 * sizeof(float));
+    for (size_t i = 0; i < row->sum_count; i++) {
+        int16_t *restrict const copy = (int16_t *)row->copies + i * stride;
+        sum_slot(row, row->sums[i], output, floats, config->width, FFM_I16);
+        for (size_t at = 0; at < stride; at += Q_LANES) q_store(copy + at, q_round(floats + at));
+        row->rows[row->sums[i]] = (const char *)copy;
+    }
+}
+
+/* Where the partners for the register of columns from `column` on come from. */
+FFM_INLINE void find_sources(const int16_t **sources, const ffm_row *row, size_t column,
+                             size_t tile, size_t width) {
+    const size_t piece = tile > 1 ? 4 : 8;
+    for (size_t i = 0; i < Q_LANES / piece; i++, column += piece)
+        sources[i] = (const int16_t *)row->rows[(uint32_t)column / (uint32_t)width] +
+                     (uint32_t)column % (uint32_t)width;
+}
+
+FFM_INLINE void load_partners(q_t *partners, const int16_t *const *sources, size_t at, size_t tile) {
+    if (tile > 1) q_load_transposed(partners, sources, at);
+    else partners[0] = q_gather(sources, at);
+}
+
+/* Adds the terms between the slots from a on and those of the columns, without the latter's x. */
+FFM_INLINE void score_fixed_tile(WIDE(t) *sums, const ffm_row *row, const int16_t *const *sources,
+                                 size_t a, size_t column, size_t tile, size_t width,
+                                 int on_diagonal) {
+    q_t partners[Q_TILE];
+    load_partners(partners, sources, a * width, tile);
+    for (size_t j = on_diagonal && tile > 1 ? 1 : 0; j < tile; j++) {
+        q_t own = q_load((const int16_t *)row->rows[a + j] + column);
+        if (on_diagonal) own = q_first(own, tile > 1 ? 4 * j : a * width - column);
+        sums[j % 2] = WIDE(fma)(q_dot(own, partners[j]), WIDE(splat)(row->slot_x[a + j]), sums[j % 2]);
+    }
+}
+
+FFM_INLINE float score_fixed_matrix(const ffm_row *row, size_t tile, size_t width) {
+    const size_t slots = row->slots;
+    const int16_t *sources[Q_TILE];
+    ffm_lines upcoming = *row->entries.upcoming;
+    WIDE(t) total = WIDE(splat)(0);
+    for (size_t column = 0; column + width < slots * width; column += Q_LANES) {
+        WIDE(t) sums[2] = {WIDE(splat)(0), WIDE(splat)(0)};
+        size_t a = tile > 1 ? column / 4 : (uint32_t)column / (uint32_t)width + 1;
+        find_sources(sources, row, column, tile, width);
+        for (; a < slots && a * width < column + Q_LANES; a += tile)
+            score_fixed_tile(sums, row, sources, a, column, tile, width, 1);
+        for (; a < slots; a += tile) {
+            fetch_lines(&upcoming, (tile + 1) / 2);
+            score_fixed_tile(sums, row, sources, a, column, tile, width, 0);
+        }
+        total = WIDE(fma)(WIDE(add)(sums[0], sums[1]), WIDE(load)(row->pair_x + column / 2), total);
+    }
+    *row->entries.upcoming = upcoming;
+    return WIDE(sum)(total);
+}
+
+#define BY_WIDTH(width)                       \
+    if ((width) == 4) LOOP(Q_TILE, 4);        \
+    else if ((width) == 8) LOOP(1, 8);        \
+    else if ((width) == 16) LOOP(1, 16);      \
+    else LOOP(1, width)
+
+/* In units squared. */
+static float score_fixed_ffm(const ffm_config *config, ffm_row *row, size_t output) {
+    const float within = row->sum_count ? score_within(config, row, output) : 0;
+    find_fixed_rows(config, row, output);
+#define LOOP(tile, width) return within + score_fixed_matrix(row, tile, width)
+    BY_WIDTH(config->width);
+#undef LOOP
+}
+
+/* Writes P, but for the zeros on its diagonal, and returns the largest magnitude in Q. */
+FFM_INLINE float find_fixed_partners_by(const ffm_row *row, size_t tile, size_t width, int scales) {
+    const size_t slots = row->slots, whole = slots / tile * tile, stride = row->stride;
+    const int16_t *sources[Q_TILE];
+    q_t partners[Q_TILE], peaks[2] = {q_splat(0), q_splat(0)};
+    for (size_t column = 0; column < round_up(slots * width, Q_LANES); column += Q_LANES) {
+        const q_t x = q_load(row->fixed_x + column);
+        int16_t *target = (int16_t *)row->partners + column;
+        find_sources(sources, row, column, tile, width);
+        for (size_t a = 0; a < whole; a += tile) {
+            load_partners(partners, sources, a * width, tile);
+            for (size_t j = 0; j < tile; j++, target += stride) {
+                peaks[j % 2] = q_max_abs(peaks[j % 2], partners[j]);
+                q_store(target, scales ? q_mul(partners[j], x) : partners[j]);
+            }
+        }
+        if (whole == slots) continue;
+        load_partners(partners, sources, whole * width, tile);
+        for (size_t j = 0; j + 1 < tile; j++, target += stride) {
+            if (whole + j == slots) break; /* the rest are bits of the records' tails */
+            peaks[j % 2] = q_max_abs(peaks[j % 2], partners[j]);
+            q_store(target, scales ? q_mul(partners[j], x) : partners[j]);
+        }
+    }
+    return q_largest(q_max_abs(peaks[0], peaks[1]));
+}
+
+NOINLINE float find_fixed_partners(const ffm_config *config, const ffm_row *row) {
+#define LOOP(tile, width)                                                 \
+    return row->has_equal_x ? find_fixed_partners_by(row, tile, width, 0) \
+                            : find_fixed_partners_by(row, tile, width, 1)
+    BY_WIDTH(config->width);
+#undef LOOP
+}
+
+FFM_INLINE void clear_diagonal(int16_t *partners, size_t slots, size_t stride, size_t width) {
+    for (size_t d = 0; d < width; d += 4)
         UNROLL_TWICE
-        for (size_t at = 0; at < 2 * fixed->span; at += 64) ffm_prefetch(record + at);
-    }
+        for (size_t at = d; at < slots * (stride + width); at += stride + width)
+            memset(partners + at, 0, 4 * sizeof *partners);
 }
 
-typedef struct {
-    dot_t dot;
-    q16_t peak;
-} band_t;
-
-/* Stores a tile of P. Its rows past the last field hold bits of tails, and not weights. */
-FFM_INLINE q16_t keep_tile(int16_t *partners, size_t stride, const q16_t *tile, size_t rows,
-                           q16_t peak) {
-    q16_t own = q16_splat(0);
-    for (size_t j = 0; j < rows; j++) {
-        q16_store(partners + j * stride, tile[j]);
-        own = j ? q16_max_abs(own, tile[j]) : q16_abs(tile[j]);
-    }
-    return q16_max(peak, own);
-}
-
-/* Makes `rows` rows of P from field a on, and adds their share of <Q, P> / 2: that of the tiles
- * left of the diagonal, and half of the one on it. */
-FFM_INLINE band_t score_band(const int16_t *const *records, int16_t *partners, size_t stride,
-                             size_t fields, size_t a, size_t rows, int learning, band_t band) {
-    const int16_t *const own[4] = {records[a], records[a + 1], records[a + 2], records[a + 3]};
-    q16_t tile[4];
-    dot_t dots[4];
-    for (size_t b = 0; b < a; b += 4) {
-        q16_load_transposed(tile, records + b, 4 * a);
-        for (size_t j = 0; j < 4; j++) dots[j] = dot_of(tile[j], q16_load(own[j] + 4 * b));
-        band.dot = dot_join(band.dot, dot_join(dot_join(dots[0], dots[1]), dot_join(dots[2], dots[3])));
-        if (learning) band.peak = keep_tile(partners + 4 * b, stride, tile, rows, band.peak);
-    }
-    q16_load_transposed(tile, own, 4 * a);
-    for (size_t j = 0; j < 4; j++) {
-        tile[j] = q16_where(q16_load(OFF_DIAGONAL[j]), tile[j]);
-        dots[j] = dot_of(tile[j], q16_load(own[j] + 4 * a));
-    }
-    band.dot = dot_join(
-        band.dot, dot_half(dot_join(dot_join(dots[0], dots[1]), dot_join(dots[2], dots[3]))));
-    if (learning) band.peak = keep_tile(partners + 4 * a, stride, tile, rows, band.peak);
-    for (size_t b = a + 4; learning && b < fields; b += 4) {
-        q16_load_transposed(tile, records + b, 4 * a);
-        band.peak = keep_tile(partners + 4 * b, stride, tile, rows, band.peak);
-    }
-    return band;
-}
-
-/* Width 4: a register holds 4 vectors, so P is made in tiles of 4 x 4. Returns <Q, P> / 2. */
-FFM_INLINE float score_tiles(ffm_fixed_row *fixed, const int16_t *const *records, size_t fields,
-                             int learning) {
-    const size_t stride = partner_stride(fixed->span);
-    int16_t *partners = fixed->partners;
-    band_t band = {dot_zero(), q16_splat(0)};
-    size_t a = 0;
-    for (; a + 4 <= fields; a += 4, partners += 4 * stride) {
-        if (!learning) prefetch_records(fixed, a, a + 4);
-        band = score_band(records, partners, stride, fields, a, 4, learning, band);
-    }
-    if (fields - a == 1) band = score_band(records, partners, stride, fields, a, 1, learning, band);
-    if (fields - a == 2) band = score_band(records, partners, stride, fields, a, 2, learning, band);
-    if (fields - a == 3) band = score_band(records, partners, stride, fields, a, 3, learning, band);
-    if (learning) fixed->peak = q16_largest(band.peak);
-    else prefetch_records(fixed, a, fields);
-    return dot_sum(band.dot);
-}
-
-/* On its own, so that its loops have all the registers. */
-NOINLINE float score_tiles_to_learn(ffm_fixed_row *fixed, const int16_t *const *records,
-                                    size_t fields) {
-    return score_tiles(fixed, records, fields, 1);
-}
-
-/* Widths that are multiples of 8: P is made by copying. Returns <Q, P> / 2. */
-FFM_INLINE float score_wide(ffm_fixed_row *fixed, const int16_t *const *records,
-                            size_t fields, size_t width) {
-    const size_t span = fixed->span, stride = partner_stride(span);
-    dot_t total = dot_zero();
-    q16_t peak = q16_splat(0);
-    for (size_t a = 0; a < fields; a++) {
-        int16_t *const partners = (int16_t *)fixed->partners + a * stride;
-        for (size_t b = 0; b < fields; b++)
-            for (size_t d = 0; d < width; d += 8)
-                memcpy(partners + b * width + d, records[b] + a * width + d, 16);
-        for (size_t d = 0; d < width; d += 8) memset(partners + a * width + d, 0, 16);
-    }
-    for (size_t a = 0; a < fields; a++) {
-        const int16_t *const partners = (int16_t *)fixed->partners + a * stride;
-        dot_t own = dot_zero();
-        if (!fixed->learning) prefetch_records(fixed, a, a + 1);
-        for (size_t at = 0; at < span; at += 16) {
-            own = dot_add(own, q16_load(partners + at), q16_load(records[a] + at));
-            peak = q16_max_abs(peak, q16_load(partners + at));
+static float peak_of_members(const ffm_config *config, const ffm_row *row, size_t output) {
+    const size_t span = config->span, whole = span / Q_LANES * Q_LANES;
+    q_t peak = q_splat(0);
+    for (size_t i = 0; i < row->sum_count; i++)
+        for (int32_t m = row->first[row->sums[i]]; m != NONE; m = row->next[m]) {
+            const int16_t *const weights = (const int16_t *)(row->entries.records[m] + output);
+            for (size_t at = 0; at < whole; at += Q_LANES) peak = q_max_abs(peak, q_load(weights + at));
+            peak = q_max_abs(peak, q_first(q_load(weights + whole), span - whole));
         }
-        total = dot_join(total, own);
-    }
-    fixed->peak = q16_largest(peak);
-    return 0.5f * dot_sum(total);
+    return q_largest(peak);
 }
 
-FFM_INLINE void find_records(const ffm_fixed_row *fixed, int has_copies) {
-    ffm_records table = fixed->table;
-    if (!has_copies) table.copied = 0; /* a constant spares the test for each entry */
-    UNROLL_TWICE
-    for (size_t e = 0; e < fixed->count; e++) {
-        int16_t *const record = (int16_t *)record_at(table, fixed->features[e]);
-        fixed->records[e] = record;
-        take_tail(fixed, e, record, fixed->span, 1);
+static void square_fixed_partners(const ffm_config *config, ffm_row *row) {
+    const float scale = row->largest_slot_x * row->largest_slot_x;
+    for (size_t e = 0; e < row->entries.count; e++) {
+        const int16_t *const partners = (int16_t *)row->partners + row->slot[e] * row->stride;
+        WIDE(t) squares = WIDE(splat)(0);
+        for (size_t at = 0; at < config->span; at += Q_LANES)
+            squares = WIDE(add)(squares, q_dot(q_load(partners + at), q_load(partners + at)));
+        row->grad_sq[e] = mean_square(config, row, e, WIDE(sum)(squares) * scale);
     }
 }
 
-static int score_fixed_ffm(const ffm_config *config, ffm_fixed_row *fixed, float *score) {
-    const size_t width = config->width, fields = (uint32_t)fixed->span / (uint32_t)width;
-    const int16_t *const zeros = (const int16_t *)fixed->scratch;
-    const float scale = fixed->value * fixed->unit;
-    lay_out(fixed, fields);
-    const ffm_fixed_row row = *fixed; /* a copy that no store can alias */
-    const int16_t **const by_field = (const int16_t **)row.records + ffm_round_up(row.count, 16);
-    for (size_t f = 0; f < fields; f += 4)
-        by_field[f] = by_field[f + 1] = by_field[f + 2] = by_field[f + 3] = zeros;
-    if (row.table.copied) find_records(&row, 1);
-    else find_records(&row, 0);
-    if (row.consecutive) memcpy(by_field + row.fields[0], row.records, row.count * sizeof(void *));
-    for (size_t e = 0; e < row.count && !row.consecutive; e++) {
-        if (by_field[row.fields[e]] != zeros) return 0; /* a field has several entries */
-        by_field[row.fields[e]] = row.records[e];
+/* The integer multiply takes factors with 15 fractional bits. So that small ones keep their
+ * precision, each entry's gain and decay are scaled by 2^shift, to sum to between 1/4 and 1/2. They
+ * become the low and high half of `factors`. Returns 0 if some are too large for that. */
+FFM_INLINE int to_factors(size_t count, float partner_unit, const float *restrict gain,
+                          const float *restrict decay, uint32_t *restrict factors,
+                          uint32_t *restrict shift) {
+    int32_t signs = 0;
+    for (size_t e = 0; e < count; e++) {
+        const float of_partner = gain[e] * partner_unit;
+        const int32_t room = -2 - exponent_of(fabsf(of_partner) + fabsf(decay[e]));
+        const int32_t bits = room < 14 ? room : 14;
+        const float scale = power_of_two(15 + bits);
+        signs |= bits, shift[e] = (uint32_t)bits;
+        factors[e] = (bits_of(of_partner * scale + ROUNDER) & 0xffff) |
+                     bits_of(decay[e] * scale + ROUNDER) << 16;
     }
-    const float pairs = width == 8     ? score_wide(fixed, by_field, fields, 8)
-                        : width == 16  ? score_wide(fixed, by_field, fields, 16)
-                        : width > 4    ? score_wide(fixed, by_field, fields, width)
-                        : row.learning ? score_tiles_to_learn(fixed, by_field, fields)
-                                       : score_tiles(fixed, by_field, fields, 0);
-    *score = linear_score(fixed) + pairs * scale * scale;
-    return 1;
+    return signs >= 0;
 }
 
-FFM_INLINE const int16_t *partners_of(const ffm_fixed_row *fixed, size_t entry) {
-    return (const int16_t *)fixed->partners + fixed->fields[entry] * partner_stride(fixed->span);
-}
+/* Noise is uniform in each lane, and differs from lane to lane and from entry to entry. */
+#define NOISE_1(lane) (int16_t)((lane) * 40503 % 65536 - 32768)
+#define NOISE_4(lane) NOISE_1(lane), NOISE_1(lane + 1), NOISE_1(lane + 2), NOISE_1(lane + 3)
+#define NOISE_16(lane) NOISE_4(lane), NOISE_4(lane + 4), NOISE_4(lane + 8), NOISE_4(lane + 12)
+static const int16_t MULTIPLES_OF_GOLDEN_RATIO[32] = {NOISE_16(0), NOISE_16(16)};
 
-static int prepare_fixed_ffm(const ffm_config *config, ffm_fixed_row *fixed, float dloss,
-                             uint64_t random) {
-    const size_t count = fixed->count;
-    const float mean = count > 1 ? 1 / (float)((count - 1) * config->factors) : 0;
-    const float times = times_to_pay(config, fixed, dloss, fixed->peak * fixed->peak, random);
-    for (size_t e = 0; e < count && times; e++) {
-        const int16_t *const partners = partners_of(fixed, e);
-        dot_t squares = dot_zero();
-        for (size_t at = 0; at < fixed->span; at += 16)
-            squares = dot_add(squares, q16_load(partners + at), q16_load(partners + at));
-        fixed->grad_sq[e] = dot_sum(squares) * mean;
-    }
-    fixed->width = config->width;
-    return plan_steps(config, fixed, dloss, times, 1, 0, fixed->peak, random);
-}
-
-FFM_INLINE void step_line(int16_t *weights, const int16_t *partners, const int16_t *mask,
-                          step_t step, int decays) {
-#if WIDEST == 16
-    if (!decays) {
-        q32_step(weights, partners, step.gain, step.dither, step.shift);
-        return;
-    }
-#endif
-    for (size_t at = 0; at < 32; at += 16) {
-        const q16_t old = q16_load(weights + at), partner = q16_load(partners + at);
-        q16_t rest = step.dither;
-        if (decays) rest = q16_add(rest, q16_mul(q16_where(q16_load(mask + at), old), step.decay));
-        q16_store(weights + at, stepped(old, partner, rest, step));
-    }
-}
-
-FFM_INLINE void fill_mask(int16_t *mask, size_t field, size_t width, int value) {
-    for (size_t d = 0; d < width; d += 4) memset(mask + field * width + d, value, 8);
-}
-
-/* Each entry also starts to fetch one of the next row's records. Any sooner, they would push
- * this row's records and partners out of the L1 cache. */
-FFM_INLINE void step_records(const ffm_fixed_row *shared_fixed, size_t lines, uint64_t random,
-                             int decays) {
-    const ffm_fixed_row fixed = *shared_fixed; /* a copy that no store can alias */
-    const size_t last_upcoming = fixed.upcoming_count - 1;
-    const size_t width = fixed.width, stride = 32 * lines;
-    int16_t *const mask = (int16_t *)fixed.partners + (decays ? fixed.span / width * stride : 0);
-    q16_t noise = first_noise(random);
-    if (decays) memset(mask, 0, 2 * stride);
-    for (size_t e = 0; decays && e < fixed.count; e++) fill_mask(mask, fixed.fields[e], width, 1);
-    for (size_t e = 0; e < fixed.count; e++, noise = next_noise(noise)) {
-        int16_t *const record = fixed.records[e];
-        const int16_t *const partners = (int16_t *)fixed.partners + fixed.fields[e] * stride;
-        const step_t step = step_of(&fixed, e, noise);
-        const float linear = load_tail(record, fixed.span).linear + fixed.linear[e];
-        const uint32_t upcoming = fixed.upcoming[e < last_upcoming ? e : last_upcoming];
-        const char *const next = uncopied_record(fixed.table, upcoming);
-        if (decays) fill_mask(mask, fixed.fields[e], width, 0);
-        for (size_t line = 0; line < lines; line++) {
-            ffm_prefetch(next + 64 * line);
-            step_line(record + 32 * line, partners + 32 * line, mask + 32 * line, step, decays);
+/* weights += (gain * partner + decay * weight + dither) >> shift, with a dither in [0, 2^shift).
+ * As in `step_dense`; the zeros of P and of the mask also spare the tail. */
+FFM_INLINE void step_fixed_entries(const ffm_config *config, const ffm_row *row, size_t output,
+                                   size_t registers, uint64_t random, int decays) {
+    const size_t count = row->entries.count, span = config->span, width = config->width;
+    const size_t stride = row->stride;
+    char *const *const records = row->entries.records;
+    const uint32_t *const slot = row->slot, *const factors = row->factors, *const shifts = row->shift;
+    const uint32_t *const tails = row->tails;
+    const int16_t *const matrix = (const int16_t *)row->partners, *const used = row->fixed_x;
+    q_t noise = q_add(q_splat((int16_t)random), q_load(MULTIPLES_OF_GOLDEN_RATIO));
+    for (size_t e = 0; e < count; e++, noise = q_add(noise, q_splat(27145))) {
+        int16_t *const weights = (int16_t *)(records[e] + output), *const own = weights + slot[e] * width;
+        const int16_t *const partners = matrix + slot[e] * stride;
+        const uint32_t shift = shifts[e];
+        const q_t gain = q_splat((int16_t)factors[e]), decay = q_splat((int16_t)(factors[e] >> 16));
+        const q_t dither = q_shift_unsigned(noise, 16 - shift);
+        const fixed_tail tail = load_tail((char *)weights, span);
+        if (decays) memcpy(row->spare, own, 2 * width);
+        for (size_t at = 0; at < registers * Q_LANES; at += Q_LANES) {
+            const q_t old = q_load(weights + at);
+            q_t change = q_add(q_mul(q_load(partners + at), gain), dither);
+            if (decays) change = q_add(change, q_mul(q_where(q_load(used + at), old), decay));
+            q_store(weights + at, q_add_saturated(old, q_shift(change, shift)));
         }
-        if (decays) fill_mask(mask, fixed.fields[e], width, 1);
-        store_tail(record, fixed.span, linear, fixed.accumulators[e]);
+        if (decays) memcpy(own, row->spare, 2 * width);
+        step_tail((char *)weights, span, tail, tails + 2 * e);
     }
 }
 
-static void update_fixed_ffm(ffm_fixed_row *fixed, uint64_t random) {
-    const size_t lines = partner_stride(fixed->span) / 32;
-    if (fixed->decays) step_records(fixed, lines, random, 1);
-    else if (lines == 2) step_records(fixed, 2, random, 0); /* a constant unrolls the loop */
-    else if (lines == 3) step_records(fixed, 3, random, 0);
-    else if (lines == 4) step_records(fixed, 4, random, 0);
-    else if (lines == 5) step_records(fixed, 5, random, 0);
-    else if (lines == 6) step_records(fixed, 6, random, 0);
-    else step_records(fixed, lines, random, 0);
+NOINLINE void write_fixed_steps(const ffm_config *config, const ffm_row *row, size_t output,
+                                uint64_t random, int decays) {
+    const size_t registers = round_up(config->span, Q_LANES) / Q_LANES, line = 32 / Q_LANES;
+#define UNROLLED(lines) /* a constant unrolls the loop */ \
+    else if (registers == lines * line) step_fixed_entries(config, row, output, lines * line, random, 0)
+    if (decays) step_fixed_entries(config, row, output, registers, random, 1);
+    UNROLLED(1);
+    UNROLLED(2);
+    UNROLLED(3);
+    UNROLLED(4);
+    UNROLLED(5);
+    else step_fixed_entries(config, row, output, registers, random, 0);
+#undef UNROLLED
+    if (config->width == 4) step_within(config, row, output, 4, random >> 24, DITHERED);
+    else step_within(config, row, output, config->width, random >> 24, DITHERED);
 }
+
+/* Q and the `totals` must be those of this output. */
+static float step_fixed_ffm(const ffm_config *config, ffm_row *row, size_t output, float dloss,
+                            uint64_t random) {
+    float peak = find_fixed_partners(config, row);
+    clear_diagonal((int16_t *)row->partners, row->slots, row->stride, config->width);
+    if (row->sum_count) {
+        peak = fmaxf(peak, peak_of_members(config, row, output));
+        find_partners_within(row, output, config->width, FFM_I16);
+    }
+    const float partner_peak = peak * row->largest_slot_x;
+    const float times = times_to_pay(config, row, dloss, partner_peak * partner_peak, random);
+    if (times) square_fixed_partners(config, row);
+    const float reach =
+        plan_fixed_steps(config, row, output, dloss, times, peak, partner_peak, random);
+    if (reach != 0) return reach;
+    if (!to_factors(round_up(row->entries.count, PADDING), row->largest_slot_x, row->gain,
+                    row->decay, row->factors, row->shift)) {
+        find_rows(config, row, output);
+        return step_float_ffm(config, row, output, dloss, random);
+    }
+    write_fixed_steps(config, row, output, random, times * config->l2 > 0);
+    return 0;
+}
+
+#undef BY_WIDTH

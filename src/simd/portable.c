@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fixed.h"
+#include "kernel.h"
+#include "scalars.h"
 
 typedef struct {
     float lane[4];
@@ -24,61 +25,64 @@ FFM_INLINE float fp16_to_float(uint16_t half) {
 }
 
 FFM_INLINE v4_t v4_load(const float *p) { EACH_LANE(p[i]); }
-FFM_INLINE v4_t v4_load_fp16(const uint16_t *p) { EACH_LANE(fp16_to_float(p[i])); }
+/* Zeros take the place of those past `count`, a multiple of 4, which are not read. */
+FFM_INLINE v4_t v4_load_first(const float *p, size_t count) { EACH_LANE(count ? p[i] : 0); }
+FFM_INLINE v4_t v4_load_f16(const uint16_t *p) { EACH_LANE(fp16_to_float(p[i])); }
+FFM_INLINE v4_t v4_load_i16(const int16_t *p) { EACH_LANE(p[i]); }
 FFM_INLINE void v4_store(float *p, v4_t a) { memcpy(p, a.lane, sizeof a.lane); }
+/* Rounds to the nearest integers, and saturates the sums. */
+FFM_INLINE void v4_add_to_i16(int16_t *p, v4_t a) {
+    for (int i = 0; i < 4; i++) {
+        const int32_t whole = (int32_t)(bits_of(a.lane[i] + ROUNDER) - bits_of(ROUNDER));
+        p[i] = saturated(p[i] + whole);
+    }
+}
 FFM_INLINE v4_t v4_splat(float x) { EACH_LANE(x); }
 FFM_INLINE v4_t v4_add(v4_t a, v4_t b) { EACH_LANE(a.lane[i] + b.lane[i]); }
 FFM_INLINE v4_t v4_mul(v4_t a, v4_t b) { EACH_LANE(a.lane[i] * b.lane[i]); }
 FFM_INLINE v4_t v4_fma(v4_t a, v4_t b, v4_t c) { EACH_LANE(a.lane[i] * b.lane[i] + c.lane[i]); }
+FFM_INLINE v4_t v4_fnma(v4_t a, v4_t b, v4_t c) { EACH_LANE(c.lane[i] - a.lane[i] * b.lane[i]); }
+FFM_INLINE v4_t v4_max_abs(v4_t peak, v4_t a) {
+    EACH_LANE(fabsf(a.lane[i]) > peak.lane[i] ? fabsf(a.lane[i]) : peak.lane[i]);
+}
 FFM_INLINE v4_t v4_rsqrt(v4_t a) { EACH_LANE(1.0f / sqrtf(a.lane[i])); }
 FFM_INLINE float v4_sum(v4_t a) { return (a.lane[0] + a.lane[2]) + (a.lane[1] + a.lane[3]); }
 FFM_INLINE float scalar_rsqrt(float x) { return 1.0f / sqrtf(x); }
 
-/* Registers of 16 int16, for fixed-point weights. Additions wrap unless they say otherwise. */
+/* Registers of 8 int16. Additions wrap unless they say otherwise. */
 typedef struct {
-    int16_t lane[16];
-} q16_t;
+    int16_t lane[8];
+} q_t;
 
-#define EACH_INT16(expression)                                           \
-    q16_t result;                                                        \
-    for (int i = 0; i < 16; i++) result.lane[i] = (int16_t)(expression); \
+#define EACH_INT16(expression)                                          \
+    q_t result;                                                         \
+    for (int i = 0; i < 8; i++) result.lane[i] = (int16_t)(expression); \
     return result
 
-FFM_INLINE q16_t q16_load(const int16_t *p) { EACH_INT16(p[i]); }
-FFM_INLINE void q16_store(int16_t *p, q16_t a) { memcpy(p, a.lane, sizeof a.lane); }
-FFM_INLINE q16_t q16_splat(int16_t x) { EACH_INT16(x); }
-FFM_INLINE q16_t q16_add(q16_t a, q16_t b) { EACH_INT16(a.lane[i] + b.lane[i]); }
-FFM_INLINE q16_t q16_add_saturated(q16_t a, q16_t b) {
-    EACH_INT16(ffm_saturate(a.lane[i] + b.lane[i]));
+FFM_INLINE q_t q_load(const int16_t *p) { EACH_INT16(p[i]); }
+FFM_INLINE void q_store(int16_t *p, q_t a) { memcpy(p, a.lane, sizeof a.lane); }
+FFM_INLINE q_t q_splat(int16_t x) { EACH_INT16(x); }
+FFM_INLINE q_t q_add(q_t a, q_t b) { EACH_INT16(a.lane[i] + b.lane[i]); }
+FFM_INLINE q_t q_add_saturated(q_t a, q_t b) { EACH_INT16(saturated(a.lane[i] + b.lane[i])); }
+FFM_INLINE q_t q_mul(q_t a, q_t b) { EACH_INT16((a.lane[i] * b.lane[i] + 0x4000) >> 15); }
+FFM_INLINE q_t q_shift(q_t a, uint32_t bits) { EACH_INT16(a.lane[i] >> bits); }
+FFM_INLINE q_t q_shift_unsigned(q_t a, uint32_t bits) { EACH_INT16((uint16_t)a.lane[i] >> bits); }
+FFM_INLINE q_t q_max_abs(q_t peak, q_t a) {
+    EACH_INT16(abs(a.lane[i]) > peak.lane[i] ? saturated(abs(a.lane[i])) : peak.lane[i]);
 }
-FFM_INLINE q16_t q16_mul(q16_t a, q16_t b) { EACH_INT16((a.lane[i] * b.lane[i] + 0x4000) >> 15); }
-FFM_INLINE q16_t q16_shift(q16_t a, uint32_t bits) { EACH_INT16(a.lane[i] >> bits); }
-FFM_INLINE q16_t q16_shift_unsigned(q16_t a, uint32_t bits) {
-    EACH_INT16((uint16_t)a.lane[i] >> bits);
+FFM_INLINE q_t q_where(q_t mask, q_t a) { EACH_INT16(mask.lane[i] ? a.lane[i] : 0); }
+/* The sums of neighbouring products, as floats, whose further sums cannot overflow. */
+FFM_INLINE v4_t q_dot(q_t a, q_t b) {
+    EACH_LANE((float)(a.lane[2 * i] * b.lane[2 * i]) + (float)(a.lane[2 * i + 1] * b.lane[2 * i + 1]));
 }
-FFM_INLINE q16_t q16_abs(q16_t a) { EACH_INT16(ffm_saturate(abs(a.lane[i]))); }
-FFM_INLINE q16_t q16_max(q16_t a, q16_t b) { /* of magnitudes */
-    EACH_INT16(a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]);
+FFM_INLINE q_t q_round(const float *p) { EACH_INT16(nearest(p[i])); }
+/* Fills a register with 8 weights from each of the pieces. */
+FFM_INLINE q_t q_gather(const int16_t *const *pieces, size_t at) { return q_load(pieces[0] + at); }
+/* Loads a register from each of the rows, and transposes them as vectors of 4 lanes. */
+FFM_INLINE void q_load_transposed(q_t *tile, const int16_t *const *rows, size_t at) {
+    for (size_t i = 0; i < 2; i++)
+        for (size_t j = 0; j < 2; j++) memcpy(tile[j].lane + 4 * i, rows[i] + at + 4 * j, 8);
 }
-FFM_INLINE q16_t q16_where(q16_t mask, q16_t a) { EACH_INT16(mask.lane[i] ? a.lane[i] : 0); }
-/* Loads a register from each of 4 rows, and transposes them as 4 x 4 vectors of 4 lanes. */
-FFM_INLINE void q16_load_transposed(q16_t *tile, const int16_t *const *rows, size_t at) {
-    for (size_t i = 0; i < 4; i++)
-        for (size_t j = 0; j < 4; j++) memcpy(tile[j].lane + 4 * i, rows[i] + at + 4 * j, 8);
-}
-
-/* A running dot product of int16, kept in floats, which cannot overflow. */
-typedef v4_t dot_t;
-
-FFM_INLINE dot_t dot_zero(void) { return v4_splat(0); }
-FFM_INLINE dot_t dot_of(q16_t a, q16_t b) {
-    dot_t total = dot_zero();
-    for (int i = 0; i < 16; i++) total.lane[i % 4] += (float)(a.lane[i] * b.lane[i]);
-    return total;
-}
-FFM_INLINE dot_t dot_half(dot_t a) { return v4_mul(a, v4_splat(0.5f)); }
-FFM_INLINE dot_t dot_join(dot_t a, dot_t b) { return v4_add(a, b); }
-FFM_INLINE float dot_sum(dot_t a) { return v4_sum(a); }
 
 #define KERNEL ffm_portable
 #define KERNEL_NAME "portable"

@@ -12,8 +12,9 @@ FFM_INLINE float shrink_factor(const ffm_prior *prior, size_t at, float inverse_
     return rest / (rest + penalty);
 }
 
-static void shrink(const ffm_config *config, const ffm_prior *shared_prior, float *restrict record,
-                   size_t span) {
+FFM_INLINE void shrink_floats(const ffm_config *config, const ffm_prior *shared_prior,
+                              float *restrict record) {
+    const size_t span = config->span;
     const ffm_prior prior = *shared_prior; /* a copy that no store can alias */
     const float *const sums = record + config->accumulators;
     float *const linear = record + config->linear;
@@ -30,10 +31,11 @@ static void shrink(const ffm_config *config, const ffm_prior *shared_prior, floa
 }
 
 /* This takes whole registers of 16 weights, so it writes over the tail, and then restores it. */
-static void shrink_fixed(const ffm_config *config, const ffm_prior *shared_prior,
-                         int16_t *restrict record, size_t span) {
+FFM_INLINE void shrink_fixed(const ffm_config *config, const ffm_prior *shared_prior,
+                             int16_t *restrict record) {
+    const size_t span = config->span;
     const ffm_prior prior = *shared_prior;
-    const ffm_tail tail = load_tail(record, span);
+    const fixed_tail tail = load_tail((char *)record, span);
     const float inverse_rate =
         sqrtf(vector_accumulator(tail.accumulators)) / (config->rate * prior.pace);
     const float linear_inverse_rate =
@@ -41,6 +43,11 @@ static void shrink_fixed(const ffm_config *config, const ffm_prior *shared_prior
     for (size_t start = 0; start < span; start += 16)
         for (size_t at = start; at < start + 16; at++)
             record[at] = nearest(record[at] * shrink_factor(&prior, at, inverse_rate));
-    store_tail(record, span, tail.linear * shrink_factor(&prior, span, linear_inverse_rate),
+    store_tail((char *)record, span, tail.linear * shrink_factor(&prior, span, linear_inverse_rate),
                tail.accumulators);
+}
+
+static void shrink(const ffm_config *config, const ffm_prior *prior, char *record) {
+    if (config->storage == FFM_I16) shrink_fixed(config, prior, (int16_t *)record);
+    else shrink_floats(config, prior, (float *)record);
 }

@@ -214,10 +214,8 @@ def test_lists_in_text_are_lists(spell):
 def test_a_long_list_of_numbers_is_no_sum():
     lists = ["|".join(map(str, range(at, at + 200))) for at in range(40)]
     side = write("s.csv", "k,x\n" + "".join(f"{at},{each}\n" for at, each in enumerate(lists)))
-    assert (
-        len(trained(saved("b.csv", k=[*range(40)] * 2), join=side, multi="x=|").info()["columns"])
-        == 2
-    )
+    rows = saved("b.csv", k=[at // 2 for at in range(80)])
+    assert len(trained(rows, join=side, multi="x=|").info()["columns"]) == 2
 
 
 def reviews(count):

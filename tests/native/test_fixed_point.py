@@ -75,17 +75,20 @@ def test_score_and_step_match_the_reference_within_rounding(model, solver):
             step = np.abs(weights.vectors - before.vectors).max()
             slack = 1.6 * table.unit + 2e-3 * step
             np.testing.assert_allclose(actual.vectors, weights.vectors, atol=slack)
-            np.testing.assert_allclose(actual.linear, weights.linear, atol=1e-4)
-            assert actual.bias == pytest.approx(weights.bias, abs=1e-5)
+            # In learning, the sum of a field's entries is rounded, and the score with it.
+            has_sums = model == "ffm" and len({field for field, *_ in row}) < len(row)
+            slack = 5e-4 if has_sums else 1e-5
+            np.testing.assert_allclose(actual.linear, weights.linear, atol=1e-4 + slack)
+            assert actual.bias == pytest.approx(weights.bias, abs=slack)
             if sums:  # bfloat16 has 8 bits
                 np.testing.assert_allclose(actual_sums.vectors, sums.vectors, rtol=1 / 100)
                 np.testing.assert_allclose(actual_sums.linear, sums.linear, rtol=1 / 100)
         assert not table.weights.vectors[:][..., factors:].any()
 
 
-@pytest.mark.parametrize("fields", [2, 4, 5, 6, 7, 8, 13, 17, 25, 33, 39, 40])
+@pytest.mark.parametrize("fields", [2, 4, 5, 6, 7, 8, 9, 13, 17, 25, 33, 39, 40])
 def test_every_number_of_fields_steps_rightly(fields):
-    """Tiles have 4 fields, and the update has a loop for each number of cache lines."""
+    """Tiles have up to 8 fields, and the update has a loop for each number of cache lines."""
     table = fixed_table(np.random.default_rng(fields), 4, fields=fields)
     table.settings = replace(table.settings, l2=0.0, accumulator_start=1e-2)
     table.start(0.1, 1)
@@ -103,7 +106,7 @@ def test_every_number_of_fields_steps_rightly(fields):
 
 @pytest.mark.parametrize("model", ["ffm", "fm"])
 @pytest.mark.parametrize("factors", [4, 16])
-@pytest.mark.parametrize("value", [1.0, 0.5])  # in integers, and widened to floats
+@pytest.mark.parametrize("value", [1.0, 0.5])
 def test_steps_below_one_unit_are_unbiased(model, factors, value):
     """Rounding to nearest would lose all of these steps, and of the penalty."""
     table = fixed_table(np.random.default_rng(1), factors, model=model, solver="sgd")
@@ -131,7 +134,7 @@ def test_steps_below_one_unit_are_unbiased(model, factors, value):
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_step_past_the_range_widens_it_and_is_not_clipped(model, repeats):
     table = fixed_table(np.random.default_rng(2), 4, False, model=model, solver="sgd")
-    rate = 40.0 if repeats == 1 else {"ffm": 3.0, "fm": 0.5}[model]  # repeats compound
+    rate = 40.0 if repeats == 1 else {"ffm": 5.0, "fm": 0.5}[model]  # repeats add up
     table.settings = replace(table.settings, learning_rate=rate, l2=0.0)
     row, unit = one_hot(FIELDS) * repeats, table.unit
     label = float(exact_step(table, row, 0)[0] < 0)
@@ -170,7 +173,7 @@ def test_merging_copies_past_the_range_widens_it():
     table.weights.vectors[:], table.weights.bias[:] = vectors, -1000
     block, learners = packed(table, one_hot(2), 1.0), [table.learner(2) for _ in range(4)]
     for learner in learners:
-        learner.use_copies(100, np.full(2, 100, np.int32))
+        learner.use_copies(100, np.array([2]))
         learner.learn(block.words, block.starts)
     for learner in learners:
         learner.flush()
@@ -190,3 +193,17 @@ def test_softmax_steps_match_the_reference():
             reference.step(*states[output], unit, slope, table.settings)
             found = state(table, output)[0].vectors
             np.testing.assert_allclose(found, states[output][0].vectors, atol=1.7 * table.unit)
+
+
+def test_a_row_that_overflows_in_a_later_output_steps_each_output_once():
+    random = np.random.default_rng(6)
+    table = fixed_table(random, 4, False, task="multiclass", classes=(0.0, 1.0), solver="sgd")
+    table.settings = replace(table.settings, l2=0.0, linear_l2=0.0, learning_rate=0.01)
+    vectors = np.zeros(table.weights.vectors.shape, np.float32)
+    vectors[0, 1, 1, 0] = 30_000 * table.unit
+    table.weights.vectors[:], table.weights.linear[:], unit = vectors, 0, table.unit
+    block = packed(table, one_hot(FIELDS), 0.0)
+    table.learner().learn(block.words, block.starts)
+    assert table.unit == 2 * unit
+    step = 0.01 * 0.25 * 0.5  # the rate, the linear terms' share of it, and the slope
+    np.testing.assert_allclose(table.weights.linear[0], [step, -step], rtol=0.05)

@@ -41,17 +41,17 @@ def generated_rows(random):
             yield list(zip(fields.tolist(), features.tolist(), values.tolist(), strict=True))
 
 
-def random_records(random, factors, norm=True, **changes):
-    changes = {
+def random_records(random, factors, norm=True, fields=FIELDS, **changes):
+    changes = {"l2": 0.05, "linear_l2": 0.02} | {
         name: SPECS[name].checked(name, v) if name in SPECS else v for name, v in changes.items()
     }
     settings = replace(
-        libffm_settings(factors, norm), linear=True, l2=0.05, linear_l2=0.02, init_centred=True,
-        init_scale=0.5, linear_rate_share=0.25, **changes,
+        libffm_settings(factors, norm), linear=True, init_centred=True, init_scale=0.5,
+        linear_rate_share=0.25, **changes,
     )  # fmt: skip
     vocabulary = Vocabulary(
         np.arange(FEATURES, dtype=np.uint64), np.ones(FEATURES, np.int64),
-        np.zeros(FEATURES, np.uint16), np.arange(FIELDS, dtype=np.uint64),
+        np.zeros(FEATURES, np.uint16), np.arange(fields, dtype=np.uint64),
     )  # fmt: skip
     records = ParameterTable(settings, vocabulary)
     records.start(0.1, 1)
@@ -78,6 +78,29 @@ def assert_same_change(actual, expected, before):
         assert error <= tolerance, name
 
 
+def assert_learns_rightly(records, rows):
+    settings, learner = records.settings, records.learner()
+    factors, model = settings.factors, settings.model.name
+    scorer = Model(settings, records.vocabulary, records.weights)
+    for row in rows:
+        weights = Parameters.of(records.weights, factors)
+        sums = records.accumulators and Parameters.of(records.accumulators, factors)
+        before = copy.deepcopy((weights, sums))
+        unit = reference.scaled(row, settings.norm)
+        score = reference.score(weights, unit, model)
+        label = float(score < 0)  # the wrong side, where the slope is large
+        block = packed(records, row, label, 0.5)
+        assert scorer.scores(block)[0, 0] == pytest.approx(score, rel=1e-5, abs=2e-5)
+
+        loss, weight = learner.learn(block.words, block.starts)
+        assert loss / weight == pytest.approx(np.logaddexp(0, score) - label * score, rel=1e-4)
+        reference.step(weights, sums, unit, 0.5 * (sigmoid(score) - label), settings)
+        assert_same_change(Parameters.of(records.weights, factors), weights, before[0])
+        if sums:
+            assert_same_change(Parameters.of(records.accumulators, factors), sums, before[1])
+    assert not records.weights.vectors[..., factors:].any()
+
+
 @pytest.mark.parametrize("model", ["ffm", "fm", "linear"])
 @pytest.mark.parametrize(("solver", "accumulators"), RULES)
 def test_score_and_update_match_the_reference(kernel, model, solver, accumulators):
@@ -89,25 +112,59 @@ def test_score_and_update_match_the_reference(kernel, model, solver, accumulator
             random, factors, factors % 3 > 0,
             model=model, solver=solver, accumulators=accumulators,
         )  # fmt: skip
-        settings, learner = records.settings, records.learner()
-        scorer = Model(settings, records.vocabulary, records.weights)
-        for row in generated_rows(random):
-            weights = Parameters.of(records.weights, factors)
-            sums = records.accumulators and Parameters.of(records.accumulators, factors)
-            before = copy.deepcopy((weights, sums))
-            unit = reference.scaled(row, settings.norm)
-            score = reference.score(weights, unit, model)
-            label = float(score < 0)  # the wrong side, where the slope is large
-            block = packed(records, row, label, 0.5)
-            assert scorer.scores(block)[0, 0] == pytest.approx(score, rel=1e-5, abs=2e-5)
+        assert_learns_rightly(records, generated_rows(random))
 
-            loss, weight = learner.learn(block.words, block.starts)
-            assert loss / weight == pytest.approx(np.logaddexp(0, score) - label * score, rel=1e-4)
-            reference.step(weights, sums, unit, 0.5 * (sigmoid(score) - label), settings)
-            assert_same_change(Parameters.of(records.weights, factors), weights, before[0])
-            if sums:
-                assert_same_change(Parameters.of(records.accumulators, factors), sums, before[1])
-        assert not records.weights.vectors[..., factors:].any()
+
+@pytest.mark.parametrize("l2", [0.0, 0.05])
+@pytest.mark.parametrize(("solver", "accumulators"), RULES)
+def test_every_number_of_fields_steps_rightly(kernel, solver, accumulators, l2):
+    """Short rows have a loop for each number of slots, whether they are dense or sparse."""
+    random = np.random.default_rng(7)
+    rule = {"solver": solver, "accumulators": accumulators, "l2": l2, "linear_l2": l2}
+    for count in range(1, 15):
+        for fields in (count, 3 * count):
+            records = random_records(random, 4, fields=fields, **rule)
+            chosen = np.sort(random.choice(fields, count, replace=False)).tolist()
+            rows = [[(field, at, value) for at, field in enumerate(chosen)] for value in (1, -2)]
+            assert_learns_rightly(records, rows)
+
+
+@pytest.mark.parametrize("model", ["ffm", "fm", "linear"])
+@pytest.mark.parametrize("norm", [False, True])
+def test_a_row_owes_nothing_to_the_rows_before_it(kernel, model, norm):
+    """A kernel keeps what follows from the fields and the values until those change."""
+    random = np.random.default_rng(8)
+    records = random_records(random, 4, norm, fields=6, model=model)
+    patterns = [0, 1, 2, 3], [1, 2, 3, 4], [0, 1, 3, 3], [0, 1, 2, 5], [2, 3], [0, 1, 2, 3, 4, 5]
+    values = [1] * 6, [2] * 6, [1, 2, 1, 1, 1, 1], [0.5] * 6
+    rows = [
+        list(zip(patterns[a], random.permutation(FEATURES), values[b], strict=False))
+        for a, b in random.integers((len(patterns), len(values)), size=(400, 2))
+    ]
+    blocks = [packed(records, row) for row in rows]
+    starts = np.cumsum([0, *(len(block.words) for block in blocks[:-1])])
+    found = records.learner().score(np.concatenate([block.words for block in blocks]), starts)
+    weights = Parameters.of(records.weights, 4)
+    expected = [reference.score(weights, reference.scaled(row, norm), model) for row in rows]
+    np.testing.assert_allclose(found[:, 0], expected, rtol=1e-5, atol=2e-5)
+
+
+def test_small_slopes_step_seldom_but_rightly_on_average():
+    records = random_records(np.random.default_rng(9), 4, False, model="linear", solver="sgd")
+    records.settings = replace(records.settings, learning_rate=1e-6, linear_l2=0.0)
+    records.weights.linear[:], records.weights.bias[:] = 0, -3
+    count, learner = 60_000, records.learner()
+    # Negatives have a slope of 0.047, and each of them one of 20 features. Positives have 0.95.
+    blocks = [packed(records, [(0, feature, 1)], float(feature == 20)) for feature in range(21)]
+    chosen = np.random.default_rng(10).integers(21, size=count)
+    words = np.concatenate([block.words for block in blocks])
+    learner.least_slope = 1
+    learner.learn(words, chosen * len(blocks[0].words))
+    exact = np.bincount(chosen) * (np.arange(21) // 20 - sigmoid(-3)) * 0.25e-6
+    ratios = records.weights.linear[:21, 0] / exact
+    assert ratios[20] == pytest.approx(1, abs=1e-3)
+    assert ratios[:20].mean() == pytest.approx(1, abs=0.03)
+    assert 0.015 < ratios[:20].std() < 0.06  # a fifth of them stepped
 
 
 def test_softmax_update_matches_the_reference(kernel):
@@ -145,7 +202,7 @@ def test_16_bit_weights_and_repeated_features_score_rightly(kernel, model, facto
 def test_a_threads_copies_learn_what_shared_weights_do():
     plain, copied = (random_records(np.random.default_rng(3), 4) for _ in range(2))
     learners = plain.learner(), copied.learner(copied=10)
-    learners[1].use_copies(3, np.full(10, 3, np.int32))
+    learners[1].use_copies(3, np.array([4, 4, 10]))
     for row in generated_rows(np.random.default_rng(4)):
         block = packed(plain, row, 1.0)
         for learner in learners:

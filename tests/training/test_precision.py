@@ -54,7 +54,7 @@ def clicks(name, rows=3000, fields=16, value=1, present=1.0, seed=0, label=None)
         ({}, {"accumulators": "weight"}, 32),
         ({}, {"model": "linear"}, 32),
         ({}, {"solver": "sgd"}, 32),
-        ({"value": 0.5}, {}, 32),
+        ({"value": 0.5}, {}, 16),
         ({"fields": 5}, {}, 32),
         ({"fields": 60, "present": 0.3}, {}, 32),
     ],
@@ -66,6 +66,12 @@ def test_large_models_get_16_bits_only_where_that_gains(monkeypatch, shape, opti
     monkeypatch.setattr(defaults, "kernel_name", lambda: "avx2")
     assert fit(data, log=log, epochs=1, **options).settings.precision == bits
     assert f"--precision {bits}" in log.notes[1]
+
+
+def test_a_small_model_whose_rows_outgrow_the_cache_gets_16_bits(monkeypatch):
+    monkeypatch.setattr(defaults, "kernel_name", lambda: "avx2")
+    data = clicks("data", 300, fields=40)
+    assert [fit(data, epochs=1, factors=k).settings.precision for k in (4, 16)] == [32, 16]
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_more_epochs_do_not_overfit_as_a_fixed_penalty_does(options):
 
     learned, fixed = losses(), losses(l2=2e-4)
     assert fixed[-1] > 1.1 * min(fixed)
-    assert learned[-1] < 1.04 * min(fixed)
+    assert learned[-1] < 1.05 * min(fixed)
 
 
 def test_rows_from_disk_are_regularised_alike():

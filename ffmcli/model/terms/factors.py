@@ -29,7 +29,7 @@ def compiled_scorer(weights: Weights, shape: dict[str, object]) -> Scorer:
         weights.vectors.reshape(features * columns, slots * width).view(np.uint8),
         weights.linear.reshape(-1),
         weights.bias,
-        fp16=weights.vectors.dtype == np.float16,
+        storage=weights.vectors.dtype.name,
         **shape,
     )
 

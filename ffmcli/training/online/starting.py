@@ -13,7 +13,7 @@ from ffmcli.model.weights import Weights
 from ffmcli.options.options import Options
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.vocabulary import Vocabulary
-from ffmcli.training.defaults import FEWEST_ENTRIES, MOST_FM_ENTRIES, given_settings, new_settings
+from ffmcli.training.defaults import FEWEST_ENTRIES, given_settings, new_settings
 from ffmcli.training.request import Request
 from ffmcli.util.errors import ModelError, OptionError
 
@@ -104,8 +104,6 @@ def for_first_row(settings: Settings, options: Options, row: Rows) -> Settings:
     if model.is_field_aware:
         assert row.fields is not None
         is_plain = is_plain and len(np.unique(row.fields)) == entries
-    else:
-        is_plain = is_plain and entries <= MOST_FM_ENTRIES
     if options.precision is None and is_plain and kernel_name() != "portable":
         settings = replace(settings, precision=16)
     is_large = model.is_field_aware or settings.precision == 16

@@ -136,9 +136,10 @@ class LocalSolver(Solver):
         return self.score(model, map(view, valid.blocks()) if view else valid.blocks(), meter)
 
     def measure_training_sample(self) -> Meter:
-        blocks = (
-            [next(self.dataset.train.shuffled((0,))).take(slice(SAMPLE_ROWS))] if self.rows else []
-        )
+        train, blocks = self.dataset.train, []
+        if self.rows:
+            turns = 1 if train.spool else max(self.rows // SAMPLE_ROWS, 1)  # spares a whole shuffle
+            blocks = [next(train.shuffled((0,), 0, turns)).take(slice(SAMPLE_ROWS))]
         settings = self.plan.settings
         meter = Meter(settings, (), self.resources, settings.negative_rate)
         return self.score(self.model(), blocks, meter)

@@ -17,7 +17,7 @@ from ffmcli.model.parameters import ParameterTable
 from ffmcli.native.rowloop import Learner
 from ffmcli.rows.rows import Block
 from ffmcli.training.plan import Plan
-from ffmcli.util.arrays import F64, I32, spans
+from ffmcli.util.arrays import F64, I64
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
@@ -27,6 +27,7 @@ PROBE_GROUPS = 8
 SAFE_EFFECT = 0.5  # of all unseen steps together
 MOST_UNSEEN_ROWS = 4096
 SERIAL_ROWS = 512
+SHORTEST_SLICE = 32  # times shorter than the longest
 SHORTEST_INTERVAL = 4  # merging more often costs more than sharing
 
 
@@ -55,20 +56,23 @@ def probe(learner: Learner, block: Block, position: int = 0) -> tuple[int, F64, 
 @dataclass(frozen=True)
 class Sharing:
     threads: int
-    bias_interval: int  # rows between a thread's merges of its bias
-    intervals: I32  # uses between its merges of each feature that it copies
+    interval: int  # rows between a thread's merges of its bias
+    due: I64  # how many features it merges at every first, second, fourth, ... of those
     serial_rows: int  # at an epoch's end, which one thread takes
 
     @classmethod
     def within(cls, tolerance: float, threads: int, frequencies: F64) -> "Sharing":
         """`frequencies` are the commonest features' shares of the rows, in falling order."""
         threads = max(min(threads, int(tolerance / SHORTEST_INTERVAL)), 1)
+        interval = max(int(tolerance / threads), 1)
         # AdaGrad's step, and so the effect of each use, falls with the root of a feature's count.
-        intervals = (tolerance / threads * np.sqrt(np.minimum(frequencies, 1))).astype(np.int32)
-        worthwhile = np.logical_and.accumulate(intervals >= SHORTEST_INTERVAL)
+        # So a feature may go this many uses, and a quarter as frequent a one twice as many rows.
+        uses = interval * np.sqrt(np.minimum(frequencies, 1))
+        uses = uses[np.logical_and.accumulate(uses >= SHORTEST_INTERVAL)]
+        levels = np.maximum.accumulate(np.log2(interval / uses).astype(np.int64))
         # With long steps the loss depends on the last rows' order, so keep that of one thread.
         serial_rows = SERIAL_ROWS if tolerance < SERIAL_ROWS else 0
-        return cls(threads, int(tolerance / threads), intervals[worthwhile], serial_rows)
+        return cls(threads, interval, np.bincount(levels, minlength=1).cumsum(), serial_rows)
 
 
 class Hogwild:
@@ -80,6 +84,8 @@ class Hogwild:
         ]
         self.frequencies = common * plan.entries_per_row / max(int(counts.sum()), 1)
         self.learners = [table.learner(len(common), plan.weight_unit) for _ in range(threads)]
+        for learner in self.learners:
+            learner.least_slope = plan.least_slope
         self.sharing = Sharing.within(1, 1, self.frequencies)
         self.learned = self.next_probe = 0  # in rows of this run
 
@@ -107,14 +113,22 @@ class Hogwild:
             position += count
 
     def slices(self, block: Block, threads: int) -> Iterator[slice]:
-        return spans(len(block), min(self.plan.slice_rows, -(-len(block) // (2 * threads))))
+        """Towards the end they get shorter, so that the threads finish together."""
+        start, longest = 0, self.plan.slice_rows
+        shortest = (
+            longest if threads == 1 else min(longest // SHORTEST_SLICE, len(block) // threads)
+        )
+        while start < len(block):
+            size = min(max((len(block) - start) // (2 * threads), shortest, 1), longest)
+            yield slice(start, start + size)
+            start += size
 
     def run(self, block: Block, sharing: Sharing, position: int = 0) -> Iterator[tuple[int, F64]]:
         learners = self.learners[: sharing.threads]
         idle: queue.SimpleQueue[Learner] = queue.SimpleQueue()
         for learner in learners:
             if sharing.threads > 1:
-                learner.use_copies(sharing.bias_interval, sharing.intervals)
+                learner.use_copies(sharing.interval, sharing.due)
             idle.put(learner)
 
         def learn_slice(part: slice) -> tuple[int, F64]:

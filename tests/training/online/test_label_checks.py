@@ -69,7 +69,7 @@ BALANCED = ["1:499" if label else "0" for label in RARE]
     ],
 )
 def test_honest_runs_of_one_label_are_saved(history, stream, flags):
-    ffmcli.train(history, "model", epochs=1, negative_rate=0.002 if flags else None)
+    ffmcli.train(history, "model", epochs=3, negative_rate=0.002 if flags else None)
     before = Path("model").read_bytes()
     learn(stream, *flags)
     assert Path("model").read_bytes() != before

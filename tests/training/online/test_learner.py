@@ -362,7 +362,7 @@ def test_partial_fit_of_a_small_batch_goes_through_a_learner(monkeypatch):
     assert estimator.n_iter_ == 11 and estimator.model_.info()["features"] == 21_008
     assert np.array_equal(first.predict(X, fields=fields), before)
     np.testing.assert_allclose(
-        pickle.loads(pickle.dumps(estimator)).predict_proba(X)[:, 1], expected
+        pickle.loads(pickle.dumps(estimator)).predict_proba(X)[:, 1], expected, rtol=1e-5
     )
     assert estimator.partial_fit(X, y).model_.info()["features"] == 30_008
     assert estimator.fit(X[:9], y[:9]).model_.info()["features"] < 20

@@ -87,7 +87,7 @@ def test_longer_steps_get_fewer_threads(thread_counts):
     assert most[1] < 4
 
 
-def test_rarer_features_are_merged_sooner_or_not_copied():
-    sharing = hogwild.Sharing.within(160, 4, np.array([2, 0.25, 0.04, 0.001]))
-    assert (sharing.threads, sharing.bias_interval) == (4, 40)
-    assert sharing.intervals.tolist() == [40, 20, 8]
+def test_rarer_features_are_merged_after_more_rows_or_not_copied():
+    sharing = hogwild.Sharing.within(160, 4, np.array([2, 0.3, 0.25, 0.04, 0.001]))
+    assert (sharing.threads, sharing.interval) == (4, 40)
+    assert sharing.due.tolist() == [2, 3, 4]  # after 40, 80 and 160 rows
