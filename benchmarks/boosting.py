@@ -28,7 +28,8 @@ def trained(folder: Path, *words: object) -> Run:
 
 
 def loss(folder: Path, test: Path) -> float:
-    report = json.loads(run([*FFM, "eval", "--quiet", "--json", test, "model"], folder).output)
+    output = run([*FFM, "eval", "--quiet", "--json", test, "model"], folder).output
+    report = json.loads(output[output.rindex("{") :])  # after any warnings
     return float(report.get("logloss") or report["rmse"])
 
 

@@ -1,43 +1,21 @@
 """From scored rows to the trees' term."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from ffmcli.boosting.attempts import best_trees
 from ffmcli.boosting.crosses import CrossCounter, Views
 from ffmcli.boosting.examples import Examples
 from ffmcli.boosting.folds import Folds
-from ffmcli.boosting.growing import BOLD, CAUTIOUS, GENTLE, grow
 from ffmcli.model.tasks import Task
 from ffmcli.model.terms.boosted import Boosted, score_inputs
 from ffmcli.model.trees.forest import Forest
 from ffmcli.model.trees.layout import Layout
 from ffmcli.options.options import Options
-from ffmcli.util.arrays import F64, UNKNOWN
+from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.errors import counted
 from ffmcli.util.listeners import Listener
-
-
-class Attempt(NamedTuple):
-    """A kind of tree, and the proof that it needs. Bold trees also fit noise."""
-
-    kind: Mapping[str, Any]
-    errors: float  # its gain on the validation rows, less so many standard errors...
-    risk: float  # ...must not be a loss of more than this share
-
-
-ATTEMPTS = Attempt(BOLD, 3, 0), Attempt(GENTLE, 2, 0.002), Attempt(CAUTIOUS, 0, 0)
-FEWEST_ERRORS = 0.5  # stopping at the best round finds a little gain even in noise
-
-
-def is_gain(before: F64, after: F64, weights: F64, attempt: Attempt) -> bool:
-    """From the validation rows' losses."""
-    loss, gain = (np.average(each, weights=weights) for each in (before, before - after))
-    error = math.sqrt(np.square(weights * (before - after - gain)).sum()) / weights.sum()
-    return bool(gain > max(attempt.errors * error - attempt.risk * loss, FEWEST_ERRORS * error))
 
 
 def without_unused(
@@ -79,27 +57,19 @@ def fit_trees(
     del table
 
     both = (inputs[scored], valid_inputs), (train.take(scored), valid)
-    before = task.losses(valid.scores, valid.targets)
-    for attempt in ATTEMPTS:
-        if forest := grow(task, *both, attempt.kind, options, listener):
-            added = forest.walker(valid_inputs.shape[1], len(centre)).scores(valid_inputs)
-            after = task.losses(valid.scores + added, valid.targets)
-            if is_gain(before, after, valid.weights, attempt):
-                break
-    else:
+    grown = best_trees(task, *both, centre, options, listener)
+    del both, inputs
+    if not grown:
         listener.note("boost: trees gain nothing on the validation rows, so the model has none")
         return None
-    del both, inputs
-    forest, crosses = without_unused(forest, crosses, first, width)
+    forest, crosses = without_unused(grown.forest, crosses, first, width)
     statistics = counter.statistics(crosses, folds.whole())
     sizes = [*map(len, set(statistics.crosses))]
-    plain, boosted = (
-        task.reported_loss(float(np.average(each, weights=valid.weights)))
-        for each in (before, after)
-    )
+    before = np.average(task.losses(valid.scores, valid.targets), weights=valid.weights)
+    plain, boosted = task.reported_loss(float(before)), task.reported_loss(grown.loss)
     listener.note(
         f"boost: {counted(len(forest.roots), 'tree')}, with {counted(sizes.count(2), 'pair')} and "
         f"{counted(sizes.count(3), 'triple')}, take the {task.loss_name} of "
         f"{counted(len(valid), 'validation row')} from {plain:.6g} to {boosted:.6g}"
     )
-    return Boosted(layout, statistics, forest, centre)
+    return Boosted(layout, statistics, forest, centre, grown.share)

@@ -10,7 +10,8 @@ from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.util.arrays import I64, Array
 
 FOLDS = 20  # for statistics, whose counts must look as they will in prediction
-MODELS = 5  # of the factors, each of which leaves out several folds
+# Models of the factors, each of which leaves out several folds. Many rows bear a larger gap.
+MODELS, MODELS_FOR_MANY, MANY_ROWS = 5, 3, 50_000
 LEAST_HELD, MOST_HELD, ENOUGH_HELD_ROWS = 0.1, 0.2, 3000
 
 
@@ -82,7 +83,8 @@ class Folds:
         None learns a held-out row. Its label would reach the trees through the others' scores.
         """
         bounds = self.bounds[1:] if self.in_time else self.bounds
-        marks = np.linspace(0, len(bounds) - 1, min(MODELS + 1, len(bounds)))
+        count = MODELS if self.rows < MANY_ROWS or self.in_time else MODELS_FOR_MANY
+        marks = np.linspace(0, len(bounds) - 1, min(count + 1, len(bounds)))
         cuts = sorted({*bounds[marks.round().astype(int)].tolist(), len(self.positions)})
         models = []
         for start, end in pairwise(cuts):

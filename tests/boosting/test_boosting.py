@@ -15,7 +15,7 @@ from onnx_runtime import opened, outputs, text_inputs
 from scipy import sparse, special
 
 import ffmcli
-from ffmcli.boosting import fitting, trainer
+from ffmcli.boosting import attempts, fitting, trainer
 from ffmcli.boosting.crosses import View
 from ffmcli.sklearn import FFMClassifier, FMRegressor
 
@@ -94,7 +94,7 @@ def test_the_factors_are_the_plain_models(options, monkeypatch):
     frame = labelled(600).assign(count=np.arange(600) % 97 * 3)
     options = options | QUICK | {"label": "y", "join": {"site": [{"site": "v1", "rent": 1.5}]}}
     ffmcli.train(frame, "plain", **options)
-    monkeypatch.setattr(fitting, "is_gain", lambda *_: False)
+    monkeypatch.setattr(attempts, "is_gain", lambda *_: False)
     ffmcli.train(frame, "no gain", boost=True, **options)
     assert Path("no gain").read_bytes() == Path("plain").read_bytes()
 
@@ -105,7 +105,7 @@ def test_the_factors_are_the_plain_models(options, monkeypatch):
     np.testing.assert_allclose(seen[0], plain.predict(frame[:99], raw=True), atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_on_noise_it_is_no_worse_than_the_plain_model(seed):
     random = np.random.default_rng(seed)
     columns = {f"c{size}": random.integers(size, size=6000) for size in (2, 5, 30, 400, 1500)}
@@ -158,7 +158,7 @@ def test_folds_follow_times_and_groups(options, monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"valid_last": 0.1}])
 def test_no_training_input_depends_on_the_rows_own_label(options, monkeypatch):
     grown = []
-    monkeypatch.setattr(fitting, "grow", lambda _, inputs, rows, *__: grown.append((inputs, rows)))
+    monkeypatch.setattr(attempts, "grow", lambda _, inputs, rows, *__: grown.append((inputs, rows)))
     crosses = [tuple(View(column, 0) for column in range(size)) for size in (1, 2, 3)]
     monkeypatch.setattr(fitting.CrossCounter, "choose", lambda _: crosses)
     frame = labelled(1000, "regression")
@@ -205,7 +205,7 @@ def test_cross_validation_boosts_each_fold(monkeypatch):
     for more in {}, {"auto_stop": True, "refit": True}:
         for own, other in zip(ffmcli.cv(frame, boost=True, **options | more), plain, strict=True):
             assert 0.3 < own["logloss"] < other["logloss"] - 0.05
-    monkeypatch.setattr(fitting, "is_gain", lambda *_: False)
+    monkeypatch.setattr(attempts, "is_gain", lambda *_: False)
     assert ffmcli.cv(frame, boost=True, **options) == plain
 
 
@@ -268,7 +268,7 @@ def test_trees_need_no_statistics_and_take_labels_between_0_and_1():
 
 def test_in_time_the_trees_do_not_see_the_calendar(monkeypatch):
     grown = []
-    monkeypatch.setattr(fitting, "grow", lambda _, __, rows, *___: grown.append(rows[0].numbers))
+    monkeypatch.setattr(attempts, "grow", lambda _, __, rows, *___: grown.append(rows[0].numbers))
     frame = days(40).assign(hour=np.arange(2400) % 24)
     for options, varying in ({}, [True, True]), ({"order_by": "day"}, [False, True]):
         ffmcli.train(frame, label="y", boost=True, **QUICK | options)

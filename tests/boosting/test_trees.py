@@ -166,6 +166,7 @@ DAMAGE = [
     ("boost_feature_inputs", with_item(0, 9)),
     ("boost_feature_codes", with_item(0, -1)),
     ("boost_feature_numbers", with_item(0, np.inf)),
+    ("boost_share", with_item(0, np.nan)),
     ("boost_centre", with_item(0, np.nan)),
 ]
 CHANGES_OF_FORM = [lambda a: a[1:], lambda a: a[None], lambda a: a.astype(np.uint16)]

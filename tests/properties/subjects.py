@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import every_kind
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from helpers import ffm
 
 import ffmcli
+from ffmcli.boosting import attempts
 
 ROW_COUNT = 24
 ITEM_COLUMNS = "user", "tags", "count", "plain"
@@ -153,7 +155,8 @@ def with_exact_pair(row):
 
 def boosted_on_table(variant):
     options, rows = BOOSTED[variant], [*map(with_exact_pair, every_kind.training_table())]
-    model = every_kind.train_on_table(rows * 2, boost=True, epochs=1, **options)
+    with mock.patch("ffmcli.boosting.growing.MOST_ROUNDS", 40):
+        model = every_kind.train_on_table(rows * 2, boost=True, epochs=1, **options)
     assert model.info()["crosses"]
     rows = [*map(with_exact_pair, every_kind.table(ROW_COUNT, seed=1))]
     return TableSubject(model, rows, options.get("label", "y"), options.get("weight"))
@@ -164,12 +167,14 @@ def with_shared_id(row, random):
 
 
 def boosted_on_text(variant):
-    shape = {"raw-counts": with_raw_counts, "shared-ids": with_shared_id}[variant]
+    shape = {"blended": with_raw_counts, "shared-ids": with_shared_id}[variant]
     lines = []
     for row in text_entries(1000, 0, 8, shape):
         signal = sum(id % 2 for _, id, value in row[:-1] if value) + (row[-1][2] % 900 > 450)
         lines.append(f"{int(signal > 2)} {every_kind.line(row)}")
-    model = ffmcli.train(lines, boost=True, epochs=1, threads=1, min_count=2)
+    stages = [[attempts.Attempt(attempts.BOLD, 0, 0, share=0.5 if variant == "blended" else 1)]]
+    with mock.patch.object(attempts, "STAGES", stages):
+        model = ffmcli.train(lines, boost=True, epochs=1, threads=1, min_count=2)
     assert model.info()["trees"]
     return TextSubject(model, text_entries(ROW_COUNT, 1, 10, shape))
 
@@ -218,7 +223,7 @@ NAMES = [
     "text raw-counts shrunk",
     *(f"boosted-table {variant}" for variant in BOOSTED),
     "boosted-table ffm shrunk",
-    "boosted-text raw-counts",
+    "boosted-text blended",
     "boosted-text shared-ids",
 ]
 

@@ -38,8 +38,12 @@ class Boosted(StoredTerm):
     way_out = ", which --boost adds; train anew, or use a model without it"
     factors: Factors  # from `among`
 
-    def __init__(self, layout: Layout, statistics: Statistics, forest: Forest, centre: F64) -> None:
-        """`centre` has a usual score for each output."""
+    def __init__(
+        self, layout: Layout, statistics: Statistics, forest: Forest, centre: F64, share: float
+    ) -> None:
+        """`centre` has a usual score for each output. The factors keep a `share` of their score's
+        distance from it."""
+        self.share = share
         self.layout, self.statistics, self.forest, self.centre = layout, statistics, forest, centre
         self.first_statistic = len(centre) + layout.numbers
         inputs = self.first_statistic + len(statistics.members) * statistics.width
@@ -53,16 +57,22 @@ class Boosted(StoredTerm):
         forest, centre = Forest.from_tensors(tensors), tensors["boost_centre"]
         if centre.shape != tensors["bias"].shape or centre.dtype != np.float64:
             raise ValueError("centre")
-        if not np.isfinite(centre).all():
+        share = tensors["boost_share"]
+        if share.shape != (1,) or share.dtype != np.float64:
+            raise ValueError("share")
+        if not (np.isfinite(centre).all() and 0 <= share[0] <= 1):
             raise ValueError("centre")
         layout.check(len(tensors["feature_ids"]), len(tensors["field_ids"]))
         statistics.check(len(centre))
         forest.check(len(centre))
-        return cls(layout, statistics, forest, centre)
+        return cls(layout, statistics, forest, centre, float(share[0]))
 
     def tensors(self) -> dict[str, Array]:
         parts = self.layout.tensors() | self.statistics.tensors() | self.forest.tensors()
-        return parts | {"boost_centre": self.centre}
+        return parts | {
+            "boost_centre": self.centre,
+            "boost_share": np.array([self.share], np.float64),
+        }
 
     @property
     def needs_fields(self) -> bool:
@@ -80,16 +90,22 @@ class Boosted(StoredTerm):
             self.layout.with_features(kept),
             self.statistics.without_rare(min_count),
         )
-        return Boosted(layout, statistics, self.forest, self.centre)
+        return Boosted(layout, statistics, self.forest, self.centre, self.share)
 
     def inputs(self, scores: F64, codes: I64, numbers: F32) -> F32:
         return self.table.inputs(score_inputs(scores, self.centre), numbers, codes)
 
+    def change(self, scores: F64, codes: I64, numbers: F32) -> F64:
+        """What is added to the factors' scores."""
+        change = self.walker.scores(self.inputs(scores, codes, numbers))
+        if self.share != 1:
+            change += (self.share - 1) * (scores - self.centre)
+        return change
+
     def scores(self, block: Block) -> F64:
         scores = self.factors.scores(block)
         for part in spans(len(block), self.rows_at_once):
-            inputs = self.inputs(scores[part], *self.layout.read(block.take(part)))
-            scores[part] += self.walker.scores(inputs)
+            scores[part] += self.change(scores[part], *self.layout.read(block.take(part)))
         return scores
 
     def prepare(self, candidates: PartialRows) -> "PreparedTrees":
@@ -124,6 +140,7 @@ class Boosted(StoredTerm):
             entries[own] += shares(by_number, some, layout.feature_inputs[some.features])
             given = some.row_sums(entries[own]) + by_cross[part].sum(axis=1)
             unowned[part] = credits.sum(axis=1) - given
+        unowned += (self.share - 1) * (scores - self.centre)[:, output]
         roots = self.forest.values[self.forest.roots[output::outputs]].sum(dtype=np.float64)
         effects: dict[Cross, F64] = {}
         for at, cross in enumerate(crosses):  # one may occur with coarse bins and with fine ones
@@ -139,13 +156,14 @@ class Boosted(StoredTerm):
     def graph(self, graph: Graph, entries: Entries) -> Tensor:
         scores = self.factors.graph(graph, entries)
         codes, numbers = self.layout.graph(graph, entries)
-        inputs = [graph.cast(graph("Sub", scores, self.centre), np.float32)]
+        centred = graph("Sub", scores, self.centre)
+        inputs = [graph.cast(centred, np.float32)]
         if self.layout.numbers:
             inputs.append(graph("Slice", numbers, [0], [self.layout.numbers], [1]))
         if len(self.statistics.members):
             inputs.append(self.statistics.graph(graph, codes))
         trees = self.forest.graph(graph, graph("Concat", *inputs, axis=1), len(self.centre))
-        return graph("Add", scores, trees)
+        return graph("Add", graph("Add", scores, trees), graph("Mul", centred, self.share - 1.0))
 
 
 def shares(credits: F64, rows: Unpacked, places: Array) -> F64:
@@ -166,5 +184,5 @@ class PreparedTrees:
         for own, codes, numbers in zip(scores, *term.layout.read(contexts.block), strict=True):
             for part in spans(len(own), term.rows_at_once):
                 joined = self.codes[part] + codes, self.numbers[part] + numbers
-                own[part] += term.walker.scores(term.inputs(own[part], *joined))
+                own[part] += term.change(own[part], *joined)
         return scores
