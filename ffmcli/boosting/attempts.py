@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ffmcli.boosting.examples import Examples
-from ffmcli.boosting.growing import BOLD, CAUTIOUS, GENTLE, grow
+from ffmcli.boosting.growing import BOLD, CAUTIOUS, GENTLE, RANDOMISED, grow
 from ffmcli.model.tasks import Task
 from ffmcli.model.trees.forest import Forest
 from ffmcli.options.options import Options
@@ -32,7 +32,7 @@ class Grown(NamedTuple):
 # Bold trees also fit noise, so they need clear proof. Within a stage, the lowest loss wins.
 STAGES = (
     [Attempt(BOLD, 3, 0)],
-    [Attempt(GENTLE, 2, 0.002), Attempt(GENTLE, 2, 0.002, share=0.5)],
+    [Attempt(GENTLE, 2, 0.002), Attempt(RANDOMISED, 2, 0.002, share=0.5)],
     [Attempt(CAUTIOUS, 0, 0)],
 )
 FEWEST_ERRORS = 0.5  # stopping at the best round finds a little gain even in noise

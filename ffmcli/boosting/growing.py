@@ -26,7 +26,8 @@ PARAMETERS = {
 }
 # A split's gain is about a chi-squared with one degree of freedom, if it fits only noise.
 BOLD = {"num_leaves": 31}
-GENTLE = {"num_leaves": 12, "extra_trees": True, "min_gain_to_split": 2}
+RANDOMISED = {"num_leaves": 12, "extra_trees": True}
+GENTLE = RANDOMISED | {"min_gain_to_split": 2}
 CAUTIOUS = {"num_leaves": 12, "min_gain_to_split": 10}
 
 
