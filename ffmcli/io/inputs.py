@@ -7,15 +7,20 @@ import importlib
 import io
 import os
 import re
+import shutil
 import sys
+import tempfile
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO, TypeVar
 
 from ffmcli.io.folders import check_has_no_log
 from ffmcli.io.streams import decompressed
 from ffmcli.util.errors import DataError
+from ffmcli.util.temporary import temporary_space
 
 STANDARD_STREAM = "-"
 PIPE_BYTES = 1 << 20
@@ -29,6 +34,16 @@ DECOMPRESSORS = {
 }
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 JSON_SUFFIXES = (".jsonl", ".ndjson")
+Given = TypeVar("Given")
+
+
+class CopiedPipe(str):
+    """A pipe's path, which still names it in messages. Each opening reads a copy from its start."""
+
+    copy: IO[bytes]
+
+    def __str__(self) -> str:
+        return self  # so that it stays one as an option's value
 
 
 def display_name(path: str) -> str:
@@ -123,11 +138,35 @@ def widen_pipe(file: io.BufferedReader) -> None:
             fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
 
 
+def open_bytes(path: str) -> io.BufferedReader:
+    if isinstance(path, CopiedPipe):
+        os.lseek(path.copy.fileno(), 0, os.SEEK_SET)
+        return open(path.copy.fileno(), "rb", closefd=False)
+    stdin = path == STANDARD_STREAM
+    return open(0 if stdin else path, "rb", closefd=not stdin)
+
+
+def repeatable(data: Given, tmp_dir: str | None) -> Given | CopiedPipe:
+    """Copy a pipe to a temporary file, for a job that opens it twice. Other data stays as it is."""
+    if not isinstance(data, str):
+        return data
+    is_special = os.path.exists(data) and not (os.path.isfile(data) or os.path.isdir(data))
+    if not (data == STANDARD_STREAM or is_special):
+        return data
+    path = CopiedPipe(data)
+    with open_bytes(data) as pipe, temporary_space(tmp_dir):
+        widen_pipe(pipe)
+        path.copy = tempfile.TemporaryFile(dir=tmp_dir)  # noqa: SIM115
+        weakref.finalize(path, path.copy.close)
+        shutil.copyfileobj(pipe, path.copy)
+        path.copy.flush()
+    return path
+
+
 @contextlib.contextmanager
 def open_input(path: str) -> Iterator[io.BufferedIOBase]:
     """Open a file or pipe for its decompressed bytes."""
-    stdin = path == STANDARD_STREAM
-    with open(0 if stdin else path, "rb", closefd=not stdin) as file:
+    with open_bytes(path) as file:
         widen_pipe(file)
         head = file.peek(16)
         name = next((name for magic, name in DECOMPRESSORS.items() if re.match(magic, head)), None)
