@@ -19,7 +19,7 @@ from ffmcli.util.errors import EmptyDataError
 from ffmcli.util.memory import Ledger
 from ffmcli.util.workers import ordered_map
 
-BYTES_PER_EVENT = 80  # with the arrays that sort them
+BYTES_PER_EVENT = 96  # with the arrays that sort them
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class EventFile:
     numbers: list[U32]  # each event's, among those
     weights: F32
     event_times: F64 | None  # if the model has a time, and the file has its column
+    positions: I64  # each event's row in the file, where a basket has a row for each item
+    rows: int  # with those that are no events
 
     def take(self, events: Mask) -> "EventFile":
         """These events, with only their contexts and items."""
@@ -42,7 +44,10 @@ class EventFile:
             times.append(last_seen[kept])
             numbers.append(renumbered.astype(np.uint32))
         event_times = None if self.event_times is None else self.event_times[events]
-        return EventFile(self.name, sides, times, numbers, self.weights[events], event_times)
+        weights, positions = self.weights[events], self.positions[events]
+        return EventFile(
+            self.name, sides, times, numbers, weights, event_times, positions, self.rows
+        )
 
 
 def read_events(
@@ -61,6 +66,7 @@ def read_events(
     expect_new_values(source)
     time = TimeColumn.if_present(source, model.settings.time, options)
     event_times: list[F64] = []
+    positions: list[I64] = []
 
     def split(job: Callable[[], Rows]) -> tuple[Rows, SplitEvents]:
         validator.check(rows := job())
@@ -72,6 +78,7 @@ def read_events(
     policy, numbers, weights, held = BadRowPolicy(options.on_error, reader.listener), [], [], 0
     threads = memory.readers(options.thread_count)
     for rows, events in ordered_map(split, source.jobs(), threads):
+        positions.append(policy.rows + events.rows)
         policy.admit(rows)
         numbers.append(collector.add(events))
         weights.append((np.ones(len(rows)) if rows.weights is None else rows.weights)[events.rows])
@@ -95,4 +102,6 @@ def read_events(
         each,
         np.concatenate(weights, dtype="f4"),
         np.concatenate(event_times) if time else None,
+        np.concatenate(positions),
+        policy.rows,
     )
