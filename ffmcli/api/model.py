@@ -12,7 +12,9 @@ from ffmcli.api.inputs import as_data, check_is_not_a_line, checked_caps, whole_
 from ffmcli.api.recommender import Recommender
 from ffmcli.api.reporting import Reporter
 from ffmcli.data.paths import check_replaceable
-from ffmcli.data.reader import Data, Reader
+from ffmcli.data.reader import Data, Lines, Reader
+from ffmcli.io.inputs import repeatable
+from ffmcli.io.matrices import MatrixSource
 from ffmcli.model import model as core
 from ffmcli.model_io.facts import facts_of
 from ffmcli.model_io.model_file import load_model, model_from_bytes, save_model, write_model
@@ -156,9 +158,49 @@ class Model:
         self, data: Any, by: str | int, *, labels: Any = None, **options: Any
     ) -> list[dict[str, Any]]:
         """What `ffm eval --by` prints: a record with `segment`, `rows` and the metrics for each
-        value of a column or field, the largest segment first."""
+        value of a column or field, the largest segment first, or for each range, in order."""
         segments = self._evaluate(data, str(by), labels, None, options).segments
         return [segment.record() for segment in segments]
+
+    def compare(
+        self,
+        data: Any,
+        against: "Model | Path",
+        *,
+        by: str | int | None = None,
+        labels: Any = None,
+        fields: Any = None,
+        exclude: Any = None,
+        candidates: Any = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """What `ffm eval --against --json` prints. Its `verdict` on this model, in the first
+        metric, is "better", "worse" or "unclear". `metrics` has a record for each metric."""
+        from ffmcli.ranking.list_comparing import compare_lists
+        from ffmcli.ranking.list_quality import asks_for_lists
+        from ffmcli.scoring.comparing import OLD, check_comparable, compare_rows, errors_of
+
+        if not isinstance(against, Model | str | os.PathLike):
+            raise OptionError(f"against takes a model or its path, not {type(against).__name__}")
+        old = against if isinstance(against, Model) else load(against)
+        models = self._model, old._model
+        chosen = self._options(options, *MEASURING, "item", "key", "repeats")
+        check_comparable(*models)
+        with errors_of(OLD):
+            check_for_model(chosen, old._model)
+        arguments = {"exclude": exclude, "from": candidates, "by": by}
+        of_lists = asks_for_lists(self._model, chosen, arguments, is_comparing=True)
+        test = self._for_both(old, data, fields, labels, chosen)
+        if not of_lists:
+            by = None if by is None else str(by)
+            return compare_rows(models, test, chosen, Reporter(), by=by).record()
+        others = [
+            (None, None) if each is None else self._for_both(old, each, fields, None, chosen)
+            for each in (candidates, exclude)
+        ]
+        return compare_lists(
+            models, [*zip(test, *others, strict=True)], chosen, Reporter()
+        ).record()
 
     def recommend(
         self,
@@ -284,6 +326,18 @@ class Model:
 
     def _each(self, fields: Any, *data: Any) -> list[Data | None]:
         return [None if each is None else self._data(each, fields) for each in data]
+
+    def _for_both(
+        self, other: "Model", data: Any, fields: Any, labels: Any, options: Options
+    ) -> tuple[Data, Data]:
+        """For this model and the other, even if the caller's data can be read only once."""
+        own = self._data(data, fields, labels)
+        if isinstance(own, MatrixSource):  # whose fields may be each model's own
+            return own, other._data(own.matrix, fields, own.labels)
+        if isinstance(own, Lines):
+            own = Lines(list(own.content))
+        own = repeatable(own, options.tmp_dir)
+        return own, own
 
     def _evaluate(
         self, data: Any, by: str | None, labels: Any, fields: Any, options: dict[str, Any]

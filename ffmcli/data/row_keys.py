@@ -1,6 +1,7 @@
 """Reads what --group and --by name: a table's column, a field of libffm text, or its qid."""
 
 from abc import ABC, abstractmethod
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,13 +10,24 @@ from ffmcli.data.fields import field_words
 from ffmcli.native.idmap import scoped_ids
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.rows.vocabulary import field_ids
-from ffmcli.util.arrays import I64, U64
+from ffmcli.util.arrays import F64, I64, U64
 from ffmcli.util.errors import DataError, OptionError, quoted
 
 if TYPE_CHECKING:
     from ffmcli.tables.encoder import TableSource
 
 QID = "qid"
+
+
+class Holds(Enum):
+    """What a key's values are, which says whether ranges of them mean anything."""
+
+    NAMES = auto()
+    IDS = auto()  # that are written as numbers
+    NUMBERS = auto()  # ids or quantities
+    QUANTITIES = auto()
+    TIMES = auto()
+    UNCLEAR_DATES = auto()  # either the day or the month comes first
 
 
 class KeyReader(ABC):
@@ -31,6 +43,14 @@ class KeyReader(ABC):
     def values(self, rows: Rows, chosen: I64) -> list[str]:
         """Return the chosen rows' values, as the user wrote them."""
 
+    def survey(self) -> Holds:
+        """Call this before `numbers`, and before the source's jobs start."""
+        return Holds.IDS
+
+    @abstractmethod
+    def numbers(self, rows: Rows) -> F64:
+        """Return each row's number, or its time as YYYYMMDDHH. NaN stands for any other value."""
+
     def finish(self) -> None:
         if self.absent:
             raise DataError(self.absent)
@@ -41,6 +61,8 @@ class ColumnKeys(KeyReader):
         self.column = source.table.names.one(name, flag)
         self.reader = source.encoding.reader_of(self.column)
         source.keep([*source.kept, self.column])
+        self.source = source
+        self.date_order: int | None = None  # if the column holds times
 
     def cells(self, rows: Any) -> Any:
         return rows.batch.cells(self.column)[rows.first : rows.first + len(rows)]
@@ -53,6 +75,54 @@ class ColumnKeys(KeyReader):
     def values(self, rows: Rows, chosen: I64) -> list[str]:
         return [cell.strip() for cell in self.cells(rows).take(chosen).to_pylist()]
 
+    def first_values(self) -> Any:
+        """The distinct cells of the first batch that has any."""
+        from ffmcli.tables.cells import means_missing
+
+        for batch in self.source.table.batches([self.column]):
+            cells = batch.cells(self.column).unique()
+            if not (is_missing := means_missing(cells)).all():
+                return cells.filter(~is_missing)
+        return None
+
+    def survey(self) -> Holds:
+        """What training took the column for comes before its name."""
+        from ffmcli.encoding.cells import TIMES
+        from ffmcli.encoding.columns import BinnedCategories, Times
+        from ffmcli.encoding.conventions import BINDING
+        from ffmcli.native.cells import CellType, Reads
+        from ffmcli.tables import guessing
+        from ffmcli.tables.cells import read_cells
+
+        encoding, values = self.source.encoding, self.first_values()
+        at = encoding.column_names.find(self.column)
+        feature = None if at is None else encoding.columns[at]
+        reads = Reads.TEXT if values is None else guessing.what_cells_are(values, False, False)
+        if reads == Reads.TEXT:
+            return Holds.NAMES
+        if reads == Reads.TIMES:
+            column = feature if isinstance(feature, Times) else Times(self.column)
+            self.date_order = self.source.date_order(column).convention & ~BINDING
+            forms = read_cells(values, TIMES, self.date_order)["form"]
+            return Holds.UNCLEAR_DATES if (forms == CellType.UNDECIDED).any() else Holds.TIMES
+        if feature and not isinstance(feature, BinnedCategories):
+            return Holds.IDS if feature.has_own_values else Holds.QUANTITIES
+        if guessing.named_like_id(self.column):
+            return Holds.IDS
+        is_quantity = guessing.QUANTITY_WORDS.intersection(guessing.words_of(self.column))
+        return Holds.QUANTITIES if is_quantity else Holds.NUMBERS
+
+    def numbers(self, rows: Any) -> F64:
+        from ffmcli.encoding.cells import TIMES
+        from ffmcli.native.cells import CellType
+        from ffmcli.tables.cells import read_cells, read_numbers
+
+        if self.date_order is None:
+            found = read_numbers(self.cells(rows), rows.batch.decimal)
+            return np.where(found.forms == CellType.NUMBER, found.values, np.nan)
+        readings = read_cells(self.cells(rows), TIMES, self.date_order)
+        return np.where(readings["form"] == CellType.NUMBER, readings["stamp"], np.nan)
+
 
 class FieldKeys(KeyReader):
     """The key is all of a row's entries in the field, values included, in any order."""
@@ -63,6 +133,7 @@ class FieldKeys(KeyReader):
             raise OptionError(f"{flag} takes one field, not {quoted(name)}")
         self.field = field_ids(words, named)[0]
         self.absent = f"{flag}: no row of {source.name} has the field {quoted(name)}"
+        self.number_id: np.uint64 | None = None  # the feature whose values are the numbers
 
     def entries(self, rows: Rows) -> I64:
         if rows.fields is None:
@@ -91,6 +162,22 @@ class FieldKeys(KeyReader):
             )
         return texts
 
+    def survey(self) -> Holds:
+        return Holds.QUANTITIES
+
+    def numbers(self, rows: Rows) -> F64:
+        """The values of the first feature that is alone in the field."""
+        entries, numbers = self.entries(rows), np.full(len(rows), np.nan)
+        bounds = np.searchsorted(entries, rows.offsets)
+        single = np.flatnonzero(np.diff(bounds) == 1)
+        ids, values = rows.ids[entries[bounds[single]]], rows.values[entries[bounds[single]]]
+        if self.number_id is None and len(ids):
+            self.number_id = ids[0]
+        # In 32 bits, 0.7 is below 0.7. So take the highest number that rounds to each value.
+        highest = values.astype(np.float64) + np.abs(np.spacing(values)) / 2
+        numbers[single] = np.where(ids == self.number_id, highest, np.nan)
+        return numbers
+
 
 class QueryKeys(KeyReader):
     def __init__(self, source: Source, flag: str) -> None:
@@ -104,6 +191,9 @@ class QueryKeys(KeyReader):
 
     def values(self, rows: Rows, chosen: I64) -> list[str]:
         return [str(query) for query in self.keys(rows)[chosen].tolist()]
+
+    def numbers(self, rows: Rows) -> F64:
+        return self.keys(rows).astype(np.float64)
 
 
 def key_reader(source: Source, name: str, flag: str, named: bool) -> KeyReader:

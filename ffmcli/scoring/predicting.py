@@ -14,11 +14,13 @@ from ffmcli.data.row_keys import key_reader
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
+from ffmcli.model.tasks import Task
 from ffmcli.options.options import Options, RowOptions
 from ffmcli.rows.rows import Block, Rows, Source
 from ffmcli.rows.splits import group_numbers
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
-from ffmcli.scoring.segments import Segment, SegmentMeter
+from ffmcli.scoring.row_log import RowLog
+from ffmcli.scoring.segments import Segment, Segmenter, measure_segments
 from ffmcli.util.arrays import F64, U64, spans
 from ffmcli.util.errors import DataError, ModelError, OptionError, counted
 from ffmcli.util.listeners import Listener
@@ -80,7 +82,8 @@ class ScoreTotals:
     entries: int = 0
     unseen: int = 0
     pooled: int = 0  # a table's unseen cells that its encoding gave a pool
-    segments: SegmentMeter | None = None
+    log: RowLog | None = None  # for a job that goes over the scored rows again
+    segmenter: Segmenter | None = None  # for the log
     notable_labels: set[float] = field(default_factory=set)  # see `Task.notable_labels`
 
     def add(self, scored: Scored) -> None:
@@ -95,11 +98,15 @@ class ScoreTotals:
             outcome = scored.scores[good], labels, weights
             groups = None if scored.groups is None else scored.groups[good]
             self.meter.add(*outcome, groups)
-            if self.segments and scored.segment_keys is not None:
-                keys, original = scored.segment_keys[good], scored.original or rows
-                self.segments.add(original, np.flatnonzero(good), keys, outcome, groups)
+            if self.log is not None:
+                marks = None
+                if self.segmenter and scored.segment_keys is not None:
+                    marks = self.segmenter.mark(scored.original or rows, good, scored.segment_keys)
+                self.log.add(good, outcome, groups, marks)
             self.labelled += len(labels)
             self.notable_labels.update(self.meter.settings.task.notable_labels(rows.labels[good]))
+        elif self.log is not None:
+            self.log.skip(len(rows))
 
     def merge(self, other: "ScoreTotals") -> None:
         self.meter.merge(other.meter)
@@ -183,15 +190,15 @@ class Scoring:
         def score(job: Callable[[], Rows]) -> Scored:
             rows = job() if self.reads_labels else replace(job(), labels=None)
             groups = group_numbers(group_reader.keys(rows)) if group_reader else None
-            keys = segments.reader.keys(rows) if segments else None
-            original = replace(rows) if segments else None
+            keys = segmenter.reader.keys(rows) if segmenter else None
+            original = replace(rows) if segmenter else None
             scored = score_rows(self.model, rows, self.validator)
             if self.limits:
                 scored.scores.clip(*self.limits, out=scored.scores)
             scored = replace(scored, groups=groups, segment_keys=keys, original=original)
             return replace(scored, text=to_text(scored)) if to_text else scored
 
-        options, segments, group_reader = self.options, self.totals.segments, None
+        options, segmenter, group_reader = self.options, self.totals.segmenter, None
         if options.group and self.validator.needs_labels:
             named = self.model.vocabulary.names is not None
             group_reader = key_reader(source, options.group, "--group", named)
@@ -226,10 +233,16 @@ class Scoring:
             if self.validator.needs_labels:
                 raise DataError(f"{source.name} {conflict}")
             self.listener.note(f"no loss is given: {source.name} {conflict}")
-        for reader in filter(None, [group_reader, segments.reader if segments else None]):
+        for reader in filter(None, [group_reader, segmenter.reader if segmenter else None]):
             reader.finish()
         if self.reports_unseen:
             self.totals.report_unseen(self.listener)
+
+
+def metrics_to_measure(task: Task, options: Options) -> tuple[Metric, ...]:
+    """Those asked for, or else the task's usual ones."""
+    usual = (m for m in task.metrics if m.is_default or (m.needs_groups and options.group))
+    return options.metrics_for(task, tuple(usual))
 
 
 @dataclass(frozen=True)
@@ -248,28 +261,27 @@ def evaluate(
     by: str | None = None,
     memory: Ledger | None = None,
 ) -> Evaluation:
-    """The metrics asked for, or else the task's usual ones. The meter has those in `also` too.
-
-    `by` names the column or field whose values are the segments.
-    """
-    task = model.settings.task
-    usual = (m for m in task.metrics if m.is_default or (m.needs_groups and options.group))
-    metrics = options.metrics_for(task, tuple(usual))
+    """The meter has the metrics in `also` too. `by` names what the segments are of."""
+    settings = model.settings
+    metrics = metrics_to_measure(settings.task, options)
     if options.group and not any(metric.needs_groups for metric in metrics):
-        raise OptionError("--group is for a binary model's group_auc; for each group, use --by")
-    rate = options.negative_rate
-    scoring, segments = Scoring(model, options, listener, [*metrics, *also], memory=memory), None
-    scoring.totals.meter.negative_weight = 1 / rate
-    if by is not None:
-        scoring.totals.segments = segments = SegmentMeter(
-            source, by, model, options, scoring.memory
+        raise OptionError(
+            "--group is for a binary model's group_auc, and for the intervals of --against; for "
+            "each group, use --by"
         )
+    scoring = Scoring(model, options, listener, metrics, memory=memory)
+    totals = scoring.totals
+    totals.meter = meter = Meter.for_testing(settings, [*metrics, *also], options)
+    if by is not None:
+        totals.log = RowLog(settings.outputs, options)
+        totals.segmenter = Segmenter(source, by, model, options, scoring.memory)
     deque(scoring.run(source), maxlen=0)
-    values = scoring.totals.meter.values()
+    values = meter.values()
     for metric in metrics:
         if math.isnan(values[metric.name]):
             listener.warn(metric.why_undefined)
-    chosen = {metric.name: values[metric.name] for metric in metrics}
-    return Evaluation(
-        chosen, scoring.totals.meter, segments.segments(metrics, rate) if segments else []
-    )
+    segments = []
+    if totals.segmenter and totals.log is not None:
+        parts = totals.segmenter.split(totals.log.good_rows(), listener)
+        segments = measure_segments(parts, settings, metrics, options)
+    return Evaluation({metric.name: values[metric.name] for metric in metrics}, meter, segments)

@@ -47,9 +47,8 @@ def test_every_kind_of_input(click_model):
         np.testing.assert_allclose([*map(model.predict_line, lines)], expected, atol=1e-6)
     assert model.predict_line(LINES[0], raw=True) == model.predict(LINES, raw=True)[0]
     assert model.predict([]).shape == (0,)
-    assert model.evaluate(matrix, labels=labels) == pytest.approx(
-        ffm_json("eval", TEST, click_model)
-    )
+    figures, printed = model.evaluate(matrix, labels=labels), ffm_json("eval", TEST, click_model)
+    assert figures == pytest.approx({name: printed[name] for name in figures})
     assert model.info().items() <= ffm_json("info", click_model).items()
 
 
