@@ -5,12 +5,13 @@ import os
 import sys
 
 
-class WithoutPandas:
-    """Arrow imports pandas wherever it finds it. That takes 40 MB, and no command needs it."""
+class WithoutUnusedLibraries:
+    """Arrow imports pandas wherever it finds it, which takes 40 MB, and LightGBM imports
+    scikit-learn, which takes a second or two. No command needs either."""
 
     def find_spec(self, name: str, _path: object, _target: object = None, /) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the command does not use pandas", name=name)
+        if name in ("pandas", "sklearn"):
+            raise ModuleNotFoundError(f"the command does not use {name}", name=name)
 
 
 def launch(module: str, program: str) -> None:
@@ -19,7 +20,7 @@ def launch(module: str, program: str) -> None:
     # Arrow's own allocator keeps tens of MB that were freed, which --max-memory would count.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if not any(word.startswith("--cluster") for word in sys.argv):  # Dask compares its packages
-        sys.meta_path.insert(0, WithoutPandas())
+        sys.meta_path.insert(0, WithoutUnusedLibraries())
     from ffmcli.cli.process import run
 
     run(lambda: importlib.import_module(f"ffmcli.cli.{module}").COMMANDS[program], program)
