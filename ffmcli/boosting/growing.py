@@ -1,7 +1,9 @@
 """LightGBM grows the trees. This is the only module that knows it."""
 
+import os
 from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from ffmcli.util.listeners import Listener
 OBJECTIVES = {"logistic": "binary", "squared": "l2", "softmax": "multiclass"}
 MOST_ROUNDS, PATIENCE = 1000, 40
 SHARE_OF_INPUTS, FEWEST_INPUTS = 0.3, 10  # that a tree may use
+ROWS_PER_THREAD = 25_000  # with fewer, waking a thread for each split costs more than it saves
 PARAMETERS = {
     "lambda_l2": 20,
     "max_bin": 127,
@@ -31,13 +34,20 @@ GENTLE = RANDOMISED | {"min_gain_to_split": 2}
 CAUTIOUS = {"num_leaves": 12, "min_gain_to_split": 10}
 
 
-def library() -> Any:
+def import_lightgbm() -> Any:
+    # OpenMP reads this as it loads. By default its threads spin while they wait for each other,
+    # which takes many times as long if another program uses one of the cores.
+    is_users_choice = "OMP_WAIT_POLICY" in os.environ
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         return import_extra("lightgbm", "boost")
     except OSError as error:
         raise FfmError(
             f"LightGBM did not load: {error}. It needs OpenMP: libgomp on Linux, libomp on macOS"
         ) from None
+    finally:
+        if not is_users_choice:
+            os.environ.pop("OMP_WAIT_POLICY", None)
 
 
 def learning_rate(rows: int) -> float:
@@ -54,7 +64,7 @@ def grow(
     listener: Listener,
 ) -> Forest | None:
     """Each pair has the training rows, and then those that say when to stop."""
-    lightgbm, outputs, scale = library(), rows[0].scores.shape[1], 1.0
+    lightgbm, outputs, scale = import_lightgbm(), rows[0].scores.shape[1], 1.0
     if task.scales_target:  # LightGBM's labels have 32 bits
         scale = float(np.std(rows[0].targets - rows[0].scores[:, 0])) or 1.0
     objective = OBJECTIVES[task.native_loss]
@@ -68,7 +78,7 @@ def grow(
         "num_class": outputs,
         **kind,
         "seed": options.seed % 2**31,
-        "num_threads": options.thread_count,
+        "num_threads": min(options.thread_count, max(len(rows[0]) // ROWS_PER_THREAD, 1)),
     }
 
     def dataset(own: F32, examples: Examples, reference: Any = None) -> Any:
@@ -84,18 +94,27 @@ def grow(
             params=parameters,
         )
 
-    training = dataset(inputs[0], rows[0])
-    booster = lightgbm.Booster(parameters, training)
-    booster.add_valid(dataset(inputs[1], rows[1], training), "valid")
-    best, lowest = 0, booster.eval_valid()[0][2]
-    for rounds in range(1, MOST_ROUNDS + 1):
-        booster.update()
-        if (loss := booster.eval_valid()[0][2]) < lowest:
-            best, lowest = booster.current_iteration(), loss
-        if rounds - best >= PATIENCE:
-            break
-        listener.progress("growing trees", rounds * len(rows[0]), None)
-    return forest_of(booster.dump_model(best)["tree_info"], scale) if best else None
+    def new_booster() -> Any:
+        training = dataset(inputs[0], rows[0])
+        booster = lightgbm.Booster(parameters, training)
+        booster.add_valid(dataset(inputs[1], rows[1], training), "valid")
+        return booster
+
+    # OpenMP's workers belong to the thread that starts them, and end with it. Those of the
+    # caller's thread would be missing in a forked child, which would wait for them for ever.
+    with ThreadPoolExecutor(1) as thread:
+        booster = thread.submit(new_booster).result()
+        best, lowest = 0, thread.submit(booster.eval_valid).result()[0][2]
+        for rounds in range(1, MOST_ROUNDS + 1):
+            thread.submit(booster.update).result()
+            if (loss := thread.submit(booster.eval_valid).result()[0][2]) < lowest:
+                best, lowest = booster.current_iteration(), loss
+            if rounds - best >= PATIENCE:
+                break
+            listener.progress("growing trees", rounds * len(rows[0]), None)
+        if not best:
+            return None
+        return forest_of(thread.submit(booster.dump_model, best).result()["tree_info"], scale)
 
 
 def at_most(threshold: float) -> np.float32:

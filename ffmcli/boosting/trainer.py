@@ -9,7 +9,7 @@ from ffmcli.boosting.examples import Examples
 from ffmcli.boosting.fine_bins import FineBins
 from ffmcli.boosting.fitting import fit_trees
 from ffmcli.boosting.folds import Folds
-from ffmcli.boosting.growing import library
+from ffmcli.boosting.growing import import_lightgbm
 from ffmcli.boosting.layouts import choose_layout
 from ffmcli.boosting.out_of_fold import blocks_for, out_of_fold
 from ffmcli.model.model import Model
@@ -87,7 +87,7 @@ class BoostData(LocalData):
 
 class BoostTrainer(RowTrainer):
     def check(self, options: Options, keeps_scores: bool = False) -> None:
-        library()
+        import_lightgbm()
 
     def prepare(
         self,

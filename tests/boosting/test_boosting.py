@@ -327,3 +327,25 @@ def test_predicting_needs_no_lightgbm():
     script += f"print(ffmcli.load('model').predict_row({row}))"
     printed = subprocess.check_output([sys.executable, "-c", script])
     assert float(printed) == pytest.approx(boosted().predict([row])[0])
+
+
+FORKING = """
+import os, signal, ffmcli
+from ffmcli.boosting import growing
+growing.ROWS_PER_THREAD, growing.MOST_ROUNDS = 1, 3
+def train():
+    return ffmcli.train("rows.ffm", boost=True, model="linear", epochs=1, threads=2)
+train()
+assert "OMP_WAIT_POLICY" not in os.environ
+if not os.fork():
+    signal.alarm(60)
+    os._exit(0 if train().info()["trees"] else 1)
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_grow_trees_after_its_parent(monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    Path("rows.ffm").write_text("\n".join(as_lines(labelled(1500))))
+    subprocess.run([sys.executable, "-c", FORKING], check=True)
