@@ -1,4 +1,4 @@
-"""Grows several kinds of tree in turn, until one proves itself on the validation rows."""
+"""Grows several kinds of tree in turn, until one lowers the validation loss beyond doubt."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ffmcli.boosting.examples import Examples
-from ffmcli.boosting.growing import BOLD, CAUTIOUS, GENTLE, RANDOMISED, grow
+from ffmcli.boosting.growing import LARGE, RANDOMISED, RANDOMISED_PRUNED, SMALL_PRUNED, grow
 from ffmcli.model.tasks import Task
 from ffmcli.model.trees.forest import Forest
 from ffmcli.options.options import Options
@@ -17,32 +17,40 @@ from ffmcli.util.listeners import Listener
 
 
 class Attempt(NamedTuple):
-    kind: Mapping[str, Any]
-    errors: float  # its gain on the validation rows, less so many standard errors...
-    risk: float  # ...must not be a loss of more than this share
-    share: float = 1  # below 1, the trees learn without the factors, and the two are blended
+    """A kind of tree, and the gain on the validation rows that it must show."""
+
+    parameters: Mapping[str, Any]  # LightGBM's
+    standard_errors: float  # the gain must exceed so many...
+    tolerance: float = 0  # ...less this share of the loss
+    factors_share: float = 1  # below 1, the trees learn without the factors, and the two blend
 
 
 class Grown(NamedTuple):
     forest: Forest
-    share: float  # that the factors keep of their score
-    loss: float
+    factors_share: float
+    loss: float  # on the validation rows
 
 
-# Bold trees also fit noise, so they need clear proof. Within a stage, the lowest loss wins.
+# Large trees also fit noise, so they need the clearest gain. A stage runs only if the earlier ones
+# failed, and its lowest loss wins.
 STAGES = (
-    [Attempt(BOLD, 3, 0)],
-    [Attempt(GENTLE, 2, 0.002), Attempt(RANDOMISED, 2, 0.002, share=0.5)],
-    [Attempt(CAUTIOUS, 0, 0)],
+    [Attempt(LARGE, standard_errors=3)],
+    [
+        Attempt(RANDOMISED_PRUNED, standard_errors=2, tolerance=0.002),
+        Attempt(RANDOMISED, standard_errors=2, tolerance=0.002, factors_share=0.5),
+    ],
+    [Attempt(SMALL_PRUNED, standard_errors=0)],
 )
-FEWEST_ERRORS = 0.5  # stopping at the best round finds a little gain even in noise
+FEWEST_STANDARD_ERRORS = 0.5  # stopping at the best round finds a little gain even in noise
 
 
 def is_gain(before: F64, after: F64, weights: F64, attempt: Attempt) -> bool:
-    """From the validation rows' losses."""
-    loss, gain = (np.average(each, weights=weights) for each in (before, before - after))
-    error = math.sqrt(np.square(weights * (before - after - gain)).sum()) / weights.sum()
-    return bool(gain > max(attempt.errors * error - attempt.risk * loss, FEWEST_ERRORS * error))
+    """Test each validation row's loss without the trees against its loss with them."""
+    gains = before - after
+    gain, loss = np.average(gains, weights=weights), np.average(before, weights=weights)
+    error = math.sqrt(np.square(weights * (gains - gain)).sum()) / weights.sum()
+    needed = attempt.standard_errors * error - attempt.tolerance * loss
+    return bool(gain > max(needed, FEWEST_STANDARD_ERRORS * error))
 
 
 def best_trees(
@@ -53,33 +61,41 @@ def best_trees(
     options: Options,
     listener: Listener,
 ) -> Grown | None:
-    """Each pair has the training rows, and then the validation rows."""
-    valid = rows[1]
+    """`inputs` and `rows` have the training rows, and then the validation rows."""
+    (train_inputs, valid_inputs), (train, valid), outputs = inputs, rows, len(centre)
     before = task.losses(valid.scores, valid.targets)
 
-    def alone(attempt: Attempt) -> Forest | None:
-        first, second = (replace(each, scores=np.tile(centre, (len(each), 1))) for each in rows)
-        scores = inputs[0][:, : len(centre)].copy()
-        inputs[0][:, : len(centre)] = 0
-        forest = grow(task, inputs, (first, second), attempt.kind, options, listener)
-        inputs[0][:, : len(centre)] = scores
-        return forest and replace(forest, values=forest.values * np.float32(1 - attempt.share))
+    def from_centre(examples: Examples) -> Examples:
+        return replace(examples, scores=np.tile(centre, (len(examples), 1)))
 
-    def tried(attempt: Attempt) -> Grown | None:
-        if attempt.share < 1:
-            forest = alone(attempt)
-        else:
-            forest = grow(task, inputs, rows, attempt.kind, options, listener)
-        if not forest:
+    def grow_for_blend(attempt: Attempt) -> Forest | None:
+        """These trees neither start from the factors' score nor split on it."""
+        score_inputs = train_inputs[:, :outputs].copy()
+        train_inputs[:, :outputs] = 0
+        unscored = from_centre(train), from_centre(valid)
+        forest = grow(task, inputs, unscored, attempt.parameters, options, listener)
+        train_inputs[:, :outputs] = score_inputs
+        if forest is None:
             return None
-        scores = forest.walker(inputs[1].shape[1], len(centre)).scores(inputs[1])
-        scores += centre + attempt.share * (valid.scores - centre)
+        return replace(forest, values=forest.values * np.float32(1 - attempt.factors_share))
+
+    def run(attempt: Attempt) -> Grown | None:
+        if attempt.factors_share < 1:
+            forest = grow_for_blend(attempt)
+        else:
+            forest = grow(task, inputs, rows, attempt.parameters, options, listener)
+        if forest is None:
+            return None
+        scores = forest.walker(valid_inputs.shape[1], outputs).scores(valid_inputs)
+        scores += centre + attempt.factors_share * (valid.scores - centre)
         after = task.losses(scores, valid.targets)
         if not is_gain(before, after, valid.weights, attempt):
             return None
-        return Grown(forest, attempt.share, float(np.average(after, weights=valid.weights)))
+        loss = float(np.average(after, weights=valid.weights))
+        return Grown(forest, attempt.factors_share, loss)
 
     for stage in STAGES:
-        if proven := [*filter(None, map(tried, stage))]:
-            return min(proven, key=lambda grown: grown.loss)
+        passed = [grown for grown in map(run, stage) if grown is not None]
+        if passed:
+            return min(passed, key=lambda grown: grown.loss)
     return None

@@ -18,13 +18,19 @@ from ffmcli.util.arrays import F32, F64, U8, U32, U64, UNKNOWN
 from ffmcli.util.listeners import Listener
 from ffmcli.util.workers import ordered_map
 
-MOST_SINGLES, MOST_PAIRED, TRIED_TRIPLES, FINALISTS = 64, 24, 200, 48
-MOST_PAIRS, MOST_TRIPLES, FEWEST_CHOSEN = 16, 24, 16
+MOST_SINGLES = 64  # columns with statistics of their own
+MOST_PAIRED = 24  # columns among which pairs and triples are sought
+TRIED_TRIPLES = 200
+FINALISTS = 48  # the best pairs, or triples, which enter the forward selection
+MOST_PAIRS, MOST_TRIPLES = 16, 24  # that it selects
+FEWEST_CHOSEN = 16  # pairs and triples together, if so many reach LEAST_GAIN
 MOST_CROSSES = MOST_SINGLES + MOST_PAIRS + MOST_TRIPLES
-MOST_CLASSES = 8  # have statistics: the commonest
-LEAST_GAIN = 6  # a chi-squared with one degree of freedom, if a cross explains nothing
+MOST_CLASSES = 8  # only the commonest classes have statistics
+LEAST_GAIN = 6  # a useless cross's gain is a chi-squared with one degree of freedom
 SINGLE_PRIOR, CROSS_PRIOR = 5, 2  # rows at the mean, which smooth a statistic
-BLURRED_FROM, COUNT_BLUR, MEAN_BLUR = 20, 0.1, 0.7  # rows; a share; standard errors
+BLURRED_FROM = 20  # rows; see `blur`
+COUNT_BLUR = 0.1  # as a share of the count
+MEAN_BLUR = 0.7  # in standard errors
 
 
 class View(NamedTuple):
@@ -38,7 +44,7 @@ Views = tuple[View, ...]  # of a cross
 
 
 def as_arrays(crosses: Sequence[Views]) -> tuple[U32, U8]:
-    """As `Statistics` has them."""
+    """Return the `members` and `shifts` of `Statistics`."""
     shape = len(crosses), len(MULTIPLIERS)
     members, shifts = np.full(shape, UNKNOWN, np.uint32), np.zeros(shape, np.uint8)
     for at, cross in enumerate(crosses):
@@ -47,7 +53,7 @@ def as_arrays(crosses: Sequence[Views]) -> tuple[U32, U8]:
 
 
 def extended(crosses: Iterable[Views], views: Sequence[View]) -> list[Views]:
-    """Each with each further column."""
+    """Return each cross with each column that it lacks, without repeats."""
     longer = (
         tuple(sorted([*cross, view]))
         for cross, view in itertools.product(crosses, views)
@@ -62,7 +68,7 @@ def ranked(gains: Mapping[Views, float], least: float = -1) -> list[Views]:
 
 
 def standardised(values: F64, weights: F64) -> F64:
-    """Each column with a weighted mean of 0 and a variance of 1."""
+    """Scale each column to a weighted mean of 0 and a variance of 1."""
     centred = values - np.average(values, axis=0, weights=weights[:, 0])
     spread = np.sqrt(np.average(centred**2, axis=0, weights=weights[:, 0]))
     return np.asarray(centred / np.where(spread > 0, spread, 1))
@@ -71,8 +77,8 @@ def standardised(values: F64, weights: F64) -> F64:
 def blur(statistics: F32, random: np.random.Generator) -> None:
     """Add noise to the rows' statistics of a common value.
 
-    They hardly differ between folds, but just enough for trees to tell the fold, and from the
-    other folds' sum, its own.
+    Without it, such a statistic has one exact value in each fold. Trees could tell the fold from
+    it, and a low mean in the other folds would give away a high one in this fold.
     """
     counts, noise = statistics[:, :1], random.standard_normal(statistics.shape, np.float32)
     noise[counts[:, 0] <= BLURRED_FROM] = 0
@@ -106,7 +112,7 @@ class CrossCounter:
         self.errors = (self.roots * residuals.astype(np.float32)).reshape(-1)
 
     def sums(self, cross: Views, number: int, values: F32, folds: Folds) -> tuple[F32, U64, F32]:
-        """Statistics for each of the folds' rows, from the others; and the keys, with theirs."""
+        """Return each row's statistics from the other folds, the keys, and their statistics."""
         (members,), (shifts,) = as_arrays([cross])
         keys = cross_keys(self.codes, members, shifts, number)[: folds.rows]
         _, groups, firsts = numbered(keys)
@@ -116,15 +122,15 @@ class CrossCounter:
         )
         return by_row, keys[firsts], by_key
 
-    def foretold(self, cross: Views) -> F32:
-        """What the other folds' residuals say of each of the `errors`."""
+    def predicted(self, cross: Views) -> F32:
+        """Predict each of the `errors` by the mean residual of its key in the other folds."""
         means = self.sums(cross, 0, self.residuals, self.folds)[0][self.folds.scored, 1:]
         return (means * self.roots).reshape(-1)
 
     def gain(self, cross: Views) -> float:
-        """The chi-squared of a regression of the residuals on what the cross foretells."""
-        foretold = self.foretold(cross)
-        product, square = (float(np.einsum("i,i", foretold, x)) for x in (self.errors, foretold))
+        """The chi-squared of a regression of the residuals on the cross's predictions."""
+        predicted = self.predicted(cross)
+        product, square = (float(np.einsum("i,i", predicted, x)) for x in (self.errors, predicted))
         return max(product, 0) ** 2 / max(square, 1e-30)
 
     def gains(self, crosses: Sequence[Views], stage: str) -> dict[Views, float]:
@@ -137,7 +143,7 @@ class CrossCounter:
     def stepwise(self, crosses: Sequence[Views], most: int) -> list[Views]:
         """Forward selection: each cross must explain what those before it did not."""
         vectors = np.empty((len(crosses), len(self.errors)), np.float32)
-        for at, vector in enumerate(ordered_map(self.foretold, crosses, self.threads)):
+        for at, vector in enumerate(ordered_map(self.predicted, crosses, self.threads)):
             vectors[at] = vector
         gram, products = (np.array(vectors @ each, np.float64) for each in (vectors.T, self.errors))
         floors, chosen = 1e-3 * gram.diagonal() + 1e-30, list[Views]()
@@ -152,7 +158,7 @@ class CrossCounter:
         return chosen
 
     def views(self) -> list[View]:
-        """Those with the most values first."""
+        """Return the columns that vary, and coarse views of quantities, most values first."""
         sizes = {}
         for column, codes in enumerate(self.codes.view(np.uint64)):
             distinct = codes[numbered(codes)[2]]
@@ -172,7 +178,7 @@ class CrossCounter:
         tried = extended([*best, *ranked(pairs)], paired)[:TRIED_TRIPLES]
         triples = self.gains(tried, "trying triples")
         best += self.stepwise(best + ranked(triples, LEAST_GAIN)[:FINALISTS], MOST_TRIPLES)
-        # Trees can use more than a regression can, so a short list is filled up.
+        # Trees can use crosses that add nothing to a regression, so a short list is filled up.
         chosen = [*dict.fromkeys(best + ranked(pairs | triples, LEAST_GAIN))]
         singles: list[Views] = [(view,) for view in views if not view.shift]
         return singles[:MOST_SINGLES] + chosen[: max(len(set(best)), FEWEST_CHOSEN)]
@@ -180,7 +186,7 @@ class CrossCounter:
     def statistics(
         self, crosses: Sequence[Views], folds: Folds, inputs: F32 | None = None
     ) -> Statistics:
-        """From the rows of these folds. `inputs` gets each row's own, from the other folds."""
+        """Count these folds' rows. Fill `inputs` with each row's statistics from other folds."""
 
         def count(number: int) -> tuple[F32, U64, F32]:
             return self.sums(crosses[number], number, self.targets, folds)

@@ -17,6 +17,10 @@ from ffmcli.util.arrays import UNKNOWN
 from ffmcli.util.errors import counted
 from ffmcli.util.listeners import Listener
 
+# Validation rows that have another label than the commonest. With none, any step towards that
+# label would count as a sure gain.
+FEWEST_MINORITY_ROWS = 10
+
 
 def without_unused(
     forest: Forest, crosses: list[Views], first: int, width: int
@@ -43,9 +47,15 @@ def fit_trees(
     and join the statistics only afterwards."""
     train, scored = rows.take(slice(folds.rows)), folds.scored
     valid = valid or rows.take(slice(folds.rows, None))
-    for column in (*train.codes.T, *train.numbers.T):
+    if len(valid) - np.unique(valid.targets, return_counts=True)[1].max() < FEWEST_MINORITY_ROWS:
+        listener.warn(
+            "nearly all validation rows have the same label, so they cannot judge the trees of "
+            "--boost, and the model has none"
+        )
+        return None
+    for column in (*rows.codes.T, *rows.numbers.T):
         if folds.is_calendar(column):
-            column[:] = 0
+            column[:] = 0  # a constant gets no statistics and no splits
     counter = CrossCounter(task, rows, folds, options, listener)
     crosses, width = counter.choose(), counter.width
 
@@ -72,4 +82,4 @@ def fit_trees(
         f"{counted(sizes.count(3), 'triple')}, take the {task.loss_name} of "
         f"{counted(len(valid), 'validation row')} from {plain:.6g} to {boosted:.6g}"
     )
-    return Boosted(layout, statistics, forest, centre, grown.share)
+    return Boosted(layout, statistics, forest, centre, grown.factors_share)

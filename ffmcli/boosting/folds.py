@@ -9,10 +9,11 @@ from ffmcli.rows.splits import Splitter, fold_of
 from ffmcli.training.ordered_splits import OrderedSplitter
 from ffmcli.util.arrays import I64, Array
 
-FOLDS = 20  # for statistics, whose counts must look as they will in prediction
-# Models of the factors, each of which leaves out several folds. Many rows bear a larger gap.
+FOLDS = 20  # so many, so that a row's counts from the other folds are near those of prediction
+# Each model of the factors leaves out several folds. With many rows, leaving out more does no harm.
 MODELS, MODELS_FOR_MANY, MANY_ROWS = 5, 3, 50_000
-LEAST_HELD, MOST_HELD, ENOUGH_HELD_ROWS = 0.1, 0.2, 3000
+# Without validation rows, we hold out this many, within these shares of the rows.
+WANTED_HELD_ROWS, LEAST_HELD, MOST_HELD = 3000, 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,18 @@ class Folds:
         return slice(int(self.bounds[1]) if self.in_time else 0, self.rows)
 
     def holding_out(self) -> "Folds":
-        """Without the last folds, of which there must be at least three."""
-        wanted = min(max(ENOUGH_HELD_ROWS, LEAST_HELD * self.rows), MOST_HELD * self.rows)
+        """Hold out the last folds. Two always stay, so there must be at least three."""
+        wanted = min(max(WANTED_HELD_ROWS, LEAST_HELD * self.rows), MOST_HELD * self.rows)
         count = 2 + int(np.abs(self.rows - self.bounds[2:-1] - wanted).argmin())
         return replace(self, bounds=self.bounds[: count + 1])
 
     def whole(self) -> "Folds":
-        """One fold, with the held-out rows too."""
+        """Put all rows in one fold, the held-out ones too."""
         return replace(self, bounds=np.array([0, len(self.positions)]))
 
     def is_calendar(self, values: Array) -> bool:
-        """Whether a column's values are common while they last, but each in only a few folds, as
-        dates are. What happened on them says nothing of the future."""
+        """Whether nearly all rows have a common value that occurs in under half of the folds in
+        time, as a date or a month does. Such values say nothing of the future."""
         if not self.in_time or len(self) <= FOLDS // 2:
             return False
         _, groups, counts = np.unique(values[: self.rows], return_inverse=True, return_counts=True)
@@ -78,7 +79,7 @@ class Folds:
         return bool(counts[is_brief].sum() > 0.9 * self.rows)
 
     def models(self) -> list[tuple[I64, slice]]:
-        """For each, the positions of the rows that it learns, and which rows it scores.
+        """For each model, return the positions of the rows that it learns, and the span it scores.
 
         None learns a held-out row. Its label would reach the trees through the others' scores.
         """

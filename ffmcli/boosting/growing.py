@@ -27,11 +27,11 @@ PARAMETERS = {
     "force_col_wise": True,
     "verbosity": -1,
 }
-# A split's gain is about a chi-squared with one degree of freedom, if it fits only noise.
-BOLD = {"num_leaves": 31}
+LARGE = {"num_leaves": 31}
 RANDOMISED = {"num_leaves": 12, "extra_trees": True}
-GENTLE = RANDOMISED | {"min_gain_to_split": 2}
-CAUTIOUS = {"num_leaves": 12, "min_gain_to_split": 10}
+# The gain of a split that fits only noise is about a chi-squared with one degree of freedom.
+RANDOMISED_PRUNED = RANDOMISED | {"min_gain_to_split": 2}
+SMALL_PRUNED = {"num_leaves": 12, "min_gain_to_split": 10}
 
 
 def import_lightgbm() -> Any:
@@ -51,7 +51,7 @@ def import_lightgbm() -> Any:
 
 
 def learning_rate(rows: int) -> float:
-    """More rows bear longer steps, which keeps the number of trees about the same."""
+    """A higher rate for more rows keeps the number of trees about the same."""
     return float(np.clip(0.06 * (rows / 50_000) ** (1 / 3), 0.04, 0.25))
 
 
@@ -59,11 +59,14 @@ def grow(
     task: Task,
     inputs: tuple[F32, F32],
     rows: tuple[Examples, Examples],
-    kind: Mapping[str, Any],
+    tree_parameters: Mapping[str, Any],
     options: Options,
     listener: Listener,
 ) -> Forest | None:
-    """Each pair has the training rows, and then those that say when to stop."""
+    """Return the trees up to the best round, or None if no round lowers the validation loss.
+
+    `inputs` and `rows` have the training rows, and then the validation rows.
+    """
     lightgbm, outputs, scale = import_lightgbm(), rows[0].scores.shape[1], 1.0
     if task.scales_target:  # LightGBM's labels have 32 bits
         scale = float(np.std(rows[0].targets - rows[0].scores[:, 0])) or 1.0
@@ -76,7 +79,7 @@ def grow(
         "min_data_in_leaf": min(max(len(rows[0]) // 100, 10), 80),
         "feature_fraction": min(max(SHARE_OF_INPUTS, FEWEST_INPUTS / inputs[0].shape[1]), 1),
         "num_class": outputs,
-        **kind,
+        **tree_parameters,
         "seed": options.seed % 2**31,
         "num_threads": min(options.thread_count, max(len(rows[0]) // ROWS_PER_THREAD, 1)),
     }
@@ -119,7 +122,7 @@ def grow(
 
 def at_most(threshold: float) -> np.float32:
     """The largest 32-bit float that is not above it, and so divides such floats alike."""
-    if threshold >= 1e300:  # which the JSON has for infinity
+    if threshold >= 1e300:  # LightGBM's JSON writes infinity so
         return np.float32(np.inf)
     with np.errstate(over="ignore"):
         rounded = np.float32(threshold)

@@ -6,12 +6,13 @@ import numpy as np
 
 from ffmcli.boosting.crosses import MOST_CLASSES, MOST_CROSSES
 from ffmcli.boosting.examples import Examples
-from ffmcli.boosting.fine_bins import FineBins
+from ffmcli.boosting.fine_encoding import FineEncoding
 from ffmcli.boosting.fitting import fit_trees
 from ffmcli.boosting.folds import Folds
 from ffmcli.boosting.growing import import_lightgbm
 from ffmcli.boosting.layouts import choose_layout
-from ffmcli.boosting.out_of_fold import blocks_for, out_of_fold
+from ffmcli.boosting.out_of_fold import out_of_fold
+from ffmcli.boosting.row_access import blocks_for
 from ffmcli.model.model import Model
 from ffmcli.model.trees.layout import Layout
 from ffmcli.options.options import Options
@@ -39,7 +40,13 @@ def bytes_needed(raw: RawDataset) -> int:
     columns = max(len(raw.train.interner.fields.map), stored // (4 * rows) - 10, 1)
     crosses = min(columns + columns * (columns - 1) // 2 + columns**3 // 12, MOST_CROSSES)
     statistics = crosses * (1 + min(outputs, MOST_CLASSES))
-    return 2 * stored + rows * (100 + 60 * outputs + 30 * min(columns, 1024) + 10 * statistics)
+    return 3 * stored + rows * (100 + 60 * outputs + 30 * min(columns, 1024) + 10 * statistics)
+
+
+def added_feature_bytes(raw: RawDataset, options: Options) -> int:
+    """For a feature of the fine encoding: its weights, and its value as text."""
+    vectors = len(raw.train.interner.fields.map) if options.model.is_field_aware else 1
+    return 200 + 4 * (len(raw.train.classes) or 1) * (1 + vectors * options.factors)
 
 
 def roles_of(rows: RawRows, split: Split | None, ignored: Split | None) -> tuple[Mask, Mask]:
@@ -54,7 +61,7 @@ def roles_of(rows: RawRows, split: Split | None, ignored: Split | None) -> tuple
 def examples_of(
     model: Model, layout: Layout, rows: RawRows, chosen: Mask, scored: bool
 ) -> Examples:
-    """If they are `scored`, that is by the model's factors."""
+    """Read the chosen rows. They get the factors' scores if `scored`, and else NaN."""
     settings, parts = model.settings, []
     for block in blocks_for(model, rows, chosen):
         labels, weights = block.targets()
@@ -75,14 +82,15 @@ def reweighted(targets: F64, weights: F64, positive: float, negative: float) -> 
 
 
 class BoostData(LocalData):
-    """The plain model's data, and the rows with fine bins behind it."""
+    """The plain model's data, and the finely encoded rows behind it."""
 
     def __init__(
         self, raw: RawDataset, options: Options, split: Split | None, ignored: Split | None
     ) -> None:
-        raw.memory.claim(CLAIM, bytes_needed(raw), "leave out --boost", TrainingError)
-        self.bins = FineBins(raw)
-        super().__init__(self.bins.plain_data(), options, split, ignored, reused=True)
+        self.fine = FineEncoding(raw)
+        needed = bytes_needed(raw) + len(self.fine.ids) * added_feature_bytes(raw, options)
+        raw.memory.claim(CLAIM, needed, "leave out --boost", TrainingError)
+        super().__init__(self.fine.plain_data(), options, split, ignored, reused=True)
 
 
 class BoostTrainer(RowTrainer):
@@ -102,7 +110,7 @@ class BoostTrainer(RowTrainer):
     def finish(self, model: Model, data: LocalData, request: Request, listener: Listener) -> Model:
         assert isinstance(data, BoostData)
         data.close()
-        raw, options = data.bins.raw, request.options
+        raw, options = data.fine.raw, request.options
         trains, validates = roles_of(raw.train, data.split, data.ignored)
         folds = Folds.of(np.flatnonzero(trains), raw.splitter, options.seed)
         if folds.rows < FEWEST_ROWS or len(folds) < FEWEST_FOLDS:
@@ -115,7 +123,7 @@ class BoostTrainer(RowTrainer):
         with raw.memory.temporarily():
             raw.memory.record(MODEL, model.resident_bytes)
             scores = out_of_fold(model, data.raw, folds, request, listener)
-        fine = data.bins.refined(model, trains)
+        fine = data.fine.refined(model, trains)
         layout = choose_layout(fine.vocabulary, raw.encoding, blocks_for(fine, raw.train, trains))
         rows = examples_of(fine, layout, raw.train, trains, scored=False)
         rows = rows.take(np.cumsum(trains)[folds.positions] - 1)
@@ -130,5 +138,5 @@ class BoostTrainer(RowTrainer):
     def measure_fold(
         self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None
     ) -> dict[str, float]:
-        own = raw if model.further_terms else FineBins(raw).plain_data()
+        own = raw if model.further_terms else FineEncoding(raw).plain_data()
         return super().measure_fold(own, request, fold, model, scores)

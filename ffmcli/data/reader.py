@@ -271,7 +271,7 @@ class Reader:
             if isinstance(found, TextSource | LineSource) and not (self.model or options.format):
                 found.may_be_table = True
             return found
-        from ffmcli.tables.fitting import fit_encoding, with_fine_bins
+        from ffmcli.tables.fitting import fit_encoding, with_fine_bins, with_rare_values
         from ffmcli.tables.joined import JoinedTable
         from ffmcli.tables.profile import take_profile
 
@@ -284,6 +284,8 @@ class Reader:
             if options.boost:
                 self.plain_encoding = self.encoding
                 self.encoding = with_fine_bins(self.encoding, profile)
+                if "min_count" not in options.given:
+                    self.encoding = with_rare_values(self.encoding, profile)
         if self.encoding and isinstance(found, JoinedTable):
             from ffmcli.encoding.stand_ins import without_unused_cells
 

@@ -48,7 +48,7 @@ class ExactCrosses:
     def strongest(
         self, top: int, by_field: bool
     ) -> Iterator[tuple[Cross, int, tuple[float, float, float, float, int]]]:
-        """The `top` of each cross: an example row, and the figures of a `Finding`."""
+        """Yield each cross's `top` cells: the cross, an example row, and a `Finding`'s figures."""
         for cross, effects in self.effects.items():
             cells = np.zeros(len(effects), np.int64) if by_field else self.cells(cross)
             order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)

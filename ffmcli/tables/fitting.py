@@ -44,6 +44,9 @@ from ffmcli.util.errors import DataError, quoted
 from ffmcli.util.listeners import Listener
 
 MOST_BINS, MOST_FINE_BINS = 32, 224
+# With --boost, a column keeps its rare values if this share of new rows would have one of them.
+# Each value costs a vector for every column, so their number is limited.
+LEAST_RARE_HITS, MOST_RARE_VECTORS = 0.01, 4_000_000
 MISSING_ID = 2**63  # while values are counted; no encoding has such an id
 # The values of a number's bin and of its own feature. At 1 each, a quantity overfits by its many
 # values, above all where a label is only a class; and below these, ids are learned too slowly.
@@ -232,6 +235,26 @@ def with_values(
     numbers = sorted(value for value in values if not isinstance(value, str))
     words = sorted(value for value in values if isinstance(value, str))
     return column.grown([*numbers, *words], found.has_missing, bool(rare), ids)
+
+
+def with_rare_values(encoding: Encoding, profile: Profile) -> Encoding:
+    """Give ids to values that were seen once, for the statistics of --boost. One earlier row of a
+    customer says little through a weight, but may say much through its label."""
+    candidates = []
+    for at, column in enumerate(encoding.columns):
+        if column.lists_its_cells and column.other is not None:
+            found = FoundValues(column, profile.columns[column.name])
+            hits = 2 * np.count_nonzero(found.counts == 2)  # Good and Turing's estimate
+            if hits >= LEAST_RARE_HITS * profile.rows and found.is_new.any():
+                candidates.append((hits / found.is_new.sum(), at, found))
+    ids, columns = itertools.count(encoding.next_id), list(encoding.columns)
+    room = min(profile.rows, MOST_RARE_VECTORS // len(columns))
+    for _, at, found in sorted(candidates, key=lambda candidate: -candidate[0]):
+        if (count := int(found.is_new.sum())) <= room:
+            room -= count
+            values = sorted(found.values(found.is_new), key=str)
+            columns[at] = columns[at].grown(values, False, False, ids)
+    return replace(encoding, columns=columns)
 
 
 def describe_column(column: Column) -> str:

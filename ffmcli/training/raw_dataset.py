@@ -53,7 +53,7 @@ class RawDataset:
     tables: tuple["Table", ...] = ()  # the training and the validation table, to refit on
     may_split_ids: bool = False  # if they turn out to restart in each field
     decided: dict[str, Any] = field(default_factory=dict)  # options; see `Intake.arrange`
-    plain_encoding: Encoding | None = None  # if `encoding` has finer bins, for --boost
+    plain_encoding: Encoding | None = None  # if `encoding` is finer, for --boost
 
     @classmethod
     def read(

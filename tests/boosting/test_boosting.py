@@ -275,6 +275,41 @@ def test_in_time_the_trees_do_not_see_the_calendar(monkeypatch):
         assert (grown[-1].std(axis=0) > 0).tolist() == varying
 
 
+def test_a_refit_hides_the_calendar_in_its_held_out_rows_too(monkeypatch):
+    views, real = [], fitting.CrossCounter.views
+    monkeypatch.setattr(fitting.CrossCounter, "views", lambda own: views.append(real(own)) or [])
+    ffmcli.train(days(40), label="y", boost=True, order_by="day", refit=True, **QUICK)
+    assert len(views[0]) == 1  # the port
+
+
+def visits(customers, seed):
+    """Two visits of each customer, whose labels agree. Training has one or both."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame({"customer": [f"c{at}" for at in range(customers)] * 2})
+    frame["shop"] = random.choice(["a", "b"], len(frame))
+    frame["y"] = np.tile(random.integers(2, size=customers), 2)
+    return frame[: customers * 3 // 2].sample(frac=1, random_state=0), frame[customers * 3 // 2 :]
+
+
+def test_a_value_that_was_seen_once_has_statistics_unless_min_count_is_given():
+    train, test = visits(1000, 0)
+    options = {"label": "y", "boost": True, **QUICK}
+    model = pickle.loads(pickle.dumps(ffmcli.train(train, **options)))
+    assert loss_of(model, test) < 0.3
+    assert loss_of(ffmcli.train(train, min_count=2, **options), test) > 0.65
+
+
+def test_scores_out_of_fold_pool_what_their_model_saw_once(monkeypatch):
+    """Else a row's score would tell whether its value recurs, which a new row's cannot."""
+    seen = []
+    monkeypatch.setattr(trainer, "fit_trees", lambda *given: seen.append(given[2]))
+    frame = visits(1000, 0)[0]
+    frame["y"] = frame.customer.duplicated(keep=False) * 1
+    ffmcli.train(frame, label="y", boost=True, **QUICK)
+    recurring, single = (seen[0].scores[seen[0].targets == y].mean() for y in (1, 0))
+    assert recurring == pytest.approx(single, abs=0.1)
+
+
 def test_shrinking_drops_the_statistics_of_rare_pairs():
     boosted().save("model")
     ffm_here("shrink", "model", "small", "--min-count", 12)
@@ -288,6 +323,13 @@ def test_too_few_rows_give_the_plain_model_and_a_warning():
     labelled(60).to_csv("rows.csv", index=False)
     model = fit("rows.csv", log=(log := Log()), label="y", boost=True)
     assert not model.further_terms and "too few rows" in log.warnings[-1]
+
+
+def test_validation_rows_without_positives_cannot_vouch_for_trees():
+    frame = labelled(1000)
+    with pytest.warns(ffmcli.FfmWarning, match="same label"):
+        model = ffmcli.train(frame, valid=frame[frame.y == 0], label="y", boost=True, **QUICK)
+    assert "trees" not in model.info()
 
 
 def test_what_cannot_work_is_refused_before_training(monkeypatch):

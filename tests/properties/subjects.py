@@ -172,7 +172,7 @@ def boosted_on_text(variant):
     for row in text_entries(1000, 0, 8, shape):
         signal = sum(id % 2 for _, id, value in row[:-1] if value) + (row[-1][2] % 900 > 450)
         lines.append(f"{int(signal > 2)} {every_kind.line(row)}")
-    stages = [[attempts.Attempt(attempts.BOLD, 0, 0, share=0.5 if variant == "blended" else 1)]]
+    stages = [[attempts.Attempt(attempts.LARGE, 0, 0, 0.5 if variant == "blended" else 1)]]
     with mock.patch.object(attempts, "STAGES", stages):
         model = ffmcli.train(lines, boost=True, epochs=1, threads=1, min_count=2)
     assert model.info()["trees"]

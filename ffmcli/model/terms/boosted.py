@@ -41,8 +41,8 @@ class Boosted(StoredTerm):
     def __init__(
         self, layout: Layout, statistics: Statistics, forest: Forest, centre: F64, share: float
     ) -> None:
-        """`centre` has a usual score for each output. The factors keep a `share` of their score's
-        distance from it."""
+        """`centre` is the factors' mean score for each output. The term's score is
+        centre + share * (the factors' score - centre) + the trees' leaves."""
         self.share = share
         self.layout, self.statistics, self.forest, self.centre = layout, statistics, forest, centre
         self.first_statistic = len(centre) + layout.numbers
