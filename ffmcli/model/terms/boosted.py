@@ -108,6 +108,12 @@ class Boosted(StoredTerm):
             scores[part] += self.change(scores[part], *self.layout.read(block.take(part)))
         return scores
 
+    def row_scores(self, words: bytes) -> list[float]:
+        block = Block.of_row(words)
+        scores = self.factors.scores(block)
+        scores += self.change(scores, *self.layout.read(block))
+        return list(scores[0].tolist())
+
     def prepare(self, candidates: PartialRows) -> "PreparedTrees":
         return PreparedTrees(self, candidates)
 
