@@ -92,6 +92,8 @@ def test_a_number_is_finer_than_the_plain_bins_also_in_a_side_table():
 @pytest.mark.parametrize("options", [{}, {"precision": 16}, {"auto_stop": True, "refit": True}])
 def test_the_factors_are_the_plain_models(options, monkeypatch):
     frame = labelled(600).assign(count=np.arange(600) % 97 * 3)
+    guests = np.random.default_rng(0).integers(500, size=600)  # some are seen once
+    frame = frame.assign(guest_id=guests * 7, guest=[f"g{each}" for each in guests])
     options = options | QUICK | {"label": "y", "join": {"site": [{"site": "v1", "rent": 1.5}]}}
     ffmcli.train(frame, "plain", **options)
     monkeypatch.setattr(attempts, "is_gain", lambda *_: False)
