@@ -19,6 +19,8 @@ cdef inline LossFunction loss_named(str name) except NULL:
         return squared
     if name == "softmax":
         return softmax
+    if name == "poisson":
+        return poisson
     raise ValueError(f"unknown loss {name!r}")
 
 
@@ -39,6 +41,13 @@ cdef inline double squared(const Loss* loss, double label, double* scores) noexc
     cdef double error = scores[0] - label
     scores[0] = error / loss.target_scale
     return error * error
+
+
+cdef inline double poisson(const Loss* loss, double label, double* scores) noexcept nogil:
+    """The deviance, for a rate of exp(score). Its dloss is that of half the loss."""
+    cdef double score = scores[0], error = exp(score) - label
+    scores[0] = error
+    return 2 * (error + (label * (log(label) - score) if label > 0 else 0))
 
 
 cdef inline double softmax(const Loss* loss, double label, double* scores) noexcept nogil:

@@ -35,12 +35,23 @@ cpdef double capped_weight(double weight, double mean, double squares) noexcept 
 
 @cython.final
 cdef class Outliers:
-    """Labels are bounded except in a regression, and values are if rows are normalised."""
+    """A classifier's labels are bounded, and so are values if rows are normalised.
 
-    cdef bint in_labels, in_values
+    Weights that `are_counts` stand as they are. Else the mean one stands for so many `trials`.
+    """
 
-    def __cinit__(self, bint in_labels, bint in_values):
+    cdef bint in_labels, in_values, are_counts
+    cdef double trials
+
+    def __cinit__(self, bint in_labels, bint in_values, bint are_counts, double trials):
         self.in_labels, self.in_values = in_labels, in_values
+        self.are_counts, self.trials = are_counts, trials
+
+    cdef inline double leeway(self, const Totals* totals, double weight) noexcept nogil:
+        """One event in a short exposure is a rate far from the others, and does no harm."""
+        if self.are_counts and totals.rows:
+            return max(totals.weight / totals.rows / weight, 1.0)
+        return 1
 
     def wild_part(self, Totals[::1] totals, double label, double weight, double norm):
         """`norm` is that of the row's values."""
@@ -53,12 +64,12 @@ cdef class Outliers:
         cdef double span = totals.highest - totals.lowest
         if (
             self.in_labels and span > 0 and totals.squares >= FILLED_RANGE * span * span
-            and fabs(label - totals.mean) > WILD_RANGES * span
+            and fabs(label - totals.mean) > WILD_RANGES * span * self.leeway(totals, weight)
         ):
             return LABEL
         if totals.weighted_rows < FEWEST_ROWS:
             return NOTHING
-        if (weight / WILD_WEIGHTS) * (weight / WILD_WEIGHTS) > totals.weight_squares:
+        if not self.are_counts and (weight / WILD_WEIGHTS) ** 2 > totals.weight_squares:
             return WEIGHT
         if self.in_values and norm > WILD_NORMS * totals.largest_norm > 0:
             return VALUES
@@ -67,20 +78,25 @@ cdef class Outliers:
     cdef inline void add_row(
         self, Totals* totals, Header* row, double label, double given, double norm
     ) noexcept nogil:
-        """Give the row its label, and its weight in units of the mean weight so far."""
+        """Give the row its label, and its weight in the model's units."""
         cdef double limit, share
-        if totals.weighted_rows and given * given > totals.weight_squares:
+        if not self.are_counts and totals.weighted_rows and given * given > totals.weight_squares:
             given = capped_weight(
                 given, totals.given_weight / totals.weighted_rows, totals.weight_squares
             )
         totals.given_weight += given
         totals.weighted_rows += 1
         totals.weight_squares += given * given
-        cdef float weight = <float>(given * totals.weighted_rows / totals.given_weight)
+        cdef float weight = <float>given
+        if not self.are_counts:
+            weight = <float>(self.trials * given * totals.weighted_rows / totals.given_weight)
 
         totals.lowest, totals.highest = min(totals.lowest, label), max(totals.highest, label)
         if self.in_labels and totals.weight > 0:
-            label = capped_label(label, totals.mean, totals.squares, totals.weight)
+            limit = capped_label(label, totals.mean, totals.squares, totals.weight)
+            if limit < label:
+                limit = min(limit * self.leeway(totals, weight), label)
+            label = limit
         cdef double gap = label - totals.mean
         totals.rows += 1
         totals.weight += weight

@@ -2,6 +2,7 @@
 # in a few cache lines and the spool needs no other format.
 #
 #   Header | features[count] | fields u16[count], if listed | values f32[count], if listed
+#          | base score f64, if it has one
 #
 # A feature has 4 bytes, or 3 in a narrow row. Each part is padded to whole words.
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
@@ -15,6 +16,8 @@ cdef enum:
     LISTS_FIELDS = 1  # without it the fields count up from `first_field`
     LISTS_VALUES = 2  # without it every value is 1
     IS_NARROW = 4
+    HAS_BASE_SCORE = 8
+    BASE_SCORE_WORDS = 2
     NARROW_LIMIT = 1 << 24
 
 cdef packed struct Header:
@@ -50,7 +53,26 @@ cdef inline Row row_at(const uint32_t* words) noexcept nogil:
     if row.header.flags & LISTS_VALUES:
         row.values = <const float*>row.end
         row.end += row.count
+    if row.header.flags & HAS_BASE_SCORE:
+        row.end += BASE_SCORE_WORDS
     return row
+
+
+cdef inline double base_score_of(const Row* row) noexcept nogil:
+    """What --offset adds to the row's score."""
+    cdef double score = 0
+    if row.header.flags & HAS_BASE_SCORE:
+        memcpy(&score, row.end - BASE_SCORE_WORDS, sizeof(score))
+    return score
+
+
+cdef inline uint32_t* put_base_score(uint32_t* words, uint32_t* end, double score) noexcept nogil:
+    """Add it to a finished row that has none, and return the row's new end."""
+    if score == 0:
+        return end
+    (<Header*>words).flags |= HAS_BASE_SCORE
+    memcpy(end, &score, sizeof(score))
+    return end + BASE_SCORE_WORDS
 
 
 cdef inline uint32_t feature_of(const Row* row, size_t entry) noexcept nogil:

@@ -8,8 +8,8 @@ from libc.string cimport memcpy
 
 from kernel cimport ffm_prefetch
 from packed cimport (
-    HEADER_WORDS, NARROW_LIMIT, UNKNOWN, Header, Row, feature_of, field_of, finish_row,
-    put_features, row_at, value_of,
+    BASE_SCORE_WORDS, HEADER_WORDS, NARROW_LIMIT, UNKNOWN, Header, Row, base_score_of, feature_of,
+    field_of, finish_row, put_base_score, put_features, row_at, value_of,
 )
 
 import numpy as np
@@ -46,7 +46,8 @@ cdef class Writer:
     cdef size_t pool_count, unseen
 
     def __cinit__(self, size_t rows, size_t entries, size_t longest, bint has_fields):
-        self.words = np.empty(rows * (HEADER_WORDS + 1) + 5 * entries // 2 + 1, np.uint32)
+        cdef size_t row_words = HEADER_WORDS + 1 + BASE_SCORE_WORDS
+        self.words = np.empty(rows * row_words + 5 * entries // 2 + 1, np.uint32)
         self.starts = np.empty(rows, np.int64)
         cdef uint32_t[::1] words = self.words
         cdef int64_t[::1] starts = self.starts
@@ -126,9 +127,9 @@ cdef class Writer:
         self.next_start[0] = self.row - self.first
         self.next_start += 1
         self.row = put_features(self.row, features, own.count, True)
-        cdef const uint32_t* rest = <const uint32_t*>own.fields
-        rest = rest if rest else <const uint32_t*>own.values
-        if rest:
+        cdef const uint32_t* rest = <const uint32_t*>own.header + HEADER_WORDS
+        rest += (own.count * own.feature_bytes + 3) // 4
+        if rest < own.end:
             memcpy(self.row, rest, (own.end - rest) * sizeof(uint32_t))
             self.row += own.end - rest
         self.unseen += unseen
@@ -162,15 +163,16 @@ cdef class Writer:
         return not unusual
 
     cdef inline void finish(
-        self, uint32_t count, double label, float weight, float inverse_length
+        self, uint32_t count, double label, float weight, float inverse_length, double base_score
     ) noexcept nogil:
         cdef Header* header = <Header*>self.row
         header.label, header.weight, header.inverse_length = label, weight, inverse_length
         self.next_start[0] = self.row - self.first
         self.next_start += 1
-        self.row = finish_row(
+        cdef uint32_t* end = finish_row(
             self.row, count, self.fields if self.has_fields else NULL, self.values
         )
+        self.row = put_base_score(self.row, end, base_score)
 
     cdef tuple result(self):
         return self.words[:self.row - self.first], self.starts, self.unseen
@@ -235,6 +237,7 @@ def pack(
                 NAN if labels is None else labels[row],
                 1 if weights is None else weights[row],
                 <float>min(1 / sqrt(squares), <double>FLT_MAX) if squares else 1,
+                0,
             )
     return writer.result()
 
@@ -293,7 +296,9 @@ def renumber(
             if dropped:
                 kept = 1 / (<double>inverse_length * inverse_length) - dropped
                 inverse_length = <float>(1 / sqrt(kept)) if kept > 0 else 1
-            writer.finish(count, row.header.label, row.header.weight, inverse_length)
+            writer.finish(
+                count, row.header.label, row.header.weight, inverse_length, base_score_of(&row)
+            )
     return writer.result()
 
 
@@ -347,6 +352,38 @@ def targets(const uint32_t[::1] words, const int64_t[::1] starts):
     return result[0], result[1]
 
 
+def with_base_scores(
+    const uint32_t[::1] words, const int64_t[::1] starts, const double[::1] scores
+):
+    """Copy rows that have none, each with its base score. Return their words and starts."""
+    cdef Py_ssize_t at, rows = starts.shape[0], size = 1
+    if scores.shape[0] != rows:
+        raise ValueError("each row needs a base score")
+    for at in range(rows):
+        size += row_at(&words[starts[at]]).end - &words[starts[at]] + BASE_SCORE_WORDS
+    cdef uint32_t[::1] new_words = np.empty(size, np.uint32)
+    cdef int64_t[::1] new_starts = np.empty(rows, np.int64)
+    cdef uint32_t* row = &new_words[0]
+    with nogil:
+        for at in range(rows):
+            size = row_at(&words[starts[at]]).end - &words[starts[at]]
+            new_starts[at] = row - &new_words[0]
+            memcpy(row, &words[starts[at]], size * sizeof(uint32_t))
+            row = put_base_score(row, row + size, scores[at])
+    return np.asarray(new_words)[:row - &new_words[0]], np.asarray(new_starts)
+
+
+def base_scores(const uint32_t[::1] words, const int64_t[::1] starts):
+    """Return each row's, or 0."""
+    cdef double[::1] scores = np.empty(starts.shape[0])
+    cdef Py_ssize_t at
+    cdef Row row
+    for at in range(starts.shape[0]):
+        row = row_at(&words[starts[at]])
+        scores[at] = base_score_of(&row)
+    return np.asarray(scores)
+
+
 def scale_weights(uint32_t[::1] words, const int64_t[::1] starts, const double[::1] factors):
     """Multiply each row's weight by its factor."""
     cdef Py_ssize_t at
@@ -363,6 +400,7 @@ def tally(
     double[::1] label_sums,
     double[:, ::1] excess,
     uint64_t[::1] first_uses,
+    double[::1] weight_sums,
 ):
     """Count the rows' features. Blocks must come in the order of their numbers.
 
@@ -373,12 +411,15 @@ def tally(
     excess        the sums of value - 1, value^2 - 1 and |value| - 1, which rows of ones leave
     first_uses    by field: its first block's number, shifted, plus its rank there. It starts
                   as all ones, and is None for rows without fields.
+    weight_sums   of the rows that have the feature, unless this is None
 
     Return how many rows have only values of 1, and the sum of the rows' numbers of fields.
     """
     cdef size_t features = min(
         usage.shape[0], first_fields.shape[0], label_sums.shape[0], excess.shape[0]
     )
+    if weight_sums is not None:
+        features = min(features, <size_t>weight_sums.shape[0])
     if usage.shape[1] != 2 or excess.shape[1] != 3:
         raise ValueError("usage needs two columns, and excess three")
     cdef size_t fields = 0 if first_uses is None else first_uses.shape[0], entry, field
@@ -420,6 +461,8 @@ def tally(
                         first_fields[feature] = block << 16 | field
                 counter[0] += 1
                 counter[1] |= <uint64_t>(field < 64) << (field & 63)
+            for entry in range(0 if weight_sums is None else row.count):
+                weight_sums[feature_of(&row, entry)] += row.header.weight
             unit_rows += not row.values
             for entry in range(row.count if row.values else 0):
                 feature, value = feature_of(&row, entry), row.values[entry]

@@ -1,6 +1,6 @@
 """The row loop: scores packed rows (packed.pxd), and learns from them.
 
-    score = bias + the sum of x[i] * linear[i] + the pair terms of simd/kernel.h
+    score = bias + the row's base score + the sum of x[i] * linear[i] + the pairs of simd/kernel.h
 
 For each row, `advance` finds its features' records, `forward` calls the kernel to score, the loss
 gives `dloss`, its derivative by the score, and `step` calls the kernel to update.
@@ -18,7 +18,7 @@ from kernel cimport (
 )
 from lookahead cimport LINE, RING, Buffer, Lookahead, Table, advance, begin, release, reserve
 from losses cimport Loss, loss_named
-from packed cimport Row, feature_of, row_at, value_of
+from packed cimport Row, base_score_of, feature_of, row_at, value_of
 
 import numpy as np
 
@@ -155,7 +155,7 @@ cdef class Scorer:
         if row.count:
             self.kernel.take(&self.config, scratch.row, &entries)
         for output in range(self.table.outputs):
-            scores[output] = self.bias[output]
+            scores[output] = self.bias[output] + base_score_of(row)
             if row.count:
                 scores[output] += self.kernel.score(
                     &self.config, scratch.row, output * self.table.output_stride, learning

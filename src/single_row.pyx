@@ -9,7 +9,7 @@ from libc.math cimport NAN, sqrt
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 from hashing cimport scoped_id
-from packed cimport HEADER_WORDS, UNKNOWN, Header, finish_row
+from packed cimport BASE_SCORE_WORDS, HEADER_WORDS, UNKNOWN, Header, finish_row, put_base_score
 
 
 @cython.final
@@ -28,10 +28,11 @@ cdef class RowPacker:
         self.feature_of, self.fields, self.pools = feature_of, fields, pools
         self.per_field_ids = per_field_ids
 
-    def pack(self, list entries):
+    def pack(self, list entries, double base_score=0):
         """Return the row's words, as bytes, and its squared length. A field may be None."""
         cdef size_t size = len(entries)
-        cdef bytes room = PyBytes_FromStringAndSize(NULL, 4 * (HEADER_WORDS + 5 * size + 2))
+        cdef size_t fixed_words = HEADER_WORDS + BASE_SCORE_WORDS + 2
+        cdef bytes room = PyBytes_FromStringAndSize(NULL, 4 * (fixed_words + 5 * size))
         cdef uint32_t* words = <uint32_t*><char*>room
         cdef float* values = <float*>(words + HEADER_WORDS + 3 * size + 1)
         cdef uint16_t* fields = <uint16_t*>(values + size)
@@ -58,5 +59,6 @@ cdef class RowPacker:
         cdef Header* header = <Header*>words
         header.label, header.weight = NAN, 1
         header.inverse_length = <float>min(1 / sqrt(squares), <double>FLT_MAX) if squares else 1
-        size = finish_row(words, count, fields if has_fields else NULL, values) - words
+        cdef uint32_t* end = finish_row(words, count, fields if has_fields else NULL, values)
+        size = put_base_score(words, end, base_score) - words
         return room[:4 * size], squares

@@ -122,7 +122,7 @@ class Model:
 
     def predict_row(self, row: Mapping[Any, Any], *, raw: bool = False) -> Any:
         """The quick way for one row of a table, with None for an empty cell. It needs no extra."""
-        return self._server.predict(self._server.encoder.entries(row), raw)
+        return self._server.predict_row(row, raw)
 
     def candidates(self, data: Any, *, fields: Any = None, **options: Any) -> Candidates:
         """Prepare rows, such as items, to be scored with one context after another."""

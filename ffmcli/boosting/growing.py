@@ -16,7 +16,7 @@ from ffmcli.util.arrays import F32, UNKNOWN
 from ffmcli.util.errors import FfmError, import_extra
 from ffmcli.util.listeners import Listener
 
-OBJECTIVES = {"logistic": "binary", "squared": "l2", "softmax": "multiclass"}
+OBJECTIVES = {"logistic": "binary", "squared": "l2", "softmax": "multiclass", "poisson": "poisson"}
 MOST_ROUNDS, PATIENCE = 1000, 40
 SHARE_OF_INPUTS, FEWEST_INPUTS = 0.3, 10  # that a tree may use
 ROWS_PER_THREAD = 25_000  # with fewer, waking a thread for each split costs more than it saves

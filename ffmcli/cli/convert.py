@@ -11,7 +11,13 @@ from ffmcli.options.options import RESOURCES, TABLES, Options, in_groups
 
 @subcommand(
     "convert",
-    (*in_groups(TABLES), "task", "min_count", "on_error", *in_groups(RESOURCES)),
+    (
+        *(name for name in in_groups(TABLES) if name != "offset"),
+        "task",
+        "min_count",
+        "on_error",
+        *in_groups(RESOURCES),
+    ),
     "ffm convert train.csv tr.ffm --label y --save-encoding enc.json",
     "ffm convert test.csv te.ffm --encoding-from enc.json",
     common="--label --task --ignore --min-count --save-encoding --encoding-from",

@@ -88,7 +88,7 @@ class ClusterData:
         )
         self.encoding, self.table_counts = reader.encoding, reader.table_counts
         self.reading = Reading(
-            request.validator(is_table=bool(self.encoding)),
+            request.validator(self.encoding),
             request.old.labels if request.old else None,
             request.options.per_field_ids,
         )

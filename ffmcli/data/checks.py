@@ -12,6 +12,8 @@ from ffmcli.util.arrays import U64
 from ffmcli.util.errors import DataError, counted
 from ffmcli.util.listeners import Listener
 
+NO_OFFSET = "a model with --offset needs that column, so its rows must come from a table"
+
 
 @dataclass(frozen=True)
 class RowValidator:
@@ -21,15 +23,26 @@ class RowValidator:
     classes: tuple[float, ...] = ()  # empty while any class is welcome
     ignored_fields: U64 | None = None
     may_choose_fm: bool = False  # the model is an FFM only if the rows turn out to have fields
+    needs_base_scores: bool = False
+    has_counts: bool = False  # as weights, so that a large one, or a rate from a small one, is true
 
     @classmethod
     def of(cls, model: Model, needs_labels: bool) -> "RowValidator":
         settings, named = model.settings, model.vocabulary.names is not None
         ignored = field_ids(settings.ignored_fields, named) if settings.ignored_fields else None
-        return cls(settings.task, needs_labels, model.needs_fields, settings.classes, ignored)
+        return cls(
+            settings.task,
+            needs_labels,
+            model.needs_fields,
+            settings.classes,
+            ignored,
+            needs_base_scores=settings.has_offset,
+        )
 
     def check(self, rows: Rows) -> None:
         """Reject rows with a wrong label; raise for what is wrong with all of the data."""
+        if self.needs_base_scores and rows.base_scores is None and len(rows):
+            raise DataError(f"{rows.place(0)}: {NO_OFFSET}")
         # One odd first row of a stream must not choose the model.
         needs_fields = self.needs_fields or (self.may_choose_fm and rows.has_tentative_form)
         if needs_fields and rows.fields is None and len(rows.ids):

@@ -30,6 +30,8 @@ def convert(data: str, path: str, options: Options, listener: Listener) -> bytes
         raise DataError(
             f"{source.name} is taken for libffm text; if it is a table, name its label with --label"
         )
+    if reader.encoding.offset:
+        raise OptionError("libffm text has no place for an --offset; train on the table itself")
     task = reader.encoding.task
     # With --encoding-from, the table may have no labels at all.
     is_labelled = not options.encoding_from or getattr(source, "labelled", False)

@@ -233,6 +233,8 @@ class Reader:
             bool(self.encoding),
             self.options,
             self.model,
+            self.encoding.task if self.encoding else self.options.task,
+            bool(self.options.out_of or (self.encoding and self.encoding.out_of)),
         )
         check(INPUT_RULES, asked_for(self.options), facts)
 

@@ -18,6 +18,10 @@ from ffmcli.util.errors import DataError, ModelError, quoted
 from ffmcli.util.names import Names
 
 VERSION = 3
+OPTIONAL_KEYS = (
+    "quote", "escape", "parquet_in_utc", "joins", "event_types", "basket_separator", "out_of",
+    "offset",
+)  # fmt: skip
 LARGEST_WEIGHT = 3.4028234663852886e38  # it has 32 bits
 
 
@@ -41,6 +45,8 @@ class Encoding:
     # For ranking: the labels that are events, with their weights, and what divides an item's cell.
     event_types: dict[str, float] = field(default_factory=dict)
     basket_separator: str | None = None
+    out_of: str | None = None  # the columns that those options named
+    offset: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {member.name: getattr(self, member.name) for member in fields(self)}
@@ -74,7 +80,9 @@ class Encoding:
     def columns_of_width(self, width: int) -> list[str] | None:
         """The names for a file without a header, which may lack the label."""
         unlabelled = [name for name in self.table_columns if name != self.label]
-        return next((each for each in (self.table_columns, unlabelled) if len(each) == width), None)
+        uncounted = [name for name in unlabelled if name != self.out_of]
+        forms = self.table_columns, unlabelled, uncounted
+        return next((each for each in forms if len(each) == width), None)
 
     @property
     def has_names(self) -> bool:
@@ -84,11 +92,11 @@ class Encoding:
 
     @property
     def own_columns(self) -> list[str]:
-        """Those that a row must bring itself: the features and keys that no join adds."""
+        """Those that a row must bring: the features and keys that no join adds, and the offset."""
         joined = {column.name for join in self.joins for column in join.columns}
         keys = (column.name for join in self.joins for column in join.keys)
         names = dict.fromkeys([*(column.name for column in self.columns), *keys])
-        return [name for name in names if name not in joined]
+        return [*(name for name in names if name not in joined), *filter(None, [self.offset])]
 
     @property
     def next_id(self) -> int:
@@ -120,7 +128,7 @@ class Encoding:
         content = {"encoding_version": VERSION, **self.__getstate__(), "task": self.task.name}
         content["columns"] = [column.to_json() for column in self.columns]
         content["joins"] = [*map(asdict, self.joins)]
-        for key in "quote", "escape", "parquet_in_utc", "joins", "event_types", "basket_separator":
+        for key in OPTIONAL_KEYS:
             if content[key] in (None, False, [], {}):
                 del content[key]
         return json.dumps(content, ensure_ascii=False, allow_nan=False).encode() + b"\n"
@@ -141,7 +149,13 @@ class Encoding:
                 encoding.weight or "",
                 encoding.delimiter or "",
                 encoding.basket_separator or "",
+                encoding.out_of or "",
+                encoding.offset or "",
             ]
+            if encoding.offset and not encoding.task.largest_offset:
+                raise ValueError(encoding.offset)
+            if encoding.out_of and not encoding.task.takes_counts:
+                raise ValueError(encoding.out_of)
             if not all(0 <= weight <= LARGEST_WEIGHT for weight in encoding.event_types.values()):
                 raise ValueError(encoding.event_types)
             if set(map(type, words)) != {str} or encoding.decimal not in (".", ","):

@@ -152,7 +152,8 @@ class PipedKeys(Keys):
         self, source: str, encoding: Encoding, listener: Listener, more: Collection[str] = ()
     ) -> None:
         side_columns = [column.name for join in encoding.joins for column in join.columns]
-        names = [*encoding.own_columns, *side_columns, encoding.label, encoding.weight, *more]
+        names = [*encoding.own_columns, *side_columns, encoding.label]
+        names += [encoding.weight or "", encoding.out_of or "", *more]
         self.names = list(dict.fromkeys(name for name in names if name))
         super().__init__(source, self.names, grows=False)
         self.listener, self.has_good_rows, self.has_warned = listener, False, False

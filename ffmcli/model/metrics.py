@@ -36,6 +36,7 @@ class Outcomes:
     targets: Array  # see `Task.targets`
     weights: F64
     groups: F64 | None = None  # see `splits.group_numbers`
+    are_trials: bool = False  # a soft label is the share of 1s among trials, and no value itself
 
     def reweighted(self, positive: float, negative: float) -> "Outcomes":
         """With each class of a binary task counting so many times."""
@@ -56,6 +57,15 @@ class Outcomes:
     @cached_property
     def predictions(self) -> F64:
         return self.task.predictions(self.scores)[:, 0]
+
+    def errors(self, power: int) -> F64:
+        """Each row's absolute error to this power, or the mean of its trials'."""
+        predictions, targets = self.predictions, self.targets
+        if self.are_trials:
+            return np.asarray(
+                targets * (1 - predictions) ** power + (1 - targets) * predictions**power
+            )
+        return np.asarray(np.abs(predictions - targets) ** power)
 
     @cached_property
     def confusion(self) -> F64:
@@ -101,11 +111,15 @@ class LogLoss(Metric):
         return outcomes.weighted(outcomes.losses, 1)
 
 
+class Deviance(LogLoss):
+    name = "deviance"
+
+
 class Rmse(Metric):
     name, lower_is_better = "rmse", True
 
     def sums(self, outcomes: Outcomes) -> F64:
-        return outcomes.weighted((outcomes.predictions - outcomes.targets) ** 2, 1)
+        return outcomes.weighted(outcomes.errors(2), 1)
 
     def value(self, sums: F64) -> float:
         return math.sqrt(quotient(*sums))
@@ -115,7 +129,7 @@ class Mae(Metric):
     name, lower_is_better = "mae", True
 
     def sums(self, outcomes: Outcomes) -> F64:
-        return outcomes.weighted(np.abs(outcomes.predictions - outcomes.targets), 1)
+        return outcomes.weighted(outcomes.errors(1), 1)
 
 
 class Calibration(Metric):
@@ -209,6 +223,7 @@ class F1(HitRate):
 
 METRICS = by_name(
     LogLoss(),
+    Deviance(),
     Auc(),
     Accuracy(),
     Precision(),

@@ -46,6 +46,10 @@ class Settings:
     vector_unit: float | None = None  # with 16 bits, training's vectors are multiples of this
     ignored_fields: tuple[str, ...] = ()  # of libffm text, as the rows spell them
     draws: int | None = None  # the most samples that a sampler keeps
+    has_offset: bool = False  # each row brings a base score
+    # With --out-of, a row's label is a rate, and its weight the number of trials or the exposure.
+    weights_are_counts: bool = False
+    trials: float = 1.0  # else a row of mean weight counts as so many; see `Task.trials_behind`
     # 0, or an empty span, for none.
     half_life: int = 0
     max_features: int = 0

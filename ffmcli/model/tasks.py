@@ -18,6 +18,8 @@ from ffmcli.util.moments import Moments
 
 Classes = tuple[float, ...]
 CLASSES_SHOWN = 20
+FEWEST_TRIALS, MOST_TRIALS = 2, 1e6  # behind a label that is taken for a rate
+LEAST_DISPERSION = 1e-3
 
 
 def format_classes(classes: Classes) -> str:
@@ -32,6 +34,10 @@ class Task(Kind, ABC):
     has_positive_class: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False  # and an output for each
     scales_target: ClassVar[bool] = False  # gradients are divided by the labels' standard deviation
+    has_unbounded_labels: ClassVar[bool] = False  # so one wild label could decide the fit
+    takes_counts: ClassVar[bool] = False  # with --out-of
+    largest_offset: ClassVar[float] = 0  # in magnitude; 0 if it takes no --offset
+    score_name: ClassVar[str] = "scores"
     can_clip: ClassVar[bool] = False  # its scores are on the labels' scale
     ranks: ClassVar[bool] = False  # `ffmcli.ranking` trains it, and its model has a catalogue
     needs_labels: ClassVar[bool] = True  # without one, a row is no example
@@ -54,7 +60,7 @@ class Task(Kind, ABC):
         return float(self.predictions(np.array([[score]])).item())
 
     def scores(self, predictions: F64) -> F64:
-        """The link, for the tasks that a sampler takes."""
+        """The link, for the tasks with one output."""
         return predictions
 
     def score_of_mean(self, scores: F64) -> F64:
@@ -109,8 +115,29 @@ class Task(Kind, ABC):
         """The best constant score, so that no other weight has to learn it."""
 
     @abstractmethod
-    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+    def information(
+        self, mean_loss: float, mean_label: float, target_scale: float, outputs: int
+    ) -> float:
         """Roughly, a row's Fisher information about one score, for a model with this loss."""
+
+    def trial_variance(self, mean: float) -> float:
+        """The variance of one trial's outcome, if its mean decides that. Else 0."""
+        return 0
+
+    def trials_behind(self, labels: Moments) -> float:
+        """Labels that vary far less than single trials would are rates, each of at least so many
+        trials. As one trial each they would tell so little that the priors would flatten them."""
+        trials = self.trial_variance(labels.mean) / labels.variance if labels.variance else 1
+        return float(f"{min(trials, MOST_TRIALS):.2g}") if trials >= FEWEST_TRIALS else 1.0
+
+    def least_loss(self, labels: F64, weights: F64) -> float:
+        """The weighted sum of the losses of a perfect fit."""
+        return 0
+
+    def dispersion(self, excess_loss: float, are_rates: bool) -> float:
+        """How many times noisier the labels are than the loss assumes, as in quasi-likelihood.
+        `excess_loss` is a row's mean weighted loss, above that of a perfect fit."""
+        return 1
 
     def default_l2(self, norm: bool, rows: int, entries_per_row: float, features: int) -> float:
         """Every step pays the penalty, so more data needs less of it. Unit rows have gradients
@@ -153,7 +180,8 @@ class Binary(Task):
         "logloss", "auc", "accuracy", "precision", "recall", "f1", "calibration", "rmse", "mae",
         "pr_auc", "group_auc",
     )  # fmt: skip
-    is_classification = has_positive_class = True
+    is_classification = has_positive_class = takes_counts = True
+    largest_offset, score_name = 1000, "log-odds"
 
     def predictions(self, scores: F64) -> F64:
         return np.asarray(np.reciprocal(1.0 + np.exp(np.minimum(-scores, 700.0))))
@@ -174,7 +202,7 @@ class Binary(Task):
     def bad_labels(self, labels: F64, classes: Classes) -> tuple[Mask, str]:
         return ((labels < 0) & (labels != -1)) | (labels > 1), (
             "is not 0/1, -1/+1 or between 0 and 1; for other labels, train with "
-            "--task regression or --task multiclass"
+            "--task regression or --task multiclass, and for counts with --out-of or --task poisson"
         )
 
     def notable_labels(self, labels: F64) -> list[float]:
@@ -209,8 +237,21 @@ class Binary(Task):
         mean = min(max(labels.mean, least), 1 - least)
         return math.log(mean * pos_weight / (1 - mean))
 
-    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+    def information(
+        self, mean_loss: float, mean_label: float, target_scale: float, outputs: int
+    ) -> float:
         return mean_loss / 3  # p (1 - p) is near a third of the entropy
+
+    def trial_variance(self, mean: float) -> float:
+        return mean * (1 - mean)
+
+    def least_loss(self, labels: F64, weights: F64) -> float:
+        is_soft = (labels > 0) & (labels < 1)
+        soft = labels[is_soft]
+        return -float(weights[is_soft] @ (soft * np.log(soft) + (1 - soft) * np.log1p(-soft)))
+
+    def dispersion(self, excess_loss: float, are_rates: bool) -> float:
+        return min(max(2 * excess_loss, LEAST_DISPERSION), 1) if are_rates else 1
 
 
 class Regression(Task):
@@ -218,7 +259,8 @@ class Regression(Task):
     metric_names: ClassVar[tuple[str, ...]] = ("rmse", "mae", "calibration")
     scales_target, default_norm, linear_rate_share = True, False, 1.0
     variational_share = 1.0
-    can_clip = True
+    can_clip = has_unbounded_labels = True
+    largest_offset: ClassVar[float] = 1e30
 
     def predictions(self, scores: F64) -> F64:
         return scores
@@ -238,12 +280,65 @@ class Regression(Task):
     def starting_bias(self, labels: Moments, pos_weight: float) -> float:
         return labels.mean
 
-    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+    def information(
+        self, mean_loss: float, mean_label: float, target_scale: float, outputs: int
+    ) -> float:
         return 1 / max(mean_loss, 1e-6 * target_scale**2)
 
     def default_l2(self, norm: bool, rows: int, entries_per_row: float, features: int) -> float:
         l2 = min(0.2 / math.sqrt(rows * entries_per_row / features), 0.05)
         return l2 / entries_per_row if norm else l2
+
+
+class Poisson(Task):
+    """The prediction is a rate: the count to expect for each unit of exposure."""
+
+    name, native_loss, format_version = "poisson", "poisson", 5
+    metric_names = ("deviance", "rmse", "mae", "calibration")
+    has_unbounded_labels = takes_counts = True
+    largest_offset, score_name = 100, "logarithms"
+    solvers = (ADAGRAD,)  # a gradient has no bound, so a step must not grow with it
+
+    def predictions(self, scores: F64) -> F64:
+        return np.exp(np.minimum(scores, 700.0))
+
+    def prediction(self, score: float) -> float:
+        return math.exp(min(score, 700))
+
+    def scores(self, predictions: F64) -> F64:
+        return np.log(np.maximum(predictions, 1e-300))
+
+    def bad_labels(self, labels: F64, classes: Classes) -> tuple[Mask, str]:
+        return labels < 0, "is negative, and so no count; did you mean --task regression?"
+
+    def losses(self, scores: F64, targets: Array) -> F64:
+        surprise = targets * (self.scores(targets) - scores[:, 0])
+        return np.asarray(2 * (self.predictions(scores[:, 0]) - targets + surprise))
+
+    def label_sums(self, outcomes: Outcomes) -> F64:
+        return outcomes.weighted(
+            1, outcomes.targets, outcomes.targets * self.scores(outcomes.targets)
+        )
+
+    def constant_loss(self, label_sums: F64) -> float:
+        weight, events, log_rates = label_sums
+        at_mean = events * math.log(events / weight) if events else 0
+        return quotient(2 * max(log_rates - at_mean, 0), weight)
+
+    def starting_bias(self, labels: Moments, pos_weight: float) -> float:
+        return math.log(max(labels.mean, 0.1 / labels.weight))
+
+    def information(
+        self, mean_loss: float, mean_label: float, target_scale: float, outputs: int
+    ) -> float:
+        return mean_label
+
+    def trial_variance(self, mean: float) -> float:
+        return mean
+
+    def dispersion(self, excess_loss: float, are_rates: bool) -> float:
+        """Real counts are often noisier than Poisson's. Small ones only seem to be less so."""
+        return max(excess_loss, LEAST_DISPERSION if are_rates else 1)
 
 
 class Multiclass(Task):
@@ -293,7 +388,9 @@ class Multiclass(Task):
     def starting_bias(self, labels: Moments, pos_weight: float) -> float:
         return 0
 
-    def information(self, mean_loss: float, target_scale: float, outputs: int) -> float:
+    def information(
+        self, mean_loss: float, mean_label: float, target_scale: float, outputs: int
+    ) -> float:
         return min(2 / 3 * mean_loss, 1) / outputs
 
 
@@ -303,6 +400,7 @@ class Ranking(Regression):
     name, format_version, metric_names = "ranking", 3, ()
     ranks = has_positive_class = True
     scales_target = can_clip = needs_labels = has_row_loss = pools_rare_values = False
+    has_unbounded_labels, largest_offset = False, 0
     solvers, own_options = (ALS, SOFTMAX), ("item", "key", "repeats", "time")
     fixed_options: ClassVar[Mapping[str, Any]] = {
         "model": FM,
@@ -340,4 +438,5 @@ class Ranking(Regression):
 
 
 BINARY, REGRESSION, MULTICLASS, RANKING = Binary(), Regression(), Multiclass(), Ranking()
-TASKS = by_name(BINARY, REGRESSION, MULTICLASS, RANKING)
+POISSON = Poisson()
+TASKS = by_name(BINARY, REGRESSION, MULTICLASS, POISSON, RANKING)

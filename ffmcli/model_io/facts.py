@@ -21,7 +21,8 @@ def facts_of(model: Model) -> dict[str, Any]:
     for name in ("ignored_fields", "item", "key"):
         if words := settings.pop(name, ()):
             facts[name] = list(words)
-    settings.pop("item_fields", None)
+    for name in ("item_fields", "has_offset", "weights_are_counts"):  # their columns are shown
+        settings.pop(name, None)
     if "draws" in settings:
         settings["draws"] = model.columns  # a short run keeps fewer than were asked for
     if model.file_format != "libffm":  # whose file does not say how it was trained
@@ -42,6 +43,9 @@ def facts_of(model: Model) -> dict[str, Any]:
     if model.encoding:
         encoding = encoding_of(model)
         facts |= {"label": encoding.label} if encoding.label else {}
+        facts |= {
+            name: column for name in ("out_of", "offset") if (column := getattr(encoding, name))
+        }
         facts["columns"] = {column.name: column.kind for column in encoding.columns}
         if encoding.joins:
             facts["joins"] = [

@@ -19,7 +19,8 @@ from ffmcli.util.kinds import Kind
 from ffmcli.util.moments import Moments
 
 REQUIRED = object()
-# These two sets are written only where they are used.
+# These sets are written only where they are used.
+COUNT_KEYS = ("has_offset", "weights_are_counts", "trials")
 BOUND_KEYS = ("half_life", "max_features", "forget_after")
 RANKING_KEYS = ("item", "key", "item_fields")
 SETTING_NAMES = {"optimizer": "solver"}  # where a key is not named like its setting
@@ -86,6 +87,9 @@ KEYS = {
     "vector_unit": Key(one_of(*(2.0**bits for bits in range(-50, 51))), default=None),
     "ignored_fields": Key(words, default=(), format_version=2),
     "draws": Key(number(int, 1, MAX_DRAWS), default=None, format_version=2),
+    "has_offset": Key(boolean, default=False, format_version=5),
+    "weights_are_counts": Key(boolean, default=False, format_version=5),
+    "trials": Key(number(float, 1, 1e9), default=1.0),
     "half_life": Key(whole, default=0),
     "max_features": Key(whole, default=0),
     "forget_after": Key(lambda text: Span.parse("", text), default=Span()),
@@ -107,7 +111,8 @@ def stored_values(settings: Settings) -> dict[str, Any]:
 def settings_to_header(settings: Settings) -> dict[str, Any]:
     header = {}
     for name, value in stored_values(settings).items():
-        if value is None or (not value and name in (*RANKING_KEYS, *BOUND_KEYS)):
+        is_optional = name in (*RANKING_KEYS, *BOUND_KEYS, *COUNT_KEYS)
+        if value is None or (is_optional and value == KEYS[name].default):
             continue
         header[name] = str(value) if isinstance(value, Kind | Span) else value
     return header
@@ -126,6 +131,8 @@ def settings_from_header(header: Mapping[str, Any]) -> Settings:
     task = settings.task
     if not task.has_positive_class and (settings.pos_weight, settings.negative_rate) != (1, 1):
         raise ValueError("pos_weight")
+    if settings.has_offset and not task.largest_offset:
+        raise ValueError("has_offset")
     if settings.solver not in task.solvers:
         raise ValueError("optimizer")
     if any(bool(values[name]) != ("item" in task.own_options) for name in RANKING_KEYS):

@@ -161,6 +161,17 @@ class TableFormat(RowOptions):
     )  # fmt: skip
     label: str | None = option(None, str, TABLES, "The column to predict.", metavar="COLUMN")
     weight: str | None = option(None, str, TABLES, "The column of row weights.", metavar="COLUMN")
+    out_of: str | None = option(
+        None, str, TABLES,
+        "The label is a count out of this column: of trials such as impressions or, for --task "
+        "poisson, of exposure.",
+        metavar="COLUMN",
+    )  # fmt: skip
+    offset: str | None = option(
+        None, str, TABLES,
+        "Add this column to the score, in prediction too: another model's predict --raw.",
+        metavar="COLUMN",
+    )  # fmt: skip
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -168,21 +179,19 @@ class TaskOptions:
     """What both a table's encoding and the model depend on."""
 
     task: Task = option(
-        BINARY, str, MODEL, "Log loss, squared loss, softmax, or top-K lists from events.",
+        BINARY, str, MODEL,
+        "Log loss, squared loss, softmax, Poisson deviance for counts, or top-K lists from events.",
         choices=TASKS,
     )  # fmt: skip
     min_count: int = option(
         1,
         int,
         MODEL,
-        f"Pool features seen fewer times, one pool a field ({TABLE_MIN_COUNT} for tables).",
+        f"Pool features seen fewer times, one pool a field ({TABLE_MIN_COUNT} for tables; a large "
+        "FFM pools those that tell nothing).",
         low=1,
     )
     given: tuple[str, ...] = ()  # the names of those that the user gave
-
-    @property
-    def table_min_count(self) -> int:
-        return self.min_count if "min_count" in self.given else TABLE_MIN_COUNT
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -206,6 +215,11 @@ class ColumnOptions(TableFormat, TaskOptions):
         (), str, TABLES, "Split each cell into several features. Repeatable.",
         repeated=True, metavar="COLUMN=SEPARATOR",
     )  # fmt: skip
+
+    @property
+    def table_min_count(self) -> int:
+        """One row of counts may stand for a million, so its values are not rare."""
+        return self.min_count if "min_count" in self.given or self.out_of else TABLE_MIN_COUNT
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -306,8 +320,8 @@ class Schedule(Resources):
 
     epochs: int = option(
         15, int, LEARNING,
-        f"Passes over the data ({MCMC.defaults['epochs']} for --solver mcmc, and fewer with "
-        "--init on new rows).",
+        f"Passes over the data ({MCMC.defaults['epochs']} for --solver mcmc, more for a few rows "
+        "of large counts, and fewer with --init on new rows).",
         short="-t", low=1,
     )  # fmt: skip
     init: str | None = option(None, str, LEARNING, "Continue from this model.", metavar="OLD")

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ffmcli.model.metrics import Auc
 from ffmcli.model.model import Model
+from ffmcli.model.solvers import SGD
 from ffmcli.model.tasks import Task
 from ffmcli.options.options import SPECS, TABLE_FORM, TABLES, Options, in_groups
 from ffmcli.options.spec import flag
@@ -92,7 +93,7 @@ class Training(NamedTuple):
             )
         if "min_count" in options.given:
             return options.min_count > 1
-        return self.is_tuning or bool(options.label)  # the default for a table pools
+        return self.is_tuning or bool(options.label and options.table_min_count > 1)
 
 
 TRAINING_RULES: list[Rule[Training]] = [
@@ -157,6 +158,11 @@ TRAINING_RULES: list[Rule[Training]] = [
         lambda job: not job.options.boost,
         "is for a model that goes on learning, which one with --boost cannot; to make it smaller, "
         "use ffm shrink",
+    ),
+    Rule(
+        "solver",
+        lambda job: job.options.solver != SGD or not job.options.out_of,
+        "sgd would take steps as long as the counts of --out-of; use adagrad or mcmc",
     ),
     Rule("patience", lambda job: job.stops, "needs --auto-stop"),
     Rule(
@@ -306,10 +312,23 @@ class Input(NamedTuple):
     has_encoding: bool  # before any is fitted to it
     options: Options
     model: Model | None
+    task: Task
+    has_counts: bool  # by --out-of, now or when the encoding was fitted
 
 
 INPUT_RULES: list[Rule[Input]] = [
     Rule(FOR_TABLES, lambda data: data.form == TABLE, "is for tables, and {0.name} is {0.form}"),
+    Rule("out_of", lambda data: data.task.takes_counts, "needs --task binary or --task poisson"),
+    Rule(
+        "offset",
+        lambda data: data.task.largest_offset,
+        "needs one score a row, from --task binary, regression or poisson",
+    ),
+    Rule(
+        "weight weights positive",
+        lambda data: not data.has_counts,
+        "cannot be used with --out-of, whose counts say what each row's label and weight are",
+    ),
     Rule(
         "order_by",
         lambda data: data.form == TABLE,
@@ -342,7 +361,7 @@ INPUT_RULES: list[Rule[Input]] = [
         "cannot change the encoding that {0.name} has",
     ),
     Rule(
-        COLUMN_KINDS,
+        f"{COLUMN_KINDS} out_of offset",
         lambda data: not data.options.encoding_from,
         "cannot change the encoding of --encoding-from",
     ),

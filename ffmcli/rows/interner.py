@@ -62,6 +62,7 @@ class Counted(NamedTuple):
     label_sums: F64  # for each feature that has at most `packing.FEW_ROWS` entries
     unit_rows: int  # those whose values are all 1
     used_fields: int  # summed over the rows
+    weight_sums: F64 | None  # for each feature, of its rows; if they were asked for
 
 
 class Interner:
@@ -90,10 +91,12 @@ class Interner:
             *packing.pack(
                 rows.offsets, features, fields, rows.values, rows.labels, rows.weights, None
             )
-        )
+        ).with_base_scores(rows.base_scores)
 
-    def count_features(self, blocks: Iterable[Block], threads: int = 1) -> Counted:
-        counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads)
+    def count_features(
+        self, blocks: Iterable[Block], threads: int = 1, weighs: bool = False
+    ) -> Counted:
+        counted = FeatureCounts.of(blocks, len(self), len(self.fields.map), threads, weighs)
         usage = counted.usage
 
         def names(numbering: Numbering) -> Array | None:
@@ -124,6 +127,7 @@ class Interner:
             counted.label_sums[used],
             counted.unit_rows,
             counted.used_fields,
+            None if counted.weight_sums is None else counted.weight_sums[used],
         )
 
     def adopt(self, other: "Interner") -> Callable[[Block], Block]:
@@ -140,7 +144,7 @@ class Interner:
 
         def unpack(block: Block) -> Rows:
             counts, features, fields, values = packing.unpack(block.words, block.starts)
-            labels, weights = block.targets()
+            (labels, weights), base_scores = block.targets(), block.base_scores()
 
             def words(entries: I64) -> list[tuple[bytes, bytes]]:
                 pairs = zip(fields[entries].tolist(), features[entries].tolist(), strict=True)
@@ -154,6 +158,7 @@ class Interner:
                 labels,
                 weights.astype(np.float32),
                 words=words if self.named else None,
+                base_scores=base_scores if base_scores.any() else None,
             )
 
         return unpack

@@ -37,6 +37,7 @@ class Rows:
     queries: U64 | None = None  # each row's qid:N, which is no feature
     bare_ids: bool = False  # the text had neither fields nor values, so it may really be a table
     has_tentative_form: bool = False  # a stream's first rows, which later ones may outvote
+    base_scores: F64 | None = None  # from --offset
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -69,6 +70,7 @@ class Rows:
             labels=None if self.labels is None else self.labels[part],
             weights=None if self.weights is None else self.weights[part],
             queries=None if self.queries is None else self.queries[part],
+            base_scores=None if self.base_scores is None else self.base_scores[part],
             place=lambda row: self.place(first + row),
             words=words and (lambda chosen: words(entries.start + chosen)),
             bad=bad if bad is not None and bad.any() else None,
@@ -179,6 +181,15 @@ class Block:
     def targets(self) -> tuple[F64, F64]:
         """Labels and weights. A row without a usable label has NaN."""
         return packing.targets(self.words, self.starts)
+
+    def with_base_scores(self, scores: F64 | None) -> "Block":
+        """For rows that have none yet."""
+        if scores is None:
+            return self
+        return Block(*packing.with_base_scores(self.words, self.starts, scores), self.unseen)
+
+    def base_scores(self) -> F64:
+        return packing.base_scores(self.words, self.starts)
 
     def lengths(self) -> U32:
         """Each row's number of entries."""

@@ -20,6 +20,7 @@ class Unpacked:
     numbers: I64  # each row's position in its data, from 0
     counts: I64  # of each row's entries
     squares: F64  # each row's length squared, unseen entries included
+    base_scores: F64
     features: I64
     fields: I64
     values: F64  # not normalised
@@ -31,7 +32,8 @@ class Unpacked:
         if rows.fields is None or not vocabulary.has_fields:
             fields = vocabulary.fields[features].astype(np.int64)
         numbers = first + np.arange(len(rows))
-        whole = cls(numbers, counts, rows.squared_lengths(), features, fields, values)
+        squares, base_scores = rows.squared_lengths(), block.base_scores()
+        whole = cls(numbers, counts, squares, base_scores, features, fields, values)
         return whole if rows.bad is None else whole.take(~rows.bad)
 
     @classmethod
@@ -63,6 +65,7 @@ class Unpacked:
             self.numbers[rows],
             self.counts[rows],
             self.squares[rows],
+            self.base_scores[rows],
             self.features[entries],
             self.fields[entries],
             self.values[entries],

@@ -147,7 +147,7 @@ class Vocabulary:
                 rows.weights,
                 self.pools,
             )
-        )
+        ).with_base_scores(rows.base_scores)
 
     def take(self, features: Array | slice) -> "Vocabulary":
         return replace(

@@ -13,6 +13,11 @@ def check_has_one_score(model: Model) -> None:
         raise ModelError(
             "candidates are ranked by one score, and a multiclass model has one a class"
         )
+    if model.settings.has_offset:
+        raise ModelError(
+            "a model with --offset needs another model's score for each pair, so it cannot rank "
+            "candidates; predict the joined rows"
+        )
 
 
 class CandidateScorer:

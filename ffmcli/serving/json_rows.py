@@ -11,6 +11,7 @@ import numpy as np
 from ffmcli.encoding.cells import NUMBERS, TIMES, BadCell, cell_text
 from ffmcli.encoding.columns import DATE_ORDERS
 from ffmcli.encoding.conventions import SWAPPED, USUAL, DateOrder, together
+from ffmcli.encoding.counts import as_rates
 from ffmcli.encoding.encoding import LARGEST_WEIGHT
 from ffmcli.encoding.labels import NOT_A_WEIGHT, Labels
 from ffmcli.encoding.side_tables import SideTable
@@ -85,6 +86,10 @@ class JsonSource(Source):
         if not self.labels or (at := layout.names.find(encoding.label)) is None:
             return math.nan, 1
         label = self.labels.of(cell_text(cells[at]))
+        if encoding.out_of and not math.isnan(label):
+            if (at := layout.names.find(encoding.out_of)) is not None:
+                return label, NUMBERS.read_one(cell_text(cells[at]))[1]
+            return (label if encoding.task.is_classification else math.nan), 1
         if not encoding.weight or math.isnan(label):
             return label, 1
         if (at := layout.names.find(encoding.weight)) is None:
@@ -96,9 +101,12 @@ class JsonSource(Source):
     def encode(self, records: Records) -> Rows:
         mark_summaries(self.keys.checked(records), self.sample)
         self.keys.warn_of_awaited()
-        lines, faults, found = [*records], {}, {}
+        encoding, lines, faults, found = self.encoder.encoding, [*records], {}, {}
+        base_scores = [0.0] * len(lines)
         for row, record in enumerate(records.values()):
             try:
+                if not isinstance(record, str):
+                    base_scores[row] = self.encoder.base_score(record)
                 found[row] = self.cells(record)
             except DataError as error:
                 faults[row] = str(error)
@@ -115,11 +123,16 @@ class JsonSource(Source):
                 faults[row] = str(error)
         rows = rows_of(entries)
         rows.place = lambda row: f"{self.name}:{lines[row]}"
-        if any(label == label for label, _ in targets):
-            rows.labels, weights = np.array(targets, float).T.copy()
-            rows.weights = weights.astype(np.float32)
         if faults:
             rows.reject(np.isin(np.arange(len(lines)), [*faults]), faults.__getitem__)
+        if encoding.offset:
+            rows.base_scores = np.array(base_scores, float)
+        if any(label == label for label, _ in targets):
+            rows.labels, weights = np.array(targets, float).T.copy()
+            if encoding.out_of:
+                as_rates(rows, weights, encoding.out_of, encoding.task)
+            else:
+                rows.weights = weights.astype(np.float32)
         self.count(rows)
         return rows
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.encoding.cells import BadCell
+from ffmcli.encoding.cells import NUMBERS, BadCell, cell_text
 from ffmcli.encoding.columns import Column
+from ffmcli.encoding.counts import not_an_offset
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.side_tables import SideTable
 from ffmcli.native.cells import CellFault, ColumnEncoder, encode_row
@@ -118,6 +119,21 @@ class RowEncoder:
                 f"{listed(layout.names.names) or 'none'}. Give None for an empty cell"
             )
         return self.encode(layout, layout.cells(row))
+
+    def base_score(self, row: Mapping[Any, Any]) -> float:
+        name, task = self.encoding.offset, self.encoding.task
+        if not name:
+            return 0
+        if (at := self.layout(tuple(row), None).names.find(name)) is None:
+            raise DataError(f"the row has no column {quoted(name)}, which --offset named")
+        try:
+            text = cell_text([*row.values()][at])
+        except (TypeError, UnicodeError):
+            raise DataError(f"column {quoted(name)} {not_an_offset(task)}") from None
+        score: float = NUMBERS.read_one(text)[1]
+        if not abs(score) <= task.largest_offset:
+            raise BadCell(name, text, not_an_offset(task))
+        return score
 
 
 def rows_of(each: Iterable[list[Entry]]) -> Rows:

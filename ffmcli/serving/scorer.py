@@ -1,11 +1,12 @@
 """Scores one line of text or one row of a table, with as little work as that takes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ffmcli.data.checks import RowValidator
+from ffmcli.data.checks import NO_OFFSET, RowValidator
 from ffmcli.io.text import Dialect, one_line, parse_line
 from ffmcli.io.text_layout import layout_of_line
 from ffmcli.model.model import Model
@@ -44,6 +45,8 @@ class RowScorer:
 
     def line(self, line: object) -> list[Any]:
         """Parse a line into entries. The reader of files words the error for a bad one."""
+        if self.validator.needs_base_scores:
+            raise DataError(NO_OFFSET)
         layout = layout_of_line(text := one_line(line))
         parsed = parse_entries(text, layout.parts, layout.labelled, self.dialect.names)
         lacks_fields = layout.parts < 3 and self.validator.needs_fields
@@ -61,9 +64,13 @@ class RowScorer:
             rows.drop_fields(self.validator.ignored_fields)
         return self.model.vocabulary.pack(rows)
 
-    def predict(self, entries: list[Any], raw: bool) -> Any:
+    def predict_row(self, row: Mapping[Any, Any], raw: bool) -> Any:
+        encoder = self.encoder
+        return self.predict(encoder.entries(row), raw, encoder.base_score(row))
+
+    def predict(self, entries: list[Any], raw: bool, base_score: float = 0) -> Any:
         """A float, or a multiclass model's array."""
-        scores = self.model.row_scores(self.packer.pack(entries)[0])
+        scores = self.model.row_scores(self.packer.pack(entries, base_score)[0])
         if not math.isfinite(sum(scores)):
             raise DataError(OVERFLOW)
         task = self.validator.task

@@ -14,13 +14,14 @@ import pyarrow as pa
 from ffmcli.encoding.cells import TIMES
 from ffmcli.encoding.columns import DATE_ORDERS, DECIMALS, KNOWN_VALUE, Column
 from ffmcli.encoding.conventions import DEPENDS, SWAPPED, USUAL, DateOrder, only_shown, together
+from ffmcli.encoding.counts import as_rates
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.labels import Labels
 from ffmcli.native.cells import Reads, interleave
 from ffmcli.options.options import TableFormat
 from ffmcli.rows.rows import Rows
-from ffmcli.tables.cells import Cells, buffers, is_number, read_cells, shown_by
-from ffmcli.tables.labels import read_labels, read_weights
+from ffmcli.tables.cells import Cells, buffers, is_number, read_cells, read_numbers, shown_by
+from ffmcli.tables.labels import read_base_scores, read_labels, read_weights
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import I64, U8, U64, Array
 from ffmcli.util.errors import quoted
@@ -82,7 +83,16 @@ class TableSource:
         has_label = at is not None and names.names[at] not in features - {encoding.label}
         has_label &= bool(encoding.label) or not encoding.task.ranks
         self.labelled = has_label and not (options.no_labels or fields)
+        self.out_of = names.one(options.out_of, "--out-of") if options.out_of else encoding.out_of
+        self.has_totals = bool(self.out_of and names.find(self.out_of) is not None)
+        if self.labelled and self.out_of and not self.has_totals:
+            self.labelled = encoding.task.is_classification
+            result = "each row is one trial" if self.labelled else "its labels are of no use"
+            listener.note(f"{self.name} has no column {quoted(self.out_of)}, so {result}")
+        self.offset = None if fields else encoding.offset
         self.weight = names.one(options.weight, "--weight") if options.weight else encoding.weight
+        if self.out_of:
+            self.weight = None
         has_events = encoding.task.ranks and not (options.no_labels or fields)
         if not (self.labelled or has_events) or (self.weight and names.find(self.weight) is None):
             self.weight = None
@@ -118,7 +128,9 @@ class TableSource:
     def jobs(self) -> Iterator[Callable[[], Rows]]:
         columns, batching = self.columns.values(), self.table.batching
         label = self.encoding.label if self.labelled else None
-        wanted = [*(column.name for column in columns), *filter(None, [label, self.weight])]
+        totals = self.out_of if self.labelled and self.has_totals else None
+        wanted = [column.name for column in columns]
+        wanted += filter(None, [label, self.weight, totals, self.offset])
         self.orders = {
             field: self.date_order(column)
             for field, column in self.columns.items()
@@ -177,6 +189,13 @@ class TableSource:
             rows.label_column = self.encoding.label
             given = self.given_decimal(batch, rows.label_column)
             rows.labels = read_labels(batch, rows, self.labels, given)
+        if self.labelled and self.out_of:
+            totals = None
+            if self.has_totals:
+                totals = read_numbers(batch.cells(self.out_of), batch.decimal).values
+            as_rates(rows, totals, self.out_of, self.encoding.task)
+        if self.offset:
+            rows.base_scores = read_base_scores(batch, rows, self.offset, self.encoding.task)
         if self.weight:
             rows.weights = read_weights(batch, rows, self.weight, rows.labels)
         if self.labels.event_types and rows.labels is not None:

@@ -270,7 +270,8 @@ def starting_encoding(
     if old:
         if options.positive:
             check_same_positive(options.positive, old)
-        return replace(old, label=roles.label, weight=roles.weight, table_columns=names)
+        renamed = replace(old, label=roles.label, weight=roles.weight, table_columns=names)
+        return replace(renamed, out_of=roles.out_of, offset=roles.offset)
     decimal = options.decimal or "."
     labels, counts = profile.labels.result()
     words, event_types = [], {}
@@ -292,6 +293,8 @@ def starting_encoding(
         escape=given_mark(options, "escape"),
         event_types=event_types,
         basket_separator=roles.basket_separator,
+        out_of=roles.out_of,
+        offset=roles.offset,
     )
 
 
@@ -336,7 +339,7 @@ def fit_encoding(
         )
         raise DataError(f"{table.name}: {cause} empty")
     needed = table.names.several([*options.item, *options.key], "--item")
-    for name in (name for name in unique if name not in needed):
+    for name in (name for name in unique if name not in needed and not roles.out_of):
         listener.warn(
             f"column {quoted(name)} is unique to nearly each row, so nothing can be learned from "
             "it; leave it out with --ignore"

@@ -1,4 +1,4 @@
-"""A table's label and weight columns."""
+"""A table's label, weight and offset columns."""
 
 from collections.abc import Container
 
@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ffmcli.encoding.cells import NUMBERS, BadCell, cell_text
+from ffmcli.encoding.counts import not_an_offset
 from ffmcli.encoding.encoding import LARGEST_WEIGHT, Encoding
 from ffmcli.encoding.labels import NOT_A_WEIGHT, Labels, label_word
 from ffmcli.encoding.spellings import PLAIN_WORDS
+from ffmcli.model.tasks import Task
 from ffmcli.native.cells import CellType
 from ffmcli.options.options import ColumnOptions
 from ffmcli.rows.rows import Rows
@@ -151,3 +153,10 @@ def read_weights(batch: Batch, rows: Rows, name: str, labels: F64 | None) -> F32
     is_spared = np.zeros(batch.size, bool) if labels is None else np.isnan(labels)
     batch.reject(rows, name, bad & ~(is_spared & (numbers.forms == CellType.BLANK)), NOT_A_WEIGHT)
     return np.where(bad, 1, numbers.values).astype(np.float32)
+
+
+def read_base_scores(batch: Batch, rows: Rows, name: str, task: Task) -> F64:
+    scores = read_numbers(batch.cells(name), batch.decimal).values
+    bad = ~(np.abs(scores) <= task.largest_offset)
+    batch.reject(rows, name, bad, not_an_offset(task))
+    return np.where(bad, 0, scores)

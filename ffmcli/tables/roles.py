@@ -16,6 +16,7 @@ from ffmcli.encoding.columns import (
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.native.cells import Reads
 from ffmcli.options.options import ColumnOptions
+from ffmcli.options.spec import flag
 from ffmcli.rows.vocabulary import check_field_count
 from ffmcli.util.errors import DataError, OptionError, quoted
 from ffmcli.util.names import Names, listed
@@ -56,10 +57,17 @@ class Roles:
     label_words: list[str] | None = None  # as in an encoding, once they are known
     basket_separator: str | None = None  # from --multi, for the item of a ranking
     has_event_types: bool = False  # so that no label is bad
+    out_of: str | None = None
+    offset: str | None = None
+
+    @property
+    def special(self) -> list[str]:
+        """The columns that are read, and are no features."""
+        return [*filter(None, [self.label, self.weight, self.out_of, self.offset])]
 
     @property
     def wanted(self) -> list[str]:
-        return list(dict.fromkeys([*filter(None, [self.label, self.weight]), *self.features]))
+        return list(dict.fromkeys([*self.special, *self.features]))
 
 
 def forced_kinds(names: Names, options: ColumnOptions) -> dict[str, Role]:
@@ -101,15 +109,35 @@ def id_columns(names: Names, options: ColumnOptions, ignored: Set[str | None]) -
     return [name for name in ids if name in used]
 
 
+def special_column(
+    option: str, names: Names, options: ColumnOptions, old: Encoding | None
+) -> str | None:
+    if given := getattr(options, option):
+        return names.one(given, flag(option))
+    return getattr(old, option) if old else None
+
+
 def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Roles:
     """With an `old` encoding its columns keep their kinds, and --columns may add others."""
     label = names.one(options.label, "--label") if options.label else old.label if old else ""
     if options.task.needs_labels and not label:
         raise OptionError(f"name the label's column with --label; there are {listed(names.names)}")
-    weight = (
-        names.one(options.weight, "--weight") if options.weight else old.weight if old else None
+    weight, out_of, offset = (
+        special_column(option, names, options, old) for option in ("weight", "out_of", "offset")
     )
-    ignored = {label, weight, *names.several(options.ignore, "--ignore")}
+    for name in filter(None, [out_of, offset]):
+        if [label, weight, out_of, offset].count(name) > 1:
+            raise OptionError(
+                f"column {quoted(name)} can be only one of --label, --weight, --out-of and --offset"
+            )
+    if old and offset and not old.offset:
+        raise OptionError("--offset conflicts with the model being continued, which has none")
+    if old and out_of and (old.weight or old.label_words):
+        raise OptionError(
+            "--out-of conflicts with the model being continued, whose rows had a --weight or "
+            "words as labels"
+        )
+    ignored = {label, weight, out_of, offset, *names.several(options.ignore, "--ignore")}
     if options.time:
         ignored.add(names.one(options.time, "--time"))
     chosen = names.several(options.columns, "--columns")
@@ -149,8 +177,16 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
     for column in old.columns if old else ():
         if isinstance(column, Numbers) and column.words == "none":
             only_numbers.append(column.name)
-    label_words = old.label_words if old else None
+    label_words = old.label_words if old else [] if out_of else None
     has_types = bool(old.event_types if old else options.task.ranks and options.positive)
     return Roles(
-        label, weight or None, features, only_numbers, label_words, basket_separator, has_types
+        label,
+        weight or None,
+        features,
+        only_numbers,
+        label_words,
+        basket_separator,
+        has_types,
+        out_of,
+        offset,
     )

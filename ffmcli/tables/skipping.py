@@ -6,26 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from ffmcli.encoding.counts import as_rates
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.labels import Labels
+from ffmcli.model.tasks import Task
 from ffmcli.native.cells import CellType
 from ffmcli.options.options import ColumnOptions
 from ffmcli.rows.rows import Rows
 from ffmcli.tables.cells import read_numbers
 from ffmcli.tables.counters import TextCounter
-from ffmcli.tables.labels import fit_label_words, read_labels, read_weights
+from ffmcli.tables.labels import fit_label_words, read_base_scores, read_labels, read_weights
 from ffmcli.tables.roles import Roles
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import Mask
 from ffmcli.util.errors import DataError
 
 
-def have_bad_cells(batch: Batch, roles: Roles) -> Mask:
-    """The rows that could not be read, or have a bad weight, or a word where none may be."""
+def have_bad_cells(batch: Batch, roles: Roles, task: Task) -> Mask:
+    """The rows that could not be read, or have a bad weight or offset, or a misplaced word."""
     rows = no_rows()
     rows.reject(np.zeros(batch.size, bool) if batch.ragged is None else batch.ragged, str)
     if roles.weight:
         read_weights(batch, rows, roles.weight, None)
+    if roles.offset:
+        read_base_scores(batch, rows, roles.offset, task)
     for name in roles.only_numbers:
         rows.reject(read_numbers(batch.cells(name), batch.decimal).forms == CellType.OTHER, str)
     return np.zeros(batch.size, bool) if rows.bad is None else rows.bad
@@ -40,7 +44,12 @@ def have_bad_labels(batch: Batch, roles: Roles, options: ColumnOptions) -> Mask:
     ):
         return np.zeros(batch.size, bool)
     known = Encoding([], task, roles.label, words or [], None, [], True, None, batch.decimal)
-    labels = read_labels(batch, no_rows(), Labels(known), 0)
+    rows = no_rows()
+    rows.labels = labels = read_labels(batch, rows, Labels(known), 0)
+    if roles.out_of:
+        totals = read_numbers(batch.cells(roles.out_of), batch.decimal).values
+        as_rates(rows, totals, roles.out_of, task)
+        return np.isnan(labels) if rows.bad is None else np.isnan(labels) | rows.bad
     return np.isnan(labels) | task.bad_labels(labels, ())[0]
 
 
@@ -75,7 +84,9 @@ def marking_skipped(
     if options.on_error != "skip":
         yield from table.batches(wanted)
         return
-    judged = [*filter(None, [roles.label, roles.weight]), *roles.only_numbers]
+    judged = [*roles.special, *roles.only_numbers]
     for batch in table.batches(list(dict.fromkeys([*wanted, *judged]))):
-        skipped = have_bad_cells(batch, roles) | have_bad_labels(batch, roles, options)
+        skipped = have_bad_cells(batch, roles, options.task) | have_bad_labels(
+            batch, roles, options
+        )
         yield replace(batch, ragged=skipped)

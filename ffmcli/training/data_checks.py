@@ -3,6 +3,7 @@
 import math
 
 from ffmcli.data.moved_fields import check_fields
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.scoring.meter import FEWEST_JUDGED_ROWS
 from ffmcli.training.outliers import few_effective_rows
 from ffmcli.training.request import Request
@@ -55,7 +56,9 @@ def check_labels_vary(stats: DataStats, name: str, request: Request, listener: L
     raise DataError(f"{finding} in {stats.labels.rows:,} rows{why}; {cure}")
 
 
-def check_data(stats: DataStats, name: str, request: Request, listener: Listener) -> None:
+def check_data(
+    stats: DataStats, name: str, request: Request, listener: Listener, encoding: Encoding | None
+) -> None:
     task, labels = request.options.task, stats.labels
     check_has_rows(stats, name)
     if conflict := task.label_conflict(stats.notable_labels):
@@ -65,7 +68,7 @@ def check_data(stats: DataStats, name: str, request: Request, listener: Listener
         sample = stats.vocabulary.sample()
         check_fields(request.old.vocabulary, sample.ids, sample.own_fields, name)
     weights = labels.weight, stats.weight_squares, stats.weighted_rows
-    if few_effective_rows(*weights):
+    if few_effective_rows(*weights) and not (encoding and encoding.out_of):
         listener.warn(
             f"{name}: the weights are so uneven that its {labels.rows:,} rows count as about "
             f"{labels.weight**2 / stats.weight_squares:.0f}; capped weights would teach more"

@@ -9,6 +9,7 @@ from ffmcli.io.matrices import NO_FIELD
 from ffmcli.model.kinds import FM
 from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
+from ffmcli.model.solvers import SGD
 from ffmcli.model_io.naming import optional_encoding
 from ffmcli.options.options import Options
 from ffmcli.rows.rare_counts import RareCounts
@@ -43,6 +44,7 @@ from ffmcli.util.listeners import Listener
 from ffmcli.util.moments import Moments
 
 NEW_SHARE_POWER = 2
+ENOUGH_ROWS, MOST_EPOCH_FACTOR = 30_000, 10
 
 
 def chooses_epochs(options: Options, growth: Growth) -> bool:
@@ -51,12 +53,24 @@ def chooses_epochs(options: Options, growth: Growth) -> bool:
     return bool(growth.old and not is_decided)
 
 
-def epochs_for(options: Options, growth: Growth, labels: Moments) -> int:
+def usual_epochs(options: Options, settings: Settings, labels: Moments) -> int:
+    """A few rows of large counts are exact, and need more steps than they give to be fitted so.
+
+    Rates would be overfitted, since their noise is judged by the fit.
+    """
+    if "epochs" in options.given or settings.trials > 1:
+        return options.epochs
+    coin_tosses = 4 * options.task.trial_variance(labels.mean) * labels.weight / labels.rows
+    factor = min(coin_tosses, ENOUGH_ROWS / labels.rows, MOST_EPOCH_FACTOR)
+    return options.epochs * max(int(factor), 1)
+
+
+def epochs_for(options: Options, settings: Settings, growth: Growth, labels: Moments) -> int:
     """Many epochs on a day's rows would fit that day, and forget the days before."""
     if not chooses_epochs(options, growth):
-        return options.epochs
+        return usual_epochs(options, settings, labels)
     new_share = growth.stats.labels.rows / labels.rows
-    return max(round(options.epochs * new_share**NEW_SHARE_POWER), 1)
+    return max(round(usual_epochs(options, settings, labels) * new_share**NEW_SHARE_POWER), 1)
 
 
 def choose_vocabulary(
@@ -77,8 +91,27 @@ def settings_for(
         options = options.updated(norm=False)
     settings = choose_settings(options, growth.stats, values.vocabulary, growth.old)
     if settings.task.scales_target and not growth.is_repeat:
-        return replace(settings, target_scale=target_scale(labels, settings.linear))
+        offsets = growth.stats.offsets
+        unexplained = offsets.residuals if offsets and offsets.residuals.weight else labels
+        return replace(settings, target_scale=target_scale(unexplained, settings.linear))
     return settings
+
+
+def trials_for(request: Request, stats: DataStats, are_counts: bool) -> float:
+    """See `Settings.trials`."""
+    if are_counts or request.options.solver == SGD:  # whose steps would grow with them
+        return 1.0
+    if request.old:
+        return request.old.settings.trials
+    return request.options.task.trials_behind(stats.labels)
+
+
+def starting_bias(settings: Settings, stats: DataStats, labels: Moments) -> float:
+    if not settings.linear:
+        return 0
+    bias = settings.task.starting_bias(labels, settings.pos_weight)
+    offsets = stats.offsets
+    return offsets.bias(settings, bias) if offsets and offsets.columns.size else bias
 
 
 def for_scales(settings: Settings, options: Options, values: ValueSums, scales: F32) -> Settings:
@@ -108,7 +141,9 @@ def make_plan(
     pools_by_default = not (old or "min_count" in options.given)
     if pools_by_default:
         options = options.updated(min_count=default_min_count(options, stats))
-    growth, weight_unit = Growth.of(stats, old), request.weight_unit or stats.mean_weight
+    are_counts = bool(encoding and encoding.out_of)
+    growth, trials = Growth.of(stats, old), trials_for(request, stats, are_counts)
+    weight_unit = 1 if are_counts else (request.weight_unit or stats.mean_weight) / trials
     labels = growth.labels(weight_unit)
 
     # Choose the features, and the settings that suit them.
@@ -116,7 +151,13 @@ def make_plan(
     values = ValueSums.of(vocabulary, stats)
     sizes = size_scales(values, options.model)
     settings = settings_for(options, growth, values, sizes, labels)
-    settings = replace(settings, ignored_fields=request.ignored_fields(is_table))
+    settings = replace(
+        settings,
+        ignored_fields=request.ignored_fields(is_table),
+        has_offset=bool(encoding and encoding.offset),
+        weights_are_counts=are_counts,
+        trials=trials,
+    )
     old_columns, columns = optional_encoding(old), encoding
     check_not_wild(stats, settings.norm)
     if settings.norm and (old or options.norm):
@@ -136,9 +177,12 @@ def make_plan(
 
     # One pass over normalised rows hardly overfits. The priors would take its small weights for
     # noise, and shrink them further day by day. Other rows take longer steps, and need them.
-    epochs = epochs_for(options, growth, labels)
+    epochs = epochs_for(options, settings, growth, labels)
     is_light_pass = settings.norm and epochs == 1 and chooses_epochs(options, growth)
-    has_priors = settings.prior and not is_light_pass
+    exposure = None
+    if settings.prior and not is_light_pass:
+        least_loss = stats.least_loss / stats.labels.weight
+        exposure = Exposure.of(values, scales, labels, settings, least_loss)
 
     as_incoming = None
     if old and options.auto_stop:
@@ -149,7 +193,7 @@ def make_plan(
         metrics=settings.task.chosen_metrics(options.metric),
         epochs=epochs,
         entries_per_row=stats.entries_per_row,
-        bias=settings.task.starting_bias(labels, settings.pos_weight) if settings.linear else 0,
+        bias=starting_bias(settings, stats, labels),
         weight_unit=weight_unit,
         fingerprint=growth.fingerprint,
         encoding=columns,
@@ -160,7 +204,7 @@ def make_plan(
         must_beat_constant=request.is_strict,
         pools=pools_of(vocabulary, columns),
         as_incoming=as_incoming,
-        exposure=Exposure.of(values, scales, labels, settings.norm) if has_priors else None,
+        exposure=exposure,
         recency=kept.recency,
         decay=accumulator_decay(settings, growth),
         forgotten=kept.forgotten,
@@ -197,6 +241,11 @@ def describe(plan: Plan, stats: DataStats, old: Model | None, listener: Listener
 def describe_features(plan: Plan, stats: DataStats, old: Model | None, listener: Listener) -> None:
     if stats.vocabulary.per_field_ids and not old:
         listener.note("an id is a feature of its own in each field (--per-field-ids)")
+    if plan.settings.trials > 1 and not old:
+        listener.note(
+            "the labels are rates, so their noise is estimated from the fit; if you have the "
+            "counts, --out-of takes them exactly"
+        )
     if plan.pools_by_default:
         pooled = np.count_nonzero(stats.vocabulary.counts < plan.settings.min_count)
         listener.note(

@@ -42,21 +42,33 @@ class Exposure:
     shares: F32  # of its count, in this run: the share of its prior that this run pays
     rows: int
     weight: float  # of those rows: those of weight 0 say nothing
+    mean_label: float
+    least_loss: float  # the mean of this run's rows, if they were fitted perfectly
 
     @classmethod
-    def of(cls, values: ValueSums, scales: F32 | None, labels: Moments, norm: bool) -> "Exposure":
+    def of(
+        cls,
+        values: ValueSums,
+        scales: F32 | None,
+        labels: Moments,
+        settings: Settings,
+        least_loss: float,
+    ) -> "Exposure":
         """`labels` are of all the data so far, and `values` of this run's."""
+        norm = settings.norm
         rows, seen, counts = labels.rows, values.counts, np.maximum(values.vocabulary.counts, 1)
         squares = scaled_squares(values, scales)
         usual = squares.sum() / max(seen.sum(), 1)
         shares = np.minimum(seen / counts, 1)
         masses = counts * np.where(seen > 0, squares / np.maximum(seen, 1), usual)
+        if settings.weights_are_counts or settings.trials > 1:
+            masses *= np.where(seen > 0, values.weights / np.maximum(seen, 1), 1)
         if norm:  # a row has length 1, with the features that are left out
             masses *= labels.weight * squared_length(values, scales, norm) / (masses.sum() or 1)
         else:
             masses *= labels.weight / rows
-        masses = masses.clip(*MASSES)
-        return cls(masses.astype(np.float32), shares.astype(np.float32), rows, labels.weight)
+        masses, shares = masses.clip(*MASSES).astype(np.float32), shares.astype(np.float32)
+        return cls(masses, shares, rows, labels.weight, labels.mean, least_loss)
 
 
 def group_count(settings: Settings, vocabulary: Vocabulary) -> int:
@@ -144,9 +156,14 @@ class Priors:
     def apply(self, table: ParameterTable, loss: float, threads: int, paces: Array | float) -> None:
         """End an epoch of this mean loss. `paces` multiply the features' learning rates."""
         settings, exposure, groups = self.settings, self.exposure, self.sample_groups
-        information = settings.task.information(loss, settings.target_scale, settings.outputs)
+        task, scale = settings.task, settings.target_scale
+        excess_loss = (loss - exposure.least_loss) * exposure.weight / exposure.rows
         # The rows' steps descend the negative log-likelihood times this.
-        dispersion = 1 / (information * settings.target_scale) if settings.task.scales_target else 1
+        dispersion = task.dispersion(excess_loss, settings.trials > 1)
+        information = task.information(loss, exposure.mean_label, scale, settings.outputs)
+        information /= dispersion
+        if task.scales_target:
+            dispersion = 1 / (information * scale)
         paces = np.asarray(exposure.shares * paces * dispersion, np.float32)
         masses = exposure.masses[self.sample, None].astype(np.float64)
         squares, rates = table.squares_and_rates(self.sample)

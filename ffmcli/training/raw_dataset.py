@@ -86,7 +86,7 @@ class RawDataset:
         )
         if reader.encoding and not isinstance(found, Source):
             splitter = passes.splitter_for(found, reader.encoding.label)
-        validator = request.validator(bool(reader.encoding), classes)
+        validator = request.validator(reader.encoding, classes)
         earlier = request.old.labels if request.old else None
         train = intake.new_rows(request, validator, source, reader)
         train.read(source, listener, earlier=earlier)

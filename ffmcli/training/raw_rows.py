@@ -163,12 +163,14 @@ class RawRows:
         labels, weights = packed.block.targets()
         unused = np.isnan(labels) | (weights == 0)
         self.weight_tails.add(np.where(unused, np.nan, weights), rows.place)
-        if task.scales_target:
+        if task.has_unbounded_labels:
             self.label_tails.add(np.where(unused, np.nan, labels), rows.place)
         if packed.has_values and not self.validates:
             self.places.add(len(self.store), rows)
 
     def check_outliers(self, earlier: Moments | None, listener: Listener) -> None:
+        if self.validator.has_counts:
+            return
         if found := wild_labels(self.label_tails, earlier):
             self.refuse_outliers(found, "label", LABEL, listener)
         if found := wild_weights(self.weight_tails):

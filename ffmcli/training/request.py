@@ -5,6 +5,7 @@ from typing import Any
 
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.fields import field_words
+from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
 from ffmcli.model.solvers import SolverKind
 from ffmcli.model.tasks import TASKS
@@ -157,11 +158,11 @@ class Request:
             )
         return given
 
-    def validator(self, is_table: bool, classes: tuple[float, ...] = ()) -> RowValidator:
+    def validator(self, encoding: Encoding | None, classes: tuple[float, ...] = ()) -> RowValidator:
         options, old = self.options, self.old
         is_ffm = options.model.is_field_aware and not self.may_choose_fm
         needs_fields = is_ffm or options.per_field_ids or bool(old and old.needs_fields)
-        ignored = self.ignored_fields(is_table)
+        ignored = self.ignored_fields(bool(encoding))
         return RowValidator(
             options.task,
             True,
@@ -169,4 +170,6 @@ class Request:
             old.settings.classes if old else classes,
             field_ids(ignored, options.names) if ignored else None,
             self.may_choose_fm,
+            needs_base_scores=bool(encoding and encoding.offset),
+            has_counts=bool(encoding and encoding.out_of),
         )

@@ -33,8 +33,10 @@ class RowTrainer(Trainer[LocalData]):
         return LocalData(raw, request.options, split, ignored, reused)
 
     def plan(self, data: TrainingData, request: Request, listener: Listener) -> Plan:
-        check_data(data.stats, data.name, request, listener)
+        check_data(data.stats, data.name, request, listener, data.encoding)
         plan = self.decide(data, request)
+        if data.stats.offsets:
+            data.stats.offsets.check_are_scores(plan.settings, data.name)
         describe(plan, data.stats, request.old, listener)
         describe_features(plan, data.stats, request.old, listener)
         return plan

@@ -47,24 +47,30 @@ class ValueSums:
     squares: F64
     magnitudes: F64
     length_variance: float  # of the number of entries in a row
+    weights: F64  # of the rows, in units of their mean weight
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, stats: DataStats) -> "ValueSums":
         today, size = stats.vocabulary, len(vocabulary)
         rows, variance = stats.labels.rows, stats.length_variance
-        if stats.unit_rows == stats.labels.rows and stats.entries == vocabulary.counts.sum():
+        are_plain = stats.unit_rows == rows and stats.weight_sums is None
+        if are_plain and stats.entries == vocabulary.counts.sum():
             counts = vocabulary.counts.astype(np.float64)  # the usual case needs no look-up
-            return cls(vocabulary, rows, counts, counts, counts, counts, variance)
+            return cls(vocabulary, rows, counts, counts, counts, counts, variance, counts)
         features, _ = vocabulary.feature_map.find(today.keys)
         pools = vocabulary.pools[0]
         if vocabulary.has_fields and today.has_fields:
             pools = vocabulary.pools[vocabulary.field_map.find(today.field_ids)[0][today.fields]]
         features = np.minimum(np.where(features == UNKNOWN, pools, features), size)
-        counts, sums, squares, magnitudes = (
+        own_weights = today.counts.astype(np.float64)
+        if stats.weight_sums is not None:
+            own_weights = stats.weight_sums * (rows / stats.labels.weight)
+        counts, weights, sums, squares, magnitudes = (
             np.asarray(np.bincount(features, each, size)[:size], np.float64)
-            for each in (today.counts, *stats.value_sums.T)
+            for each in (today.counts, own_weights, *stats.value_sums.T)
         )
-        return cls(vocabulary, rows, counts, sums, np.maximum(squares, 0), magnitudes, variance)
+        squares = np.maximum(squares, 0)
+        return cls(vocabulary, rows, counts, sums, squares, magnitudes, variance, weights)
 
     @property
     def has_outlier(self) -> Mask:

@@ -11,6 +11,7 @@ from ffmcli.rows.splits import Split
 from ffmcli.rows.store import RowStore
 from ffmcli.rows.vocabulary import Vocabulary, merged
 from ffmcli.training.id_reuse import ids_restart
+from ffmcli.training.offsets import OffsetSample
 from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.wild_entries import WildEntries
 from ffmcli.util.arrays import F64, Mask
@@ -32,6 +33,9 @@ class DataStats:
     label_sums: F64  # see `Counted`
     value_sums: F64  # for each feature: of its values, their squares and their magnitudes
     wild_entries: tuple[WildEntries, ...]  # `value_sums` are without them
+    weight_sums: F64 | None  # for each feature, of its rows; None if all weights are 1
+    least_loss: float  # see `Task.least_loss`
+    offsets: OffsetSample | None
 
     @property
     def mean_weight(self) -> float:
@@ -69,13 +73,14 @@ def split_blocks(
 
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
     labels, weighted_rows, weight_squares, length_squares = Moments(), 0, 0.0, 0.0
+    task, least_loss, offsets = raw.validator.task, 0.0, list[OffsetSample]()
     options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
     spare = max(raw.memory.free, 0) // 4
     threads = raw.memory.readers(options.thread_count, spare)
     threads = min(threads, 1 + min(spare // size, 4 * raw.store.words // size))
 
     def training_rows() -> Iterator[Block]:
-        nonlocal labels, weighted_rows, weight_squares, length_squares
+        nonlocal labels, weighted_rows, weight_squares, length_squares, least_loss
         for block, trains, _ in split_blocks(raw.store, split):
             block = block.take(trains)
             values, weights = block.targets()
@@ -83,9 +88,13 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
             weighted_rows += int(np.count_nonzero(weights))
             weight_squares += float(np.square(weights).sum())
             length_squares += float(np.square(block.lengths(), dtype=np.float64).sum())
+            least_loss += task.least_loss(values, weights)
+            if raw.validator.needs_base_scores:
+                offsets.append(OffsetSample.of(block, len(raw.store)))
             yield block
 
-    counted = raw.interner.count_features(training_rows(), threads)
+    has_weights = bool((raw.weight_tails.ends != 1).any())
+    counted = raw.interner.count_features(training_rows(), threads, has_weights)
     vocabulary, value_sums = counted.vocabulary, counted.value_sums
     if raw.wild_entries:
         value_sums = value_sums.copy()  # it may be read-only
@@ -105,16 +114,23 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
         label_sums=counted.label_sums,
         value_sums=value_sums,
         wild_entries=tuple(raw.wild_entries),
+        weight_sums=counted.weight_sums,
+        least_loss=least_loss,
+        offsets=OffsetSample.joined(offsets) if offsets else None,
     )
 
 
 def combined(parts: Sequence[DataStats]) -> DataStats:
     vocabulary = merged([stats.vocabulary for stats in parts])
     value_sums, label_sums = np.zeros((len(vocabulary), 3)), np.zeros(len(vocabulary))
+    weight_sums = np.zeros(len(vocabulary))
+    offsets = [stats.offsets for stats in parts if stats.offsets]
     for stats in parts:
         features, _ = vocabulary.feature_map.find(stats.vocabulary.keys)
         value_sums[features] += stats.value_sums
         label_sums[features] += stats.label_sums
+        counts = stats.vocabulary.counts
+        weight_sums[features] += counts if stats.weight_sums is None else stats.weight_sums
     return DataStats(
         vocabulary=vocabulary,
         labels=sum((stats.labels for stats in parts), Moments()),
@@ -129,4 +145,7 @@ def combined(parts: Sequence[DataStats]) -> DataStats:
         label_sums=label_sums,
         value_sums=value_sums,
         wild_entries=tuple(each for stats in parts for each in stats.wild_entries),
+        weight_sums=weight_sums if any(each.weight_sums is not None for each in parts) else None,
+        least_loss=sum(stats.least_loss for stats in parts),
+        offsets=OffsetSample.joined(offsets) if offsets else None,
     )

@@ -5,7 +5,12 @@ from ffmcli.model.model import Model
 from ffmcli.model.terms.graph import Entries, Tensor
 
 # By a task's `native_loss`: the operator of its inverse link.
-INVERSE_LINKS = {"logistic": "Sigmoid", "squared": "Identity", "softmax": "Softmax"}
+INVERSE_LINKS = {
+    "logistic": "Sigmoid",
+    "squared": "Identity",
+    "softmax": "Softmax",
+    "poisson": "Exp",
+}
 
 
 def add_outputs(graph: Graph, model: Model, entries: Entries) -> None:

@@ -131,4 +131,6 @@ class TableGraph:
             owner = self.owners.get(piece.column.name)
             features, values = self.joined(piece, owner) if owner else encoded[piece]
             parts.append((features, graph.like(features, piece.field % UNKNOWN), values))
-        return Entries(*(graph.side_by_side(each) for each in zip(*parts, strict=True)))
+        features, fields, values = map(graph.side_by_side, zip(*parts, strict=True))
+        offset = self.encoding.offset
+        return Entries(features, fields, values, self.input(offset, float) if offset else None)

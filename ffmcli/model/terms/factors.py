@@ -1,6 +1,7 @@
 """The bias, the linear terms and the pairs of FFM and FM. src/simd/kernel.h has the formulas.
 
-They are one term because the kernels score them in one pass over a row's records.
+They are one term because the kernels score them in one pass over a row's records. A row's base
+score, from --offset, is added to the bias, so all that learns or builds on this term sees it.
 """
 
 from collections.abc import Callable, Iterator
@@ -77,7 +78,7 @@ class Factors(Term):
         linear = (rows.row_sums(rows.values * own[rows.features]) for own in weights.linear.T)
         squares = np.where(self.settings.norm & (rows.squares > 0), rows.squares, 1)[:, None]
         scores: F64 = weights.bias + np.column_stack([*linear]) / np.sqrt(squares) + pairs / squares
-        return scores
+        return scores + rows.base_scores[:, None]
 
     def prepare(self, candidates: PartialRows) -> PreparedTerm:
         return PreparedFactors(self, candidates)
@@ -94,7 +95,7 @@ class Factors(Term):
         linear = self.weights.linear[:, columns].mean(axis=1)
         pairs = FactorPairs(self, values, columns) if self.settings.model.has_pairs else None
         bias = float(self.weights.bias[columns].mean())
-        return Contributions(bias, values * linear[rows.features], pairs)
+        return Contributions(bias + rows.base_scores, values * linear[rows.features], pairs)
 
     def pairs_that_meet(self, left: I64, right: I64) -> Mask | None:
         return None
@@ -110,6 +111,8 @@ class Factors(Term):
         total = graph.sum(graph("Mul", linear, graph.with_axes(values, 2)), 1)
         if self.settings.model.has_pairs:
             total = graph("Add", total, self.pair_graph(graph, entries._replace(values=values)))
+        if entries.base_scores:
+            total = graph("Add", total, entries.base_scores)
         return graph("Add", total, weights.bias)
 
     def pair_graph(self, graph: Graph, entries: Entries) -> Tensor:

@@ -16,6 +16,7 @@ class Entries(NamedTuple):
     features: Tensor  # the one after the model's last has weights of 0
     fields: Tensor  # as positions in the vocabulary
     values: Tensor  # doubles
+    base_scores: Tensor | None = None  # rows by 1
 
 
 class Graph(Protocol):

@@ -66,7 +66,13 @@ class OnlineLearner(GrowingModel):
     def start(self, options: Options, old: Model | None, classes: tuple[float, ...] = ()) -> None:
         super().__init__(options, old, classes)
         self.part_rows = ROWS_BETWEEN_CHECKS
-        self.outliers = Outliers(self.settings.task.scales_target, not self.settings.norm)
+        settings = self.settings
+        self.outliers = Outliers(
+            settings.task.has_unbounded_labels,
+            not settings.norm,
+            settings.weights_are_counts,
+            settings.trials,
+        )
         self.first_labels: list[float] = []
         self.first_weights: list[float] = []
 
@@ -111,7 +117,7 @@ class OnlineLearner(GrowingModel):
     @property
     def is_warming_up(self) -> bool:
         is_new = len(self.first_labels) == self.clock < WARM_UP_ROWS
-        return self.settings.task.scales_target and is_new and not len(self.vocabulary)
+        return self.settings.task.has_unbounded_labels and is_new and not len(self.vocabulary)
 
     def rows_until_due(self) -> int:
         """How many may be learned from before `after_rows` has work."""
@@ -160,7 +166,8 @@ class OnlineLearner(GrowingModel):
         if clock % ROWS_BETWEEN_CHECKS == 0:
             self.usual_name_bytes = vocabulary.name_bytes // max(len(vocabulary), 1)
         has_doubled = clock.bit_count() == 1 and not self.is_warming_up
-        if settings.task.scales_target and clock <= SCALE_SETTLES and has_doubled:
+        follows_labels = settings.task.scales_target and not settings.has_offset
+        if follows_labels and clock <= SCALE_SETTLES and has_doubled:
             scale, before = target_scale(self.labels, settings.linear), settings.target_scale
             if len(vocabulary):  # so that one outlier does not undo the model
                 scale = min(max(scale, before / MOST_RESCALING), before * MOST_RESCALING)
@@ -252,7 +259,8 @@ class OnlineLearner(GrowingModel):
         self.first_labels.append(label)
         for name, value in vars(capped_moments(self.first_labels)).items():
             self.totals[name] = value
-        self.table.start(self.labels.mean if self.settings.linear else 0, 1)
+        bias = self.settings.task.starting_bias(self.labels, 1)
+        self.table.start(bias if self.settings.linear else 0, 1)
 
     def check(self, rows: Rows) -> None:
         """Mark the bad rows. Any thread may call this, before `learn`."""

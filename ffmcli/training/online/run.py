@@ -68,7 +68,8 @@ def open_stream(data: Data, learner: OnlineLearner, options: Options, listener: 
 def unused_columns(names: Names, encoding: Encoding, options: Options) -> list[str]:
     used = [*encoding.own_columns, *(column.name for column in encoding.columns), encoding.label]
     used += [column.name for join in encoding.joins for column in join.columns]
-    positions = {names.find(name) for name in [*used, encoding.weight, options.weight] if name}
+    weights = encoding.weight, encoding.out_of, options.weight
+    positions = {names.find(name) for name in [*used, *weights] if name}
     unused = (name for at, name in enumerate(names.names) if at not in positions)
     return [name for name in unused if name not in names.index]
 

@@ -31,6 +31,11 @@ def with_encoding(options: Options) -> tuple[Options, Encoding | None]:
 
 def empty_model(options: Options, encoding: Encoding | None, classes: tuple[float, ...]) -> Model:
     task, nothing = options.task, np.empty(0, np.uint64)
+    if encoding and (encoding.out_of or encoding.offset):
+        raise OptionError(
+            "with --out-of or --offset, a stream goes on from a model; train on some of its rows, "
+            "and give that model to --init"
+        )
     if encoding:
         options = options.updated(min_count=options.table_min_count)
         if task.has_classes and not classes:

@@ -200,7 +200,11 @@ class GrowingVocabulary:
         )
         if len(new):
             self.append(found, np.maximum(new, ~new), new < 0)
-        return Packed(Block(words, starts), scored, idle)
+        block = Block(words, starts)
+        if rows.base_scores is not None:  # a row may have been written twice
+            copies = np.diff(scored, append=len(block))
+            block = block.with_base_scores(np.repeat(rows.base_scores[: len(scored)], copies))
+        return Packed(block, scored, idle)
 
     def append(self, found: Lookup, entries: I64, is_pool: Mask) -> None:
         part, rows = slice(self.size, self.size + len(entries)), found.rows

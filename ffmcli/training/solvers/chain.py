@@ -120,11 +120,10 @@ class Chain:
 
     def rescore(self) -> None:
         """Compute the sums, the scores and the loss afresh from `weights`."""
-        words, starts = self.rows.words, self.rows.starts
 
         def rescore(rows: slice) -> float:
             self.sampler.add_up_sums(rows.start, rows.stop)
-            self.state[rows, SCORE] = self.scorer.score(words, starts[rows])[:, 0]
+            self.state[rows, SCORE] = self.standard_scores(self.rows.take(rows))[:, 0]
             return self.likelihood.loss(rows)
 
         self.loss = sum(self.each(rescore, self.row_tasks))
@@ -171,10 +170,16 @@ class Chain:
         else:
             self.loss = sum(self.each(self.likelihood.loss, self.row_tasks))
 
+    def standard_scores(self, block: Block) -> F64:
+        """The scorer adds the rows' base scores as they are, in the model's units."""
+        scores = self.scorer.score(block.words, block.starts)
+        if self.plan.settings.has_offset:
+            scores[:, 0] += block.base_scores() * (1 / self.likelihood.scale - 1)
+        return scores
+
     def scores(self, block: Block) -> F64:
         """By the present state, in the model's units."""
-        scores = self.scorer.score(block.words, block.starts)
-        return self.likelihood.offset + self.likelihood.scale * scores
+        return self.likelihood.offset + self.likelihood.scale * self.standard_scores(block)
 
     def new_features(self, fields: U16, rng: np.random.Generator) -> F64:
         """Draw the columns of one unseen feature for each of these fields."""

@@ -47,6 +47,17 @@ class Logistic(Likelihood):
         super().__init__(plan, state, labels, weights)
         self.offset, self.shapes, self.kernel = 0, weights.astype(np.float32), kernel_name()
         state[:, PULL] = positive - weights / 2
+        self.are_rates, self.dispersion = plan.settings.trials > 1, 1.0
+        self.least_loss = BINARY.least_loss(positive / np.maximum(weights, 1e-300), weights)
+
+    def prepare(self, loss: float, rng: np.random.Generator) -> None:
+        """Rates are of an unknown number of trials, which follows from how well they fit."""
+        excess_loss = (loss - self.least_loss) / len(self.shapes)
+        dispersion = BINARY.dispersion(excess_loss, self.are_rates)
+        if dispersion != self.dispersion:
+            self.shapes *= self.dispersion / dispersion
+            self.state[:, PULL] *= self.dispersion / dispersion
+            self.dispersion = dispersion
 
     def draw(self, rows: slice, key: int) -> None:
         draw_polya_gamma(self.state[rows], self.shapes[rows], rows.start, key, self.kernel)
@@ -55,7 +66,7 @@ class Logistic(Likelihood):
         scores = self.state[rows, SCORE].copy()
         sizes = np.abs(scores)
         losses = self.shapes[rows] * (sizes / 2 + np.log(1 + np.exp(-sizes)))
-        return float((losses - self.state[rows, PULL] * scores).sum())
+        return float((losses - self.state[rows, PULL] * scores).sum()) * self.dispersion
 
 
 class Gaussian(Likelihood):
