@@ -10,8 +10,8 @@ import pytest
 from helpers import ROOT
 
 LAYERS = """
-native util rows model options encoding io tables model_io data scoring training ranking
-boosting trainers explain export serving cluster api sklearn cli
+native util rows model options encoding io tables model_io data drift scoring training
+ranking boosting trainers explain export serving cluster api sklearn cli
 """.split()  # noqa: SIM905
 
 

@@ -163,10 +163,9 @@ def tune(
         trainers.trainer_for(job.options.task), job.options, solver, budget, trials, Reporter()
     )
     search.run(job.data, job.valid, trials)
-    assert search.winner
     best = search.best_options(valid is not None)
     chosen = {name: plain_value(getattr(best, name)) for name in best.given}
-    model = saved(Model(search.refitted or search.winner.model), path)
+    model = saved(Model(search.best_model(valid is not None)), path)
     return Tuning(model, chosen, search.history)
 
 

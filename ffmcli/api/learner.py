@@ -152,6 +152,7 @@ class Learner:
                 rows.labels = rows.labels if learns else None
                 online.check(rows)
                 online.check_fields(rows, field_check)
+                online.watch.add(rows, source.name, listener)
                 scores.append(online.learn(rows, stops_at_bad_row=not policy.skip))
                 policy.admit(rows)
             policy.finish(source)

@@ -18,7 +18,7 @@ def format_join(join: dict[str, Any]) -> str:
 @argument("model_path", "MODEL")
 @json_option
 def command(model_path: str, as_json: bool) -> None:
-    """Describe a model, and verify its checksum."""
+    """Describe a model and where it came from, and verify its checksum."""
     model = load_model(model_path)
     checksum = "none in this format" if model.file_format == "libffm" else "ok"
     facts = {"format": model.file_format, "checksum": checksum, **facts_of(model)}
@@ -32,6 +32,8 @@ def command(model_path: str, as_json: bool) -> None:
             value = "; ".join(map(format_join, value))
         elif name == "crosses":
             value = "; ".join(map(" with ".join, value)) or "none"
+        elif name == "validation":
+            value = ", ".join(f"{metric} = {text.format_metric(x)}" for metric, x in value.items())
         elif isinstance(value, list):
             value = " ".join(map(str, value))
         elif isinstance(value, dict):

@@ -70,7 +70,7 @@ def command(
 
     def keep_best() -> None:
         if best := search.winner:
-            save_model(search.refitted or best.model, model_path, options.thread_count)
+            save_model(search.best_model(bool(valid)), model_path, options.thread_count)
             figure = f"{search.metric} = {format_metric(best.value)}"
             console.note(f"best of {counted(search.trials, 'trial')}: {figure}")
             chosen = search.best_options(bool(valid))

@@ -19,7 +19,7 @@ from ffmcli.options.options import Options
 from ffmcli.options.rules import CLUSTER_RULES, asked_for, check
 from ffmcli.training.fit import fit
 from ffmcli.training.plan import Plan
-from ffmcli.training.request import Request
+from ffmcli.training.request import TRAIN_COMMAND, Request
 from ffmcli.training.row_trainer import RowTrainer
 from ffmcli.training.solvers import SOLVERS
 from ffmcli.training.solvers.base import Solver
@@ -150,7 +150,7 @@ def train_on(
     old: Model | None = None,
 ) -> Model:
     check(CLUSTER_RULES, asked_for(options), options)
-    request = Request.of(options, valid is not None, old)
+    request = Request.of(options, bool(valid), old, command=f"{TRAIN_COMMAND} --cluster CLUSTER")
     request = replace(request, options=request.options.updated(precision=32))
     options = request.options
     if not any(solver.takes_steps for solver in options.task.solvers):

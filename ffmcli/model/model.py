@@ -3,13 +3,15 @@
 import copy
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 
 from ffmcli.model.packed_arrays import PackedVectors, ScaledArray
+from ffmcli.model.profile import Profile
+from ffmcli.model.provenance import Provenance
 from ffmcli.model.settings import Settings
 from ffmcli.model.terms.base import StoredTerm, Term, total_of
 from ffmcli.model.terms.factors import Factors
@@ -29,6 +31,7 @@ if TYPE_CHECKING:  # most predictions need none of these
     from ffmcli.rows.recency import Recency
 
 DRAW_SCORES_AT_ONCE = 1 << 15
+ID_FLOATS, ID_DIGITS = 1 << 16, 12
 
 
 class TableEncoding(Protocol):
@@ -56,6 +59,8 @@ class Model:
     # Training multiplied each feature's values by this. `weights` have it folded in.
     scales: F32 | None = None
     further_terms: tuple[StoredTerm, ...] = ()
+    profile: Profile | None = None
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -77,6 +82,26 @@ class Model:
         ids = len(self.vocabulary) * BYTES_PER_ID + self.vocabulary.name_bytes
         ids += self.ranking.nbytes if self.ranking else 0
         return self.weight_bytes + ids + self.rare.keys.nbytes + self.rare.counts.nbytes
+
+    @property
+    def id(self) -> str:
+        """Tells models apart. It is of the first features, the commonest, whose vectors are
+        rounded as `shrink` does."""
+        import hashlib  # slow to import
+
+        own = self.weights
+        first = slice(max(ID_FLOATS // max(math.prod(own.vectors.shape[1:]), 1), 1))
+        with np.errstate(over="ignore"):
+            vectors = np.asarray(own.vectors[first]).astype(np.float16)
+        parts = [own.bias, own.linear[first], vectors, self.vocabulary.counts]
+        parts += [array for term in self.further_terms for array in term.tensors().values()]
+        digest = hashlib.sha256()
+        for part in parts:
+            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()[:ID_DIGITS]
+
+    def validated(self, figures: Mapping[str, float]) -> "Model":
+        return replace(self, provenance=self.provenance.validated(figures))
 
     def for_scoring(self) -> "Model":
         """Without what only further training needs."""

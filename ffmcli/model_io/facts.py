@@ -56,4 +56,4 @@ def facts_of(model: Model) -> dict[str, Any]:
                 }
                 for join in encoding.joins
             ]
-    return facts
+    return facts | {"id": model.id} | model.provenance.to_header()

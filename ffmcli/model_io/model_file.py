@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from ffmcli.io.inputs import open_input
 from ffmcli.io.outputs import open_output
 from ffmcli.model.model import Model
+from ffmcli.model.provenance import Provenance
 from ffmcli.model_io import container, libffm_model, schema
 from ffmcli.model_io.checksums import verify_bytes
 from ffmcli.model_io.container import Content
@@ -43,6 +44,8 @@ def description_of(model: Model) -> dict[str, Any]:
     }
     if model.rare.table_fingerprint:
         description["table_fingerprint"] = model.rare.table_fingerprint
+    if provenance := model.provenance.to_header():
+        description["provenance"] = provenance
     if model.further_terms:
         description["terms"] = [term.name for term in model.further_terms]
     return description
@@ -128,6 +131,8 @@ def assemble(description: dict[str, Any], tensors: dict[str, Array]) -> Model:
         ranking=reader.ranking(),
         scales=reader.scales(),
         further_terms=reader.terms(schema.words(description.get("terms", []))),
+        profile=reader.profile(),
+        provenance=Provenance.from_header(description.get("provenance", {})),
     )
     if "labels" not in description:
         return migrated(model)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ffmcli.model.model import Model
+from ffmcli.model.profile import Profile
 from ffmcli.model.settings import Settings
 from ffmcli.model.terms.base import StoredTerm
 from ffmcli.model.terms.boosted import Boosted
@@ -72,6 +73,8 @@ def tensors_of(model: Model) -> dict[str, Converted]:
     if model.resume:
         tensors["resume_features"] = model.resume.features
         tensors |= with_suffix(model.resume.weights, "_resume")
+    if model.profile:
+        tensors |= model.profile.tensors()
     if model.scales is not None:
         tensors["value_scales"] = model.scales
     if len(model.rare):
@@ -185,6 +188,9 @@ class TensorReader:
         if not ((scales >= 0) & (scales < np.inf)).all():
             raise ValueError("value_scales")
         return scales
+
+    def profile(self) -> Profile | None:
+        return Profile.from_tensors(self.tensors) if "profile_shares" in self.tensors else None
 
     def recency(self) -> Recency | None:
         if "last_seen" not in self.tensors:

@@ -1,6 +1,7 @@
 """What a column's name says of its role in a log."""
 
-from ffmcli.tables.guessing import QUANTITY_WORDS, words_of
+from ffmcli.tables.guessing import QUANTITY_WORDS
+from ffmcli.util.names import words_of
 
 
 def word_set(text: str) -> frozenset[str]:

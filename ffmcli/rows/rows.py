@@ -38,6 +38,8 @@ class Rows:
     bare_ids: bool = False  # the text had neither fields nor values, so it may really be a table
     has_tentative_form: bool = False  # a stream's first rows, which later ones may outvote
     base_scores: F64 | None = None  # from --offset
+    # For a table: which of these rows have an empty cell in this field.
+    is_blank: Callable[[int, I64], Mask] | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -60,7 +62,11 @@ class Rows:
     def take(self: Self, part: slice) -> Self:
         """Consecutive rows, which remember where in the whole they began."""
         first, entries = part.start, slice(*self.offsets[[part.start, part.stop]])
-        words, bad = self.words, None if self.bad is None else self.bad[part]
+        is_blank, words, bad = (
+            self.is_blank,
+            self.words,
+            None if self.bad is None else self.bad[part],
+        )
         return replace(
             self,
             offsets=self.offsets[first : part.stop + 1] - entries.start,
@@ -71,6 +77,7 @@ class Rows:
             weights=None if self.weights is None else self.weights[part],
             queries=None if self.queries is None else self.queries[part],
             base_scores=None if self.base_scores is None else self.base_scores[part],
+            is_blank=is_blank and (lambda field, rows: is_blank(field, first + rows)),
             place=lambda row: self.place(first + row),
             words=words and (lambda chosen: words(entries.start + chosen)),
             bad=bad if bad is not None and bad.any() else None,
@@ -152,6 +159,10 @@ class Source(Protocol):
         """How many so far were unseen values to which the source itself gave a pool's id."""
         return 0
 
+    def leave_unseen_to_caller(self) -> None:
+        """Give no warning of unseen values, since the caller watches for them."""
+        return
+
     def finish(self) -> None:
         """Called after the last job, to report on the whole."""
         return
@@ -174,6 +185,10 @@ class Block:
 
     def take(self, which: Array | slice) -> "Block":
         return Block(self.words, self.starts[which])
+
+    def copy(self) -> "Block":
+        """Just these rows, which keep no others alive."""
+        return Block(*packing.with_base_scores(self.words, self.starts, np.zeros(len(self))))
 
     def slices(self, rows: int) -> Iterator["Block"]:
         return map(self.take, spans(len(self), rows))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.encoding.cells import NUMBERS, TIMES, BadCell, cell_text
+from ffmcli.encoding.cells import ANY_VALUES, NUMBERS, TIMES, BadCell, cell_text
 from ffmcli.encoding.columns import DATE_ORDERS
 from ffmcli.encoding.conventions import SWAPPED, USUAL, DateOrder, together
 from ffmcli.encoding.counts import as_rates
@@ -21,6 +21,7 @@ from ffmcli.native.cells import Reads
 from ffmcli.options.options import TableFormat
 from ffmcli.rows.rows import Rows, Source
 from ffmcli.serving.rows import Entry, Layout, RowEncoder, rows_of
+from ffmcli.util.arrays import I64, Mask
 from ffmcli.util.errors import DataError, counted, quoted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.names import listed
@@ -123,6 +124,7 @@ class JsonSource(Source):
                 faults[row] = str(error)
         rows = rows_of(entries)
         rows.place = lambda row: f"{self.name}:{lines[row]}"
+        rows.is_blank = partial(self.is_blank, found)
         if faults:
             rows.reject(np.isin(np.arange(len(lines)), [*faults]), faults.__getitem__)
         if encoding.offset:
@@ -135,6 +137,11 @@ class JsonSource(Source):
                 rows.weights = weights.astype(np.float32)
         self.count(rows)
         return rows
+
+    def is_blank(self, found: dict[int, tuple[Layout, list[Any]]], field: int, rows: I64) -> Mask:
+        column, each = self.encoder.columns[field], (found[row] for row in rows.tolist())
+        cells = (column.spell(cells[layout.positions[field]]) for layout, cells in each)
+        return np.array([not ANY_VALUES.read_one(cell)[0] for cell in cells], bool)
 
     def count(self, rows: Rows) -> None:
         assert rows.fields is not None
@@ -154,7 +161,5 @@ class JsonSource(Source):
         for field, (known, unseen) in enumerate(self.counts.reshape(-1, 2).tolist()):
             column = self.encoder.columns[field]
             looked_up = known + unseen if column.list_separator else self.rows
-            if field in self.orders:  # new dates are expected
-                continue
-            if warning := self.encoder.encoding.check_unseen(field, unseen, looked_up, self.name):
-                self.listener.warn(warning)
+            if field not in self.orders:  # for the error alone: the scorer warns on the way
+                self.encoder.encoding.check_unseen(field, unseen, looked_up, self.name)

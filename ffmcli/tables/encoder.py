@@ -20,7 +20,15 @@ from ffmcli.encoding.labels import Labels
 from ffmcli.native.cells import Reads, interleave
 from ffmcli.options.options import TableFormat
 from ffmcli.rows.rows import Rows
-from ffmcli.tables.cells import Cells, buffers, is_number, read_cells, read_numbers, shown_by
+from ffmcli.tables.cells import (
+    Cells,
+    buffers,
+    cell_keys,
+    is_number,
+    read_cells,
+    read_numbers,
+    shown_by,
+)
 from ffmcli.tables.labels import read_base_scores, read_labels, read_weights
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import I64, U8, U64, Array
@@ -104,10 +112,14 @@ class TableSource:
         self.unseen: Counter[int] = Counter()
         self.looked_up: Counter[int] = Counter()
         self.counting, self.unknown_is_usual = threading.Lock(), False
+        self.warns_of_unseen = True
 
     @property
     def pooled_entries(self) -> int:
         return sum(n for field, n in self.unseen.items() if self.columns[field].other is not None)
+
+    def leave_unseen_to_caller(self) -> None:
+        self.warns_of_unseen = False
 
     def keep(self, columns: list[str]) -> None:
         self.kept = columns
@@ -212,6 +224,7 @@ class TableSource:
                 self.looked_up[field] += own.looked_up if column.list_separator else batch.size
         entries, fields = [own.entries for own in found.values()], np.array(self.fields, np.uint64)
         rows.offsets, rows.ids, rows.fields, rows.values = interleave(entries, fields, batch.size)
+        rows.is_blank = lambda field, some: cell_keys(found[field].cells.take(some)) == 0
         if self.grows:
             rows.words = partial(self.spell, found, rows.offsets, rows.ids, rows.fields)
         return rows
@@ -238,9 +251,8 @@ class TableSource:
 
     def finish(self) -> None:
         for field, count in () if self.unknown_is_usual else self.unseen.items():
-            if warning := self.encoding.check_unseen(
-                field, count, self.looked_up[field], self.name
-            ):
+            warning = self.encoding.check_unseen(field, count, self.looked_up[field], self.name)
+            if warning and self.warns_of_unseen:
                 self.listener.warn(warning)
 
 

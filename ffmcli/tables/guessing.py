@@ -1,6 +1,5 @@
 """Tells from a column's distinct cells, and their counts, what the column holds."""
 
-import re
 from collections import defaultdict
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow.compute as pc
 from ffmcli.native.cells import CellReader, CellType, Match, Reads
 from ffmcli.tables.cells import Cells, cell_keys, matches, read_cells, to_numpy
 from ffmcli.util.arrays import F64, I64, Mask
+from ffmcli.util.names import words_of
 
 FEW_VALUES, MANY_VALUES = 32, 500
 UNIQUE_FROM_ROWS, SAMPLED_VALUES = 20, 2000
@@ -24,10 +24,6 @@ QUANTITY_WORDS = {
 }  # fmt: skip
 LIST = r"(?s)^(\[.*\]|\{.*\})$"
 JSON_OBJECT = r"""^\[?\s*\{\s*["'][^"']*["']\s*:"""
-
-
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def named_like_id(name: str) -> bool:

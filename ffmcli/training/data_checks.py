@@ -3,6 +3,8 @@
 import math
 
 from ffmcli.data.moved_fields import check_fields
+from ffmcli.drift.changes import Comparison, warn_of
+from ffmcli.drift.reference import Reference
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.scoring.meter import FEWEST_JUDGED_ROWS
 from ffmcli.training.outliers import few_effective_rows
@@ -67,6 +69,11 @@ def check_data(
     if request.old and request.old.needs_fields and stats.vocabulary.has_fields:
         sample = stats.vocabulary.sample()
         check_fields(request.old.vocabulary, sample.ids, sample.own_fields, name)
+    if request.old and stats.sample and (reference := Reference.of(request.old, encoding)):
+        found = Comparison.of(
+            reference, stats.sample, reference.is_known(stats.sample), labels.rows
+        )
+        warn_of(found.changes, name, listener)
     weights = labels.weight, stats.weight_squares, stats.weighted_rows
     if few_effective_rows(*weights) and not (encoding and encoding.out_of):
         listener.warn(

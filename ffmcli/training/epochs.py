@@ -74,10 +74,15 @@ def worse_than_constant(solver: Solver, own_rows: Measures) -> TrainingError | N
     )
 
 
-def save_checkpoint(solver: Solver, path: str, threads: int) -> None:
+def with_figures(model: Model, epoch: Epoch) -> Model:
+    return model.validated(epoch.validation) if epoch.validation else model
+
+
+def save_checkpoint(solver: Solver, epoch: Epoch, path: str, threads: int) -> None:
     """An early epoch may be too poor to save, though the run will end well."""
     if not worse_than_constant(solver, solver.measure_training_sample()):
-        save_model(finite_model(solver).scaled(solver.plan.scales), path, threads)
+        model = finite_model(solver).scaled(solver.plan.scales)
+        save_model(with_figures(model, epoch), path, threads)
 
 
 def run_epoch(solver: Solver, listener: Listener) -> Epoch:
@@ -139,7 +144,7 @@ def run_epochs(
         if schedule.checkpoint and solver.old and best is incoming:  # it may be that model's file
             save_model(solver.old, schedule.checkpoint, schedule.thread_count)
         elif schedule.checkpoint:
-            save_checkpoint(solver, schedule.checkpoint, schedule.thread_count)
+            save_checkpoint(solver, epoch, schedule.checkpoint, schedule.thread_count)
         listener.epoch(epoch)
         if watcher:
             watcher(epoch, solver)
@@ -171,4 +176,4 @@ def run_epochs(
             "some weights are so large that 16 bits hold the others only coarsely, so no model "
             "was saved. Try a smaller -r, or --precision 32"
         )
-    return folded(model, solver.plan.scales)
+    return with_figures(folded(model, solver.plan.scales), best)

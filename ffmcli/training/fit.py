@@ -25,7 +25,7 @@ def fit(
     listener: Listener,
     watcher: Watcher | None = None,
 ) -> Model:
-    plan = planner(data, request, listener)
+    plan = replace(planner(data, request, listener), provenance=request.provenance)
     with data.solver(plan, request.old, listener) as solver:
         return run_epochs(solver, request.options, listener, watcher)
 
@@ -72,5 +72,6 @@ def read_and_fit(
         if model is request.old:
             return model
         epochs = model.epochs - (request.old.epochs if request.old else 0)
+        request = replace(request, provenance=model.provenance)  # with its validation figures
         del model, local
         return refit(trainer, raw, request, epochs, listener)

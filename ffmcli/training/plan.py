@@ -9,6 +9,8 @@ from ffmcli.model.fixed_point import table_type
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
 from ffmcli.model.parameters import ParameterTable
+from ffmcli.model.profile import Profile
+from ffmcli.model.provenance import Provenance
 from ffmcli.model.settings import Settings
 from ffmcli.model.weights import ResumeWeights, Weights
 from ffmcli.rows.interner import Renumbering
@@ -50,6 +52,8 @@ class Plan:
     forgets_for_memory: bool = False
     pools_by_default: bool = False  # see `training.pooling`
     exposure: Exposure | None = None  # if priors regularise
+    profile: Profile | None = None
+    provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def mean_pools(self) -> U32:
@@ -99,6 +103,8 @@ class Plan:
             rare=self.rare,
             labels=self.labels,
             recency=self.recency,
+            profile=self.profile,
+            provenance=self.provenance,
         )
 
     @property

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ffmcli.drift.profiling import make_profile
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.matrices import NO_FIELD
 from ffmcli.model.kinds import FM
@@ -184,6 +185,7 @@ def make_plan(
         least_loss = stats.least_loss / stats.labels.weight
         exposure = Exposure.of(values, scales, labels, settings, least_loss)
 
+    profile = stats.sample and make_profile(stats.sample, vocabulary, columns)
     as_incoming = None
     if old and options.auto_stop:
         as_incoming = as_read_by(old, vocabulary, old_columns, columns)
@@ -205,6 +207,7 @@ def make_plan(
         pools=pools_of(vocabulary, columns),
         as_incoming=as_incoming,
         exposure=exposure,
+        profile=profile or (old.profile if old else None),
         recency=kept.recency,
         decay=accumulator_decay(settings, growth),
         forgotten=kept.forgotten,

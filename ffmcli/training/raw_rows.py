@@ -69,7 +69,7 @@ class RawRows:
         self.group_reader: KeyReader | None = None
         self.groups: SpooledArray | None = None  # each row's, with --group
         self.label_tails, self.weight_tails = Tails(), Tails()
-        self.places = Places()
+        self.places, self.entries = Places(), 0
         self.wild_entries: list[WildEntries] = []
         self.dropped_fields: set[int] = set()  # positions among the validator's ignored ones
 
@@ -121,6 +121,7 @@ class RawRows:
             if weights:
                 packed.block.scale_weights(weights.take(len(packed.block)))
             self.observe(packed)
+            self.entries += len(packed.rows.ids)
             self.notable_labels.update(packed.notable_labels)
             if len(self.notable_labels) > MAX_CLASSES:
                 raise DataError(
@@ -311,6 +312,7 @@ class RawRows:
         as_own = self.interner.adopt(other.interner)
         for block in other.store.blocks():
             self.store.add(as_own(block))
+        self.entries += other.entries
         other.close()
         self.memory.record(self.ids_claim, self.id_bytes)
         self.memory.record(self.rows_claim, self.store.bytes_in_memory)

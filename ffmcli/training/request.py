@@ -1,15 +1,18 @@
 """A job's options, checked against each other and against the model to continue."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from ffmcli import __version__
 from ffmcli.data.checks import RowValidator
 from ffmcli.data.fields import field_words
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.model.model import Model
+from ffmcli.model.provenance import Provenance
 from ffmcli.model.solvers import SolverKind
 from ffmcli.model.tasks import TASKS
 from ffmcli.model_io.model_file import load_model
+from ffmcli.options.command import recorded_command
 from ffmcli.options.options import SPECS, ModelOptions, Options, as_words
 from ffmcli.options.rules import TRAINING_RULES, Training, asked_for, check
 from ffmcli.options.spec import flag
@@ -22,11 +25,17 @@ FIXED_BY_OLD = (
     "model", "task", "factors", "linear", "norm", "solver", "accumulators", "names",
     "per_field_ids",
 )  # fmt: skip
+TRAIN_COMMAND = "ffm train TRAIN MODEL"
 VALIDATING = ("auto_stop", "metric", "valid_fraction", "valid_last", "order_by", "group", "refit")
 
 
 def format_option(name: str, value: object) -> str:
     return " ".join(as_words(name, value)) or f"no {flag(name)}"
+
+
+def provenance_of(start: str, options: Options, has_valid: bool, old: Model | None) -> Provenance:
+    command = recorded_command(start, options, has_valid, bool(old))
+    return Provenance(__version__, command, old.id if old else "")
 
 
 def asks_to_validate(options: Options) -> bool:
@@ -103,6 +112,7 @@ class Request:
     # not for one batch of many, nor in libffm's programs.
     is_strict: bool = True
     solver_is_open: bool = False  # nobody chose it, so the data may
+    provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
     def of(
@@ -112,10 +122,12 @@ class Request:
         old: Model | None = None,
         is_tuning: bool = False,
         mapped: bool = False,
+        command: str = TRAIN_COMMAND,
     ) -> "Request":
         typed, asked = options.given, asked_for(options)
         if options.init:
             old = load_model(options.init, mapped=mapped)
+        provenance = provenance_of(command, options, has_valid, old)
         if old:
             if "repeats" not in old.settings.task.own_options:  # ranking makes that term anew
                 old.check_is_only_factors("training")
@@ -130,7 +142,8 @@ class Request:
         check(TRAINING_RULES, asked, Training(options, has_valid, old, is_tuning))
         options.metrics_for(options.task)
         holds_out = (is_tuning or asks_to_validate(options)) and not has_valid
-        return cls(options, old, holds_out, solver_is_open=not old and "solver" not in typed)
+        is_open = not old and "solver" not in typed
+        return cls(options, old, holds_out, solver_is_open=is_open, provenance=provenance)
 
     def updated(self, values: dict[str, Any]) -> "Request":
         return replace(self, options=self.options.updated(**values))

@@ -1,12 +1,14 @@
 """What the training rows hold: their features and labels, counted."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ffmcli.drift.profiling import WINDOWS
 from ffmcli.rows.feature_counts import BYTES_PER_COUNTED_FEATURE
 from ffmcli.rows.rows import Block
+from ffmcli.rows.sample import Sample
 from ffmcli.rows.splits import Split
 from ffmcli.rows.store import RowStore
 from ffmcli.rows.vocabulary import Vocabulary, merged
@@ -14,6 +16,7 @@ from ffmcli.training.id_reuse import ids_restart
 from ffmcli.training.offsets import OffsetSample
 from ffmcli.training.raw_rows import RawRows
 from ffmcli.training.wild_entries import WildEntries
+from ffmcli.training.windows import WindowSampler
 from ffmcli.util.arrays import F64, Mask
 from ffmcli.util.moments import Moments
 
@@ -36,6 +39,7 @@ class DataStats:
     weight_sums: F64 | None  # for each feature, of its rows; None if all weights are 1
     least_loss: float  # see `Task.least_loss`
     offsets: OffsetSample | None
+    sample: Sample | None  # windows of the rows, if they have fields
 
     @property
     def mean_weight(self) -> float:
@@ -74,6 +78,7 @@ def split_blocks(
 def count_data(raw: RawRows, split: Split | None) -> DataStats:
     labels, weighted_rows, weight_squares, length_squares = Moments(), 0, 0.0, 0.0
     task, least_loss, offsets = raw.validator.task, 0.0, list[OffsetSample]()
+    sampler = WindowSampler(raw)
     options, size = raw.options, BYTES_PER_COUNTED_FEATURE * len(raw.interner) + 1
     spare = max(raw.memory.free, 0) // 4
     threads = raw.memory.readers(options.thread_count, spare)
@@ -82,6 +87,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
     def training_rows() -> Iterator[Block]:
         nonlocal labels, weighted_rows, weight_squares, length_squares, least_loss
         for block, trains, _ in split_blocks(raw.store, split):
+            sampler.add(block, trains)
             block = block.take(trains)
             values, weights = block.targets()
             labels += Moments.of(values, weights)
@@ -116,6 +122,7 @@ def count_data(raw: RawRows, split: Split | None) -> DataStats:
         wild_entries=tuple(raw.wild_entries),
         weight_sums=counted.weight_sums,
         least_loss=least_loss,
+        sample=sampler.sample(),
         offsets=OffsetSample.joined(offsets) if offsets else None,
     )
 
@@ -125,6 +132,11 @@ def combined(parts: Sequence[DataStats]) -> DataStats:
     value_sums, label_sums = np.zeros((len(vocabulary), 3)), np.zeros(len(vocabulary))
     weight_sums = np.zeros(len(vocabulary))
     offsets = [stats.offsets for stats in parts if stats.offsets]
+    samples = [
+        replace(stats.sample, windows=stats.sample.windows + WINDOWS * number)
+        for number, stats in enumerate(parts)
+        if stats.sample
+    ]
     for stats in parts:
         features, _ = vocabulary.feature_map.find(stats.vocabulary.keys)
         value_sums[features] += stats.value_sums
@@ -146,6 +158,7 @@ def combined(parts: Sequence[DataStats]) -> DataStats:
         value_sums=value_sums,
         wild_entries=tuple(each for stats in parts for each in stats.wild_entries),
         weight_sums=weight_sums if any(each.weight_sums is not None for each in parts) else None,
+        sample=Sample.joined(samples) if samples else None,
         least_loss=sum(stats.least_loss for stats in parts),
         offsets=OffsetSample.joined(offsets) if offsets else None,
     )

@@ -29,6 +29,10 @@ def column_numbers(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
 def plain_name(name: str) -> str:
     """Without case, or the comment mark that a header may start with."""
     return COMMENT_MARK.sub("", name.strip()).casefold()

@@ -16,7 +16,8 @@ from ffmcli.encoding.columns import KNOWN_VALUE
 from ffmcli.encoding.stand_ins import without_unused_cells
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import encoding_of
-from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.rows.vocabulary import Vocabulary, numbered
+from ffmcli.util.arrays import UNKNOWN
 
 
 class GrowingColumns:
@@ -71,4 +72,9 @@ class GrowingColumns:
         encoding = replace(self.encoding, columns=columns)
         if self.has_new_side_rows:
             encoding = without_unused_cells(encoding)
-        return replace(model, vocabulary=replace(vocabulary, ids=ids), encoding=encoding)
+        profile = model.profile
+        if profile:
+            features = numbered(vocabulary.ids)[0].find(profile.values[:, 1].copy())[0]
+            profile = profile.with_ids(ids[features[features != UNKNOWN]], features != UNKNOWN)
+        vocabulary = replace(vocabulary, ids=ids)
+        return replace(model, vocabulary=vocabulary, encoding=encoding, profile=profile)

@@ -26,6 +26,7 @@ from ffmcli.rows.recency import Recency, most_useful
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.vocabulary import Vocabulary
 from ffmcli.training.online.columns import GrowingColumns
+from ffmcli.training.online.drift import StreamWatch
 from ffmcli.training.online.starting import starting_model, with_encoding
 from ffmcli.training.online.vocabulary import GrowingVocabulary
 from ffmcli.training.request import Request
@@ -61,7 +62,7 @@ class GrowingModel:
         self, options: Options, old: Model | None = None, classes: tuple[float, ...] = ()
     ) -> None:
         options, encoding = with_encoding(options)
-        request = Request.of(options, False, old, mapped=True)
+        request = Request.of(options, False, old, mapped=True, command="ffm learn STREAM MODEL")
         model = starting_model(request, encoding, classes)
         self.options, self.epochs = request.options, model.epochs
         self.memory, self.columns, self.usual_name_bytes = options.new_ledger(), None, 0
@@ -96,6 +97,9 @@ class GrowingModel:
         if len(self.vocabulary) > self.limit:
             self.vocabulary.keep(self.survivors(self.limit))
         self.rebuild(self.settings, model)
+        encoding = self.columns.encoding if self.columns else None
+        self.watch = StreamWatch(model, encoding, self.vocabulary.named_view)
+        self.provenance = request.provenance
 
     @property
     def clock(self) -> int:

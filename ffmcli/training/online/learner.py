@@ -148,9 +148,9 @@ class OnlineLearner(GrowingModel):
                 rate = options.learning_rate or RATE_FACTOR * rate
             own = replace(model.settings, ignored_fields=ignored, learning_rate=rate)
             labels = replace(model.labels, rows=self.clock)
-            sums = self.weight_sums
+            kept = self.weight_sums, self.watch.recent, self.provenance
             self.start(options, replace(model, settings=own, labels=labels))
-            self.weight_sums = sums
+            self.weight_sums, self.watch.recent, self.provenance = kept
             self.progress.forget_until(self.clock)
         if self.clock == LOOKS[-1]:
             self.first_rows = None
@@ -279,10 +279,7 @@ class OnlineLearner(GrowingModel):
     def check_fields(self, rows: Rows, check: FieldCheck) -> None:
         """Call this in order, before `learn`. A table's fields are found by name."""
         if not (check.is_done or self.columns) and self.validator.needs_fields:
-            vocabulary = self.vocabulary
-            known = vocabulary.view()
-            vars(known).update(field_names=vocabulary.field_names)
-            check.add(rows, known)
+            check.add(rows, self.vocabulary.named_view())
 
     def labels_of(self, rows: Rows) -> F64:
         """Return the labels, with NaN for a row that is not learned from."""
@@ -350,6 +347,7 @@ class OnlineLearner(GrowingModel):
         if rows.bad is not None:
             scores[rows.bad] = np.nan
         if (learns := ~np.isnan(labels)).any():
+            self.watch.recent.add(rows, np.flatnonzero(learns))
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(float)
             with np.errstate(all="ignore"):
                 self.progress.add(self.settings, scores[learns], labels[learns], weights[learns])
@@ -394,6 +392,7 @@ class OnlineLearner(GrowingModel):
         model = replace(
             model, epochs=max(self.epochs, 1), rare=vocabulary.rare_counts(), recency=recency
         )
+        model = replace(model, profile=self.watch.profile(), provenance=self.provenance)
         model = model.scaled(None if vocabulary.scales is None else vocabulary.scales.copy())
         if self.columns:
             assert vocabulary.names is not None

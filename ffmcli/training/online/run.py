@@ -213,6 +213,8 @@ class Stream:
             if ready is not None:
                 rows = read(ready) if is_alone else ready
                 learner.check_fields(rows, field_check)
+                with self.writing():
+                    learner.watch.add(rows, source.name, self.listener)
                 self.take(rows, policy)
             now = time.monotonic()
             if now >= self.saved_at + (self.save_every.seconds or math.inf):
@@ -224,6 +226,7 @@ class Stream:
                     break
                 ahead -= 1
         with self.writing():
+            learner.watch.finish(source.name, self.listener)
             policy.finish(source)
 
     def report_end(self, policy: BadRowPolicy) -> None:

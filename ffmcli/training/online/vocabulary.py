@@ -116,6 +116,11 @@ class GrowingVocabulary:
         vars(view).update(keys=self["keys"], pools=self.pools, feature_map=self.map)
         return view
 
+    def named_view(self) -> Vocabulary:
+        view = self.view()
+        vars(view).update(field_names=self.field_names, names=self.names)
+        return view
+
     def rare_counts(self) -> RareCounts:
         return RareCounts(*self.counter.saved()) if self.counter else self.rare
 

@@ -18,7 +18,7 @@ from ffmcli.training.epochs import finite_model, worse_than_constant
 from ffmcli.training.fit import fit, refit
 from ffmcli.training.plan import Plan
 from ffmcli.training.raw_dataset import RawDataset
-from ffmcli.training.request import Request, for_solver, for_task
+from ffmcli.training.request import TRAIN_COMMAND, Request, for_solver, for_task, provenance_of
 from ffmcli.training.solvers.base import Solver
 from ffmcli.training.trainer import Trainer
 from ffmcli.training.tuning.sampler_search import Probe, long_chain, short_chains
@@ -158,6 +158,12 @@ class Search:
         if has_valid or options.valid_last:
             return options
         return options.updated(valid_fraction=options.valid_fraction or DEFAULT_VALID_FRACTION)
+
+    def best_model(self, has_valid: bool) -> Model:
+        assert self.winner
+        provenance = provenance_of(TRAIN_COMMAND, self.best_options(has_valid), has_valid, None)
+        model = replace(self.refitted or self.winner.model, provenance=provenance)
+        return model.validated({self.metric.name: self.winner.value})
 
     @property
     def winner(self) -> TrialResult | None:

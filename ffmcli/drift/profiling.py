@@ -1,0 +1,106 @@
+"""Makes a model's profile from windows of its training rows.
+
+A date, a campaign or the weather lasts for some rows and then goes. Such a field is as likely to be
+constant or new in a healthy day, and windows of consecutive rows show that where totals do not.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ffmcli.drift.measuring import FieldMeter, Figures, is_in
+from ffmcli.model.model import Model
+from ffmcli.model.profile import MOST_FIELDS, Profile
+from ffmcli.native.idmap import scoped_ids
+from ffmcli.rows.sample import Sample
+from ffmcli.rows.vocabulary import Vocabulary, keys_of, numbered
+from ffmcli.util.arrays import F32, F64, U64, UNKNOWN, Array
+
+if TYPE_CHECKING:  # slow to import, and only for tables
+    from ffmcli.encoding.encoding import Encoding
+
+WINDOWS, WINDOW_ROWS, WINDOW_ENTRIES = 16, 400, 16_000
+FEWEST_WINDOWS, FEWEST_WINDOW_ROWS = 8, 25
+# A value is passing if one window has it so often, and under this share of the windows have it.
+PASSING_ROWS, PASSING_PRESENCE = 10, 0.75
+MOST_VALUES, LEAST_SHARE = 32, 0.004  # of a field's common values
+
+
+def window_shape(rows: int, entries_per_row: float) -> tuple[int, int]:
+    """Return a window's rows, or 0 for none, and the distance from one's start to the next."""
+    size = min(WINDOW_ROWS, rows // FEWEST_WINDOWS, int(WINDOW_ENTRIES / max(entries_per_row, 1)))
+    return (size, max(rows // WINDOWS, size)) if size >= FEWEST_WINDOW_ROWS else (0, 1)
+
+
+def counts_of(vocabulary: Vocabulary, ids: U64, fields: U64) -> Array:
+    """How often training had each, or 0 if the model does not know it."""
+    found = vocabulary.feature_map.find(keys_of(ids, fields, vocabulary.per_field_ids))[0]
+    is_known = found != UNKNOWN
+    counts = np.zeros(len(ids), np.int64)
+    counts[is_known] = np.maximum(vocabulary.counts[found[is_known]], 1)
+    return counts
+
+
+def make_profile(
+    sample: Sample, vocabulary: Vocabulary, encoding: "Encoding | None"
+) -> Profile | None:
+    """None if there are too few rows, or too many fields."""
+    numbers, sizes = np.unique(sample.windows, return_counts=True)
+    is_whole = (sizes >= FEWEST_WINDOW_ROWS // 2) & (2 * sizes >= sizes.max(initial=0))
+    if is_whole.sum() < FEWEST_WINDOWS // 2 or not 0 < len(vocabulary.field_ids) <= MOST_FIELDS:
+        return None
+    meter, windows = FieldMeter(np.sort(vocabulary.field_ids), encoding), list[Figures]()
+    for number in numbers[is_whole]:
+        rows = sample.take(sample.windows == number)
+        windows.append(meter.measure(rows, counts_of(vocabulary, rows.ids, rows.fields) > 0))
+
+    def joined(member: str) -> Array:
+        return np.concatenate([getattr(window, member) for window in windows])
+
+    # These have an element for each value of each window.
+    places, ids, shares = joined("places"), joined("ids"), joined("shares")
+    fields, lengths = meter.field_ids[places], [len(window.ids) for window in windows]
+    counts = np.round(shares * np.repeat(sizes[is_whole], lengths))
+    _, values, firsts = numbered(scoped_ids(ids, fields))
+    presence = np.bincount(values, minlength=len(firsts)) / len(windows)
+    is_frequent = np.bincount(values, counts >= PASSING_ROWS, len(firsts)) > 0
+    is_passing = is_frequent & (presence < PASSING_PRESENCE)
+    would_be_new = is_passing[values] | (counts >= counts_of(vocabulary, ids, fields))
+    is_bin = is_in(ids, meter.bin_ids)
+    new = np.bincount(places, joined("parts") * (would_be_new & ~is_bin), len(meter.field_ids))
+    by_field = [
+        np.max([window.empty for window in windows], axis=0),
+        np.mean([window.unseen for window in windows], axis=0) + new / len(windows),
+        np.max([window.constant for window in windows], axis=0),
+    ]
+    # A number may well leave one of its bins for a day.
+    is_steady = (presence[values] == 1) & ~is_bin
+    order = np.flatnonzero(is_steady)[np.argsort(values[is_steady], kind="stable")]
+    steady = order[:: len(windows)]
+    common = commonest(fields[steady], ids[steady], shares[order].reshape(-1, len(windows)))
+    return Profile(meter.field_ids, as_shares(np.column_stack(by_field)), *common)
+
+
+def as_shares(values: F64) -> F32:
+    return values.clip(0, 1).round(4).astype(np.float32)
+
+
+def commonest(fields: U64, ids: U64, shares: F64) -> tuple[U64, F32]:
+    """As `Profile.values` and `Profile.value_shares`, from each value's share in each window."""
+    summary = as_shares(np.column_stack([shares.mean(axis=1), np.quantile(shares, 0.1, axis=1)]))
+    order = np.lexsort((ids, -summary[:, 0], fields))
+    ranks = np.arange(len(order)) - np.searchsorted(fields[order], fields[order])
+    kept = order[(ranks < MOST_VALUES) & (summary[order, 1] >= LEAST_SHARE)]
+    return np.column_stack([fields, ids])[kept], summary[kept]
+
+
+def estimated_profile(model: Model, encoding: "Encoding") -> Profile | None:
+    """Without windows, a table's model still knows how many of its cells were empty or rare."""
+    columns, vocabulary = encoding.columns, model.vocabulary
+    if not 0 < len(columns) <= MOST_FIELDS:
+        return None
+    fields = np.arange(len(columns), dtype=np.uint64)
+    ids = np.array([UNKNOWN if each.missing is None else each.missing for each in columns], "u8")
+    empty = counts_of(vocabulary, ids, fields) / max(model.labels.rows, 1)
+    shares = np.column_stack([empty, [each.other_share for each in columns], np.ones(len(columns))])
+    return Profile(fields, as_shares(shares), np.empty((0, 2), np.uint64), np.empty((0, 2), "f4"))

@@ -1,0 +1,112 @@
+"""Samples rows as they pass, and warns of each change once."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ffmcli.drift.changes import Change, Comparison, warn_of
+from ffmcli.drift.reference import Reference
+from ffmcli.rows.rows import Rows
+from ffmcli.rows.sample import Sample
+from ffmcli.util.arrays import I64, Mask
+from ffmcli.util.listeners import Listener
+
+SAMPLED_ROWS = 1000  # of each stretch. The first one has no others.
+STRETCH_ROWS = 5000
+# Large blocks are bulk, which must not be slowed, so a stretch has several.
+STRETCH_BLOCKS, MOST_STRETCH_ROWS = 16, 100_000
+QUIET_STRETCHES = 3  # after which a change is over, and would be named again
+
+
+@dataclass
+class Alerts:
+    """The changes that were named and still last. They outlive a model that is reloaded."""
+
+    lasting: dict[str, Change] = field(default_factory=dict)  # by field
+    quiet: dict[str, int] = field(default_factory=dict)  # stretches since each was last found
+
+    def new_among(self, changes: list[Change]) -> list[Change]:
+        new = []
+        self.quiet = {name: count + 1 for name, count in self.quiet.items()}
+        for change in changes:
+            known = self.lasting.get(change.field)
+            if not known or (known.values and change.values - known.values):
+                new.append(change)
+                values = change.values | (known.values if known else frozenset())
+                self.lasting[change.field] = Change(change.field, change.kind, "", values)
+            self.quiet[change.field] = 0
+        for name in [name for name, count in self.quiet.items() if count >= QUIET_STRETCHES]:
+            del self.lasting[name], self.quiet[name]
+        return new
+
+
+class Watch:
+    """With `alerts`, the rows may never end, and each stretch of them is judged by itself.
+    Else they are judged together, and the stretches double in length."""
+
+    def __init__(self, reference: Reference, alerts: Alerts | None = None) -> None:
+        self.reference, self.alerts = reference, alerts
+        self.samples: list[Sample] = []
+        self.known: list[Mask] = []
+        self.lengths: list[int] = []  # of the stretches that `samples` are from
+        self.rows = self.first = self.end = 0  # so far; the first of those; and the stretch's end
+        self.due: I64 = np.empty(0, np.int64)  # the numbers of the rows still to be taken
+
+    def start_stretch(self, block_rows: int) -> None:
+        length = min(STRETCH_BLOCKS * block_rows, MOST_STRETCH_ROWS) if self.alerts else self.end
+        length = max(length, STRETCH_ROWS)
+        if not self.end:
+            length = SAMPLED_ROWS
+        # One at random from each part, since the rows may follow a pattern.
+        shares = np.arange(SAMPLED_ROWS) + np.random.default_rng(self.end).random(SAMPLED_ROWS)
+        self.due = self.end + (shares * (length / SAMPLED_ROWS)).astype(np.int64)
+        self.lengths.append(length)
+        self.end += length
+
+    def add(self, rows: Rows, name: str, listener: Listener) -> None:
+        if rows.fields is None:
+            return
+        first, last = self.rows, self.rows + len(rows)
+        while self.rows < last:
+            if self.rows == self.end:
+                self.start_stretch(len(rows))
+            self.rows = min(last, self.end)
+            if len(self.due) and self.due[0] < self.rows:
+                count = np.searchsorted(self.due, self.rows)
+                self.take(rows, self.due[:count] - first)
+                self.due = self.due[count:]
+            if self.alerts and self.rows == self.end:
+                self.finish(name, listener)
+
+    def take(self, rows: Rows, chosen: I64) -> None:
+        if rows.bad is not None:
+            chosen = chosen[~rows.bad[chosen]]
+        sample = Sample.of(rows, chosen, np.full(len(chosen), len(self.lengths) - 1))
+        reference = self.reference
+        is_known = reference.is_known(sample)
+        if rows.is_blank and reference.never_empty:
+            is_unseen, owners = reference.meter.is_unseen(sample.ids, is_known), sample.row_of()
+            for id in reference.never_empty.intersection(sample.fields[is_unseen].tolist()):
+                entries = np.flatnonzero(is_unseen & (sample.fields == id))
+                sample.values[entries[rows.is_blank(id, chosen[owners[entries]])]] = 0
+        self.samples.append(sample)
+        self.known.append(is_known)
+
+    def finish(self, name: str, listener: Listener) -> Comparison | None:
+        """Judge the rows since the last call."""
+        samples, known, lengths, first = self.samples, self.known, self.lengths, self.first
+        self.samples, self.known, self.lengths, self.first = [], [], [], self.rows
+        self.end = self.rows
+        if not sum(map(len, samples)):
+            return None
+        sample = Sample.joined(samples)
+        weights = np.array(lengths, np.float64)[sample.windows]
+        found = Comparison.of(
+            self.reference, sample, np.concatenate(known), self.rows - first, weights
+        )
+        if not self.alerts:
+            warn_of(found.changes, name, listener)
+        elif new := self.alerts.new_among(found.changes):
+            place = f"{name}, rows {first + 1:,} to {self.rows:,}" if first else name
+            warn_of(new, place, listener)
+        return found
