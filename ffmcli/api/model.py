@@ -36,7 +36,7 @@ from ffmcli.util.workers import usable_cores
 
 Path = str | os.PathLike[str]
 Records = list[dict[str, Any]]  # which a data frame takes as they are
-MEASURING = "metric", "group", "weights", "weight", "negative_rate", "clip"
+MEASURING = "metric", "group", "weights", "weight", "out_of", "negative_rate", "clip"
 
 
 def scoring_options(given: dict[str, Any], *also: str) -> Options:

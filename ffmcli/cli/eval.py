@@ -98,6 +98,8 @@ def report_evaluation(
     console.note(describe_data(facts))
     if as_json:
         record: dict[str, Any] = {**result.values, **facts}
+        if result.columns:
+            record["columns"] = result.columns
         if by is not None:
             record["segments"] = [each.record() for each in result.segments]
         report = text.as_json(record)
@@ -149,6 +151,7 @@ def load(path: str, options: Options, beside: Model | None = None) -> Model:
         "group",
         "weights",
         "weight",
+        "out_of",
         "clip",
         "negative_rate",
         "item",

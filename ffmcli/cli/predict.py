@@ -15,6 +15,9 @@ from ffmcli.cli.flags import (
 )
 from ffmcli.data.paths import check_paths
 from ffmcli.data.reader import Reader
+from ffmcli.drift.watching import Alerts
+from ffmcli.io.inputs import STANDARD_STREAM
+from ffmcli.io.outputs import is_stream
 from ffmcli.model_io.for_scoring import load_for_scoring
 from ffmcli.options.options import RESOURCES, SCORING, Options
 from ffmcli.options.rules import check_for_model
@@ -57,7 +60,8 @@ def predict(
             coprocess = Coprocess(feed, model, output, options, console, memory)
             del model  # so that it is freed when another takes its place
             return coprocess.run(out, watcher, mapped)
-    scoring = Scoring(model, options, console, memory=memory)
+    is_pipe = data == STANDARD_STREAM or is_stream(data)
+    scoring = Scoring(model, options, console, memory=memory, alerts=Alerts() if is_pipe else None)
     source = Reader(options, console, model, memory=memory).open_to_score(data, eager=True)
     write_output(scoring, source, out, output)
     return scoring.totals

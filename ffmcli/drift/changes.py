@@ -15,11 +15,12 @@ from ffmcli.util.listeners import Listener
 
 FEWEST_CELLS, FEWEST_ROWS = 10, 200  # to call a table's cells unseen; and for anything else
 MOST, RISE = 0.5, 0.4  # a share of empty or unseen cells must pass the one, and rise by the other
-NEARLY_ALL = 0.9  # of ids must be unseen, since new users are usual
+NEARLY_ALL = 0.95  # of ids must be unseen, since new users are usual
 ONE_VALUE, VARIED = 0.995, 0.75  # shares of the rows with the commonest value: now, and in training
 FEWEST_EXPECTED, VANISHED = 12, 0.02  # rows with a common value; and the share of those that came
-MANY_VALUES, MOST_SLICE_ROWS = 0.2, 5000  # see `Comparison.is_slice`
+MANY_VALUES, MOST_SLICE_ROWS = 0.2, 5000  # see `Drift.is_slice`
 MOST_WARNINGS, MOST_VALUES_NAMED = 8, 3
+ColumnRecords = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Drift:
     reference: Reference
     figures: Figures
     rows: float  # that were measured; fewer if they have uneven weights
@@ -45,7 +46,7 @@ class Comparison:
         is_known: Mask,
         all_rows: int,
         weights: F64 | None = None,
-    ) -> "Comparison":
+    ) -> "Drift":
         rows = len(sample) if weights is None else weights.sum() ** 2 / (weights @ weights)
         return cls(reference, reference.meter.measure(sample, is_known, weights), rows, all_rows)
 
@@ -63,14 +64,12 @@ class Comparison:
 
     def is_unseen(self, place: int) -> bool:
         reference, share = self.reference, self.figures.unseen[place]
-        _, usual, constant = reference.profile.shares[place]
+        usual = reference.profile.shares[place, UNSEEN]
         if share <= max(MOST, usual + RISE) or share * self.rows < FEWEST_CELLS:
             return False
         if not (reference.encoding or self.rows >= FEWEST_ROWS):
             return False
         common = reference.profile.value_shares[reference.common_values(place), MEAN]
-        if not reference.is_estimate and constant >= ONE_VALUE and len(common) <= 1:
-            return False  # nothing was learned from it, as from the date of a day's rows
         return bool(share > NEARLY_ALL or common.sum() > MOST or reference.is_estimate)
 
     def vanished(self, place: int) -> list[tuple[int, float]]:
@@ -92,14 +91,12 @@ class Comparison:
         name, title = reference.names[place], reference.title(place)
         empty, usual = figures.empty[place], reference.profile.shares[place, EMPTY]
         has_many_rows = self.rows >= FEWEST_ROWS
-        if empty > max(MOST, usual + RISE) or (empty >= ONE_VALUE and usual < NEARLY_ALL):
+        if empty > max(MOST, usual + RISE) or (empty >= ONE_VALUE and usual < VARIED):
             before = f"at most {usual:.0%}" if usual >= 0.005 else "hardly ever"
-            message = (
-                f"{title} is empty in {empty:.0%} of the rows, and was in {before} in training"
-            )
+            message = f"{title} is empty in {empty:.0%} of the rows; in training, {before}"
             is_clear = has_many_rows or (reference.encoding and empty * self.rows >= FEWEST_CELLS)
             return Change(name, "empty", message) if is_clear and not self.is_slice else None
-        if reference.is_calendar(place) or self.is_slice:
+        if reference.is_calendar(place) or reference.was_constant(place) or self.is_slice:
             return None
         if self.is_unseen(place):
             message = f"{figures.unseen[place]:.0%} of {title} was unseen in training"
@@ -123,7 +120,7 @@ class Comparison:
     def changes(self) -> list[Change]:
         return [*filter(None, map(self.change, range(len(self.reference.names))))]
 
-    def records(self) -> dict[str, dict[str, Any]]:
+    def records(self) -> ColumnRecords:
         """For each field, by its name."""
         figures, usual = self.figures, self.reference.profile.shares.tolist()
         kinds = {change.field: change.kind for change in self.changes}

@@ -21,8 +21,6 @@ if TYPE_CHECKING:  # slow to import, and only for tables
 
 WINDOWS, WINDOW_ROWS, WINDOW_ENTRIES = 16, 400, 16_000
 FEWEST_WINDOWS, FEWEST_WINDOW_ROWS = 8, 25
-# A value is passing if one window has it so often, and under this share of the windows have it.
-PASSING_ROWS, PASSING_PRESENCE = 10, 0.75
 MOST_VALUES, LEAST_SHARE = 32, 0.004  # of a field's common values
 
 
@@ -42,9 +40,9 @@ def counts_of(vocabulary: Vocabulary, ids: U64, fields: U64) -> Array:
 
 
 def make_profile(
-    sample: Sample, vocabulary: Vocabulary, encoding: "Encoding | None"
+    sample: Sample, vocabulary: Vocabulary, all_rows: int, encoding: "Encoding | None"
 ) -> Profile | None:
-    """None if there are too few rows, or too many fields."""
+    """None if there are too few rows, or too many fields. The vocabulary counted `all_rows`."""
     numbers, sizes = np.unique(sample.windows, return_counts=True)
     is_whole = (sizes >= FEWEST_WINDOW_ROWS // 2) & (2 * sizes >= sizes.max(initial=0))
     if is_whole.sum() < FEWEST_WINDOWS // 2 or not 0 < len(vocabulary.field_ids) <= MOST_FIELDS:
@@ -59,22 +57,31 @@ def make_profile(
 
     # These have an element for each value of each window.
     places, ids, shares = joined("places"), joined("ids"), joined("shares")
-    fields, lengths = meter.field_ids[places], [len(window.ids) for window in windows]
-    counts = np.round(shares * np.repeat(sizes[is_whole], lengths))
+    fields, count, sizes = meter.field_ids[places], len(meter.field_ids), sizes[is_whole]
+    window_of = np.repeat(np.arange(len(windows)), [len(window.ids) for window in windows])
+    counts, totals = np.round(shares * sizes[window_of]), counts_of(vocabulary, ids, fields)
     _, values, firsts = numbered(scoped_ids(ids, fields))
-    presence = np.bincount(values, minlength=len(firsts)) / len(windows)
-    is_frequent = np.bincount(values, counts >= PASSING_ROWS, len(firsts)) > 0
-    is_passing = is_frequent & (presence < PASSING_PRESENCE)
-    would_be_new = is_passing[values] | (counts >= counts_of(vocabulary, ids, fields))
     is_bin = is_in(ids, meter.bin_ids)
-    new = np.bincount(places, joined("parts") * (would_be_new & ~is_bin), len(meter.field_ids))
+
+    # Had training lacked a window, the values that only it has would be unseen.
+    only_here = np.bincount(places, joined("parts") * ((counts >= totals) & ~is_bin), count)
+    unseen = np.mean([window.unseen for window in windows], axis=0) + only_here / len(windows)
+
+    # Dates and campaigns are replaced: the last windows' values are not among the first ones'.
+    quarter = len(windows) // 4
+    is_early = np.bincount(values, window_of < quarter, len(firsts)) > 0
+    late = np.where((window_of >= len(windows) - quarter) & ~is_bin, counts, 0)
+    chances = -np.expm1(-(totals - counts).clip(0) * sizes[:quarter].sum() / all_rows)
+    found, expected = (np.bincount(places, late * x, count) for x in (is_early[values], chances))
+    turnover = 1 - (found + 2 * np.sqrt(found + 1)) / np.maximum(expected, 1)
+
     by_field = [
         np.max([window.empty for window in windows], axis=0),
-        np.mean([window.unseen for window in windows], axis=0) + new / len(windows),
+        np.maximum(unseen, turnover),
         np.max([window.constant for window in windows], axis=0),
     ]
     # A number may well leave one of its bins for a day.
-    is_steady = (presence[values] == 1) & ~is_bin
+    is_steady = (np.bincount(values, minlength=1)[values] == len(windows)) & ~is_bin
     order = np.flatnonzero(is_steady)[np.argsort(values[is_steady], kind="stable")]
     steady = order[:: len(windows)]
     common = commonest(fields[steady], ids[steady], shares[order].reshape(-1, len(windows)))

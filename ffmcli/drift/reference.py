@@ -8,7 +8,7 @@ import numpy as np
 from ffmcli.drift.measuring import FieldMeter
 from ffmcli.drift.profiling import counts_of, estimated_profile
 from ffmcli.model.model import Model
-from ffmcli.model.profile import Profile
+from ffmcli.model.profile import CONSTANT, MEAN, Profile
 from ffmcli.native.cells import Reads
 from ffmcli.rows.sample import Sample
 from ffmcli.rows.vocabulary import Vocabulary
@@ -106,6 +106,11 @@ class Reference:
         if place in self.columns and self.columns[place].reads == Reads.TIMES:
             return True
         return bool(CALENDAR_WORDS.intersection(words_of(self.names[place])))
+
+    def was_constant(self, place: int) -> bool:
+        """Then nothing was learned from it, as from the date of one day's rows."""
+        shares = self.profile.value_shares[self.common_values(place), MEAN]
+        return len(shares) == 1 and shares[0] == self.profile.shares[place, CONSTANT] == 1
 
     def common_values(self, place: int) -> Mask:
         """Which of the profile's are this field's, and have not been pruned since."""

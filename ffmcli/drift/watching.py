@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ffmcli.drift.changes import Change, Comparison, warn_of
+from ffmcli.drift.changes import Change, Drift, warn_of
 from ffmcli.drift.reference import Reference
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.sample import Sample
@@ -13,8 +13,8 @@ from ffmcli.util.listeners import Listener
 
 SAMPLED_ROWS = 1000  # of each stretch. The first one has no others.
 STRETCH_ROWS = 5000
-# Large blocks are bulk, which must not be slowed, so a stretch has several.
-STRETCH_BLOCKS, MOST_STRETCH_ROWS = 16, 100_000
+# Many rows in large blocks are bulk, which must not be slowed, so its stretches are longer.
+STRETCH_BLOCKS, STRETCH_SHARE, MOST_STRETCH_ROWS = 16, 1 / 4, 100_000
 QUIET_STRETCHES = 3  # after which a change is over, and would be named again
 
 
@@ -53,7 +53,11 @@ class Watch:
         self.due: I64 = np.empty(0, np.int64)  # the numbers of the rows still to be taken
 
     def start_stretch(self, block_rows: int) -> None:
-        length = min(STRETCH_BLOCKS * block_rows, MOST_STRETCH_ROWS) if self.alerts else self.end
+        length = self.end
+        if self.alerts:
+            length = int(
+                min(STRETCH_BLOCKS * block_rows, STRETCH_SHARE * length, MOST_STRETCH_ROWS)
+            )
         length = max(length, STRETCH_ROWS)
         if not self.end:
             length = SAMPLED_ROWS
@@ -92,7 +96,7 @@ class Watch:
         self.samples.append(sample)
         self.known.append(is_known)
 
-    def finish(self, name: str, listener: Listener) -> Comparison | None:
+    def finish(self, name: str, listener: Listener) -> Drift | None:
         """Judge the rows since the last call."""
         samples, known, lengths, first = self.samples, self.known, self.lengths, self.first
         self.samples, self.known, self.lengths, self.first = [], [], [], self.rows
@@ -101,9 +105,7 @@ class Watch:
             return None
         sample = Sample.joined(samples)
         weights = np.array(lengths, np.float64)[sample.windows]
-        found = Comparison.of(
-            self.reference, sample, np.concatenate(known), self.rows - first, weights
-        )
+        found = Drift.of(self.reference, sample, np.concatenate(known), self.rows - first, weights)
         if not self.alerts:
             warn_of(found.changes, name, listener)
         elif new := self.alerts.new_among(found.changes):

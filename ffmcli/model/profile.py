@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ffmcli.util.arrays import F32, U64, Array, Mask
+from ffmcli.util.arrays import F32, F64, U64, Array, Mask
 
 EMPTY, UNSEEN, CONSTANT = range(3)  # the columns of `Profile.shares`
 MEAN, LOW = range(2)  # and of `Profile.value_shares`
@@ -27,6 +27,13 @@ class Profile:
         """With only some of the common values, which have these ids now."""
         values = np.column_stack([self.values[kept, 0], ids])
         return replace(self, values=values, value_shares=self.value_shares[kept])
+
+    def with_more_unseen(self, field_ids: U64, shares: F64) -> "Profile":
+        """After these shares of those fields' entries have lost their features."""
+        more = dict(zip(field_ids.tolist(), shares.tolist(), strict=True))
+        own = self.shares.copy()
+        own[:, UNSEEN] += [more.get(id, 0) for id in self.field_ids.tolist()]
+        return replace(self, shares=own.clip(0, 1))
 
     def tensors(self) -> dict[str, Array]:
         return {f"profile_{name}": array for name, array in vars(self).items()}

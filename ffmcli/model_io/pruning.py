@@ -101,8 +101,16 @@ def pruned(model: Model, min_count: int, max_features: int) -> Model:
         raise OptionError(f"no feature was seen {min_count:,} times")
     if encoding:
         encoding = encoding_without(encoding, vocabulary.ids[~kept], model.settings.item)
+    profile = model.profile
+    if profile:
+        lost, total = (
+            np.bincount(vocabulary.fields, counts, len(vocabulary.field_ids))
+            for counts in (np.where(kept, 0, vocabulary.counts), vocabulary.counts)
+        )
+        profile = profile.with_more_unseen(vocabulary.field_ids, lost / np.maximum(total, 1))
     return replace(
         model.for_scoring(),
+        profile=profile,
         vocabulary=vocabulary.take(kept),
         ranking=ranking_with_only(model.ranking, kept),
         scales=None if model.scales is None else model.scales[kept],

@@ -85,8 +85,8 @@ class RowOptions(Resources):
     )
     group: str | None = option(
         None, str, VALIDATION,
-        "A column, a field or qid. Rows with one value stay together, in validation and in "
-        "group_auc.",
+        "A column, a field or qid. Rows with one value stay together, in validation, in "
+        "group_auc and in the intervals of --against.",
         metavar="COLUMN",
     )  # fmt: skip
     item: tuple[str, ...] = option(

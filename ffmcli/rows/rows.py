@@ -62,11 +62,8 @@ class Rows:
     def take(self: Self, part: slice) -> Self:
         """Consecutive rows, which remember where in the whole they began."""
         first, entries = part.start, slice(*self.offsets[[part.start, part.stop]])
-        is_blank, words, bad = (
-            self.is_blank,
-            self.words,
-            None if self.bad is None else self.bad[part],
-        )
+        words, bad = self.words, None if self.bad is None else self.bad[part]
+        is_blank = self.is_blank
         return replace(
             self,
             offsets=self.offsets[first : part.stop + 1] - entries.start,

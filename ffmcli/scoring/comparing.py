@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ffmcli.data.reader import Data, Reader
+from ffmcli.drift.changes import ColumnRecords
 from ffmcli.io.inputs import repeatable
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
@@ -39,10 +40,13 @@ class Comparison:
     facts: dict[str, float]  # of the data
     meters: Sequence[Meter] = ()  # of rows: the new model's and the old one's
     segments: list[Segment] = field(default_factory=list)
+    columns: ColumnRecords = field(default_factory=dict)  # as the new model sees them
 
     def record(self) -> dict[str, Any]:
         metrics = [{"metric": each.metric.name, **each.figures()} for each in self.differences]
         record = {"verdict": self.differences[0].verdict, **self.facts, "metrics": metrics}
+        if self.columns:
+            record["columns"] = self.columns
         if self.segments:
             record["segments"] = [segment.record() for segment in self.segments]
         return record
@@ -192,7 +196,7 @@ def paired_rows(new: RowLog, old: RowLog, name: str, has_groups: bool) -> Iterat
         both = are_good(ours) & are_good(theirs)
         for column, what, advice in (
             (LABEL, "label", "were they trained with the same --label and --positive?"),
-            (WEIGHT, "weight", "name the column for both with --weight"),
+            (WEIGHT, "weight", "name the column for both with --weight or --out-of"),
         ):
             if (differs := both & (ours[:, column] != theirs[:, column])).any():
                 row = int(np.argmax(differs))
@@ -266,4 +270,5 @@ def compare_rows(
                 meter.add(rows)
             figures = meter.differences()[0].figures()
             segments.append(Segment(segment, meter.meters[0].rows, figures, place))
-    return Comparison(differences, paired.meters[0].facts(), paired.meters, in_order(segments))
+    facts, columns = paired.meters[0].facts(), new_scoring.columns()
+    return Comparison(differences, facts, paired.meters, in_order(segments), columns)

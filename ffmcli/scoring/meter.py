@@ -56,7 +56,9 @@ class Meter:
         cls, settings: Settings, metrics: Sequence[Metric], options: Options
     ) -> "Meter":
         """It leaves out training's --pos-weight, so the constant's loss is like the metric."""
-        return cls(replace(settings, pos_weight=1), metrics, options, options.negative_rate)
+        are_counts = settings.weights_are_counts or bool(options.out_of)
+        settings = replace(settings, pos_weight=1, weights_are_counts=are_counts)
+        return cls(settings, metrics, options, options.negative_rate)
 
     def add(self, scores: F64, labels: F64, weights: F64, groups: F64 | None = None) -> None:
         groups = self.groups_of(self.rows, len(labels)) if groups is None else groups
@@ -68,7 +70,9 @@ class Meter:
     def outcomes_of(self, scores: F64, labels: F64, weights: F64, groups: F64 | None) -> Outcomes:
         task = self.settings.task
         targets = task.targets(labels, self.settings.classes)
-        return Outcomes(task, scores, targets, weights, groups).reweighted(1, self.negative_weight)
+        are_trials = self.settings.weights_are_counts and task.is_classification
+        outcomes = Outcomes(task, scores, targets, weights, groups, are_trials)
+        return outcomes.reweighted(1, self.negative_weight)
 
     def sums_of(self, scores: F64, labels: F64, weights: F64, groups: F64 | None) -> Sums:
         """This changes nothing, so any thread may call it."""

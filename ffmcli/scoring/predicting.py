@@ -11,10 +11,14 @@ import numpy as np
 from ffmcli.data.checks import BadRowPolicy, RowValidator, check_any_good
 from ffmcli.data.moved_fields import FieldCheck
 from ffmcli.data.row_keys import key_reader
+from ffmcli.drift.changes import ColumnRecords, Drift
+from ffmcli.drift.reference import Reference
+from ffmcli.drift.watching import Alerts, Watch
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
 from ffmcli.model.tasks import Task
+from ffmcli.model_io.naming import optional_encoding
 from ffmcli.options.options import Options, RowOptions
 from ffmcli.rows.rows import Block, Rows, Source
 from ffmcli.rows.splits import group_numbers
@@ -163,11 +167,13 @@ class Scoring:
         memory: Ledger | None = None,
         is_strict: bool = True,
         most_all_bad: float = 0,
+        alerts: Alerts | None = None,
     ) -> None:
         """Rows need labels if `metrics` are asked for. `memory` is the job's ledger.
 
         If it `is_strict`, moved fields and many rows of which the model knows nothing are errors.
-        So is a source of more than `most_all_bad` rows that are all skipped.
+        So is a source of more than `most_all_bad` rows that are all skipped. With `alerts`,
+        the source may never end, so a field that changes is named on the way.
         """
         self.is_strict, self.most_all_bad = is_strict, most_all_bad
         self.model, self.options, self.listener = model, options, listener
@@ -181,6 +187,14 @@ class Scoring:
         if not memory:
             self.memory.record(MODEL, model.resident_bytes)
         self.limits = label_range(model) if options.clip else None
+        self.drift: Drift | None = None  # once a source has ended
+        self.watch = None
+        if reports_unseen and is_strict:
+            reference = Reference.of(model, optional_encoding(model))
+            self.watch = reference and Watch(reference, alerts)
+
+    def columns(self) -> ColumnRecords:
+        return self.drift.records() if self.drift else {}
 
     def run(
         self, source: Source, to_text: Callable[[Scored], bytes] | None = None
@@ -218,13 +232,19 @@ class Scoring:
             if weights:
                 scored.block.scale_weights(weights.take(len(scored.block)))
             self.totals.add(scored)
+            if self.watch:
+                self.watch.add(scored.rows, source.name, self.listener)
             self.listener.progress("scoring", policy.rows, None)
         self.totals.pooled += source.pooled_entries
         if policy.rows > self.most_all_bad:
             check_any_good(source.name, policy.rows, policy.skipped)
         if self.reports_unseen and self.is_strict:
             self.totals.check_knows_some(source.name)
+        if self.watch:
+            source.leave_unseen_to_caller()
         policy.finish(source)
+        if self.watch:
+            self.drift = self.watch.finish(source.name, self.listener)
         if weights:
             weights.finish()
         if self.validator.needs_labels and not self.totals.labelled:
@@ -250,6 +270,7 @@ class Evaluation:
     values: dict[str, float]
     meter: Meter
     segments: list[Segment]
+    columns: ColumnRecords
 
 
 def evaluate(
@@ -284,4 +305,5 @@ def evaluate(
     if totals.segmenter and totals.log is not None:
         parts = totals.segmenter.split(totals.log.good_rows(), listener)
         segments = measure_segments(parts, settings, metrics, options)
-    return Evaluation({metric.name: values[metric.name] for metric in metrics}, meter, segments)
+    chosen = {metric.name: values[metric.name] for metric in metrics}
+    return Evaluation(chosen, meter, segments, scoring.columns())

@@ -194,7 +194,7 @@ def measure_segments(
 ) -> list[Segment]:
     measured = []
     for name, place, parts in segments:
-        meter = Meter(settings, metrics, options, options.negative_rate)
+        meter = Meter.for_testing(settings, metrics, options)
         for rows in parts:
             meter.add(rows[:, SCORES:], rows[:, LABEL], rows[:, WEIGHT], rows[:, GROUP])
         measured.append(Segment(name, meter.rows, meter.values(), place))

@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 
 from ffmcli.data.checks import check_any_good
 from ffmcli.data.reader import Parts, Reader
+from ffmcli.drift.watching import Alerts
 from ffmcli.io.batching import encoding_bytes
 from ffmcli.io.inputs import STANDARD_STREAM, display_name, open_input
 from ffmcli.io.json_records import Records, read_records
@@ -125,6 +126,7 @@ class Coprocess:
         self.feed, self.output, self.listener = feed, output, listener
         # On one thread, no row is read before the one before it has been answered.
         self.options, self.memory = options.updated(threads=1), memory
+        self.alerts = Alerts()
         self.current = self.prepare(model)
 
     def prepare(self, model: Model) -> tuple[Scoring, SourceOf]:
@@ -132,7 +134,12 @@ class Coprocess:
             model.check_has_deviations("--std")
         self.memory.record(MODEL, model.resident_bytes)
         scoring = Scoring(
-            model, self.options, self.listener, memory=self.memory, most_all_bad=math.inf
+            model,
+            self.options,
+            self.listener,
+            memory=self.memory,
+            most_all_bad=math.inf,
+            alerts=self.alerts,
         )
         return scoring, self.feed.prepare(model, self.memory)
 

@@ -3,7 +3,7 @@
 import math
 
 from ffmcli.data.moved_fields import check_fields
-from ffmcli.drift.changes import Comparison, warn_of
+from ffmcli.drift.changes import Drift, warn_of
 from ffmcli.drift.reference import Reference
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.scoring.meter import FEWEST_JUDGED_ROWS
@@ -70,9 +70,7 @@ def check_data(
         sample = stats.vocabulary.sample()
         check_fields(request.old.vocabulary, sample.ids, sample.own_fields, name)
     if request.old and stats.sample and (reference := Reference.of(request.old, encoding)):
-        found = Comparison.of(
-            reference, stats.sample, reference.is_known(stats.sample), labels.rows
-        )
+        found = Drift.of(reference, stats.sample, reference.is_known(stats.sample), labels.rows)
         warn_of(found.changes, name, listener)
     weights = labels.weight, stats.weight_squares, stats.weighted_rows
     if few_effective_rows(*weights) and not (encoding and encoding.out_of):

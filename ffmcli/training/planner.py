@@ -185,7 +185,7 @@ def make_plan(
         least_loss = stats.least_loss / stats.labels.weight
         exposure = Exposure.of(values, scales, labels, settings, least_loss)
 
-    profile = stats.sample and make_profile(stats.sample, vocabulary, columns)
+    profile = stats.sample and make_profile(stats.sample, vocabulary, labels.rows, columns)
     as_incoming = None
     if old and options.auto_stop:
         as_incoming = as_read_by(old, vocabulary, old_columns, columns)

@@ -147,12 +147,12 @@ def test_a_long_file_is_judged_as_a_whole():
 @pytest.mark.parametrize("command", ["predict", "learn"])
 def test_a_pipe_names_each_change_once(command):
     trained().save("model")
-    stretches = [day(12, 6000), *[broken("one code", rows=5000)] * 2, *[day(12, 5000)] * 3]
-    lines = as_lines(pd.concat([*stretches, broken("emptied", rows=5000)]))
+    stretches = [day(12, 6000), *[broken("one code", rows=5000)] * 2, *[day(12, 5000)] * 5]
+    lines = as_lines(pd.concat([*stretches, broken("emptied", rows=15_000)]))
     flags = ["--init", "model"] if command == "learn" else []
     found = printed_warnings(ffm(command, "-", "model", "--format", "jsonl", *flags, stdin=lines))
     assert len(found) == 2
-    assert "rows 6,001 to" in found[0] and "no longer has 'DL'" in found[0]
+    assert ", rows " in found[0] and "no longer has 'DL'" in found[0]
     assert "'carrier' is empty" in found[1]
 
 

@@ -38,7 +38,8 @@ def windows_of(clocks: I64) -> tuple[I64, Mask]:
 class RecentWindows:
     """Which rows they hold depends on the rows' numbers alone, as the model does."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier_rows: int) -> None:
+        self.earlier_rows = earlier_rows  # of the model being continued
         self.parts: dict[int, list[Sample]] = {}  # by window
         self.rows = self.entries = 0
 
@@ -61,7 +62,7 @@ class RecentWindows:
         if len(self.parts) < FEWEST_WINDOWS:
             return None
         sample = Sample.joined([part for parts in self.parts.values() for part in parts])
-        return make_profile(sample, vocabulary, encoding)
+        return make_profile(sample, vocabulary, self.earlier_rows + self.rows, encoding)
 
 
 class StreamWatch:
@@ -72,7 +73,7 @@ class StreamWatch:
         self, start: Model, encoding: Encoding | None, vocabulary: Callable[[], Vocabulary]
     ) -> None:
         self.encoding, self.vocabulary = encoding, vocabulary
-        self.first_profile, self.recent = start.profile, RecentWindows()
+        self.first_profile, self.recent = start.profile, RecentWindows(start.labels.rows)
         reference = Reference.of(start, encoding, vocabulary)
         self.watch = Watch(reference, Alerts()) if reference else None
         self.next_look, self.upcoming = LOOK_ROWS if start.profile else FIRST_ROWS, reference
