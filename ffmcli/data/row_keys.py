@@ -12,6 +12,7 @@ from ffmcli.rows.rows import Rows, Source
 from ffmcli.rows.vocabulary import field_ids
 from ffmcli.util.arrays import F64, I64, U64
 from ffmcli.util.errors import DataError, OptionError, quoted
+from ffmcli.util.names import words_of
 
 if TYPE_CHECKING:
     from ffmcli.tables.encoder import TableSource
@@ -109,7 +110,7 @@ class ColumnKeys(KeyReader):
             return Holds.IDS if feature.has_own_values else Holds.QUANTITIES
         if guessing.named_like_id(self.column):
             return Holds.IDS
-        is_quantity = guessing.QUANTITY_WORDS.intersection(guessing.words_of(self.column))
+        is_quantity = guessing.QUANTITY_WORDS.intersection(words_of(self.column))
         return Holds.QUANTITIES if is_quantity else Holds.NUMBERS
 
     def numbers(self, rows: Any) -> F64:
