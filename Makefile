@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 NATIVE := $(wildcard src/*.pyx src/*.pxd src/*.pxi src/*.h src/*/*)
 FUZZ_SECONDS ?= 600
 FUZZERS := $(addprefix fuzz-,text table json lines stream model libffm \
-	validate score resume arrays estimators)
+	validate score resume arrays estimators counts)
 
 .PHONY: demo test lint pytest check-wheel check-installs check-arm check-old-x86 fuzz $(FUZZERS)
 

@@ -84,6 +84,8 @@ def test_links_lead_somewhere(page):
         "ranking",
         "streams",
         "serving",
+        "counts",
+        "drift",
     ],
 )
 def test_flags_exist(page):

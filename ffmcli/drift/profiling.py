@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # slow to import, and only for tables
 
 WINDOWS, WINDOW_ROWS, WINDOW_ENTRIES = 16, 400, 16_000
 FEWEST_WINDOWS, FEWEST_WINDOW_ROWS = 8, 25
+WANDERING, LEAST_WANDERING = 2, 0.2  # a window's commonest share: over that of all, and at least
 MOST_VALUES, LEAST_SHARE = 32, 0.004  # of a field's common values
 
 
@@ -75,10 +76,15 @@ def make_profile(
     found, expected = (np.bincount(places, late * x, count) for x in (is_early[values], chances))
     turnover = 1 - (found + 2 * np.sqrt(found + 1)) / np.maximum(expected, 1)
 
+    # The weather has another commonest value in each window, and may well have just one in a day.
+    constant, overall = np.array([window.constant for window in windows]), np.zeros(count)
+    np.maximum.at(overall, places[firsts], np.bincount(values, shares, len(firsts)) / len(windows))
+    wanders = constant.mean(axis=0) > np.maximum(WANDERING * overall, LEAST_WANDERING)
+
     by_field = [
         np.max([window.empty for window in windows], axis=0),
         np.maximum(unseen, turnover),
-        np.max([window.constant for window in windows], axis=0),
+        np.where(wanders, 1, constant.max(axis=0)),
     ]
     # A number may well leave one of its bins for a day.
     is_steady = (np.bincount(values, minlength=1)[values] == len(windows)) & ~is_bin

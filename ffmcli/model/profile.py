@@ -18,7 +18,7 @@ class Profile:
 
     field_ids: U64
     # For each field: the highest share of rows without a value in a window, the share of values
-    # to expect to be unseen, and the highest share of rows with one value in a window.
+    # to expect to be unseen, and the highest share of rows with one value that is to be expected.
     shares: F32
     values: U64  # the field and the id of each common value, which every window had
     value_shares: F32  # of the rows that have each: in all windows, and in a window with few

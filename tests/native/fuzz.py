@@ -38,6 +38,10 @@ TABLES = [
     'y,a,b\r\n1,"x ""z""\n",\r\n\ufeffy,a,b\n0,"say \\"hi\\"",é\n', '1\t"a\t2\n0\tb"\t3',
     ' 1.5   "a b"  2\r', "1::a\\::b::c\n\n::::",
 ]  # fmt: skip
+SEEDS = 20  # of the targets that train, each of which takes a while
+COUNTED = [
+    {"y": at % 3, "n": 5, "s": at % 7 - 3, "a": "xy"[at % 2], "b": at % 40 / 2} for at in range(240)
+]
 SERVED_ROW = features(table(1)[0])
 MODELS = [
     {}, {"model": "fm", "factors": 9}, {"model": "linear"}, {"task": "multiclass", "min_count": 2},
@@ -85,7 +89,11 @@ def read_model(content):
         Model(model).explain(
             ROWS[:3], by="field-pair", class_name=next(iter(Model(model).classes), None)
         )
-    Model(model).predict([row[1:].removeprefix(":2") for row in ROWS[:3]], threads=1)
+    if model.encoding:
+        Model(model).predict_row(COUNTED[0] | {"c": None})
+        Model(model).evaluate([row | {"a": "x", "c": None} for row in COUNTED], threads=1)
+    rows = [row[1:].removeprefix(":2") for row in ROWS[:3]]
+    Model(model).predict(rows[:1] * 200 if model.profile else rows, threads=1)
 
 
 def read_libffm(content):
@@ -152,7 +160,7 @@ def seeds(reader):
     if reader == "stream":
         return [bytes([choice]) + each.encode() * 3 for each in TEXTS for choice in (0, 27, 60)]
     if reader in TARGETS:
-        return [random.Random(seed).randbytes(600) for seed in range(300)]
+        return [random.Random(seed).randbytes(600) for seed in range(SEEDS)]
     if reader == "text":
         return [bytes([choice]) + each.encode() for each in TEXTS for choice in (0, 225, 6)]
     if reader == "table":
@@ -162,6 +170,9 @@ def seeds(reader):
     models = [ffmcli.train(ROWS, epochs=1, **options)._model for options in MODELS]
     rows = [{"y": at % 2, "a": "xy"[at % 2], "b": at / 2, "c": "2024-01-31"} for at in range(4)]
     models += [pruning.shrunk(models[0]), ffmcli.train(rows, label="y", epochs=1)._model]
+    counted = {"label": "y", "out_of": "n", "offset": "s", "epochs": 1, "model": "linear"}
+    models += [ffmcli.train(COUNTED, task=task, **counted)._model for task in ("binary", "poisson")]
+    models.append(ffmcli.train(ROWS * 60, epochs=1, model="linear", valid=ROWS)._model)
     return [Model(model).__getstate__()[0] for model in [*models, small_boosted_model()]]
 
 

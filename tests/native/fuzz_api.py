@@ -191,4 +191,41 @@ def estimators(content):
             assert len(learn(matrix, labels, sample_weight=weights).predict(matrix)) == rows
 
 
-TARGETS = {target.__name__: target for target in (validate, score, resume, arrays, estimators)}
+def counts(content):
+    """Tables with counts and offsets: trained, continued, watched, and compared."""
+    choose = Choices(content)
+
+    def table():
+        def cell(usual):
+            return choose.pick([*ODD_NUMBERS[:3], 1e15, 1e-40, 1e38, None, "x"] if odd() else usual)
+
+        def odd():
+            return choose.below(32) == 31
+
+        rows = [
+            {
+                "y": cell([0, 1, 2]), "n": cell([2, 5, 10**6]), "s": cell([0, -2.5, 3]),
+                "a": cell(["p", "q", "", "r"]), "b": cell([1, 2.5, 70]),
+            }
+            for _ in range(2 + choose.below(8))
+        ]  # fmt: skip
+        return rows * choose.pick([1, 1, 110])
+
+    task = choose.pick(["binary", "poisson", "regression"])
+    options = {"label": "y", "task": task, "epochs": 1, "threads": 1, "on_error": "skip"}
+    options |= {"out_of": None if task == "regression" else "n", "offset": choose.pick([None, "s"])}
+    model = ffmcli.train(table(), model=choose.pick(OPTIONS["model"]), **options)
+    rows = table()
+    scores = model.predict(rows, raw=True, on_error="skip", threads=1)
+    if np.isfinite(scores[0]):
+        np.testing.assert_allclose(model.predict_row(rows[0], raw=True), scores[0], 1e-4, 1e-5)
+    if choose.below(2):
+        learner = ffmcli.Learner(model, on_error="skip", threads=1)
+        learner.learn(rows)
+        new = learner.model()
+    else:
+        new = ffmcli.train(rows, init=model, **options)
+    pickle.loads(pickle.dumps(new)).compare(table(), model, on_error="skip", threads=1)
+
+
+TARGETS = {each.__name__: each for each in (validate, score, resume, arrays, estimators, counts)}
