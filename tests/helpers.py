@@ -1,8 +1,10 @@
+import io
 import json
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import fork_server
@@ -10,6 +12,8 @@ import numpy as np
 
 from ffmcli.cli.group import Commands
 from ffmcli.data.reader import Reader
+from ffmcli.model.provenance import Provenance
+from ffmcli.model_io.model_file import load_model, write_model
 from ffmcli.options.options import Options
 from ffmcli.scoring.predicting import Scoring
 from ffmcli.trainers import train
@@ -109,6 +113,14 @@ def write_rows(name, labels, rows):
         for label, row in zip(labels, rows, strict=True)
     )
     return write(name, "\n".join(lines) + "\n")
+
+
+def learned_bytes(path, with_profile=True):
+    """The model's file as it would be without its provenance."""
+    model, file = load_model(str(path)), io.BytesIO()
+    profile = model.profile if with_profile else None
+    write_model(replace(model, provenance=Provenance(), profile=profile), file)
+    return file.getvalue()
 
 
 def read_rows(path):

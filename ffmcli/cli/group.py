@@ -16,7 +16,7 @@ SUMMARIES = {
     "cv": "Cross-validate.",
     "tune": "Search for the best options.",
     "convert": "Write a table as libffm text.",
-    "info": "Describe a model, and verify its checksum.",
+    "info": "Describe a model and its origin, and verify its checksum.",
     "explain": "Show which fields, features and pairs matter.",
     "recommend": "Rank candidates for each context.",
     "similar": "Find an item's neighbours, or a feature's in its field.",

@@ -18,7 +18,7 @@ def format_join(join: dict[str, Any]) -> str:
 @argument("model_path", "MODEL")
 @json_option
 def command(model_path: str, as_json: bool) -> None:
-    """Describe a model and where it came from, and verify its checksum."""
+    """Describe a model and its origin, and verify its checksum."""
     model = load_model(model_path)
     checksum = "none in this format" if model.file_format == "libffm" else "ok"
     facts = {"format": model.file_format, "checksum": checksum, **facts_of(model)}

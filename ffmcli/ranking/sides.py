@@ -227,6 +227,7 @@ def read_side(
         reports_unseen=reports_unseen,
         memory=memory,
     )
+    scoring.watch = None  # a side lacks the other's fields
     blocks, parts, has_unseen, first = [], [], [], 0
     for scored in scoring.run(source):
         block = scored.rows

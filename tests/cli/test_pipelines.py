@@ -21,6 +21,7 @@ from helpers import (
     SCRIPTS,
     ffm,
     ffm_json,
+    learned_bytes,
     numbers,
     read_rows,
     refusal,
@@ -99,7 +100,7 @@ def test_named_pipes_and_devices(samples, click_model):
         echo first > joined; ffm predict te.ffm model /dev/stdout >> joined
     """)
     assert "valid_logloss" in result.stdout
-    assert Path("model").read_bytes() == click_model.read_bytes()
+    assert learned_bytes("model") == learned_bytes(click_model)
     assert len(numbers(Path("through").read_text())) == 1000
     assert Path("joined").read_text() == "first\n" + Path("through").read_text()
 
@@ -146,7 +147,7 @@ def test_skipped_rows_are_counted_and_predict_nan(click_model):
     assert "skipped 2 bad rows of 4" in result.stderr
     ffm("train", "-s", 1, "--on-error", "skip", data, "skipping")
     ffm("train", "-s", 1, write("clean", "1 0:1:1\n0 0:2:1\n"), "model")
-    assert Path("skipping").read_bytes() == Path("model").read_bytes()
+    assert learned_bytes("skipping") == learned_bytes("model")
 
 
 def test_the_model_remembers_names():

@@ -53,6 +53,7 @@ def calls_for(subject):
         "predict_row": lambda model: model.predict_row(first),
         "candidates": lambda model: model.candidates(items).predict(contexts[0]),
         "evaluate": lambda model: model.evaluate(rows),
+        "compare": lambda model: model.compare(rows, subject.model)["metrics"][0]["new"],
         "evaluate_by": lambda model: model.evaluate_by(rows, column),
         "recommend": lambda model: model.recommend(contexts[:2], items),
         "similar": lambda model: model.similar(feature),

@@ -14,6 +14,7 @@ from helpers import (
     ffm,
     ffm_json,
     fit,
+    learned_bytes,
     log_loss,
     refusal,
     run,
@@ -53,7 +54,7 @@ def test_two_epochs_and_two_more_equal_four(flags):
     ffm("train", "-s", 1, "-t", 2, *flags.split(), TRAIN, "halves")
     again = flags.split()[2:] if "valid" in flags else []
     ffm("train", "-s", 1, "-t", 2, *again, "--init", "halves", TRAIN, "halves")
-    assert Path("whole").read_bytes() == Path("halves").read_bytes()
+    assert learned_bytes("whole") == learned_bytes("halves")
 
 
 def test_new_features_and_fields_are_learned():
@@ -88,7 +89,7 @@ def test_a_killed_run_continues_from_its_checkpoint():
     epochs = ffm_json("info", "saved")["epochs"]
     ffm("train", "-s", 1, "-t", 1, "--init", "saved", TRAIN, "continued")
     ffm("train", "-s", 1, "-t", epochs + 1, TRAIN, "whole")
-    assert Path("continued").read_bytes() == Path("whole").read_bytes()
+    assert learned_bytes("continued") == learned_bytes("whole")
 
 
 def test_resuming_on_a_table_counts_nothing_twice():
@@ -96,7 +97,7 @@ def test_resuming_on_a_table_counts_nothing_twice():
     ffm("train", "-t", 4, *flags, SAMPLES / "clicks.csv", "whole")
     ffm("train", "-t", 2, *flags, SAMPLES / "clicks.csv", "halves")
     ffm("train", "-t", 2, "-s", 1, "--init", "halves", SAMPLES / "clicks.csv", "halves")
-    assert Path("whole").read_bytes() == Path("halves").read_bytes()
+    assert learned_bytes("whole") == learned_bytes("halves")
 
 
 def test_the_kept_epoch_of_an_averaged_model_resumes_exactly():

@@ -1,7 +1,6 @@
 """Training in 16 bits, with everything else."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from helpers import (
     ffm,
     ffm_json,
     fit,
+    learned_bytes,
     log_loss,
     numbers,
     read_rows,
@@ -122,7 +122,7 @@ def test_one_thread_gives_the_same_bytes_and_resumes_exactly(flags):
     ffm(*common, "four", "-t", 4)
     ffm(*common, "two", "-t", 2)
     ffm(*common, "resumed", "-t", 2, "--init", "two")
-    assert Path("resumed").read_bytes() == Path("four").read_bytes()
+    assert learned_bytes("resumed") == learned_bytes("four")
 
 
 def test_a_model_goes_on_in_either_precision():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SAMPLES, ffm, ffm_json, refusal, write
+from helpers import SAMPLES, ffm, ffm_json, learned_bytes, refusal, write
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -56,7 +56,7 @@ cases = pytest.mark.parametrize(("options", "shape"), CASES.values(), ids=CASES)
 
 def saved(learner):
     learner.save("model")
-    return Path("model").read_bytes()
+    return learned_bytes("model", with_profile=False)
 
 
 @cases

@@ -2,11 +2,10 @@
 
 import os
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES
+from helpers import SAMPLES, learned_bytes
 
 import ffmcli
 from ffmcli.model.parameters import ParameterTable
@@ -99,7 +98,7 @@ def new_fields(count):
 def test_a_harmful_row_is_a_bad_row_and_leaves_no_trace(options, change, cause):
     def saved(learner, name):
         learner.save(name)
-        return Path(name).read_bytes()
+        return learned_bytes(name)
 
     lines = [*RATINGS[:1500], change(RATINGS[0]), *RATINGS[1500:]]
     clean, stopping = (ffmcli.Learner(task="regression", **options) for _ in range(2))
