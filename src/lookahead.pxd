@@ -8,8 +8,10 @@ from packed cimport Row, feature_of, field_of, row_at
 
 cdef enum:
     LINE = 64
-    RING = 4  # rows whose records are known: the one at hand, and those after it
-    WORDS_AHEAD = 12  # rows
+    RING = 8  # rows whose records may be known: the one at hand, and those after it
+    RECORDS_AHEAD = 3  # rows
+    LOCATED_AT_ONCE = 4
+    WORDS_AHEAD = 16
     ROWS_AT_ONCE = 16
     MOST_LINES = 2048  # for a row; more would push the rows before it out of the cache
 
@@ -73,14 +75,16 @@ cdef inline void fetch_words(
             ffm_prefetch(words + starts[at])
             ffm_prefetch(words + starts[at] + LINE // 4 - 1)
     if remaining > WORDS_AHEAD:
-        row = row_at(words + starts[WORDS_AHEAD - RING])
+        row = row_at(words + starts[WORDS_AHEAD - 4])
         line = <const char*>row.header + 2 * LINE - 4
         while line < <const char*>row.end + LINE - 1:
             ffm_prefetch(line)
             line += LINE
 
 
-cdef inline const char** list_record(const char** lines, const char* start, size_t size) noexcept nogil:
+cdef inline const char** list_record(
+    const char** lines, const char* start, size_t size
+) noexcept nogil:
     """All lines but the first. Like the next function, it returns the list's new end."""
     cdef const char* last = start + size - 1
     while start + LINE <= last:
@@ -171,7 +175,7 @@ cdef inline int begin(
 ) except -1 nogil:
     """Before the first of `count` rows. Row `at` will be at its place of the ring, `at % RING`."""
     cdef size_t at
-    for at in range(min(<size_t>RING - 1, count)):
+    for at in range(min(<size_t>RECORDS_AHEAD, count)):
         locate(ahead, table, words + starts[at], at)
     return 0
 
@@ -181,8 +185,12 @@ cdef inline int advance(
     size_t count,
 ) except -1 nogil:
     """Once for each row, which keeps its place."""
-    cdef size_t upcoming = at + RING - 1
+    # Long records are fetched over the kernel's work on a row. Those of one line go in batches, so
+    # that their misses overlap. Shorter ones are more often in the cache.
+    cdef size_t upcoming, batch = LOCATED_AT_ONCE if table.stride == LINE else 1
     fetch_words(words, starts + at, count - at)
-    if upcoming < count:
+    if at & (batch - 1):
+        return 0
+    for upcoming in range(at + RECORDS_AHEAD, min(at + RECORDS_AHEAD + batch, count)):
         locate(ahead, table, words + starts[upcoming], upcoming % RING)
     return 0

@@ -428,6 +428,7 @@ def tally(
     cdef size_t unit_rows = 0, used_fields = 0, run_start = 0, run_count = 0
     cdef Py_ssize_t at
     cdef uint64_t* counters = &usage[0, 0]
+    cdef const double* sums = &label_sums[0]
     cdef uint64_t* counter
     cdef uint32_t feature
     cdef double value
@@ -438,6 +439,7 @@ def tally(
             upcoming = row_at(&words[starts[min(at + 2, starts.shape[0] - 1)]])
             for entry in range(upcoming.count):
                 ffm_prefetch(counters + 2 * <size_t>feature_of(&upcoming, entry))
+                ffm_prefetch(sums + feature_of(&upcoming, entry))
             if not row.fields and row.first_field == run_start and row.count == run_count:
                 used_fields += row.count * in_fields  # an earlier row had the same
             elif fields:

@@ -119,7 +119,7 @@ class ColumnKeys(KeyReader):
         from ffmcli.tables.cells import read_cells, read_numbers
 
         if self.date_order is None:
-            found = read_numbers(self.cells(rows), rows.batch.decimal)
+            found = read_numbers(self.cells(rows), rows.batch.decimal, rows.mark(self.column))
             return np.where(found.forms == CellType.NUMBER, found.values, np.nan)
         readings = read_cells(self.cells(rows), TIMES, self.date_order)
         return np.where(readings["form"] == CellType.NUMBER, readings["stamp"], np.nan)

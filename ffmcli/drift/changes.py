@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ffmcli.drift.measuring import Figures
+from ffmcli.drift.measuring import Figures, offset_figures
 from ffmcli.drift.reference import Reference
 from ffmcli.model.profile import CONSTANT, EMPTY, LOW, MEAN, UNSEEN
 from ffmcli.rows.sample import Sample
 from ffmcli.util.arrays import F64, Mask
 from ffmcli.util.caching import cached_property
+from ffmcli.util.errors import quoted
 from ffmcli.util.listeners import Listener
 
 FEWEST_CELLS, FEWEST_ROWS = 10, 200  # to call a table's cells unseen; and for anything else
@@ -19,6 +20,7 @@ NEARLY_ALL = 0.95  # of ids must be unseen, since new users are usual
 ONE_VALUE, VARIED = 0.995, 0.75  # shares of the rows with the commonest value: now, and in training
 FEWEST_EXPECTED, VANISHED = 12, 0.02  # rows with a common value; and the share of those that came
 MANY_VALUES, MOST_SLICE_ROWS = 0.2, 5000  # see `Drift.is_slice`
+FAR_SPREADS = 3  # standard deviations by which an offset's mean may move
 MOST_WARNINGS, MOST_VALUES_NAMED = 8, 3
 ColumnRecords = dict[str, dict[str, Any]]
 
@@ -26,7 +28,7 @@ ColumnRecords = dict[str, dict[str, Any]]
 @dataclass(frozen=True)
 class Change:
     field: str
-    kind: str  # empty, unseen, constant or vanished
+    kind: str  # empty, unseen, constant, vanished or shifted
     message: str
     values: frozenset[int] = frozenset()  # the ids that have vanished
 
@@ -37,6 +39,7 @@ class Drift:
     figures: Figures
     rows: float  # that were measured; fewer if they have uneven weights
     all_rows: int
+    offset: F64  # as in a profile
 
     @classmethod
     def of(
@@ -48,7 +51,8 @@ class Drift:
         weights: F64 | None = None,
     ) -> "Drift":
         rows = len(sample) if weights is None else weights.sum() ** 2 / (weights @ weights)
-        return cls(reference, reference.meter.measure(sample, is_known, weights), rows, all_rows)
+        figures = reference.meter.measure(sample, is_known, weights)
+        return cls(reference, figures, rows, all_rows, offset_figures(sample))
 
     @cached_property
     def constant_fields(self) -> list[int]:
@@ -116,9 +120,28 @@ class Drift:
             return Change(name, "vanished", message, frozenset(id for id, _ in gone))
         return None
 
+    def offset_change(self) -> Change | None:
+        encoding = self.reference.encoding
+        (mean, spread, inside), usual = self.offset, self.reference.profile.offset
+        usual_mean, usual_spread, usually_inside = usual
+        if not (encoding and encoding.offset and usual_spread) or self.rows < FEWEST_ROWS:
+            return None
+        title = f"the offset, column {quoted(encoding.offset)},"
+        if spread <= 1e-9 * usual_spread and not self.is_slice:
+            message = f"{title} is {mean:.6g} in all rows, and varied in training"
+            return Change(encoding.offset, "constant", message)
+        if inside >= ONE_VALUE and usually_inside < MOST and not encoding.task.can_clip:
+            message = f"{title} lies between 0 and 1, unlike in training; did predict lack --raw?"
+            return Change(encoding.offset, "shifted", message)
+        if abs(mean - usual_mean) > FAR_SPREADS * usual_spread:
+            message = f"{title} has a mean of {mean:.3g}, and had {usual_mean:.3g} in training"
+            return Change(encoding.offset, "shifted", message)
+        return None
+
     @cached_property
     def changes(self) -> list[Change]:
-        return [*filter(None, map(self.change, range(len(self.reference.names))))]
+        of_fields = map(self.change, range(len(self.reference.names)))
+        return [*filter(None, [self.offset_change(), *of_fields])]
 
     def records(self) -> ColumnRecords:
         """For each field, by its name."""

@@ -27,6 +27,12 @@ class Figures:
     parts: F64  # of its field's values
 
 
+def offset_figures(sample: Sample) -> F64:
+    """As `Profile.offset`."""
+    scores = sample.base_scores
+    return np.array([scores.mean(), scores.std(), np.mean((scores > 0) & (scores < 1))])
+
+
 def id_set(ids: list[int | None]) -> IdMap:
     return numbered(np.array([id for id in ids if id is not None], np.uint64))[0]
 

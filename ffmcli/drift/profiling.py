@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ffmcli.drift.measuring import FieldMeter, Figures, is_in
+from ffmcli.drift.measuring import FieldMeter, Figures, is_in, offset_figures
 from ffmcli.model.model import Model
 from ffmcli.model.profile import MOST_FIELDS, Profile
 from ffmcli.native.idmap import scoped_ids
@@ -91,7 +91,8 @@ def make_profile(
     order = np.flatnonzero(is_steady)[np.argsort(values[is_steady], kind="stable")]
     steady = order[:: len(windows)]
     common = commonest(fields[steady], ids[steady], shares[order].reshape(-1, len(windows)))
-    return Profile(meter.field_ids, as_shares(np.column_stack(by_field)), *common)
+    usual = as_shares(np.column_stack(by_field))
+    return Profile(meter.field_ids, usual, *common, offset_figures(sample))
 
 
 def as_shares(values: F64) -> F32:
@@ -100,7 +101,8 @@ def as_shares(values: F64) -> F32:
 
 def commonest(fields: U64, ids: U64, shares: F64) -> tuple[U64, F32]:
     """As `Profile.values` and `Profile.value_shares`, from each value's share in each window."""
-    summary = as_shares(np.column_stack([shares.mean(axis=1), np.quantile(shares, 0.1, axis=1)]))
+    low = np.sort(shares, axis=1)[:, shares.shape[1] // 10]
+    summary = as_shares(np.column_stack([shares.mean(axis=1), low]))
     order = np.lexsort((ids, -summary[:, 0], fields))
     ranks = np.arange(len(order)) - np.searchsorted(fields[order], fields[order])
     kept = order[(ranks < MOST_VALUES) & (summary[order, 1] >= LEAST_SHARE)]
@@ -116,4 +118,5 @@ def estimated_profile(model: Model, encoding: "Encoding") -> Profile | None:
     ids = np.array([UNKNOWN if each.missing is None else each.missing for each in columns], "u8")
     empty = counts_of(vocabulary, ids, fields) / max(model.labels.rows, 1)
     shares = np.column_stack([empty, [each.other_share for each in columns], np.ones(len(columns))])
-    return Profile(fields, as_shares(shares), np.empty((0, 2), np.uint64), np.empty((0, 2), "f4"))
+    no_values = np.empty((0, 2), np.uint64), np.empty((0, 2), np.float32)
+    return Profile(fields, as_shares(shares), *no_values, np.zeros(3))

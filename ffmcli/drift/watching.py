@@ -8,6 +8,7 @@ from ffmcli.drift.changes import Change, Drift, warn_of
 from ffmcli.drift.reference import Reference
 from ffmcli.rows.rows import Rows
 from ffmcli.rows.sample import Sample
+from ffmcli.rows.splits import hashed
 from ffmcli.util.arrays import I64, Mask
 from ffmcli.util.listeners import Listener
 
@@ -62,7 +63,8 @@ class Watch:
         if not self.end:
             length = SAMPLED_ROWS
         # One at random from each part, since the rows may follow a pattern.
-        shares = np.arange(SAMPLED_ROWS) + np.random.default_rng(self.end).random(SAMPLED_ROWS)
+        parts = np.arange(SAMPLED_ROWS)
+        shares = parts + hashed(parts, self.end) % 1024 / 1024
         self.due = self.end + (shares * (length / SAMPLED_ROWS)).astype(np.int64)
         self.lengths.append(length)
         self.end += length

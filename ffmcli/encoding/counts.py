@@ -5,8 +5,9 @@ import numpy as np
 from ffmcli.model.tasks import Task
 from ffmcli.rows.rows import Rows
 from ffmcli.util.arrays import F64
-from ffmcli.util.errors import quoted
+from ffmcli.util.errors import DataError, quoted
 
+FEWEST_FRACTIONS = 10
 LARGEST_COUNT = 1e15  # a gradient's square must fit in 32 bits
 
 
@@ -36,6 +37,25 @@ def as_rates(rows: Rows, totals: F64 | None, column: str, task: Task) -> None:
     )
     rows.weights = np.where(is_total, totals, 1).astype(np.float32)
     rows.labels = counts / np.where(rows.weights > 0, np.where(is_total, totals, 1), 1)
+
+
+class CountForms:
+    """Notices rates that were given in place of counts."""
+
+    def __init__(self) -> None:
+        self.fractions = self.larger = 0  # counts between 0 and 1 of several trials; those above 1
+
+    def add(self, rates: F64, totals: F64) -> None:
+        counts = rates * totals
+        self.fractions += int(np.count_nonzero((counts > 0) & (counts < 0.999) & (totals > 1)))
+        self.larger += int(np.count_nonzero(counts > 1.001))
+
+    def check(self, name: str) -> None:
+        if self.fractions >= FEWEST_FRACTIONS and not self.larger:
+            raise DataError(
+                f"{name}: the labels lie between 0 and 1, like rates, and --out-of needs counts; "
+                "for rates, give that column as --weight"
+            )
 
 
 def not_an_offset(task: Task) -> str:

@@ -29,6 +29,7 @@ class Labels:
         self.known = {label_word(w, self.decimal): label for w, label in self.spelled.items()}
         if not self.words and encoding.task.has_positive_class:
             self.known = PLAIN_WORDS
+        self.are_shares = encoding.task.takes_counts  # so that 2% is 0.02
         self.event_types = encoding.event_types
         if self.event_types:
             self.words, self.spelled = [*self.event_types], self.event_types
@@ -38,7 +39,7 @@ class Labels:
         """NaN for a missing label. A type of event gives its weight, or 0 if it is not chosen."""
         _, number, _, form, _ = NUMBERS.read_one(text, convention)
         if not self.words and form in (CellType.NUMBER, CellType.CODE):
-            return number
+            return number / 100 if self.are_shares and "%" in text else number
         label = self.spelled.get(text.strip(SPACES))
         if label is None:
             label = self.known.get(label_word(text, self.decimal))

@@ -22,6 +22,7 @@ class Profile:
     shares: F32
     values: U64  # the field and the id of each common value, which every window had
     value_shares: F32  # of the rows that have each: in all windows, and in a window with few
+    offset: F64  # the base scores' mean, their standard deviation, and their share between 0 and 1
 
     def with_ids(self, ids: U64, kept: Mask) -> "Profile":
         """With only some of the common values, which have these ids now."""
@@ -44,12 +45,14 @@ class Profile:
         profile = cls(*(tensors[f"profile_{name}"] for name in cls.__dataclass_fields__))
         fields, values = profile.field_ids.size, profile.values.size // 2
         forms = [(array.shape, array.dtype) for array in vars(profile).values()]
-        shapes = (fields,), (fields, 3), (values, 2), (values, 2)
-        if forms != [*zip(shapes, map(np.dtype, ["u8", "f4", "u8", "f4"]), strict=True)]:
+        shapes = (fields,), (fields, 3), (values, 2), (values, 2), (3,)
+        if forms != [*zip(shapes, map(np.dtype, ["u8", "f4", "u8", "f4", "f8"]), strict=True)]:
             raise ValueError("profile")
         shares = np.append(profile.shares, profile.value_shares)
-        if not 0 < len(np.unique(profile.field_ids)) == fields <= MOST_FIELDS:
+        if not 0 < len(set(profile.field_ids.tolist())) == fields <= MOST_FIELDS:
             raise ValueError("profile_field_ids")
         if not ((shares >= 0) & (shares <= 1)).all():
             raise ValueError("profile_shares")
+        if not (np.abs(profile.offset) < 1e100).all():
+            raise ValueError("profile_offset")
         return profile

@@ -6,13 +6,14 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from ffmcli.rows.rows import Rows
-from ffmcli.util.arrays import F32, I64, U64, Array, ranges
+from ffmcli.util.arrays import F32, F64, I64, U64, Array, ranges
 
 
 @dataclass(frozen=True)
 class Sample:
     windows: I64  # for each row, the stretch of the data that it is from
     counts: I64  # of each row's entries
+    base_scores: F64
     fields: U64
     ids: U64
     values: F32
@@ -24,7 +25,9 @@ class Sample:
         starts = rows.offsets[chosen]
         counts = rows.offsets[chosen + 1] - starts
         entries = ranges(starts, counts)
-        return cls(windows, counts, rows.fields[entries], rows.ids[entries], rows.values[entries])
+        scores = np.zeros(len(chosen)) if rows.base_scores is None else rows.base_scores[chosen]
+        own = rows.fields[entries], rows.ids[entries], rows.values[entries]
+        return cls(windows, counts, scores, *own)
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
@@ -41,4 +44,4 @@ class Sample:
         """`rows` is a mask."""
         entries = np.repeat(rows, self.counts)
         own = self.fields[entries], self.ids[entries], self.values[entries]
-        return Sample(self.windows[rows], self.counts[rows], *own)
+        return Sample(self.windows[rows], self.counts[rows], self.base_scores[rows], *own)

@@ -144,8 +144,12 @@ class Numbers:
         return np.equal(self.forms, CellType.OTHER)
 
 
-def read_numbers(cells: Cells, decimal: str) -> Numbers:
-    readings = read_deciding(cells, NUMBERS, decimal)
+def read_numbers(cells: Cells, decimal: str, convention: int = 0) -> Numbers:
+    """Without a convention, the cells decide on one."""
+    if convention:
+        readings = read_cells(cells, NUMBERS, convention)
+    else:
+        readings = read_deciding(cells, NUMBERS, decimal)
     values = np.where(readings["form"] == CellType.UNDECIDED, np.nan, readings["number"])
     return Numbers(values, readings["form"])
 

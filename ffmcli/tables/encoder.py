@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from ffmcli.encoding.cells import TIMES
-from ffmcli.encoding.columns import DATE_ORDERS, DECIMALS, KNOWN_VALUE, Column
-from ffmcli.encoding.conventions import DEPENDS, SWAPPED, USUAL, DateOrder, only_shown, together
+from ffmcli.encoding.columns import DATE_ORDERS, KNOWN_VALUE, Column
+from ffmcli.encoding.conventions import DEPENDS, SWAPPED, DateOrder, only_shown, together
 from ffmcli.encoding.counts import as_rates
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.labels import Labels
@@ -24,12 +24,12 @@ from ffmcli.tables.cells import (
     Cells,
     buffers,
     cell_keys,
-    is_number,
     read_cells,
     read_numbers,
     shown_by,
 )
 from ffmcli.tables.labels import read_base_scores, read_labels, read_weights
+from ffmcli.tables.marks import DecimalMarks, given_decimal
 from ffmcli.tables.table import Batch, Table
 from ffmcli.util.arrays import I64, U8, U64, Array
 from ffmcli.util.errors import quoted
@@ -43,6 +43,7 @@ as_json = json.JSONEncoder(ensure_ascii=False).encode
 class TableRows(Rows):
     batch: Batch | None = None
     label_column: str = ""
+    mark: Callable[[str], int] = lambda name: 0  # the convention for a column that is no feature
 
     def missing_label(self, row: int) -> str:
         cell = self.batch.cell(self.label_column, self.first + row).strip() if self.batch else ""
@@ -95,14 +96,21 @@ class TableSource:
         self.has_totals = bool(self.out_of and names.find(self.out_of) is not None)
         if self.labelled and self.out_of and not self.has_totals:
             self.labelled = encoding.task.is_classification
-            result = "each row is one trial" if self.labelled else "its labels are of no use"
-            listener.note(f"{self.name} has no column {quoted(self.out_of)}, so {result}")
+            lack = f"{self.name} has no column {quoted(self.out_of)}"
+            if self.labelled:
+                listener.note(f"{lack}, so each row is one trial")
+            else:
+                listener.warn(f"{lack}, which is the exposure, so its labels are left out")
         self.offset = None if fields else encoding.offset
         self.weight = names.one(options.weight, "--weight") if options.weight else encoding.weight
         if self.out_of:
             self.weight = None
         has_events = encoding.task.ranks and not (options.no_labels or fields)
-        if not (self.labelled or has_events) or (self.weight and names.find(self.weight) is None):
+        if not (self.labelled or has_events):
+            self.weight = None
+        if self.weight and names.find(self.weight) is None:
+            if not encoding.task.ranks:
+                listener.note(f"{self.name} has no column {quoted(self.weight)}, so no weights")
             self.weight = None
         check_distinct(names, [column.name for column in self.columns.values()])
         self.kept: list[str] = []  # further columns for each batch to carry
@@ -112,7 +120,7 @@ class TableSource:
         self.unseen: Counter[int] = Counter()
         self.looked_up: Counter[int] = Counter()
         self.counting, self.unknown_is_usual = threading.Lock(), False
-        self.warns_of_unseen = True
+        self.warns_of_unseen, self.marks = True, DecimalMarks(options, table.delimiter)
 
     @property
     def pooled_entries(self) -> int:
@@ -158,12 +166,6 @@ class TableSource:
             for piece in batch.pieces(batching, batching.jobs, separators, extra_entries):
                 yield partial(self.encode, piece, orders)
 
-    def given_decimal(self, batch: Batch, name: str) -> int:
-        """The convention that a column's type or --decimal leaves no doubt of, or 0."""
-        if name in batch.columns and is_number(batch.columns[name].type):
-            return USUAL
-        return DECIMALS[batch.decimal] if self.options.decimal else 0
-
     def encode_cells(self, field: int, cells: Cells, convention: int) -> Encoded:
         found = self.encoders[field].encode(*buffers(cells), convention, self.grows)
         return Encoded(cells, convention, *found)
@@ -175,7 +177,7 @@ class TableSource:
         for field, column in self.columns.items():
             convention = orders.get(field, 0)
             if column.reads == Reads.NUMBERS:
-                convention = self.given_decimal(batch, column.name)
+                convention = given_decimal(batch, column.name, self.options)
                 if not convention:
                     undecided.append(field)
                     convention = SWAPPED if batch.decimal == "," else column.convention
@@ -192,28 +194,44 @@ class TableSource:
                 found[field] = self.encode_cells(field, own.cells, shown)
         return found
 
+    def read_targets(self, batch: Batch, rows: TableRows, beside: int) -> None:
+        """The columns that are no features. `beside` is what those show of the decimal mark."""
+        task, label = self.encoding.task, self.encoding.label
+
+        def mark(name: str, is_amount: bool) -> int:
+            return self.marks.convention(batch, name, beside, is_amount)
+
+        rows.mark = partial(mark, is_amount=False)
+        if self.labelled:
+            convention = 0 if self.labels.words else mark(label, bool(self.out_of))
+            rows.label_column, rows.labels = (
+                label,
+                read_labels(batch, rows, self.labels, convention),
+            )
+        if self.labelled and self.out_of:
+            totals = None
+            if self.has_totals:
+                cells, convention = batch.cells(self.out_of), mark(self.out_of, True)
+                totals = read_numbers(cells, batch.decimal, convention).values
+            as_rates(rows, totals, self.out_of, task)
+        if self.offset:
+            convention = mark(self.offset, False)
+            rows.base_scores = read_base_scores(batch, rows, self.offset, task, convention)
+        if self.weight:
+            convention = mark(self.weight, True)
+            rows.weights = read_weights(batch, rows, self.weight, rows.labels, convention)
+        if self.labels.event_types and rows.labels is not None:
+            weights = np.nan_to_num(rows.labels).astype(np.float32)
+            rows.weights = weights if rows.weights is None else weights * rows.weights
+
     def encode(self, batch: Batch, orders: dict[int, int]) -> TableRows:
         nothing: Any = np.empty(0)
         rows = TableRows(nothing, nothing, None, nothing, place=batch.place, batch=batch)
         if batch.ragged is not None:
             rows.reject(batch.ragged, batch.why_ragged)
-        if self.labelled:
-            rows.label_column = self.encoding.label
-            given = self.given_decimal(batch, rows.label_column)
-            rows.labels = read_labels(batch, rows, self.labels, given)
-        if self.labelled and self.out_of:
-            totals = None
-            if self.has_totals:
-                totals = read_numbers(batch.cells(self.out_of), batch.decimal).values
-            as_rates(rows, totals, self.out_of, self.encoding.task)
-        if self.offset:
-            rows.base_scores = read_base_scores(batch, rows, self.offset, self.encoding.task)
-        if self.weight:
-            rows.weights = read_weights(batch, rows, self.weight, rows.labels)
-        if self.labels.event_types and rows.labels is not None:
-            weights = np.nan_to_num(rows.labels).astype(np.float32)
-            rows.weights = weights if rows.weights is None else weights * rows.weights
         found = self.encode_columns(batch, orders)
+        numeric = (own for at, own in found.items() if self.columns[at].reads == Reads.NUMBERS)
+        self.read_targets(batch, rows, together(own.shows for own in numeric))
         for field, own in found.items():
             column = self.columns[field]
             if own.faults.any():

@@ -271,7 +271,7 @@ def starting_encoding(
         if options.positive:
             check_same_positive(options.positive, old)
         renamed = replace(old, label=roles.label, weight=roles.weight, table_columns=names)
-        return replace(renamed, out_of=roles.out_of, offset=roles.offset)
+        return replace(renamed, out_of=roles.out_of or old.out_of, offset=roles.offset)
     decimal = options.decimal or "."
     labels, counts = profile.labels.result()
     words, event_types = [], {}

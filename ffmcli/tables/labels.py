@@ -132,6 +132,8 @@ def read_labels(batch: Batch, rows: Rows, known: Labels, convention: int) -> F64
         else:
             readings = read_deciding(cells, NUMBERS, batch.decimal)
         labels = readings["number"].copy()
+        if known.are_shares:
+            labels[to_numpy(pc.match_substring(cells, "%").fill_null(False))] /= 100
         words = np.flatnonzero(np.isin(readings["form"], [CellType.OTHER, CellType.UNDECIDED]))
     if len(words):
         distinct, faults = pc.dictionary_encode(cells.take(words)), {}
@@ -146,17 +148,17 @@ def read_labels(batch: Batch, rows: Rows, known: Labels, convention: int) -> F64
     return np.where(np.isinf(labels), np.nan, labels)
 
 
-def read_weights(batch: Batch, rows: Rows, name: str, labels: F64 | None) -> F32:
+def read_weights(batch: Batch, rows: Rows, name: str, labels: F64 | None, convention: int) -> F32:
     """A row without a label needs none."""
-    numbers = read_numbers(batch.cells(name), batch.decimal)
+    numbers = read_numbers(batch.cells(name), batch.decimal, convention)
     bad = ~((numbers.values >= 0) & (numbers.values <= LARGEST_WEIGHT))
     is_spared = np.zeros(batch.size, bool) if labels is None else np.isnan(labels)
     batch.reject(rows, name, bad & ~(is_spared & (numbers.forms == CellType.BLANK)), NOT_A_WEIGHT)
     return np.where(bad, 1, numbers.values).astype(np.float32)
 
 
-def read_base_scores(batch: Batch, rows: Rows, name: str, task: Task) -> F64:
-    scores = read_numbers(batch.cells(name), batch.decimal).values
+def read_base_scores(batch: Batch, rows: Rows, name: str, task: Task, convention: int) -> F64:
+    scores = read_numbers(batch.cells(name), batch.decimal, convention).values
     bad = ~(np.abs(scores) <= task.largest_offset)
     batch.reject(rows, name, bad, not_an_offset(task))
     return np.where(bad, 0, scores)

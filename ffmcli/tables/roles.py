@@ -137,6 +137,8 @@ def read_roles(names: Names, options: ColumnOptions, old: Encoding | None) -> Ro
             "--out-of conflicts with the model being continued, whose rows had a --weight or "
             "words as labels"
         )
+    if old and not options.out_of and old.task.is_classification:
+        out_of = out_of if out_of and names.find(out_of) is not None else None  # single trials
     ignored = {label, weight, out_of, offset, *names.several(options.ignore, "--ignore")}
     if options.time:
         ignored.add(names.one(options.time, "--time"))

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ffmcli.encoding.columns import DECIMALS
+from ffmcli.encoding.conventions import SWAPPED
 from ffmcli.encoding.counts import as_rates
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.encoding.labels import Labels
-from ffmcli.model.tasks import Task
 from ffmcli.native.cells import CellType
 from ffmcli.options.options import ColumnOptions
 from ffmcli.rows.rows import Rows
@@ -22,14 +23,19 @@ from ffmcli.util.arrays import Mask
 from ffmcli.util.errors import DataError
 
 
-def have_bad_cells(batch: Batch, roles: Roles, task: Task) -> Mask:
+def lenient(batch: Batch, options: ColumnOptions) -> int:
+    """The columns that decide on 1,234 are not at hand, so it counts as a good number."""
+    return DECIMALS[options.decimal or batch.decimal]
+
+
+def have_bad_cells(batch: Batch, roles: Roles, options: ColumnOptions) -> Mask:
     """The rows that could not be read, or have a bad weight or offset, or a misplaced word."""
     rows = no_rows()
     rows.reject(np.zeros(batch.size, bool) if batch.ragged is None else batch.ragged, str)
     if roles.weight:
-        read_weights(batch, rows, roles.weight, None)
+        read_weights(batch, rows, roles.weight, None, lenient(batch, options))
     if roles.offset:
-        read_base_scores(batch, rows, roles.offset, task)
+        read_base_scores(batch, rows, roles.offset, options.task, lenient(batch, options))
     for name in roles.only_numbers:
         rows.reject(read_numbers(batch.cells(name), batch.decimal).forms == CellType.OTHER, str)
     return np.zeros(batch.size, bool) if rows.bad is None else rows.bad
@@ -45,11 +51,17 @@ def have_bad_labels(batch: Batch, roles: Roles, options: ColumnOptions) -> Mask:
         return np.zeros(batch.size, bool)
     known = Encoding([], task, roles.label, words or [], None, [], True, None, batch.decimal)
     rows = no_rows()
-    rows.labels = labels = read_labels(batch, rows, Labels(known), 0)
     if roles.out_of:
-        totals = read_numbers(batch.cells(roles.out_of), batch.decimal).values
-        as_rates(rows, totals, roles.out_of, task)
-        return np.isnan(labels) if rows.bad is None else np.isnan(labels) | rows.bad
+        bad = np.ones(batch.size, bool)
+        for convention in {lenient(batch, options), 0 if options.decimal else SWAPPED}:
+            rows.bad, cells = None, batch.cells(roles.out_of)
+            rows.labels = counts = read_labels(batch, rows, Labels(known), convention)
+            as_rates(
+                rows, read_numbers(cells, batch.decimal, convention).values, roles.out_of, task
+            )
+            bad &= np.isnan(counts) if rows.bad is None else np.isnan(counts) | rows.bad
+        return bad
+    labels = read_labels(batch, rows, Labels(known), 0)
     return np.isnan(labels) | task.bad_labels(labels, ())[0]
 
 
@@ -86,7 +98,5 @@ def marking_skipped(
         return
     judged = [*roles.special, *roles.only_numbers]
     for batch in table.batches(list(dict.fromkeys([*wanted, *judged]))):
-        skipped = have_bad_cells(batch, roles, options.task) | have_bad_labels(
-            batch, roles, options
-        )
+        skipped = have_bad_cells(batch, roles, options) | have_bad_labels(batch, roles, options)
         yield replace(batch, ragged=skipped)

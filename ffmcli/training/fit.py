@@ -33,7 +33,10 @@ def fit(
 def without_validation(request: Request, epochs: int) -> Request:
     unset = dict.fromkeys(VALIDATING)
     return replace(
-        request, options=request.options.updated(**unset, epochs=epochs), holds_out=False
+        request,
+        options=request.options.updated(**unset, epochs=epochs),
+        holds_out=False,
+        epochs_are_open=False,
     )
 
 

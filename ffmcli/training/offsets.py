@@ -42,17 +42,25 @@ class OffsetSample:
         base_scores, labels, weights = self.columns
         return Moments.of(labels - base_scores, weights)
 
-    def bias(self, settings: Settings, without_offset: float) -> float:
+    def bias(self, settings: Settings, base_scores: F64 | None = None) -> float:
         """The one that makes the mean prediction right, by bisection."""
-        base_scores = self.columns[0]
         if settings.task.can_clip:
             return self.residuals.mean
-        low, high = without_offset - base_scores.max(), without_offset - base_scores.min()
+        _, labels, weights = self.columns
+        base_scores = self.columns[0] if base_scores is None else base_scores
+        alone = settings.task.starting_bias(Moments.of(labels, weights), settings.pos_weight)
+        low, high = alone - base_scores.max(), alone - base_scores.min()
         for _ in range(HALVINGS):
             outcomes = self.outcomes(settings, base_scores + (middle := (low + high) / 2))
             is_low = outcomes.weighted(outcomes.predictions - outcomes.targets)[0] < 0
             low, high = (middle, high) if is_low else (low, middle)
         return float(low)
+
+    def losses(self, settings: Settings, base_scores: F64) -> F64:
+        """Of these scores as they are, and with the best bias."""
+        shifts = -settings.score_shift, self.bias(settings, base_scores)
+        each = (self.outcomes(settings, base_scores + shift) for shift in shifts)
+        return np.concatenate([outcomes.weighted(outcomes.losses) for outcomes in each])
 
     def check_are_scores(self, settings: Settings, name: str) -> None:
         """Refuse predictions in their place, which would add next to nothing, or far too much."""
@@ -61,11 +69,8 @@ class OffsetSample:
             return
         if given.min() < 0 or task.bad_labels(given, ())[0].any():
             return
-        as_scores, as_predictions = (
-            self.outcomes(settings, scores - settings.score_shift)
-            for scores in (given, task.scores(np.maximum(given, 1e-3 * given.mean())))
-        )
-        if as_predictions.weighted(as_predictions.losses) < as_scores.weighted(as_scores.losses):
+        as_scores = task.scores(np.maximum(given, 1e-3 * given.mean()))
+        if (self.losses(settings, as_scores) < self.losses(settings, given)).all():
             raise DataError(
                 f"{name}: the column of --offset holds predictions, and it needs "
                 f"{task.score_name}, which ffm predict --raw writes"

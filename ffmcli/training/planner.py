@@ -45,7 +45,7 @@ from ffmcli.util.listeners import Listener
 from ffmcli.util.moments import Moments
 
 NEW_SHARE_POWER = 2
-ENOUGH_ROWS, MOST_EPOCH_FACTOR = 30_000, 10
+ENOUGH_ROWS, MOST_EPOCH_FACTOR = 50_000, 10
 
 
 def chooses_epochs(options: Options, growth: Growth) -> bool:
@@ -54,24 +54,25 @@ def chooses_epochs(options: Options, growth: Growth) -> bool:
     return bool(growth.old and not is_decided)
 
 
-def usual_epochs(options: Options, settings: Settings, labels: Moments) -> int:
-    """A few rows of large counts are exact, and need more steps than they give to be fitted so.
+def usual_epochs(request: Request, settings: Settings, labels: Moments) -> int:
+    """A few rows of large counts are exact, and need more passes to be fitted so.
 
     Rates would be overfitted, since their noise is judged by the fit.
     """
-    if "epochs" in options.given or settings.trials > 1:
+    options = request.options
+    if not request.epochs_are_open or settings.trials > 1:
         return options.epochs
-    coin_tosses = 4 * options.task.trial_variance(labels.mean) * labels.weight / labels.rows
-    factor = min(coin_tosses, ENOUGH_ROWS / labels.rows, MOST_EPOCH_FACTOR)
+    factor = SOLVERS[settings.solver].epoch_factor(settings, labels)
+    factor = min(factor, ENOUGH_ROWS / labels.rows, MOST_EPOCH_FACTOR)
     return options.epochs * max(int(factor), 1)
 
 
-def epochs_for(options: Options, settings: Settings, growth: Growth, labels: Moments) -> int:
+def epochs_for(request: Request, settings: Settings, growth: Growth, labels: Moments) -> int:
     """Many epochs on a day's rows would fit that day, and forget the days before."""
-    if not chooses_epochs(options, growth):
-        return usual_epochs(options, settings, labels)
+    if not chooses_epochs(request.options, growth):
+        return usual_epochs(request, settings, labels)
     new_share = growth.stats.labels.rows / labels.rows
-    return max(round(usual_epochs(options, settings, labels) * new_share**NEW_SHARE_POWER), 1)
+    return max(round(usual_epochs(request, settings, labels) * new_share**NEW_SHARE_POWER), 1)
 
 
 def choose_vocabulary(
@@ -110,9 +111,9 @@ def trials_for(request: Request, stats: DataStats, are_counts: bool) -> float:
 def starting_bias(settings: Settings, stats: DataStats, labels: Moments) -> float:
     if not settings.linear:
         return 0
-    bias = settings.task.starting_bias(labels, settings.pos_weight)
-    offsets = stats.offsets
-    return offsets.bias(settings, bias) if offsets and offsets.columns.size else bias
+    if stats.offsets and stats.offsets.columns.size:
+        return stats.offsets.bias(settings)
+    return settings.task.starting_bias(labels, settings.pos_weight)
 
 
 def for_scales(settings: Settings, options: Options, values: ValueSums, scales: F32) -> Settings:
@@ -178,7 +179,7 @@ def make_plan(
 
     # One pass over normalised rows hardly overfits. The priors would take its small weights for
     # noise, and shrink them further day by day. Other rows take longer steps, and need them.
-    epochs = epochs_for(options, settings, growth, labels)
+    epochs = epochs_for(request, settings, growth, labels)
     is_light_pass = settings.norm and epochs == 1 and chooses_epochs(options, growth)
     exposure = None
     if settings.prior and not is_light_pass:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ffmcli.data.checks import BadRowPolicy, RowValidator, check_any_good
 from ffmcli.data.row_keys import KeyReader, key_reader
+from ffmcli.encoding.counts import CountForms
 from ffmcli.encoding.encoding import Encoding
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.model.model import Model
@@ -69,6 +70,7 @@ class RawRows:
         self.group_reader: KeyReader | None = None
         self.groups: SpooledArray | None = None  # each row's, with --group
         self.label_tails, self.weight_tails = Tails(), Tails()
+        self.count_forms = CountForms()
         self.places, self.entries = Places(), 0
         self.wild_entries: list[WildEntries] = []
         self.dropped_fields: set[int] = set()  # positions among the validator's ignored ones
@@ -164,6 +166,8 @@ class RawRows:
         labels, weights = packed.block.targets()
         unused = np.isnan(labels) | (weights == 0)
         self.weight_tails.add(np.where(unused, np.nan, weights), rows.place)
+        if self.validator.has_counts:
+            self.count_forms.add(labels[~unused], weights[~unused])
         if task.has_unbounded_labels:
             self.label_tails.add(np.where(unused, np.nan, labels), rows.place)
         if packed.has_values and not self.validates:
@@ -171,6 +175,8 @@ class RawRows:
 
     def check_outliers(self, earlier: Moments | None, listener: Listener) -> None:
         if self.validator.has_counts:
+            if self.validator.task.is_classification:
+                self.count_forms.check(self.name)
             return
         if found := wild_labels(self.label_tails, earlier):
             self.refuse_outliers(found, "label", LABEL, listener)

@@ -112,6 +112,7 @@ class Request:
     # not for one batch of many, nor in libffm's programs.
     is_strict: bool = True
     solver_is_open: bool = False  # nobody chose it, so the data may
+    epochs_are_open: bool = False  # likewise
     provenance: Provenance = field(default_factory=Provenance)
 
     @classmethod
@@ -143,7 +144,14 @@ class Request:
         options.metrics_for(options.task)
         holds_out = (is_tuning or asks_to_validate(options)) and not has_valid
         is_open = not old and "solver" not in typed
-        return cls(options, old, holds_out, solver_is_open=is_open, provenance=provenance)
+        return cls(
+            options,
+            old,
+            holds_out,
+            solver_is_open=is_open,
+            epochs_are_open="epochs" not in typed,
+            provenance=provenance,
+        )
 
     def updated(self, values: dict[str, Any]) -> "Request":
         return replace(self, options=self.options.updated(**values))

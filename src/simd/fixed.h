@@ -10,8 +10,9 @@
  * added before they are rounded, which makes the expected step the exact one. All dither comes
  * from the `random` bits that the caller gives for the row.
  *
- * Dense rows of FFM are computed in integers: see fixed_ffm.h. All others are converted to floats
- * as they are loaded. Nothing is written until it is known that the result is in range.
+ * Dense rows of FFM are computed in integers: see fixed_ffm.h. So is FM, where a vector fills
+ * whole registers. All other weights are converted to floats as they are loaded.
+ * Nothing is written until it is known that the result is in range.
  *
  * The loops over a row's entries here are plain C on arrays, which compilers vectorise. */
 
@@ -25,6 +26,8 @@ typedef struct {
  * only one row in this many pays them, that many times over. */
 enum { SAMPLING = 16 };
 
+enum { Q_LANES = 2 * WIDEST };
+
 /* Any 256 in a row are the multiples of 1/256 from -1/2 up to 1/2, well mixed. */
 #define DITHER_1(at) (float)((at) * 159 % 256) / 256 - 0.5f
 #define DITHER_4(at) DITHER_1(at), DITHER_1(at + 1), DITHER_1(at + 2), DITHER_1(at + 3)
@@ -33,6 +36,13 @@ enum { SAMPLING = 16 };
 static const float DITHER[256 + 16] = {
     DITHER_64(0), DITHER_64(64), DITHER_64(128), DITHER_64(192), DITHER_16(256),
 };
+
+FFM_INLINE float q_largest(q_t magnitudes) {
+    uint16_t lanes[Q_LANES], peak = 0;
+    q_store((int16_t *)lanes, magnitudes);
+    for (size_t i = 0; i < Q_LANES; i++) peak = lanes[i] > peak ? lanes[i] : peak;
+    return peak;
+}
 
 /* Tails are copied, since they overlap the last register of int16 and so may not be aliased. */
 FFM_INLINE fixed_tail load_tail(const char *record, size_t span) {
@@ -121,6 +131,36 @@ NOINLINE float plan_fixed_steps(const ffm_config *config, ffm_row *row, size_t o
                row->gain, row->decay);
     return reach_beyond_range(row, peak, partner_peak);
 }
+
+/* The integer multiply takes factors with 15 fractional bits. So that small ones keep their
+ * precision, each entry's gain and decay are scaled by 2^shift, to sum to between 1/4 and 1/2. They
+ * become the low and high half of `factors`. Returns 0 if some are too large for that. */
+FFM_INLINE int to_factors(size_t count, float partner_unit, const float *restrict gain,
+                          const float *restrict decay, uint32_t *restrict factors,
+                          uint32_t *restrict shift) {
+    int32_t signs = 0;
+    for (size_t e = 0; e < count; e++) {
+        const float of_partner = gain[e] * partner_unit;
+        const int32_t room = -2 - exponent_of(fabsf(of_partner) + fabsf(decay[e]));
+        const int32_t bits = room < 14 ? room : 14;
+        const float scale = power_of_two(15 + bits);
+        signs |= bits, shift[e] = (uint32_t)bits;
+        factors[e] = (bits_of(of_partner * scale + ROUNDER) & 0xffff) |
+                     bits_of(decay[e] * scale + ROUNDER) << 16;
+    }
+    return signs >= 0;
+}
+
+/* Noise is uniform in each lane, and differs from lane to lane and from entry to entry. */
+#define NOISE_1(lane) (int16_t)((lane) * 40503 % 65536 - 32768)
+#define NOISE_4(lane) NOISE_1(lane), NOISE_1(lane + 1), NOISE_1(lane + 2), NOISE_1(lane + 3)
+#define NOISE_16(lane) NOISE_4(lane), NOISE_4(lane + 4), NOISE_4(lane + 8), NOISE_4(lane + 12)
+static const int16_t MULTIPLES_OF_GOLDEN_RATIO[32] = {NOISE_16(0), NOISE_16(16)};
+
+FFM_INLINE q_t first_noise(uint64_t random) {
+    return q_add(q_splat((int16_t)random), q_load(MULTIPLES_OF_GOLDEN_RATIO));
+}
+FFM_INLINE q_t next_noise(q_t noise) { return q_add(noise, q_splat(27145)); }
 
 /* `old` is the record's tail now, and not as it was planned on: a feature may step twice. */
 FFM_INLINE void step_tail(char *record, size_t span, fixed_tail old, const uint32_t *planned) {

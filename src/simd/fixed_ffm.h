@@ -4,20 +4,13 @@
  * Q and P are taken a register's columns at a time. For width 4 those are the vectors of a tile of
  * slots, which are transposed. Wider vectors are gathered in pieces of 8 weights. */
 
-enum { Q_LANES = 2 * WIDEST, Q_TILE = Q_LANES / 4 };
+enum { Q_TILE = Q_LANES / 4 };
 
 #define ONES_16 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1
 static const int16_t ONES_THEN_ZEROS[64] = {ONES_16, ONES_16};
 
 /* Keeps the first `count` lanes, of at most Q_LANES. */
 FFM_INLINE q_t q_first(q_t a, size_t count) { return q_where(q_load(ONES_THEN_ZEROS + 32 - count), a); }
-
-FFM_INLINE float q_largest(q_t magnitudes) {
-    uint16_t lanes[Q_LANES], peak = 0;
-    q_store((int16_t *)lanes, magnitudes);
-    for (size_t i = 0; i < Q_LANES; i++) peak = lanes[i] > peak ? lanes[i] : peak;
-    return peak;
-}
 
 /* Sets the rows of Q. A sum is made in floats, in the row of `copies` after the last sum's. */
 static void find_fixed_rows(const ffm_config *config, ffm_row *row, size_t output) {
@@ -161,31 +154,6 @@ static void square_fixed_partners(const ffm_config *config, ffm_row *row) {
     }
 }
 
-/* The integer multiply takes factors with 15 fractional bits. So that small ones keep their
- * precision, each entry's gain and decay are scaled by 2^shift, to sum to between 1/4 and 1/2. They
- * become the low and high half of `factors`. Returns 0 if some are too large for that. */
-FFM_INLINE int to_factors(size_t count, float partner_unit, const float *restrict gain,
-                          const float *restrict decay, uint32_t *restrict factors,
-                          uint32_t *restrict shift) {
-    int32_t signs = 0;
-    for (size_t e = 0; e < count; e++) {
-        const float of_partner = gain[e] * partner_unit;
-        const int32_t room = -2 - exponent_of(fabsf(of_partner) + fabsf(decay[e]));
-        const int32_t bits = room < 14 ? room : 14;
-        const float scale = power_of_two(15 + bits);
-        signs |= bits, shift[e] = (uint32_t)bits;
-        factors[e] = (bits_of(of_partner * scale + ROUNDER) & 0xffff) |
-                     bits_of(decay[e] * scale + ROUNDER) << 16;
-    }
-    return signs >= 0;
-}
-
-/* Noise is uniform in each lane, and differs from lane to lane and from entry to entry. */
-#define NOISE_1(lane) (int16_t)((lane) * 40503 % 65536 - 32768)
-#define NOISE_4(lane) NOISE_1(lane), NOISE_1(lane + 1), NOISE_1(lane + 2), NOISE_1(lane + 3)
-#define NOISE_16(lane) NOISE_4(lane), NOISE_4(lane + 4), NOISE_4(lane + 8), NOISE_4(lane + 12)
-static const int16_t MULTIPLES_OF_GOLDEN_RATIO[32] = {NOISE_16(0), NOISE_16(16)};
-
 /* weights += (gain * partner + decay * weight + dither) >> shift, with a dither in [0, 2^shift).
  * As in `step_dense`; the zeros of P and of the mask also spare the tail. */
 FFM_INLINE void step_fixed_entries(const ffm_config *config, const ffm_row *row, size_t output,
@@ -196,8 +164,8 @@ FFM_INLINE void step_fixed_entries(const ffm_config *config, const ffm_row *row,
     const uint32_t *const slot = row->slot, *const factors = row->factors, *const shifts = row->shift;
     const uint32_t *const tails = row->tails;
     const int16_t *const matrix = (const int16_t *)row->partners, *const used = row->fixed_x;
-    q_t noise = q_add(q_splat((int16_t)random), q_load(MULTIPLES_OF_GOLDEN_RATIO));
-    for (size_t e = 0; e < count; e++, noise = q_add(noise, q_splat(27145))) {
+    q_t noise = first_noise(random);
+    for (size_t e = 0; e < count; e++, noise = next_noise(noise)) {
         int16_t *const weights = (int16_t *)(records[e] + output), *const own = weights + slot[e] * width;
         const int16_t *const partners = matrix + slot[e] * stride;
         const uint32_t shift = shifts[e];

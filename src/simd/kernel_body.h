@@ -41,10 +41,13 @@ FFM_INLINE int takes_integers(const ffm_config *config, const ffm_row *row, int 
 }
 
 static float score(const ffm_config *config, ffm_row *row, size_t output, int learning) {
+    row->summed = output;
+    if (learning && config->span && sums_in_integers(config, row))
+        return config->width == Q_LANES ? score_fm_in_integers(config, row, output, Q_LANES)
+                                        : score_fm_in_integers(config, row, output, config->width);
     const float linear = config->has_linear ? score_linear(config, row, output) : 0;
     float pairs;
     if (!config->span) return linear;
-    row->summed = output;
     if (!config->fields) pairs = score_fm(config, row, output, learning);
     else if (takes_integers(config, row, learning)) pairs = score_fixed_ffm(config, row, output);
     else pairs = score_float_ffm(config, row, output);

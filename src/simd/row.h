@@ -21,6 +21,8 @@ struct ffm_row {
 
     /* FM: the sum of x v, and the largest magnitude among the weights. */
     float *sum, peak;
+    float *own_share;   /* for 16 bits, by entry: of its own weights in its step */
+    int16_t *fixed_sum; /* for 16 bits: as a fraction of a partner's largest weight */
 
     /* FFM, by entry. */
     uint16_t *field;
@@ -74,6 +76,8 @@ static size_t lay_out(const ffm_config *config, size_t capacity, int learning, f
     ARRAY(factors, learned);
     ARRAY(shift, learned);
     ARRAY(sum, width);
+    ARRAY(own_share, config->fields ? 0 : learned);
+    ARRAY(fixed_sum, width);
     ARRAY(field, ffm_entries);
     ARRAY(slot, ffm_entries);
     ARRAY(next, ffm_entries);

@@ -9,7 +9,7 @@
 
 enum { FIELDS = 11, EXTRA = 2, ENTRIES = FIELDS + EXTRA, MAX_SPAN = FIELDS * 40 };
 enum { RECORD = (2 * MAX_SPAN + 2 + 15) / 16 * 16, TRIALS = 512 };
-typedef enum { ONES, REAL_VALUES, MULTI_VALUED, SPARSE, WITHOUT_FIELDS } shape;
+typedef enum { ONES, REAL_VALUES, MULTI_VALUED, SPARSE, WITHOUT_FIELDS, ONES_WITHOUT_FIELDS } shape;
 static const float UNIT = 0x1p-12f, DLOSS = 0.375f;
 
 static _Alignas(64) float records[ENTRIES][RECORD], start[ENTRIES][RECORD];
@@ -31,7 +31,7 @@ static void expect(const char *what, size_t factors, double found, double wanted
 
 static ffm_config config_for(size_t factors, ffm_rule rule, shape form, ffm_storage storage) {
     const size_t width = factors <= 4 ? 4 : (factors + 7) / 8 * 8;
-    const size_t count = form == WITHOUT_FIELDS ? 0 : FIELDS, span = (count ? count : 1) * width;
+    const size_t count = form >= WITHOUT_FIELDS ? 0 : FIELDS, span = (count ? count : 1) * width;
     const int fixed = storage == FFM_I16;
     return (ffm_config){
         .factors = factors, .width = width, .span = span, .fields = count, .accumulators = span,
@@ -52,6 +52,7 @@ static double stored(const ffm_config *config, size_t entry, size_t at) {
 static ffm_row *new_case(const ffm_kernel *kernel, const ffm_config *config, shape form,
                          size_t count) {
     const uint32_t two_ones = 0x3f803f80; /* in bfloat16 */
+    const int are_ones = form == ONES || form == ONES_WITHOUT_FIELDS;
     for (size_t e = 0; e < count; e++) {
         for (size_t at = 0; at < RECORD; at++) records[e][at] = 1;
         for (size_t at = 0; at < config->span; at++) {
@@ -62,13 +63,13 @@ static ffm_row *new_case(const ffm_kernel *kernel, const ffm_config *config, sha
         }
         if (config->storage == FFM_I16) memcpy(&records[e][config->linear + 1], &two_ones, 4);
         pointers[e] = (char *)records[e];
-        fields[e] = (uint16_t)(form == WITHOUT_FIELDS || e >= FIELDS ? 0 : form == SPARSE ? 9 - 3 * e : e);
-        values[e] = form == ONES ? 1 : 2 * uniform() - 1;
+        fields[e] = (uint16_t)(form >= WITHOUT_FIELDS || e >= FIELDS ? 0 : form == SPARSE ? 9 - 3 * e : e);
+        values[e] = are_ones ? 1 : 2 * uniform() - 1;
     }
     if (kernel->row_bytes(config, count, 1) > sizeof memory) abort();
     ffm_row *const row = kernel->new_row(config, count, 1, memory);
     const ffm_entries entries = {
-        count, 0, form == ONES ? NULL : fields, form == ONES ? NULL : values, 0.5f, pointers,
+        count, 0, are_ones ? NULL : fields, are_ones ? NULL : values, 0.5f, pointers,
         &no_lines,
     };
     kernel->take(config, row, &entries);
@@ -127,6 +128,8 @@ static void check_fixed(const ffm_kernel *kernel, size_t factors, shape form) {
     const size_t count = entries_of(form);
     ffm_row *const row = new_case(kernel, &config, form, count);
     expect("the 16-bit score", factors, kernel->score(&config, row, 0, 0), reference_score(&config, count));
+    if (form != MULTI_VALUED) /* whose sums are rounded for learning */
+        expect("that for learning", factors, kernel->score(&config, row, 0, 1), reference_score(&config, count));
     memcpy(start, records, sizeof start), memset(moved, 0, sizeof moved);
     for (uint64_t trial = 0; trial < TRIALS; trial++) {
         memcpy(records, start, sizeof start);
@@ -165,7 +168,7 @@ int main(int argc, char **argv) {
     for (size_t position = 0; (kernel = ffm_kernel_at(position)); position++) {
         checks = 0;
         for (size_t factors = 1; factors <= 33; factors++)
-            for (int form = ONES; form <= WITHOUT_FIELDS; form++) {
+            for (int form = ONES; form <= ONES_WITHOUT_FIELDS; form++) {
                 for (int rule = FFM_SGD; rule <= FFM_PER_WEIGHT; rule++)
                     check_floats(kernel, factors, (ffm_rule)rule, (shape)form);
                 check_fixed(kernel, factors, (shape)form);

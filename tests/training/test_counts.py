@@ -307,3 +307,74 @@ def test_counts_with_an_offset_on_a_cluster():
     ffm("train", "part-*.csv", "model", *flags, "--cluster", "local:2", new_process=True)
     assert np.log(ffmcli.load("model").predict(frame) / rates).std() < 0.1
     assert ffm_json("info", "model")["format"] == "ffmcli 5"
+
+
+def with_thousands(frame, mark):
+    return frame.assign(shown=[f"{each:,}".replace(",", mark) for each in frame.shown])
+
+
+@pytest.mark.parametrize("skips", [[], ["--on-error", "skip"]], ids=str)
+@pytest.mark.parametrize("flag", ["--out-of", "--weight"])
+def test_thousands_go_by_the_other_columns_or_stop_the_run(flag, skips):
+    frame = clicks(np.random.default_rng(0).integers(900, 9000, 300))[0]
+    if flag == "--weight":
+        frame["y"] = frame.y > frame.y.median()
+    frame = frame.assign(cost=np.arange(300) % 40 + 0.25)
+    frame.to_csv("plain.csv", index=False)
+    with_thousands(frame, ".").to_csv("german.csv", index=False, sep=";", decimal=",")
+    with_thousands(frame, ",").to_csv("american.csv", index=False)
+    flags = "--label", "y", flag, "shown", "-s", 1, "-t", 1, *skips
+    for name in "plain", "german", "american":
+        ffm("train", f"{name}.csv", name, *flags)
+    assert len({ffm_json("info", name)["id"] for name in ("plain", "german", "american")}) == 1
+    flags += "--ignore", "cost"
+    for name, mark in ("german", ","), ("american", "."):
+        assert "add --decimal" in refusal("train", f"{name}.csv", name, *flags)
+        ffm("train", f"{name}.csv", name, *flags, "--decimal", mark)
+    assert ffm_json("info", "german")["id"] == ffm_json("info", "american")["id"]
+
+
+def test_percentages_are_rates_and_rates_are_no_counts():
+    frame, rates = clicks(10**6)
+    frame["y"] /= frame.shown * 50
+    model = train(frame.assign(y=[f"{100 * each:.5f}%" for each in frame.y]), weight="shown")
+    assert model.predict(frame[FEATURES]).mean() == pytest.approx(rates.mean() / 50, rel=0.05)
+    with pytest.raises(ffmcli.FfmError, match="give that column as --weight"):
+        train(frame, out_of="shown")
+
+
+def test_the_log_of_the_exposure_is_an_offset():
+    frame = claims(3000, unit=1e4)
+    rates = train(frame, task="poisson", out_of="years").predict(frame)
+    logs = frame.assign(years=np.log(frame.years))
+    counts = train(logs, task="poisson", offset="years").predict(logs)
+    assert np.log(counts / (rates * frame.years)).std() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [(sigmoid, "between 0 and 1"), (np.zeros_like, "is 0 in all"), (lambda x: x - 9, "a mean of")],
+)
+def test_a_broken_offset_is_named(change, words):
+    frame = with_offset("binary", 300, 1)[0]
+    with pytest.warns(ffmcli.FfmWarning, match=f"the offset.*{words}"):
+        offset_model("binary").predict(frame.assign(other=change(frame.other)))
+
+
+def test_a_sampler_takes_longer_over_rare_events():
+    frame, (_, scores, random) = clicks(10**6)[0], cells()
+    rare = frame.assign(y=random.binomial(10**6, rates := sigmoid(scores - 8.5)))
+    options = {"out_of": "shown", "solver": "mcmc", "model": "linear"}
+    assert train(frame, **options).info()["epochs"] == 200
+    longer, usual = (
+        np.log(train(rare, epochs=epochs, **options).predict(rare) / rates).std()
+        for epochs in (None, 200)
+    )
+    assert longer < 0.08 < usual
+
+
+def test_counts_are_continued_on_single_rows():
+    frame, _ = clicks(20)
+    model = ffmcli.train(unrolled(frame), init=train(frame, out_of="shown"), threads=1)
+    assert model.info()["out_of"] == "shown"
+    assert model.evaluate(frame)["calibration"] == pytest.approx(1, abs=0.1)

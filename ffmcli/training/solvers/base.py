@@ -20,6 +20,7 @@ from ffmcli.training.plan import Plan
 from ffmcli.training.stats import DataStats
 from ffmcli.util.arrays import F64
 from ffmcli.util.memory import Ledger
+from ffmcli.util.moments import Moments
 from ffmcli.util.workers import ordered_map
 
 RowsDone = Callable[[int], None]  # takes the rows done so far in this epoch
@@ -115,6 +116,12 @@ class LocalSolver(Solver):
     def choose_options(options: Options, stats: DataStats, is_table: bool) -> Options:
         """Fill in the solver's own defaults that follow the data."""
         return options
+
+    @staticmethod
+    def epoch_factor(settings: Settings, labels: Moments) -> float:
+        """How many times the usual epochs these labels need: here, the coin tosses that a row of
+        counts is worth."""
+        return 4 * settings.task.trial_variance(labels.mean) * labels.weight / labels.rows
 
     @staticmethod
     def choose_vocabulary(growth: Growth, min_count: int) -> tuple[Vocabulary, RareCounts]:

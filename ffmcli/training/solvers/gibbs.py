@@ -22,11 +22,13 @@ from ffmcli.training.stats import DataStats
 from ffmcli.util.arrays import F64
 from ffmcli.util.errors import OptionError, TrainingError
 from ffmcli.util.memory import Ledger
+from ffmcli.util.moments import Moments
 
 BURN_IN, FITTING = 0.25, 0.2  # shares of the sweeps: whose draws are not used, and that fit priors
 STREAM_INSTEAD = "use --solver adagrad, which streams rows from disk"
 FEW_SLOTS, LONG_FACTORS = 8, 8
 WEIGHTS_A_ROW, LARGEST_MIN_COUNT = 40, 5
+BEARABLE_PRECISION = 25  # times the true one, for the usual number of sweeps
 FOR_POOLS = 1  # sets their random numbers apart from the chain's
 
 
@@ -92,6 +94,16 @@ class GibbsSolver(LocalSolver):
             return options
         weights = max(slots - 1, 1) * options.factors
         return options.updated(min_count=min(max(weights // WEIGHTS_A_ROW, 1), LARGEST_MIN_COUNT))
+
+    @staticmethod
+    def epoch_factor(settings: Settings, labels: Moments) -> float:
+        """For rare events, the Polya-Gamma precision is far above the true one, and so the
+        chain's steps are short."""
+        variance = settings.task.trial_variance(labels.mean)
+        if not (settings.weights_are_counts and variance):
+            return 1
+        size = max(abs(settings.task.starting_bias(labels, 1)), 1)
+        return 1 / (2 * size * variance) / BEARABLE_PRECISION
 
     @staticmethod
     def choose_vocabulary(growth: Growth, min_count: int) -> tuple[Vocabulary, RareCounts]:

@@ -213,7 +213,7 @@ class Search:
                 self.refitted = refit(trainer, raw, request, best.options.epochs, self.listener)
 
     def request_for(self, options: Options) -> Request:
-        return replace(self.request, options=for_task(options))
+        return replace(self.request, options=for_task(options), epochs_are_open=False)
 
     def plan_trial(self, data: Any, request: Request, listener: Listener) -> Plan:
         """Plan, and claim memory for the copies that the search keeps."""
