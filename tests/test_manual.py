@@ -84,6 +84,7 @@ def test_links_lead_somewhere(page):
         "ranking",
         "streams",
         "serving",
+        "boosting",
         "counts",
         "drift",
     ],

@@ -42,9 +42,9 @@ def fit_trees(
     valid: Examples | None,
     options: Options,
     listener: Listener,
-) -> Boosted | None:
+) -> tuple[Boosted, float] | None:
     """`rows` are in the order of `folds`. Without `valid`, their held-out rows stop the trees,
-    and join the statistics only afterwards."""
+    and join the statistics only afterwards. Also return the loss on the rows that stopped them."""
     train, scored = rows.take(slice(folds.rows)), folds.scored
     valid = valid or rows.take(slice(folds.rows, None))
     if len(valid) - np.unique(valid.targets, return_counts=True)[1].max() < FEWEST_MINORITY_ROWS:
@@ -82,4 +82,4 @@ def fit_trees(
         f"{counted(sizes.count(3), 'triple')}, take the {task.loss_name} of "
         f"{counted(len(valid), 'validation row')} from {plain:.6g} to {boosted:.6g}"
     )
-    return Boosted(layout, statistics, forest, centre, grown.factors_share)
+    return Boosted(layout, statistics, forest, centre, grown.factors_share), boosted

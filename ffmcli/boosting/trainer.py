@@ -132,8 +132,13 @@ class BoostTrainer(RowTrainer):
         if raw.valid and options.negative_rate != 1:  # unlike the others, these were not sampled
             targets, weights = reweighted(valid.targets, valid.weights, 1, options.negative_rate)
             valid = replace(valid, targets=targets, weights=weights)
-        term = fit_trees(options.task, layout, rows, folds, valid or None, options, listener)
-        return replace(fine, further_terms=(term,)) if term else model
+        found = fit_trees(options.task, layout, rows, folds, valid or None, options, listener)
+        if not found:
+            return model
+        term, loss = found
+        is_plain_loss = options.pos_weight == options.negative_rate == 1
+        figures = {options.task.loss_name: loss} if is_plain_loss else {}
+        return replace(fine, further_terms=(term,)).validated(figures)
 
     def measure_fold(
         self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None

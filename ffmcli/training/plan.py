@@ -24,6 +24,7 @@ from ffmcli.util.moments import Moments
 FEWEST_POOLED = 5  # a smaller pool stands for its few values, and not for a kind of value
 SLICE_NANOSECONDS = 25e6  # short enough for Ctrl-C, and for the threads to finish together
 LEAST_SLOPE, SAMPLED_NANOSECONDS = 1.0, 20e6  # in epochs longer than this
+SHORT_ROW_SLOPE, SHORT_ROW_NANOSECONDS = 0.7, 500  # such a row's step is little of its cost
 THREAD_NANOSECONDS = 3e6  # less work than this does not pay for a thread
 
 
@@ -127,7 +128,9 @@ class Plan:
         exposure = self.exposure
         if not exposure or self.settings.linear_l2 or not self.settings.solver.is_adaptive:
             return 0
-        return LEAST_SLOPE if exposure.rows * self.row_nanoseconds > SAMPLED_NANOSECONDS else 0
+        if exposure.rows * self.row_nanoseconds <= SAMPLED_NANOSECONDS:
+            return 0
+        return SHORT_ROW_SLOPE if self.row_nanoseconds < SHORT_ROW_NANOSECONDS else LEAST_SLOPE
 
     @property
     def slice_rows(self) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Log, ffm_here, fit
+from helpers import Log, ffm_here, fit, learned_bytes
 from onnx_runtime import opened, outputs, text_inputs
 from scipy import sparse, special
 
@@ -98,7 +98,7 @@ def test_the_factors_are_the_plain_models(options, monkeypatch):
     ffmcli.train(frame, "plain", **options)
     monkeypatch.setattr(attempts, "is_gain", lambda *_: False)
     ffmcli.train(frame, "no gain", boost=True, **options)
-    assert Path("no gain").read_bytes() == Path("plain").read_bytes()
+    assert learned_bytes("no gain") == learned_bytes("plain")
 
     seen = []
     monkeypatch.setattr(trainer, "fit_trees", lambda *given: seen.append(given[4].scores[:, 0]))
