@@ -15,6 +15,8 @@ cdef enum:
     CACHED_SLOTS = 4096
     SMALL_IDS = 1 << 21
     DIRECT_SPARSENESS = 6  # ids in the range for each one in use: as much memory as hashing takes
+    HASH_BITS = 40  # an id with more is taken for a hash, as a pool's is
+    IDS_PER_HASH = 8  # with fewer, all ids are hashed
 
 cdef packed struct Slot:
     uint64_t key  # 0 marks a free slot, so the id 0 is kept outside the table
@@ -25,32 +27,42 @@ cdef packed struct Slot:
 cdef class HashTable:
     """Small ids index an array, which stays in the cache. Others use open addressing."""
 
-    cdef object storage
+    cdef object slot_storage, direct_storage
     cdef Slot* slots  # at most half full
-    cdef uint32_t* direct  # each id's number, up to `mask`, and then a 0 for all larger ids
+    cdef uint32_t* direct  # the number of each id below `beyond`, and then a 0 for all others
     cdef uint32_t zero_number
-    cdef uint64_t mask, shift
+    cdef uint64_t mask, shift, beyond
 
-    def __cinit__(self, size_t entries, uint64_t largest):
-        cdef bint is_direct = largest < max(<uint64_t>SMALL_IDS, DIRECT_SPARSENESS * entries)
+    def __cinit__(self, size_t entries, size_t hashes, uint64_t largest):
+        """`largest` is among the ids that are not `hashes`."""
+        cdef uint32_t[::1] numbers
+        if (
+            largest < max(<uint64_t>SMALL_IDS, DIRECT_SPARSENESS * entries)
+            and IDS_PER_HASH * hashes <= entries
+        ):
+            self.beyond = 1024
+            while self.beyond <= largest:
+                self.beyond *= 2
+            self.direct_storage = numbers = np.zeros(self.beyond + 1, np.uint32)
+            self.direct = &numbers[0]
         cdef size_t size = 1024
         self.shift = 54
-        while size < (largest + 1 if is_direct else 2 * entries):
+        while size <= 2 * (hashes if self.direct else entries):
             size, self.shift = size * 2, self.shift - 1
-        cdef unsigned char[::1] storage = np.zeros(
-            (size + 1) * (sizeof(uint32_t) if is_direct else sizeof(Slot)), np.uint8
-        )
-        self.storage, self.mask = storage, size - 1
-        if is_direct:
-            self.direct = <uint32_t*>&storage[0]
-        else:
-            self.slots = <Slot*>&storage[0]
+        cdef unsigned char[::1] storage = np.zeros(size * sizeof(Slot), np.uint8)
+        self.slot_storage, self.slots, self.mask = storage, <Slot*>&storage[0], size - 1
+
+    cdef bint holds(self, size_t entries, size_t hashes, uint64_t largest) noexcept:
+        if not self.direct:
+            return 2 * entries <= self.mask
+        has_few_hashes = 2 * hashes <= self.mask and IDS_PER_HASH * hashes <= 2 * entries
+        return largest < self.beyond and has_few_hashes
 
     cdef inline uint32_t put(self, uint64_t key, uint32_t number) noexcept nogil:
         """Give the key this number, unless it has one; return the one that it has now."""
         cdef Slot* slot
         cdef uint32_t* own
-        if self.direct or key == 0:
+        if key < self.beyond or key == 0:
             own = &self.direct[key] if self.direct else &self.zero_number
             if own[0] == 0:
                 own[0] = number
@@ -107,11 +119,11 @@ cdef class IdMap:
     """
 
     cdef HashTable table
-    cdef size_t count
+    cdef size_t count, hashes
     cdef uint64_t largest
 
     def __init__(self):
-        self.table = HashTable(0, 0)
+        self.table = HashTable(0, 0, 0)
 
     def __len__(self):
         return self.count
@@ -119,25 +131,31 @@ cdef class IdMap:
     def index_of(self, uint64_t id):
         """`find` for one id."""
         cdef HashTable table = self.table
-        if table.direct:
-            return <uint32_t>(table.direct[min(id, table.mask + 1)] - 1)
+        if id < table.beyond:
+            return <uint32_t>(table.direct[id] - 1)
         return <uint32_t>((table.number_of(id) if id else table.zero_number) - 1)
 
     def find(self, const uint64_t[::1] ids):
         """Return each id's index, or UNKNOWN, and how many were unknown."""
         cdef HashTable table = self.table  # stays alive here if `add` replaces it
         cdef size_t at, total = ids.shape[0], unknown = 0, misses, batch, miss
-        cdef bint large = table.mask > CACHED_SLOTS, hit
+        cdef bint large = max(table.mask, table.beyond) > CACHED_SLOTS, hit
         cdef size_t[BATCH + 1] missed
         cdef const Slot* slot
         cdef uint32_t number
         result = np.empty(total, np.uint32)
         cdef uint32_t[::1] indices = result
         cdef const uint32_t* direct = table.direct
-        cdef uint64_t beyond = table.mask + 1
+        cdef uint64_t beyond = table.beyond, all_bits = 0
         with nogil:
             if direct:
                 unknown = find_direct(direct, beyond, &ids[0], &indices[0], total, large)
+                for at in range(total if unknown and self.hashes else 0):
+                    all_bits |= ids[at]
+                for at in range(total if all_bits >> HASH_BITS else 0):
+                    if ids[at] >> HASH_BITS:
+                        number = table.number_of(ids[at])
+                        indices[at], unknown = number - 1, unknown - (number != 0)
             for batch in range(0 if direct else (total + BATCH - 1) // BATCH):
                 # Most ids sit in their home slot. Trying only that, without a branch,
                 # lets the memory serve many lookups at once.
@@ -165,7 +183,7 @@ cdef class IdMap:
             raise OverflowError("too many ids")
         result = np.empty(unknown, np.int64)
         cdef int64_t[::1] positions = result
-        cdef size_t at, turn, waiting = 0, added = 0
+        cdef size_t at, turn, waiting = 0, added = 0, hashes = self.hashes
         cdef uint64_t largest = self.largest
         cdef uint32_t number
         with nogil:
@@ -174,21 +192,26 @@ cdef class IdMap:
                     positions[waiting] = at
                     waiting += indices[at] == UNKNOWN
             for turn in range(waiting):
-                largest = max(largest, ids[positions[turn]])
+                if ids[positions[turn]] >> HASH_BITS:
+                    hashes += 1
+                else:
+                    largest = max(largest, ids[positions[turn]])
         self.largest = largest
-        if (largest if self.table.direct else 2 * (self.count + waiting)) > self.table.mask:
-            self.grow(self.count + waiting)
+        if not self.table.holds(self.count + waiting, hashes, largest):
+            self.grow(self.count + waiting, hashes)
         with nogil:
             for turn in range(waiting):
                 at = positions[turn]
                 number = self.table.put(ids[at], <uint32_t>(self.count + added + 1))
                 indices[at], positions[added] = number - 1, at
-                added += number == self.count + added + 1
+                if number == self.count + added + 1:
+                    added += 1
+                    self.hashes += ids[at] >> HASH_BITS != 0
         self.count += added
         return result[:added]
 
-    cdef grow(self, size_t entries):
-        cdef HashTable larger = HashTable(entries + 1, self.largest), old = self.table
+    cdef grow(self, size_t entries, size_t hashes):
+        cdef HashTable larger = HashTable(entries + 1, hashes, self.largest), old = self.table
         cdef uint64_t at
         cdef uint32_t number
         cdef int late
@@ -196,10 +219,14 @@ cdef class IdMap:
             larger.put(0, old.zero_number)
             # Early ids are mostly the frequent ones, so they get their home slots first.
             for late in range(2):
-                for at in range(old.mask + 1):
-                    number = old.direct[at] if old.direct else old.slots[at].number
+                for at in range(old.beyond):
+                    number = old.direct[at]
                     if number and (number > EARLY_IDS) == late:
-                        larger.put(at if old.direct else old.slots[at].key, number)
+                        larger.put(at, number)
+                for at in range(old.mask + 1):
+                    number = old.slots[at].number
+                    if number and (number > EARLY_IDS) == late:
+                        larger.put(old.slots[at].key, number)
         self.table = larger
 
 

@@ -138,21 +138,42 @@ cdef class Writer:
     cdef bint put_one_hot_rows(
         self, const uint32_t[::1] features, const uint32_t[::1] fields, const float[::1] values,
         const double[::1] labels, const float[::1] weights,
-    ) noexcept:
-        """Write all rows, if each has one known feature of value 1 in each of a run of fields."""
-        cdef size_t count = fields.shape[0], total = features.shape[0], at
+    ) except -1:
+        """Write all rows, if each has one feature of value 1 in each of a run of fields, and the
+        unknown ones all have pools."""
+        cdef size_t count = fields.shape[0], total = features.shape[0], at, entry
         cdef const uint32_t* known = &features[0]
         cdef const float* ones = &values[0]
-        cdef uint32_t all_bits = 0
+        cdef uint32_t[::1] pooled
+        cdef uint32_t all_bits = 0, unknown = 0, feature, pool
         cdef int unusual = fields[0] + count > 65536
         cdef Header header = Header(NAN, 1, <float>(1 / sqrt(count)), count, fields[0], 0)
         with nogil:
             for at in range(count):
                 unusual |= fields[at] != fields[0] + at
             for at in range(total):
-                unusual |= (known[at] == UNKNOWN) | (ones[at] != 1)
+                unusual |= ones[at] != 1
+                unknown += known[at] == UNKNOWN
                 all_bits |= known[at]
-            for at in range(0 if unusual else total // count):
+        if unusual or (unknown and fields[0] + count > self.pool_count):
+            return False
+        cdef const uint32_t* pools = self.pools + fields[0] if unknown else NULL
+        cdef uint32_t* target
+        if unknown:
+            pooled, all_bits = np.empty(total, np.uint32), 0
+            with nogil:
+                for at in range(total // count):
+                    target = &pooled[at * count]
+                    for entry in range(count):
+                        feature, pool = known[at * count + entry], pools[entry]
+                        target[entry] = feature = pool if feature == UNKNOWN else feature
+                        unusual |= feature == UNKNOWN
+                        all_bits |= feature
+            if unusual:
+                return False
+            known, self.unseen = &pooled[0], unknown
+        with nogil:
+            for at in range(total // count):
                 header.label = NAN if labels is None else labels[at]
                 header.weight = 1 if weights is None else weights[at]
                 (<Header*>self.row)[0], self.next_start[at] = header, self.row - self.first
@@ -160,7 +181,7 @@ cdef class Writer:
                     self.row = put_features(self.row, known + at * count, count, True)
                 else:
                     self.row = put_features(self.row, known + at * count, count, False)
-        return not unusual
+        return True
 
     cdef inline void finish(
         self, uint32_t count, double label, float weight, float inverse_length, double base_score

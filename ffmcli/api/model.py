@@ -22,12 +22,11 @@ from ffmcli.model_io.naming import class_labels, encoding_of
 from ffmcli.options.options import SCORING, Options
 from ffmcli.options.rules import check_command, check_for_model, check_offered
 from ffmcli.options.spec import Spec
+from ffmcli.scoring.evaluating import Evaluation, evaluate
 from ffmcli.scoring.predicting import (
     FEWEST_ROWS_JUDGED,
-    Evaluation,
     Scoring,
     deviations,
-    evaluate,
 )
 from ffmcli.serving.scorer import RowScorer
 from ffmcli.util.arrays import F64

@@ -28,7 +28,8 @@ class Attempt(NamedTuple):
 class Grown(NamedTuple):
     forest: Forest
     factors_share: float
-    loss: float  # on the validation rows
+    scores: F64  # of the validation rows
+    loss: float
 
 
 # Large trees also fit noise, so they need the clearest gain. A stage runs only if the earlier ones
@@ -92,7 +93,7 @@ def best_trees(
         if not is_gain(before, after, valid.weights, attempt):
             return None
         loss = float(np.average(after, weights=valid.weights))
-        return Grown(forest, attempt.factors_share, loss)
+        return Grown(forest, attempt.factors_share, scores, loss)
 
     for stage in STAGES:
         passed = [grown for grown in map(run, stage) if grown is not None]

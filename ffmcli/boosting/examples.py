@@ -25,3 +25,9 @@ class Examples:
     def joined(cls, parts: "list[Examples]") -> "Examples":
         names = [member.name for member in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+def reweighted(targets: F64, weights: F64, positive: float, negative: float) -> tuple[F64, F64]:
+    """Weigh the two classes. A label between 0 and 1 is a share of each."""
+    factors = positive * targets + negative * (1 - targets)
+    return positive * targets / factors, weights * factors

@@ -13,8 +13,7 @@ from ffmcli.model.terms.boosted import Boosted, score_inputs
 from ffmcli.model.trees.forest import Forest
 from ffmcli.model.trees.layout import Layout
 from ffmcli.options.options import Options
-from ffmcli.util.arrays import UNKNOWN
-from ffmcli.util.errors import counted
+from ffmcli.util.arrays import F64, UNKNOWN
 from ffmcli.util.listeners import Listener
 
 # Validation rows that have another label than the commonest. With none, any step towards that
@@ -39,14 +38,13 @@ def fit_trees(
     layout: Layout,
     rows: Examples,
     folds: Folds,
-    valid: Examples | None,
+    valid: Examples,
     options: Options,
     listener: Listener,
-) -> tuple[Boosted, float] | None:
-    """`rows` are in the order of `folds`. Without `valid`, their held-out rows stop the trees,
-    and join the statistics only afterwards. Also return the loss on the rows that stopped them."""
+) -> tuple[Boosted, F64] | None:
+    """`rows` are in the order of `folds`, whose held-out rows join the statistics only at the
+    end. `valid` stops the trees, and its scores with them are returned too."""
     train, scored = rows.take(slice(folds.rows)), folds.scored
-    valid = valid or rows.take(slice(folds.rows, None))
     if len(valid) - np.unique(valid.targets, return_counts=True)[1].max() < FEWEST_MINORITY_ROWS:
         listener.warn(
             "nearly all validation rows have the same label, so they cannot judge the trees of "
@@ -74,12 +72,4 @@ def fit_trees(
         return None
     forest, crosses = without_unused(grown.forest, crosses, first, width)
     statistics = counter.statistics(crosses, folds.whole())
-    sizes = [*map(len, set(statistics.crosses))]
-    before = np.average(task.losses(valid.scores, valid.targets), weights=valid.weights)
-    plain, boosted = task.reported_loss(float(before)), task.reported_loss(grown.loss)
-    listener.note(
-        f"boost: {counted(len(forest.roots), 'tree')}, with {counted(sizes.count(2), 'pair')} and "
-        f"{counted(sizes.count(3), 'triple')}, take the {task.loss_name} of "
-        f"{counted(len(valid), 'validation row')} from {plain:.6g} to {boosted:.6g}"
-    )
-    return Boosted(layout, statistics, forest, centre, grown.factors_share), boosted
+    return Boosted(layout, statistics, forest, centre, grown.factors_share), grown.scores

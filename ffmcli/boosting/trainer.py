@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from ffmcli.boosting.crosses import MOST_CLASSES, MOST_CROSSES
-from ffmcli.boosting.examples import Examples
+from ffmcli.boosting.examples import Examples, reweighted
 from ffmcli.boosting.fine_encoding import FineEncoding
 from ffmcli.boosting.fitting import fit_trees
 from ffmcli.boosting.folds import Folds
 from ffmcli.boosting.growing import import_lightgbm
 from ffmcli.boosting.layouts import choose_layout
 from ffmcli.boosting.out_of_fold import out_of_fold
+from ffmcli.boosting.reporting import gain_note, measured
 from ffmcli.boosting.row_access import blocks_for
 from ffmcli.model.model import Model
 from ffmcli.model.trees.layout import Layout
@@ -75,12 +76,6 @@ def examples_of(
     return Examples.joined(parts)
 
 
-def reweighted(targets: F64, weights: F64, positive: float, negative: float) -> tuple[F64, F64]:
-    """Weigh the two classes. A label between 0 and 1 is a share of each."""
-    factors = positive * targets + negative * (1 - targets)
-    return positive * targets / factors, weights * factors
-
-
 class BoostData(LocalData):
     """The plain model's data, and the finely encoded rows behind it."""
 
@@ -114,7 +109,10 @@ class BoostTrainer(RowTrainer):
         trains, validates = roles_of(raw.train, data.split, data.ignored)
         folds = Folds.of(np.flatnonzero(trains), raw.splitter, options.seed)
         if folds.rows < FEWEST_ROWS or len(folds) < FEWEST_FOLDS:
-            listener.warn("too few rows, groups or times for --boost, so the model has no trees")
+            wanted = f"{FEWEST_FOLDS} groups or times"
+            if folds.rows < FEWEST_ROWS:
+                wanted = f"{FEWEST_ROWS} training rows"
+            listener.warn(f"--boost needs at least {wanted}, so the model has no trees")
             return model
         source = raw.valid or raw.train
         validates = roles_of(raw.valid, None, None)[0] if raw.valid else validates
@@ -132,13 +130,18 @@ class BoostTrainer(RowTrainer):
         if raw.valid and options.negative_rate != 1:  # unlike the others, these were not sampled
             targets, weights = reweighted(valid.targets, valid.weights, 1, options.negative_rate)
             valid = replace(valid, targets=targets, weights=weights)
-        found = fit_trees(options.task, layout, rows, folds, valid or None, options, listener)
-        if not found:
-            return model
-        term, loss = found
-        is_plain_loss = options.pos_weight == options.negative_rate == 1
-        figures = {options.task.loss_name: loss} if is_plain_loss else {}
-        return replace(fine, further_terms=(term,)).validated(figures)
+        has_own_validation = not valid
+        valid = valid or rows.take(slice(folds.rows, None))
+        found = fit_trees(options.task, layout, rows, folds, valid, options, listener)
+        meter = before = measured(valid, valid.scores, model.settings, options)
+        if found:
+            term, scores = found
+            meter = measured(valid, scores, model.settings, options)
+            listener.note(gain_note(term, before, meter, has_own_validation))
+            model = replace(fine, further_terms=(term,)).validated(meter.values())
+        if has_own_validation and (warning := meter.no_gain_warning(validated=True)):
+            listener.warn(warning)
+        return model
 
     def measure_fold(
         self, raw: RawDataset, request: Request, fold: Fold, model: Model, scores: F64 | None

@@ -37,9 +37,9 @@ from ffmcli.scoring.comparing import (
     compare_rows,
     errors_of,
 )
+from ffmcli.scoring.evaluating import Evaluation, evaluate
 from ffmcli.scoring.jackknife import BETTER, UNCLEAR, WORSE
 from ffmcli.scoring.meter import CONSTANT
-from ffmcli.scoring.predicting import Evaluation, evaluate
 from ffmcli.scoring.segments import Segment
 from ffmcli.util.errors import counted, shortened
 

@@ -43,8 +43,9 @@ def command(model_path: str, out: str, to: str | None) -> None:
     if to == ONNX:
         from ffmcli.export.onnx.writing import write_onnx
 
-        if weights := write_onnx(model, out, [model_path]):
-            Console().note(f"the weights are in {weights}, which must stay beside {out}")
+        console = Console()
+        if weights := write_onnx(model, out, [model_path], console):
+            console.note(f"the weights are in {weights}, which must stay beside {out}")
         return
     vectors = None
     if model.settings.item and to == "npz":  # with the vectors of its catalogue

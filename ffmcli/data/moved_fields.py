@@ -4,10 +4,13 @@ A model knows only the first field of each id, and ids may honestly occur in sev
 counts as moved only if nearly all its ids belong to one other field, which has lost them.
 """
 
+from collections import Counter
+
 import numpy as np
 
+from ffmcli.native.idmap import scoped_ids
 from ffmcli.rows.rows import Rows
-from ffmcli.rows.vocabulary import Vocabulary
+from ffmcli.rows.vocabulary import Vocabulary, numbered
 from ffmcli.util.arrays import U64, UNKNOWN
 from ffmcli.util.errors import DataError
 
@@ -27,10 +30,10 @@ def origins(fields: U64, homes: U64) -> tuple[dict[int, int], set[int]]:
 
     The arguments give each distinct id's field in the data and in the model.
     """
-    sizes = dict(zip(*(a.tolist() for a in np.unique(fields, return_counts=True)), strict=True))
-    pairs, counts = np.unique(np.column_stack([fields, homes]), axis=0, return_counts=True)
+    sizes = Counter(fields.tolist())
+    pairs = Counter(zip(fields.tolist(), homes.tolist(), strict=True))
     foreign, at_home = {}, set()
-    for (field, home), count in zip(pairs.tolist(), counts.tolist(), strict=True):
+    for (field, home), count in sorted(pairs.items()):
         if field == home and count > (1 - NEARLY_ALL) * sizes[field]:
             at_home.add(field)
         elif count >= NEARLY_ALL * sizes[field]:
@@ -48,7 +51,9 @@ def moved_fields(vocabulary: Vocabulary, ids: U64, fields: U64) -> dict[int, int
     if (vocabulary.field_ids[vocabulary.fields[features]] == fields).all():
         return {}
     counted = vocabulary.counts[features] > 0  # libffm's models have neither counts nor fields
-    features, fields = np.unique(np.column_stack([features, fields])[counted], axis=0).T
+    features, fields = features[counted], fields[counted]
+    distinct = numbered(scoped_ids(features.astype(np.uint64), fields))[2]
+    features, fields = features[distinct], fields[distinct]
     foreign, at_home = origins(fields, vocabulary.field_ids[vocabulary.fields[features]])
     moved = {field: home for field, home in foreign.items() if home not in at_home}
     homes = set(moved.values())

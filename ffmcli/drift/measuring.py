@@ -38,6 +38,8 @@ def id_set(ids: list[int | None]) -> IdMap:
 
 
 def is_in(ids: U64, chosen: IdMap) -> Mask:
+    if not len(chosen):
+        return np.zeros(len(ids), bool)
     return np.asarray(chosen.find(ids)[0] != UNKNOWN)
 
 

@@ -11,8 +11,8 @@ from ffmcli.model.model import Model
 from ffmcli.model.profile import CONSTANT, MEAN, Profile
 from ffmcli.native.cells import Reads
 from ffmcli.rows.sample import Sample
-from ffmcli.rows.vocabulary import Vocabulary
-from ffmcli.util.arrays import Mask
+from ffmcli.rows.vocabulary import Vocabulary, keys_of
+from ffmcli.util.arrays import UNKNOWN, Mask
 from ffmcli.util.caching import cached_property
 from ffmcli.util.errors import quoted
 from ffmcli.util.names import words_of
@@ -84,7 +84,9 @@ class Reference:
         return {ids[place] for place, column in self.columns.items() if column.missing is None}
 
     def is_known(self, sample: Sample) -> Mask:
-        return np.asarray(counts_of(self.vocabulary(), sample.ids, sample.fields) > 0)
+        vocabulary = self.vocabulary()
+        keys = keys_of(sample.ids, sample.fields, vocabulary.per_field_ids)
+        return np.asarray(vocabulary.feature_map.find(keys)[0] != UNKNOWN)
 
     def title(self, place: int) -> str:
         name = self.names[place]

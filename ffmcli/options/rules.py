@@ -139,7 +139,7 @@ TRAINING_RULES: list[Rule[Training]] = [
     Rule(
         "unseen",
         lambda job: job.may_have_pools,
-        "is for fields with a pool of rare values; those need a --min-count above 1, which is the "
+        "is for fields with a pool of rare values; give a --min-count above 1, which is the "
         "default for a table with a --label",
     ),
     Rule(

@@ -17,9 +17,10 @@ from ffmcli.model.model import Model
 from ffmcli.model.settings import Settings
 from ffmcli.model_io.naming import class_names, optional_encoding
 from ffmcli.options.options import Options
+from ffmcli.scoring.evaluating import metrics_to_measure
 from ffmcli.scoring.jackknife import UNDEFINED, Buckets, Difference, bucket_sums, by_bucket
 from ffmcli.scoring.meter import Meter
-from ffmcli.scoring.predicting import Scoring, metrics_to_measure
+from ffmcli.scoring.predicting import Scoring
 from ffmcli.scoring.row_log import GROUP, LABEL, SCORES, WEIGHT, RowLog, are_good
 from ffmcli.scoring.segments import Segment, Segmenter, in_order
 from ffmcli.util.arrays import F64

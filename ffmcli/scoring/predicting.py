@@ -1,10 +1,10 @@
 """Scores a source with a model, a block at a time."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,19 +17,20 @@ from ffmcli.drift.watching import Alerts, Watch
 from ffmcli.io.row_weights import RowWeights
 from ffmcli.model.metrics import Metric
 from ffmcli.model.model import Model
-from ffmcli.model.tasks import Task
 from ffmcli.model_io.naming import optional_encoding
-from ffmcli.options.options import Options, RowOptions
+from ffmcli.options.options import RowOptions
 from ffmcli.rows.rows import Block, Rows, Source
 from ffmcli.rows.splits import group_numbers
 from ffmcli.scoring.meter import SCORES_AT_ONCE, Meter
-from ffmcli.scoring.row_log import RowLog
-from ffmcli.scoring.segments import Segment, Segmenter, measure_segments
 from ffmcli.util.arrays import F64, U64, spans
-from ffmcli.util.errors import DataError, ModelError, OptionError, counted
+from ffmcli.util.errors import DataError, ModelError, counted
 from ffmcli.util.listeners import Listener
 from ffmcli.util.memory import MODEL, Ledger
 from ffmcli.util.workers import ordered_map
+
+if TYPE_CHECKING:  # only for evaluating, and predict must start quickly
+    from ffmcli.scoring.row_log import RowLog
+    from ffmcli.scoring.segments import Segmenter
 
 FEWEST_ROWS_JUDGED, MOST_UNSEEN = 200, 0.99
 FEW_OUTPUTS = 4  # with more, a source's block would give too many scores
@@ -86,8 +87,8 @@ class ScoreTotals:
     entries: int = 0
     unseen: int = 0
     pooled: int = 0  # a table's unseen cells that its encoding gave a pool
-    log: RowLog | None = None  # for a job that goes over the scored rows again
-    segmenter: Segmenter | None = None  # for the log
+    log: "RowLog | None" = None  # for a job that goes over the scored rows again
+    segmenter: "Segmenter | None" = None  # for the log
     notable_labels: set[float] = field(default_factory=set)  # see `Task.notable_labels`
 
     def add(self, scored: Scored) -> None:
@@ -257,53 +258,3 @@ class Scoring:
             reader.finish()
         if self.reports_unseen:
             self.totals.report_unseen(self.listener)
-
-
-def metrics_to_measure(task: Task, options: Options) -> tuple[Metric, ...]:
-    """Those asked for, or else the task's usual ones."""
-    usual = (m for m in task.metrics if m.is_default or (m.needs_groups and options.group))
-    return options.metrics_for(task, tuple(usual))
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    values: dict[str, float]
-    meter: Meter
-    segments: list[Segment]
-    columns: ColumnRecords
-
-
-def evaluate(
-    model: Model,
-    source: Source,
-    options: Options,
-    listener: Listener,
-    also: Sequence[Metric] = (),
-    by: str | None = None,
-    memory: Ledger | None = None,
-) -> Evaluation:
-    """The meter has the metrics in `also` too. `by` names what the segments are of."""
-    settings = model.settings
-    metrics = metrics_to_measure(settings.task, options)
-    if options.group and not any(metric.needs_groups for metric in metrics):
-        raise OptionError(
-            "--group is for a binary model's group_auc, and for the intervals of --against; for "
-            "each group, use --by"
-        )
-    scoring = Scoring(model, options, listener, metrics, memory=memory)
-    totals = scoring.totals
-    totals.meter = meter = Meter.for_testing(settings, [*metrics, *also], options)
-    if by is not None:
-        totals.log = RowLog(settings.outputs, options)
-        totals.segmenter = Segmenter(source, by, model, options, scoring.memory)
-    deque(scoring.run(source), maxlen=0)
-    values = meter.values()
-    for metric in metrics:
-        if math.isnan(values[metric.name]):
-            listener.warn(metric.why_undefined)
-    segments = []
-    if totals.segmenter and totals.log is not None:
-        parts = totals.segmenter.split(totals.log.good_rows(), listener)
-        segments = measure_segments(parts, settings, metrics, options)
-    chosen = {metric.name: values[metric.name] for metric in metrics}
-    return Evaluation(chosen, meter, segments, scoring.columns())

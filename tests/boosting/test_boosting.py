@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from functools import cache
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Log, ffm_here, fit, learned_bytes
+from helpers import Log, ffm, ffm_here, fit, learned_bytes
 from onnx_runtime import opened, outputs, text_inputs
 from scipy import sparse, special
 
@@ -324,7 +325,7 @@ def test_shrinking_drops_the_statistics_of_rare_pairs():
 def test_too_few_rows_give_the_plain_model_and_a_warning():
     labelled(60).to_csv("rows.csv", index=False)
     model = fit("rows.csv", log=(log := Log()), label="y", boost=True)
-    assert not model.further_terms and "too few rows" in log.warnings[-1]
+    assert not model.further_terms and "needs at least" in log.warnings[-1]
 
 
 def test_validation_rows_without_positives_cannot_vouch_for_trees():
@@ -393,3 +394,35 @@ def test_a_forked_child_can_grow_trees_after_its_parent(monkeypatch):
     monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
     Path("rows.ffm").write_text("\n".join(as_lines(labelled(1500))))
     subprocess.run([sys.executable, "-c", FORKING], check=True)
+
+
+@pytest.mark.parametrize(
+    ("task", "flags"),
+    [
+        ("binary", ["--pos-weight", 4]),
+        ("binary", ["--negative-rate", 0.4, "--metric", "auc"]),
+        ("multiclass", ["--metric", "accuracy"]),
+        ("regression", []),
+    ],
+)
+def test_the_printed_figures_are_those_of_eval(task, flags):
+    for name, seed in [("train.csv", 0), ("valid.csv", 1)]:
+        labelled(2000, task, seed).to_csv(name, index=False)
+    flags = ["-s", 1, "-t", 3, "-p", "valid.csv", "--label", "y", "--task", task, *flags]
+    ffm("train", "train.csv", "plain", *flags)
+    printed = ffm("train", "train.csv", "boosted", "--boost", *flags).stderr
+    figures = re.findall(r"the (\w+)(?: of 2,000 validation rows)? from (\S+) to ([\d.]+)", printed)
+    assert len(figures) == 1 + ("--metric" in flags)
+    for metric, *values in figures:
+        for path, value in zip(["plain", "boosted"], values, strict=True):
+            expected = loss_of(ffmcli.load(path), "valid.csv", metric=metric)
+            assert float(value) == pytest.approx(expected, abs=1e-4)
+        assert ffmcli.load("boosted").info()["validation"][metric] == float(values[1])
+
+
+def test_noise_draws_a_warning_when_the_trees_hold_out_their_own_rows():
+    random = np.random.default_rng(0)
+    columns = {f"c{size}": random.integers(size, size=3000) for size in (5, 400, 900)}
+    frame = pd.DataFrame(columns).map("v{}".format).assign(y=random.integers(2, size=3000))
+    with pytest.warns(ffmcli.FfmWarning, match="no better than a constant: .* validation rows"):
+        ffmcli.train(frame, label="y", boost=True, threads=1)

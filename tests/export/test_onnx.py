@@ -16,7 +16,7 @@ from every_kind import (
     table_model,
     text_model,
 )
-from helpers import SAMPLES, ffm, read_rows, run
+from helpers import SAMPLES, Log, ffm, read_rows, run
 from onnx_runtime import opened, outputs, table_inputs, text_inputs
 
 import ffmcli
@@ -32,7 +32,7 @@ ROWS += [
 
 
 def session_of(model):
-    writing.write_onnx(model._model, "model.onnx", [])
+    writing.write_onnx(model._model, "model.onnx", [], Log())
     return opened("model.onnx")
 
 
@@ -136,18 +136,30 @@ def test_weights_past_the_limit_go_in_a_second_file(monkeypatch):
     model = ffmcli.train(SAMPLES / "tr.ffm", "big.onnx.data", factors=128, epochs=1)
     monkeypatch.setattr(writing, "LARGEST_FILE", 30_000)
     os.mkdir("out")
-    assert writing.write_onnx(model._model, "out/m.onnx", []) == "out/m.onnx.data"
+    assert writing.write_onnx(model._model, "out/m.onnx", [], Log()) == "out/m.onnx.data"
     assert os.path.getsize("out/m.onnx") < 30_000 < os.path.getsize("out/m.onnx.data")
     session = opened("out/m.onnx")
     check(session, text_inputs(session, rows), model, SAMPLES / "te.ffm")
     for path, message in ("-", "OUT must be a file"), ("big.onnx", "also an input"):
         with pytest.raises(ffmcli.FfmError, match=message):
-            writing.write_onnx(model._model, path, ["big.onnx.data"])
+            writing.write_onnx(model._model, path, ["big.onnx.data"], Log())
     with pytest.raises(ffmcli.FfmError, match="belongs to no earlier export"):
-        writing.write_onnx(model._model, "big.onnx", [])
+        writing.write_onnx(model._model, "big.onnx", [], Log())
     assert sorted(os.listdir()) == ["big.onnx.data", "out"]
     os.remove("out/m.onnx.data")
     os.chmod("out/m.onnx", 0o600)
     for _ in range(2):
-        writing.write_onnx(model._model, "out/m.onnx", [])
+        writing.write_onnx(model._model, "out/m.onnx", [], Log())
         assert os.stat("out/m.onnx.data").st_mode & 0o777 == 0o600
+
+
+def test_the_export_names_the_columns_whose_words_cannot_be_passed():
+    rows = [
+        {"y": at % 2, "size": at / 7, "code": f"V{at % 3}" if at % 20 == 0 else str(at / 3)}
+        | {"when": f"2020-01-{1 + at % 28:02}", "grade": ["1", "2", "x"][at % 3]}
+        for at in range(600)
+    ]
+    for options, count in [({}, 1), ({"categorical": "code"}, 0)]:
+        model, log = ffmcli.train(rows, label="y", epochs=1, **options), Log()
+        writing.write_onnx(model._model, "model.onnx", [], log)
+        assert ["only numbers for 'code', where" in each for each in log.warnings] == [True] * count

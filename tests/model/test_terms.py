@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from every_kind import line, text_model
+from helpers import Log
 from onnx_runtime import opened, outputs, text_inputs
 
 import ffmcli
@@ -42,7 +43,7 @@ def with_constant(model, monkeypatch):
 def test_every_route_adds_a_further_term(variant, monkeypatch):
     expected = text_model(variant).predict(LINES, raw=True) + 1.5
     model, items = with_constant(text_model(variant), monkeypatch), [line(each) for each in ITEMS]
-    write_onnx(model._model, "model.onnx", [])
+    write_onnx(model._model, "model.onnx", [], Log())
     session = opened("model.onnx")
     listed = model.recommend([line(CONTEXT)], items, raw=True)
     explained = (model.explain(LINES, row=row) for row in (1, 2))

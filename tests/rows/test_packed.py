@@ -9,6 +9,7 @@ from ffmcli.native import packing
 from ffmcli.native.rng import Permutation
 from ffmcli.rows.rows import Block
 from ffmcli.rows.store import RowStore
+from ffmcli.util.arrays import UNKNOWN
 
 FEATURES = st.sampled_from([0, 1, 255, 256, 65_536, 2**24 - 1, 2**24, 2**32 - 3])
 ENTRIES = st.tuples(FEATURES, st.integers(0, 3), st.sampled_from([1.0, 1.0, -0.5]))
@@ -95,3 +96,24 @@ def test_a_permutation_mixes_sorted_and_periodic_rows_as_chance_would(epoch):
             means = labels[: len(order) // run * run].reshape(-1, run).mean(axis=1)
             assert 0.6 < means.std() * 2 * run**0.5 < 1.4
     assert abs(np.corrcoef(order, permuted(100_000, 0, epoch + 1))[0, 1]) < 0.02
+
+
+@given(
+    st.lists(st.lists(st.sampled_from([1, 2**24, UNKNOWN]), min_size=2, max_size=2), min_size=2),
+    st.lists(st.sampled_from([7, 2**24 + 1, UNKNOWN]), min_size=1, max_size=3),
+)
+def test_an_unknown_feature_of_a_one_hot_row_gets_its_pool(rows, pools):
+    features = np.array(rows, np.uint32).ravel()
+    block = Block(
+        *packing.pack(
+            2 * np.arange(len(rows) + 1), features, np.array([1, 2], np.uint32),
+            np.ones(len(features), np.float32), None, None, np.array(pools, np.uint32),
+        )
+    )  # fmt: skip
+    pools = [*pools, UNKNOWN, UNKNOWN]
+    pooled = [
+        [(pools[field] if each == UNKNOWN else each, field, 1) for field, each in enumerate(row, 1)]
+        for row in rows
+    ]
+    assert unpacked(block) == [[entry for entry in row if entry[0] != UNKNOWN] for row in pooled]
+    assert block.unseen == (features == UNKNOWN).sum()

@@ -121,6 +121,17 @@ class TableGraph:
         numbers = graph("Squeeze", numbers, [1])
         return graph("Gather", features, numbers), graph("Gather", values, numbers)
 
+    def columns_with_lost_words(self) -> list[str]:
+        """Those that have learned words, but take numbers. Call this after `entries`."""
+        names = []
+        for column in self.encoding.columns:
+            kind = self.inputs[column.name][1] if column.name in self.inputs else str
+            words = [value for value in column.values if isinstance(value, str)]
+            # The parts of a time are words too.
+            if (kind is float and words) or (kind is int and any(map(column.is_code, words))):
+                names.append(column.name)
+        return names
+
     def entries(self) -> Entries:
         graph, parts = self.graph, []
         own = [piece for piece in self.columns if piece.column.name not in self.owners]

@@ -18,16 +18,23 @@ from ffmcli.export.onnx.text_inputs import INPUTS, text_entries
 from ffmcli.io.outputs import check_output, is_stream, open_output
 from ffmcli.model.model import Model
 from ffmcli.model_io.naming import class_names, encoding_of
-from ffmcli.util.errors import FfmError, ModelError
+from ffmcli.util.errors import FfmError, ModelError, quoted
+from ffmcli.util.listeners import Listener
 
 LARGEST_FILE = 2**31 - (16 << 20)  # protobuf's limit, less room for the rest of the file
 ALIGNMENT = 1 << 16  # so that a runtime can map a tensor, on Windows too
 
 
-def build_graph(model: Model) -> Graph:
+def build_graph(model: Model, listener: Listener) -> Graph:
     if model.encoding:
         graph = Graph((encoding := encoding_of(model)).own_columns)
-        entries = TableGraph(graph, encoding, model.vocabulary).entries()
+        table = TableGraph(graph, encoding, model.vocabulary)
+        entries = table.entries()
+        if names := table.columns_with_lost_words():
+            listener.warn(
+                f"ONNX takes only numbers for {', '.join(map(quoted, names))}, where training also "
+                "had words; to pass those too, train with --categorical for such a column"
+            )
     else:
         entries = text_entries(graph := Graph(INPUTS), model)
     add_outputs(graph, model, entries)
@@ -64,9 +71,9 @@ def check_weights_file(weights_path: str, path: str) -> None:
     )
 
 
-def write_onnx(model: Model, path: str, inputs: list[str]) -> str | None:
+def write_onnx(model: Model, path: str, inputs: list[str], listener: Listener) -> str | None:
     """Return the path of the weights, if they are in a file of their own. No input is replaced."""
-    graph = build_graph(model)
+    graph = build_graph(model, listener)
     size = sum(part.ByteSize() for part in (*graph.nodes, *graph.constants))
     if size > LARGEST_FILE:
         raise ModelError(

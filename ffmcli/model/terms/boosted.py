@@ -35,7 +35,7 @@ class Boosted(StoredTerm):
     stands in the factors' place among a model's terms, and its score includes theirs."""
 
     name, format_version = "trees", 5
-    way_out = ", which --boost adds; train anew, or use a model without it"
+    way_out = ", which --boost adds; train anew without that flag. Only ONNX can export trees"
     factors: Factors  # from `among`
 
     def __init__(
