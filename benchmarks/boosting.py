@@ -29,7 +29,7 @@ def trained(folder: Path, *words: object) -> Run:
 
 def loss(folder: Path, test: Path) -> float:
     output = run([*FFM, "eval", "--quiet", "--json", test, "model"], folder).output
-    report = json.loads(output[output.rindex("{") :])  # after any warnings
+    report = json.loads(output[output.index("{\n") :])  # after any warnings
     return float(report.get("logloss") or report["rmse"])
 
 
