@@ -11,6 +11,8 @@ import pytest
 from helpers import ffm, ffm_json, start, write
 
 import ffmcli
+from ffmcli.drift import watching
+from ffmcli.drift.changes import Drift
 
 CARRIERS = ["UA", "B6", "DL", "AA", "WN"]
 
@@ -226,3 +228,20 @@ def test_info_has_the_models_origin():
         assert new["continues"] == old["id"] != new["id"] and "validation" not in new
         assert new["command"].startswith(f"ffm {command} ") and "--init OLD" in new["command"]
     assert ffmcli.load("old").info()["command"] == old["command"]
+
+
+def test_long_rows_are_thinned_to_a_bounded_and_even_sample(monkeypatch):
+    def lines(rows, lacking_from):
+        entries = [f"{field}:{field}:1" for field in range(60)]
+        return [
+            f"{at % 2} " + " ".join(entries[at >= lacking_from :]) + f" 60:{60 + at % 2}:1"
+            for at in range(rows)
+        ]
+
+    measured, measure = [], Drift.of
+    monkeypatch.setattr(watching, "MOST_ENTRIES", 50_000)
+    monkeypatch.setattr(Drift, "of", lambda *given: measured.append(given) or measure(*given))
+    model = ffmcli.train(lines(400, 400), model="linear", epochs=1)
+    with pytest.warns(ffmcli.FfmWarning, match=r"field 0 is empty in (7[1-9])% of the rows"):
+        model.predict(lines(24_000, 6_000))
+    assert 35_000 < len(measured[0][1].ids) <= 50_000
