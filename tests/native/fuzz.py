@@ -40,7 +40,8 @@ TABLES = [
 ]  # fmt: skip
 SEEDS = 20  # of the targets that train, each of which takes a while
 COUNTED = [
-    {"y": at % 3, "n": 5, "s": at % 7 - 3, "a": "xy"[at % 2], "b": at % 40 / 2} for at in range(240)
+    {"y": at % 3, "n": 5, "s": at % 3 - 2.5, "a": "xy"[at % 2], "b": at % 40 / 2}
+    for at in range(240)
 ]
 SERVED_ROW = features(table(1)[0])
 MODELS = [
